@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test lint benchmark
+
+install: $(VENV)/has-orchestrator
+
+demo: install
+	cd examples/quickstart && ../../$(BIN)/orchestrator run mandelbrot.yaml
+	@echo "The picture is examples/quickstart/out/mandelbrot.png"
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n 3
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: install
+	$(BIN)/python benchmarks/sweeps.py
+
+$(VENV)/has-orchestrator: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-orchestrator
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""A declarative batch orchestrator. Every module in this package is internal."""

@@ -1,0 +1,108 @@
+"""`init`, `validate` and `expand`: the commands for writing jobs."""
+
+import shlex
+import sys
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.options import open_reader, output_option, state_option
+from orchestrator.cli.output import print_data, print_diagnostics, print_items, printable, say
+from orchestrator.model.errors import UserError
+from orchestrator.model.values import count
+from orchestrator.views.cluster import diagnostic_view
+
+_STARTER = """\
+# yaml-language-server: $schema=.schemas/manifest.json
+apiVersion: orchestrator/v1
+kind: Job
+metadata:
+  name: hello
+spec:
+  tasks:
+    # One sub-task for each index from 1 to 5, in parallel. Each * becomes the index.
+    - name: greet
+      sweep: 1-5
+      command: echo "Hello from sub-task *"
+      stdout: out/greeting-*.txt
+
+    # This task has no sweep, so here * is the shell's.
+    - name: collect
+      dependsOn: [greet]
+      command: cat out/greeting-*.txt
+"""
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+@state_option
+def init(folder: Path, state_dir: Path) -> None:
+    """Write a starter job, with the schema wired up for editors."""
+    from orchestrator.manifest.schema import schema_files
+
+    (folder / ".schemas").mkdir(parents=True, exist_ok=True)
+    for name, text in schema_files().items():
+        (folder / ".schemas" / name).write_text(text, encoding="utf-8")
+    job = folder / "hello.yaml"
+    if job.exists():
+        say(f"{job} already exists and was left alone. The schemas in {folder / '.schemas'} are up to date.")
+        return
+    job.write_text(_STARTER, encoding="utf-8")
+    say(f"Wrote {job}. Next:\n  orchestrator run {shlex.quote(str(job))}\n  orchestrator logs hello/collect")
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--format",
+    "-o",
+    "--output",
+    "output",
+    type=click.Choice(["text", "table", "json", "yaml"], case_sensitive=False),
+    default="text",
+    help="How to print the findings.",
+)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@state_option
+def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path) -> None:
+    """Check files, folders or standard input (-) without running anything."""
+    from orchestrator.cli.loading import load
+
+    loaded = load(paths, state_dir)
+    errors = sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics)
+    warnings = len(loaded.diagnostics) - errors
+    if output in ("json", "yaml"):
+        print_data({"diagnostics": [diagnostic_view(diagnostic) for diagnostic in loaded.diagnostics]}, output)
+    else:
+        print_diagnostics(loaded.diagnostics, err=False)
+        valid = sum(len(file.manifests) for file in loaded.files)
+        verdict = count(errors, "error") if errors else f"{count(valid, 'manifest')} valid"
+        say(verdict + (f", {count(warnings, 'warning')}" if warnings else ""))
+    sys.exit(1 if errors or (strict and warnings) else 0)
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=click.Path(allow_dash=True, readable=False))
+@click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="Print only the first N.")
+@output_option
+@state_option
+def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
+    """Print the commands exactly as they would run."""
+    from orchestrator.cli.expansion import expansions
+    from orchestrator.cli.loading import load_offers
+
+    reader = open_reader(state_dir)
+    jobs = [o.document for o in load_offers([path], state_dir, set(reader.job_names())) if o.document["kind"] == "Job"]
+    if not jobs:
+        raise UserError(f"{path} holds no job")
+    items = islice((item for job in jobs for item in expansions(reader, job)), limit)
+    if output != "table":
+        print_items(items, output)
+        return
+    for item in items:
+        command = item["command"].rstrip("\n") if isinstance(item["command"], str) else shlex.join(item["command"])
+        lines = [f"{name}={shlex.quote(value)}" for name, value in item["values"].items()] + [command]
+        text = "\n".join(lines)
+        text = "\n    " + text.replace("\n", "\n    ") if "\n" in text else f"  {text}"
+        sys.stdout.write(printable(f"{item['job']}/{item['task']}/{item['index']}{text}\n"))

@@ -1,0 +1,107 @@
+"""The commands that change a job, a task or a sub-task."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from orchestrator.cli import client
+from orchestrator.cli.options import Parsed, job_argument, open_reader, state_option, target_argument
+from orchestrator.cli.output import say
+from orchestrator.model import commands
+from orchestrator.model.commands import Target
+from orchestrator.model.values import parse_duration, parse_priority, parse_time
+from orchestrator.views.jobs import find_job
+
+
+def _send(state_dir: Path, command: commands.JobCommand) -> None:
+    for message in client.send(state_dir, command).messages:
+        say(message)
+
+
+@click.command()
+@target_argument
+@click.option("--force", is_flag=True, help="Kill its processes at once, with no grace period.")
+@click.option("--graceful", is_flag=True, help="Start nothing more, and let running sub-tasks end.")
+@click.option("-m", "--message", default="", help="Why, for the record.")
+@state_option
+def cancel(target: Target, force: bool, graceful: bool, message: str, state_dir: Path) -> None:
+    """Cancel a JOB, a JOB/TASK or a JOB/TASK/INDEX."""
+    if force and graceful:
+        raise click.UsageError("choose one of --force and --graceful")
+    _send(state_dir, commands.Cancel(target, "force" if force else "graceful" if graceful else "plain", message))
+
+
+@click.command()
+@target_argument
+@state_option
+def finish(target: Target, state_dir: Path) -> None:
+    """Stop a job, task or sub-task, and count it as Finished."""
+    _send(state_dir, commands.Finish(target))
+
+
+@click.command()
+@target_argument
+@state_option
+def requeue(target: Target, state_dir: Path) -> None:
+    """Queue what failed or was canceled again, and keep what finished."""
+    _send(state_dir, commands.Requeue(target))
+
+
+@click.command()
+@target_argument
+@click.option("--outdated", is_flag=True, help="Only finished work that no longer matches the manifest.")
+@state_option
+def rerun(target: Target, outdated: bool, state_dir: Path) -> None:
+    """Run again even what succeeded, and everything downstream. A whole job gets a new id."""
+    _send(state_dir, commands.Rerun(target, outdated))
+
+
+@click.command()
+@job_argument
+@click.option("--until", type=Parsed("time", parse_time, keep=True), help="Resume by itself at this ISO 8601 time.")
+@state_option
+def hold(job: str, until: str | None, state_dir: Path) -> None:
+    """Start nothing more of a job. Running sub-tasks are left to end."""
+    _send(state_dir, commands.Hold(Target(job), until))
+
+
+@click.command()
+@job_argument
+@state_option
+def resume(job: str, state_dir: Path) -> None:
+    """Let a held, canceled or finished job carry on."""
+    _send(state_dir, commands.Resume(Target(job)))
+
+
+@click.command()
+@job_argument
+@click.option("--priority", type=Parsed("priority", parse_priority, keep=True), help="Such as Highest or 2500.")
+@click.option("--run-time", type=Parsed("duration", parse_duration, keep=True), help="The job's runTime, such as 2h.")
+@click.option("--progress", type=click.IntRange(0, 100), metavar="PERCENT", help="Shown in place of the share ended.")
+@click.option("-m", "--message", help="Shown beside the progress.")
+@click.option("--add-tasks", type=click.File("rb"), metavar="FILE", help="YAML: a task, a list of them, or a job.")
+@state_option
+def modify(
+    job: str,
+    priority: str | None,
+    run_time: str | None,
+    progress: int | None,
+    message: str | None,
+    add_tasks: BinaryIO | None,
+    state_dir: Path,
+) -> None:
+    """Change a job's settings, report its progress, or add tasks to it.
+
+    A change lasts until the job's manifest changes that same field.
+    """
+    fields = {field: value for field, value in {"priority": priority, "runTime": run_time}.items() if value}
+    if not fields and progress is None and message is None and add_tasks is None:
+        raise click.UsageError("give at least one thing to change")
+    tasks = []
+    if add_tasks:
+        from orchestrator.manifest.fragments import read_added_tasks
+
+        reader = open_reader(state_dir)
+        tasks = read_added_tasks(add_tasks.name, add_tasks, reader.forms(find_job(reader, job).id).admitted)
+    _send(state_dir, commands.Modify(Target(job), fields, tasks, progress, message))

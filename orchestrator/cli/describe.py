@@ -1,0 +1,115 @@
+"""`describe`: one job, sub-task or node in detail."""
+
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import client, columns
+from orchestrator.cli.columns import duration_of, print_rows
+from orchestrator.cli.options import open_reader, output_option, state_option, target_argument
+from orchestrator.cli.output import coloured, print_data, printable, short_time
+from orchestrator.model.commands import Target
+from orchestrator.model.values import format_duration, format_priority, format_size
+from orchestrator.store.reader import Reader
+from orchestrator.views.cluster import event_view, find_node, node_views
+from orchestrator.views.jobs import Json, describe_override, find_job, job_view
+from orchestrator.views.tasks import attempt_view, attempts_of, failed_attempts, group_views, select_tasks
+
+_EVENTS_SHOWN = 15
+_FAILURES_SHOWN = 10
+
+
+@click.command()
+@click.argument("kind", metavar="job|node", type=click.Choice(["job", "node"], case_sensitive=False))
+@target_argument
+@output_option
+@state_option
+def describe(kind: str, target: Target, output: str, state_dir: Path) -> None:
+    """Show a job or node in detail. JOB/TASK/INDEX adds that sub-task's attempts."""
+    reader = open_reader(state_dir)
+    if kind == "node":
+        controller = client.controller_status(state_dir)
+        view = find_node(node_views(reader, controller.nodes_online if controller else None), str(target))
+        _print_node(view) if output == "table" else print_data(view, output)
+        return
+    with reader.moment():
+        view = _job_details(reader, target)
+        _print_job(reader, view) if output == "table" else print_data(view, output)
+
+
+def _job_details(reader: Reader, target: Target) -> Json:
+    job = find_job(reader, target.job)
+    tasks = select_tasks(reader, job, target)
+    (first, last, _), *others = [run for task in tasks for run in task.runs]
+    started = attempts_of(reader, tasks[0], first, last) if first == last and not others else ()
+    return job_view(reader, job) | {
+        "tasks": [group for task in tasks for group in group_views(task)],
+        "failures": [attempt_view(*failure) for failure in islice(failed_attempts(reader, tasks), _FAILURES_SHOWN)],
+        "attempts": [attempt_view(tasks[0], attempt) for _, attempts in started for attempt in attempts],
+        "events": [event_view(*event) for event in reader.events(job.id, newest=_EVENTS_SHOWN)],
+    }
+
+
+def _print_job(reader: Reader, view: Json) -> None:
+    status, metadata = view["status"], view["metadata"]
+    duration = duration_of(status)
+    _print_facts(
+        status,
+        {
+            "Name": f"{metadata['name']} (job {status['id']})",
+            "State": None,
+            "Progress": f"{status['progress']}%  {status['progressMessage']}".strip(),
+            "Sub-tasks": ", ".join(f"{number:,} {state}" for state, number in status["counts"].items() if number),
+            "Priority": f"{format_priority(status['priority'])} ({status['priority']})",
+            "Owner": status["owner"],
+            "Labels": columns.JOBS.columns["labels"].cell(view),
+            "Manifest": status["file"] or "none",
+            "Commit": status["commit"],
+            "Folder": status["folder"],
+            "Submitted": short_time(status["submittedAt"]),
+            "Started": short_time(status["startedAt"]),
+            "Ended": status["endedAt"] and short_time(status["endedAt"]),
+            "Duration": duration is not None and format_duration(duration),
+        },
+    )
+    overrides = reader.forms(status["id"]).overrides
+    for title, lines in {
+        "Conditions": [f"{entry['type']}: {entry['message']}" for entry in status["conditions"]],
+        "Overrides": [describe_override(field, entry) for field, entry in overrides.items()],
+    }.items():
+        if lines:
+            click.echo(printable(f"\n{title}:\n  " + "\n  ".join(lines)))
+    for key, table, names in (
+        ("tasks", columns.TASK_GROUPS, None),
+        ("failures", columns.ATTEMPTS, ["task", "index", "attempt", "message"]),
+        ("attempts", columns.ATTEMPTS, None),
+        ("events", columns.EVENTS, ["time", "reason", "cause", "message"]),
+    ):
+        if view[key]:
+            click.echo(f"\n{key.title()}:")
+            print_rows(table, view[key], names, indent="  ")
+
+
+def _print_node(view: Json) -> None:
+    status = view["status"]
+    _print_facts(
+        status,
+        {
+            "Name": view["metadata"]["name"],
+            "State": None,
+            "Cores": f"{status['freeCores']} free of {status['cores']}",
+            "GPUs": f"{status['freeGpus']} free of {status['gpus']}",
+            "Memory": f"{format_size(status['freeMemory'])} unreserved of {format_size(status['memory'])}",
+            "Jobs": ", ".join(map(str, status["jobs"])) or "none",
+        },
+    )
+
+
+def _print_facts(status: Json, facts: Json) -> None:
+    for label, value in facts.items():
+        if label == "State":
+            why = f" ({status['reason']}): {status['message']}".removesuffix(": ")
+            click.echo(f"{'State:':12}{coloured(status['state'])}{printable(why)}")
+        elif value:
+            click.echo(f"{label + ':':12}{printable(str(value))}")

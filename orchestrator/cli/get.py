@@ -1,0 +1,211 @@
+"""`get`: lists of jobs, sub-tasks, nodes, files and events."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import client, columns
+from orchestrator.cli.columns import Table, print_rows
+from orchestrator.cli.options import Parsed, complete_job, open_reader, output_option, state_option
+from orchestrator.cli.output import print_data, print_diagnostics, print_items, say
+from orchestrator.model.commands import Target, parse_target
+from orchestrator.model.errors import suggest
+from orchestrator.model.states import State
+from orchestrator.store.reader import Reader
+from orchestrator.views import cluster
+from orchestrator.views.jobs import Json, find_job, job_status, job_view
+from orchestrator.views.tasks import group_views, select_tasks, subtask_views
+
+_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "files", "events"]
+_STATES = {
+    "jobs": [state.value for state in State],
+    "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
+    "nodes": ["Online", "Offline", "Unreachable"],
+    "files": ["Applied", "Invalid", "Missing", "Skipped"],
+}
+_WATCH_INTERVAL = 0.25
+
+
+@dataclass(frozen=True)
+class _Query:
+    kind: str
+    target: Target | None
+    states: set[str]
+    owner: str | None
+    labels: list[list[str]]
+    sort: list[tuple[str, bool]]  # a column, and whether the largest comes first
+    columns: list[str]
+    limit: int | None
+    output: str
+    table: Table
+    after_event: int = 0
+
+
+@click.command()
+@click.argument("kind", metavar="jobs|job|tasks|nodes|files|events", type=click.Choice(_KINDS, case_sensitive=False))
+@click.argument(
+    "target", metavar="[JOB]", required=False, type=Parsed("job", parse_target), shell_complete=complete_job
+)
+@click.option("--state-is", "states", multiple=True, metavar="STATE,...", help="Only those in one of these states.")
+@click.option("--owner", metavar="USER", help="Only this user's jobs.")
+@click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only jobs with this label.")
+@click.option("--sort", default="", metavar="COLUMN,...", help="Sort by these. Write -COLUMN for largest first.")
+@click.option("--columns", "names", default="", metavar="COLUMN,...", help="The table's columns.")
+@click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="The first N; of events, the last N.")
+@click.option("-w", "--watch", is_flag=True, help="Print again whenever the result changes.")
+@output_option
+@state_option
+def get(
+    kind: str,
+    target: Target | None,
+    states: tuple[str, ...],
+    owner: str | None,
+    labels: tuple[str, ...],
+    sort: str,
+    names: str,
+    limit: int | None,
+    watch: bool,
+    output: str,
+    state_dir: Path,
+) -> None:
+    """List jobs, a job's tasks, nodes, the folder's files, or events.
+
+    \b
+      orchestrator get jobs --state-is failed --sort -priority
+      orchestrator get job render -o json
+      orchestrator get tasks render          (sweeps as ranges)
+      orchestrator get tasks render/frames --columns index,state,exitCode
+      orchestrator get events render
+    """
+    if target is None and kind in ("job", "tasks", "task"):
+        raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
+    kind = kind.rstrip("s") + "s"
+    if (target and kind == "files") or (target and target.task and kind != "tasks"):
+        raise click.UsageError(f'`get {kind}` cannot select "{target}"')
+    if (owner or labels) and kind != "jobs":
+        raise click.UsageError("--owner and --label select jobs only")
+    wanted = {_one_of(state, _STATES.get(kind, []), "--state-is") for state in _words(",".join(states))}
+    table = _choose_table(kind, target, output, _words(f"{sort},{names}"))
+    query = _Query(
+        kind=kind,
+        target=target,
+        states=wanted,
+        owner=owner,
+        labels=[label.split("=", 1) for label in _words(",".join(labels))],
+        sort=[(_one_of(word, table.columns, "--sort"), word.startswith("-")) for word in _words(sort)],
+        columns=[_one_of(word, table.columns, "--columns") for word in _words(names)],
+        limit=limit,
+        output=output,
+        table=table,
+    )
+    if watch:
+        _watch(state_dir, query)
+    reader = open_reader(state_dir)
+    with reader.moment():
+        _print(reader, query, _select(reader, state_dir, query))
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _plain(word: str) -> str:
+    return re.sub("[-_]", "", word.lower())
+
+
+def _one_of(word: str, choices: Iterable[str], option: str) -> str:
+    known = {_plain(choice): choice for choice in choices}
+    if _plain(word) not in known:
+        raise click.BadParameter(f'"{word}" is not known; {suggest(word, known.values())}', param_hint=option)
+    return known[_plain(word)]
+
+
+def _choose_table(kind: str, target: Target | None, output: str, named: list[str]) -> Table:
+    if kind != "tasks":
+        return {"jobs": columns.JOBS, "nodes": columns.NODES, "files": columns.FILES, "events": columns.EVENTS}[kind]
+    assert target
+    fits_ranges = all(_plain(word) in columns.TASK_GROUPS.columns for word in named)
+    return columns.TASK_GROUPS if output == "table" and target.index is None and fits_ranges else columns.SUBTASKS
+
+
+def _select(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Json]:
+    items = _items(reader, state_dir, query)
+    if query.states:
+        items = (item for item in items if query.table.columns["state"].value(item) in query.states)
+    for name, descending in reversed(query.sort):
+        keyed = [(query.table.columns[name].value(item), item) for item in items]
+        known = sorted((pair for pair in keyed if pair[0] is not None), key=lambda pair: pair[0], reverse=descending)
+        items = [item for _, item in known] + [item for value, item in keyed if value is None]
+    return islice(items, query.limit)
+
+
+def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Json]:
+    target = query.target
+    if query.kind == "files":
+        return cluster.file_views(reader)
+    if query.kind == "nodes":
+        controller = client.controller_status(state_dir)
+        nodes = cluster.node_views(reader, controller.nodes_online if controller else None)
+        return [cluster.find_node(nodes, target.job)] if target else nodes
+    job = find_job(reader, target.job) if target else None
+    if query.kind == "events":
+        events = reader.events(job.id if job else None, query.after_event, None if query.sort else query.limit)
+        return [cluster.event_view(*event) for event in events]
+    if query.kind == "jobs":
+        jobs = [record for record in ([job] if job else reader.jobs()) if query.owner in (None, record.source.owner)]
+        if query.output == "table":
+            views = ({"metadata": reader.metadata(job.id), "status": job_status(reader, job)} for job in jobs)
+        else:
+            views = (job_view(reader, job) for job in jobs)
+        return (view for view in views if _has_labels(view["metadata"].get("labels", {}), query.labels))
+    assert job
+    tasks = select_tasks(reader, job, target)
+    if query.table is columns.TASK_GROUPS:
+        return (group for task in tasks for group in group_views(task))
+    return (view for task in tasks for view in subtask_views(reader, task, query.states))
+
+
+def _has_labels(labels: dict[str, str], wanted: list[list[str]]) -> bool:
+    return all(key in labels and value in ([], [labels[key]]) for key, *value in wanted)
+
+
+def _print(reader: Reader, query: _Query, items: Iterable[Json]) -> None:
+    if query.output == "table":
+        if rows := list(items):
+            print_rows(query.table, rows, query.columns)
+        else:
+            say(f"No {query.kind} found.")
+        if query.kind == "files":
+            print_diagnostics(entry for file in reader.files() for entry in file.diagnostics)
+    elif query.target and query.kind in ("jobs", "nodes"):
+        print_data(next(iter(items), None), query.output)
+    else:
+        print_items(items, query.output)
+
+
+def _watch(state_dir: Path, query: _Query) -> None:
+    shown = None
+    try:
+        while True:
+            reader = open_reader(state_dir)
+            with reader.moment():
+                items = list(_select(reader, state_dir, query))
+                is_log = query.kind == "events"
+                if items != shown and (items or shown is None or not is_log):
+                    if query.output == "table" and sys.stdout.isatty() and not is_log:
+                        click.clear()
+                    click.echo("---\n" * (query.output == "yaml"), nl=False)
+                    _print(reader, query, items)
+                    shown = items
+                    if is_log and items:
+                        query = replace(query, after_event=max(item["id"] for item in items), limit=None)
+            reader.close()
+            time.sleep(_WATCH_INTERVAL)
+    except KeyboardInterrupt:
+        sys.exit(0)

@@ -1,0 +1,75 @@
+"""Reads the manifests that a command line names."""
+
+import os
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.cli.output import print_diagnostics
+from orchestrator.host import git
+from orchestrator.manifest.discovery import list_folder
+from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.together import check_together
+from orchestrator.model.commands import Offer
+from orchestrator.model.diagnostics import Diagnostic, has_errors
+from orchestrator.model.errors import UserError
+from orchestrator.model.folder import ManifestFile
+from orchestrator.model.values import count
+
+STANDARD_INPUT = "<stdin>"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    files: list[ManifestFile]
+    diagnostics: list[Diagnostic]
+
+
+def load(paths: Sequence[str], state_dir: Path, known_jobs: Collection[str] = ()) -> Loaded:
+    found: dict[str, ManifestFile] = {}  # by absolute path, so that a file named twice is read once
+    for path in paths:
+        for file in _read_folder(path, state_dir) if os.path.isdir(path) else [_read_file(path)]:
+            found.setdefault(os.path.abspath(file.path), file)
+    files = list(found.values())
+    diagnostics = check_together(files, known_jobs)
+    if not has_errors(diagnostics) and not any(file.manifests for file in files):
+        remedy = "manifests are *.yaml or *.yml files; `orchestrator init` writes one"
+        where = STANDARD_INPUT if paths[0] == "-" else paths[0]
+        diagnostics += unusable_file(where, "no-manifest", "no manifest was found", remedy).diagnostics
+    return Loaded(files, diagnostics)
+
+
+def load_offers(paths: Sequence[str], state_dir: Path, known_jobs: Collection[str] = ()) -> list[Offer]:
+    """Prints the diagnostics, and refuses everything if any is an error."""
+    loaded = load(paths, state_dir, known_jobs)
+    print_diagnostics(loaded.diagnostics)
+    if errors := sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics):
+        raise UserError(f"{count(errors, 'error')} in the manifests; nothing was done")
+    offers = []
+    commits: dict[str, str | None] = {}
+    for file in loaded.files:
+        is_stream = file.path == STANDARD_INPUT or not os.path.isfile(file.path)
+        path = None if is_stream else os.path.abspath(file.path)
+        folder = os.path.dirname(path) if path else os.getcwd()
+        if folder not in commits:
+            commits[folder] = git.current_commit(folder)
+        offers += [Offer(manifest.document, folder, path, commits[folder]) for manifest in file.manifests]
+    return offers
+
+
+def _read_folder(folder: str, state_dir: Path) -> list[ManifestFile]:
+    listing = list_folder(folder, os.path.realpath(state_dir))
+    start = "" if folder == "." else folder
+    files = [unreadable_file(os.path.join(folder, path), error) for path, error in listing.directories.items() if error]
+    return files + [_read_file(os.path.join(start, path)) for path in listing.files]
+
+
+def _read_file(path: str) -> ManifestFile:
+    if path == "-":
+        return read_stream(STANDARD_INPUT, sys.stdin.buffer)
+    try:
+        with open(path, "rb") as stream:
+            return read_stream(path, stream)
+    except OSError as error:
+        return unreadable_file(path, error)

@@ -1,0 +1,109 @@
+"""`logs`: what sub-tasks wrote."""
+
+import graphlib
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.options import open_reader, state_option, target_argument
+from orchestrator.cli.output import say
+from orchestrator.cli.wait import POLL_INTERVAL, Patience
+from orchestrator.model.commands import Target
+from orchestrator.model.errors import UserError
+from orchestrator.model.records import Attempt
+from orchestrator.model.states import ENDED, State
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import find_job
+from orchestrator.views.logs import log_path, read_from, size_of, tail_offset
+from orchestrator.views.tasks import TaskView, attempts_of, select_tasks
+
+
+@click.command()
+@target_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, one sub-task after another, until all have ended.")
+@click.option("--stderr", "stream", flag_value="stderr", default="stdout", help="Standard error, not standard output.")
+@click.option("--attempt", type=click.IntRange(1, 10**9), metavar="N", help="This attempt, not the latest.")
+@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines of each.")
+@state_option
+def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: int | None, state_dir: Path) -> None:
+    """Print the output of a JOB, a JOB/TASK or a JOB/TASK/INDEX."""
+    reader = open_reader(state_dir)
+    with reader.moment():
+        job = find_job(reader, target.job)
+        tasks = select_tasks(reader, job, target)
+    if job.purged:
+        raise UserError(f"the logs of {job.name} have been purged", "historyRetention sets how long they are kept")
+    is_single = sum(task.counts().total() for task in tasks) == 1
+    printer = _Printer(state_dir, stream, tail, with_headings=not is_single)
+    if follow:
+        _follow(reader, state_dir, tasks, attempt, printer)
+    else:
+        for task in tasks:
+            for first, last, _ in task.runs:
+                for _, attempts in attempts_of(reader, task, first, last):
+                    for chosen in _choose(attempts, attempt):
+                        printer.print_new(task, chosen)
+    if not printer.attempt_id and attempt:
+        raise UserError(f"{target} has no attempt {attempt}", f"see: orchestrator describe job {target}")
+    if not printer.has_printed and tail != 0:
+        other = "; it did write to standard error: add --stderr" if printer.saw_stderr else ""
+        say(f"{target} wrote nothing to {stream}{other}" if printer.attempt_id else f"{target} has not started")
+
+
+def _choose(attempts: list[Attempt], number: int | None) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt.number == number] if number else attempts[-1:]
+
+
+class _Printer:
+    """Bytes go to standard output untouched, and headings to standard error."""
+
+    def __init__(self, state_dir: Path, stream: str, tail: int | None, with_headings: bool) -> None:
+        self._state_dir, self._stream, self._tail, self._with_headings = state_dir, stream, tail, with_headings
+        self.attempt_id = self._offset = 0
+        self._heading = ""
+        self.has_printed = self.saw_stderr = False
+
+    def print_new(self, task: TaskView, attempt: Attempt) -> None:
+        path = log_path(self._state_dir, attempt, self._stream)
+        if attempt.id != self.attempt_id:
+            self.attempt_id, self._offset = attempt.id, 0 if self._tail is None else tail_offset(path, self._tail)
+            again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
+            needs_heading = self._with_headings or self.has_printed
+            self._heading = f"==> {task.label(attempt.subtask)}{again} <==" if needs_heading else ""
+        for chunk in read_from(path, self._offset):
+            if self._heading:
+                say(self._heading)
+            self._heading, self._offset, self.has_printed = "", self._offset + len(chunk), True
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+        if not self.has_printed and not self.saw_stderr:
+            self.saw_stderr = size_of(log_path(self._state_dir, attempt, "stderr")) > 0
+
+
+def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int | None, printer: _Printer) -> None:
+    patience = Patience(state_dir)
+    by_name = {task.name: task for task in tasks}
+    for name in graphlib.TopologicalSorter({task.name: task.depends_on for task in tasks}).static_order():
+        for first, last, mark in by_name[name].runs if name in by_name else ():
+            for number in range(first, last + 1) if mark.attempts or mark.state not in ENDED else ():
+                while not _print_so_far(reader, by_name[name], number, wanted, printer):
+                    patience.check()
+                    time.sleep(POLL_INTERVAL)
+
+
+def _print_so_far(reader: Reader, task: TaskView, number: int, wanted: int | None, printer: _Printer) -> bool:
+    """Whether the sub-task has ended."""
+    job_id, task_id = task.job.id, task.stored.record.id
+    with reader.moment():
+        mark = reader.mark(job_id, task_id, number)
+        attempts = list(reader.ended_attempts(job_id, task_id, number, number))
+        if mark.state is State.RUNNING:
+            attempts += [a for a in reader.live_attempts(job_id) if (a.task_id, a.subtask) == (task_id, number)]
+    # Attempts may have come and gone since the last look.
+    since_last_look = [attempt for attempt in attempts if attempt.id >= printer.attempt_id]
+    is_resuming = not wanted and any(attempt.id == printer.attempt_id for attempt in attempts)
+    for attempt in since_last_look if is_resuming else _choose(attempts, wanted):
+        printer.print_new(task, attempt)
+    return mark.state in ENDED or mark.removed

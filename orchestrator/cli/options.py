@@ -1,0 +1,69 @@
+"""Options and argument types that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.model.commands import parse_target
+from orchestrator.model.errors import UserError
+from orchestrator.store.database import open_for_reading
+from orchestrator.store.reader import Reader
+
+STATE_FOLDER = ".orchestrator"
+
+
+def find_state(given: str | None) -> Path:
+    if given:
+        return Path(os.path.abspath(given))
+    here = Path.cwd()
+    folders = (folder / STATE_FOLDER for folder in (here, *here.parents))
+    return next((folder for folder in folders if os.path.isdir(folder)), here / STATE_FOLDER)
+
+
+def open_reader(state_dir: Path) -> Reader:
+    return Reader(open_for_reading(state_dir))
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases of click
+    """A value checked by one of the model's parsers. With `keep`, the command gets the text as typed."""
+
+    def __init__(self, name: str, parse: Callable[[str], object], keep: bool = False) -> None:
+        self.name, self._parse, self._keep = name, parse, keep
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            parsed = self._parse(value)
+        except UserError as error:
+            self.fail(f"{error.message}; {error.remedy}", param, ctx)
+        return value if self._keep else parsed
+
+
+def complete_job(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+    state_dir = ctx.params.get("state_dir") or find_state(os.environ.get("ORCHESTRATOR_STATE"))
+    return [name for name in open_reader(state_dir).job_names() if name.startswith(typed)]
+
+
+state_option = click.option(
+    "--state",
+    "state_dir",
+    envvar="ORCHESTRATOR_STATE",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    callback=lambda _ctx, _param, value: find_state(value),
+    help=f"The state folder. Default: $ORCHESTRATOR_STATE, or the nearest {STATE_FOLDER}.",
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"], case_sensitive=False),
+    default="table",
+    help="How to print the result.",
+)
+cores_option = click.option(
+    "--cores", type=click.IntRange(1, 100_000), metavar="N", help="Cores to use on this machine. Default: all."
+)
+target_argument = click.argument("target", type=Parsed("target", parse_target), shell_complete=complete_job)
+job_argument = click.argument("job", shell_complete=complete_job)

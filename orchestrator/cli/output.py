@@ -1,0 +1,117 @@
+"""Printing: data to standard output, messages to standard error, and other people's text only ever as text."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from orchestrator.model.diagnostics import Diagnostic
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOURS = {
+    **dict.fromkeys(("Finished", "Online", "Applied"), "green"),
+    **dict.fromkeys(("Failed", "Invalid", "Unreachable", "error"), "red"),
+    **dict.fromkeys(("Canceled", "Canceling", "Missing", "Offline", "warning"), "yellow"),
+    **dict.fromkeys(("Running", "Finishing"), "cyan"),
+}
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that no manifest or task can drive the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def coloured(word: str, text: str | None = None) -> str:
+    """`text`, or the word itself, in the word's colour. click drops the colour when it is not on a terminal."""
+    text = word if text is None else text
+    return click.style(text, fg=_COLOURS[word]) if word in _COLOURS and not os.environ.get("NO_COLOR") else text
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def complain(message: str, remedy: str = "", severity: str = "error") -> None:
+    click.echo(f"{coloured(severity)}: {printable(message)}", err=True)
+    if remedy:
+        say(f"  help: {remedy}")
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic], err: bool = True) -> None:
+    for entry in diagnostics:
+        place = printable(f"{entry.file}:{entry.line}:{entry.column}")
+        lines = [f"{place}: {coloured(entry.severity)}: {printable(entry.message)} [{entry.code}]"]
+        if entry.excerpt.strip():
+            excerpt = entry.excerpt.replace("\t", " ")
+            indent = " " * len(printable(excerpt[: entry.excerpt_start]))
+            lines.append(f"  {entry.line} | {printable(excerpt)}")
+            lines.append(
+                f"  {' ' * len(str(entry.line))} | {indent}{coloured(entry.severity, '^' * entry.excerpt_width)}"
+            )
+        if entry.help:
+            lines.append(f"  help: {printable(entry.help)}")
+        click.echo("\n".join(lines), err=err)
+
+
+def print_data(data: Any, output: str) -> None:
+    sys.stdout.write(_as_yaml(data) if output == "yaml" else json.dumps(data, indent=2) + "\n")
+    sys.stdout.flush()
+
+
+def print_items(items: Iterable[Any], output: str) -> None:
+    """`{"items": [...]}`, written as it comes, since a sweep may have ten million."""
+    write, is_first = sys.stdout.write, True
+    for item in items:
+        if output == "yaml":
+            write("items:\n" * is_first + _as_yaml([item]))
+        else:
+            write(('{"items": [\n  ' if is_first else ",\n  ") + json.dumps(item))
+        is_first = False
+    if is_first:
+        write("items: []\n" if output == "yaml" else '{"items": []}\n')
+    elif output == "json":
+        write("\n]}\n")
+    sys.stdout.flush()
+
+
+def table_lines(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    cells = [[heading.upper() for heading in headings], *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            (coloured(cell) if heading == "state" else cell) + " " * (width - len(cell))
+            for heading, cell, width in zip(headings, row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> None:
+    click.echo("\n".join(indent + line for line in table_lines(headings, rows)))
+
+
+def short_time(iso: str | None) -> str | None:
+    return iso and datetime.fromisoformat(iso).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _cell(value: Any) -> str:
+    return "-" if value in (None, "") else printable(re.sub(r"[\t\n]", " ", str(value)))
+
+
+def _as_yaml(data: Any) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    def represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+        return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+
+    Dumper.add_representer(str, represent_text)
+    return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10**9)

@@ -1,0 +1,99 @@
+"""Live progress for `run`: bars on a terminal, and elsewhere a line when a job starts."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from orchestrator.cli.output import printable, say
+from orchestrator.model.records import JobRecord
+from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.values import count
+from orchestrator.store.reader import Reader
+from orchestrator.views.tasks import select_tasks
+
+_MAX_BARS = 12
+_REDRAW_INTERVAL = 0.2
+
+Show = Callable[[list[JobRecord]], None]
+
+
+class _Bar(NamedTuple):
+    label: str
+    ended: int
+    total: int
+    note: str
+
+
+@contextmanager
+def show_progress(reader: Reader) -> Iterator[Show]:
+    if not sys.stderr.isatty():
+        announced: set[int] = set()
+        yield lambda jobs: _announce(jobs, announced)
+        return
+    from rich import progress
+    from rich.console import Console
+
+    display = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=30),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(compact=True),
+        progress.TextColumn("left  {task.fields[note]}", markup=False),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+    )
+    shown: dict[str, progress.TaskID] = {}
+    redraw_at = 0.0
+
+    def show(jobs: list[JobRecord]) -> None:
+        nonlocal redraw_at
+        began = time.monotonic()
+        if began < redraw_at:
+            return
+        bars = _bars(reader, jobs)
+        for label in shown.keys() - {bar.label for bar in bars}:
+            display.remove_task(shown.pop(label))
+        for bar in bars:
+            if bar.label not in shown:
+                shown[bar.label] = display.add_task(bar.label, total=bar.total, completed=bar.ended, note="")
+            display.update(shown[bar.label], completed=bar.ended, total=bar.total, note=printable(bar.note))
+        display.refresh()
+        redraw_at = began + max(_REDRAW_INTERVAL, 20 * (time.monotonic() - began))
+
+    with display:
+        yield show
+
+
+def _announce(jobs: list[JobRecord], announced: set[int]) -> None:
+    for job in jobs:
+        if job.id not in announced and job.state not in ENDED:
+            announced.add(job.id)
+            say(f"{job.name} (job {job.id}): {count(job.counts.total - job.counts.ended, 'sub-task')} to run")
+
+
+def _bars(reader: Reader, jobs: list[JobRecord]) -> list[_Bar]:
+    if len(jobs) > _MAX_BARS:
+        ended, total = sum(job.counts.ended for job in jobs), sum(job.counts.total for job in jobs)
+        note = _note(sum(job.counts.running for job in jobs), sum(job.counts.failed for job in jobs))
+        running = [job for job in jobs if job.state is State.RUNNING][: _MAX_BARS - 1]
+        return [_Bar(count(len(jobs), "job"), ended, total, note), *map(_job_bar, running)]
+    bars = [_job_bar(job) for job in jobs]
+    tasks = select_tasks(reader, jobs[0]) if len(jobs) == 1 else []
+    for task in tasks if 1 < len(tasks) < _MAX_BARS else ():
+        counts = task.counts()
+        note = _note(counts[State.RUNNING], counts[State.FAILED])
+        bars.append(_Bar(f"  {task.name}", sum(counts[state] for state in ENDED), counts.total(), note))
+    return bars
+
+
+def _job_bar(job: JobRecord) -> _Bar:
+    note = _note(job.counts.running, job.counts.failed)
+    doing = job.progress_message if job.reason is Reason.RUNNING else job.message
+    return _Bar(job.name, job.counts.ended, job.counts.total, ", ".join(filter(None, (note, doing[:60]))))
+
+
+def _note(running: int, failed: int) -> str:
+    return ", ".join(f"{number:,} {word}" for number, word in ((running, "running"), (failed, "failed")) if number)

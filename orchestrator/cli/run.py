@@ -1,0 +1,40 @@
+"""`run`: runs jobs to their end."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.options import cores_option, open_reader, output_option, state_option
+from orchestrator.cli.output import print_items
+from orchestrator.model.errors import UserError
+from orchestrator.model.states import State
+from orchestrator.views.jobs import job_view
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
+@cores_option
+@click.option("--rerun", is_flag=True, help="Run everything afresh, even what has succeeded.")
+@output_option
+@state_option
+def run(paths: tuple[str, ...], cores: int | None, rerun: bool, output: str, state_dir: Path) -> None:
+    """Run jobs to their end. Run again, it does only what has not succeeded.
+
+    It uses the running controller, or else one of its own. Ctrl-C cancels the jobs, and a second Ctrl-C kills their
+    tasks at once.
+    """
+    from orchestrator.cli.loading import load_offers
+    from orchestrator.cli.running import Session
+    from orchestrator.cli.summary import print_summary
+
+    offers = load_offers(paths, state_dir, set(open_reader(state_dir).job_names()))
+    if not any(offer.document["kind"] == "Job" for offer in offers):
+        raise UserError("these files hold no job", "`orchestrator init` writes one")
+    with Session(state_dir, cores) as session:
+        jobs = session.run(offers, rerun)
+    reader = open_reader(state_dir)
+    print_summary(reader, state_dir, jobs, session.began, paths)
+    if output != "table":
+        print_items((job_view(reader, job) for job in jobs), output)
+    sys.exit(0 if all(job.state is State.FINISHED for job in jobs) else 1)

@@ -1,0 +1,117 @@
+"""Sees jobs through for `run`: keeps a controller at hand, shows progress, and turns Ctrl-C into a cancel."""
+
+import signal
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from orchestrator.cli import client
+from orchestrator.cli.options import open_reader
+from orchestrator.cli.output import complain, say
+from orchestrator.cli.progress import show_progress
+from orchestrator.model.commands import Cancel, ControllerStatus, Follow, Offer, RunJobs, Target
+from orchestrator.model.errors import UserError
+from orchestrator.model.records import JobRecord
+from orchestrator.model.states import ENDED, Reason
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import is_stuck
+
+_POLL_INTERVAL = 0.05
+_CHECK_INTERVAL = 0.5
+_SERVE_RETURNS_WITHIN = 10.0  # a restart of `serve` must not find its place taken
+_START_WITHIN = 60.0
+
+
+class Session:
+    def __init__(self, state_dir: Path, cores: int | None) -> None:
+        self.began = time.time()
+        self._state_dir, self._cores = state_dir, cores
+        self._cleanup = ExitStack()
+        self._controller: ControllerStatus | None = None
+        self._seen_at = 0.0
+        self._is_ours = False
+        self._trouble = ""
+        self._interrupts = self._interrupts_sent = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def run(self, offers: list[Offer], rerun: bool) -> list[JobRecord]:
+        self._ensure_controller()
+        if self._cores and not self._is_ours:
+            complain("--cores is ignored, because a controller is already running", severity="warning")
+        previous = signal.signal(signal.SIGINT, self._interrupted)
+        self._cleanup.callback(signal.signal, signal.SIGINT, previous)
+        self.began = time.time()
+        reply = client.send(self._state_dir, RunJobs(offers, rerun))
+        for message in reply.messages:
+            say(message)
+        return self._follow(open_reader(self._state_dir), reply.job_ids)
+
+    def _follow(self, reader: Reader, job_ids: list[int]) -> list[JobRecord]:
+        jobs: dict[int, JobRecord] = {}
+        with show_progress(reader) as show:
+            while True:
+                with reader.moment():
+                    unended = [job_id for job_id in job_ids if job_id not in jobs or jobs[job_id].state not in ENDED]
+                    jobs |= {job.id: job for job in map(reader.record, unended) if job}
+                    active = [job for job in jobs.values() if job.state not in ENDED]
+                    show(list(jobs.values()))
+                    if all(is_stuck(reader, job) for job in active):
+                        return list(jobs.values())
+                with suppress(client.NoController):
+                    self._tend(reader, active)
+                time.sleep(_POLL_INTERVAL * (1 + len(active) / 200))
+
+    def _tend(self, reader: Reader, active: list[JobRecord]) -> None:
+        if time.monotonic() - self._seen_at > _CHECK_INTERVAL:
+            self._ensure_controller()
+            assert self._controller
+            trouble = self._controller.trouble or next((node.trouble for node in reader.nodes() if node.trouble), "")
+            if trouble and trouble != self._trouble:
+                complain(trouble, "work resumes by itself when that passes", "warning")
+            self._trouble = trouble
+            if unattended := [job.id for job in active if job.reason is Reason.WAITING_FOR_CONTROLLER]:
+                client.send(self._state_dir, Follow(unattended))
+        if self._interrupts > self._interrupts_sent:
+            interrupts = self._interrupts
+            say("Canceling by force." if interrupts > 1 else "Canceling. Press Ctrl-C again to kill the tasks at once.")
+            for job in active:
+                try:
+                    client.send(self._state_dir, Cancel(Target(str(job.id)), "force" if interrupts > 1 else "plain"))
+                except client.NoController:
+                    raise
+                except UserError as error:
+                    say(error.message)
+            self._interrupts_sent = interrupts
+
+    def _interrupted(self, *_: object) -> None:
+        self._interrupts += 1
+        if self._interrupts > 2:
+            raise KeyboardInterrupt
+
+    def _ensure_controller(self) -> None:
+        was_serving = self._controller is not None and self._controller.folder is not None
+        take_over_at = time.monotonic() + (_SERVE_RETURNS_WITHIN if was_serving else 0)
+        while (found := client.controller_status(self._state_dir)) is None:
+            if time.monotonic() >= take_over_at or self._interrupts:
+                self._start_controller(give_up=time.monotonic() > take_over_at + _START_WITHIN)
+            else:
+                time.sleep(_POLL_INTERVAL)
+        self._controller, self._seen_at = found, time.monotonic()
+
+    def _start_controller(self, give_up: bool) -> None:
+        from orchestrator.controller.controller import AlreadyRunning, Settings
+        from orchestrator.controller.embedded import EmbeddedController
+
+        try:
+            self._cleanup.callback(EmbeddedController(Settings(self._state_dir, self._cores)).stop)
+            self._is_ours = True
+        except AlreadyRunning:  # another is starting or stopping
+            if give_up:
+                raise
+            time.sleep(_POLL_INTERVAL)

@@ -1,0 +1,125 @@
+"""`serve`, and the commands about the folder that it watches: `plan`, `sync` and `prune`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import client
+from orchestrator.cli.options import cores_option, open_reader, output_option, state_option
+from orchestrator.cli.output import complain, print_data, print_diagnostics, print_table, printable, say
+from orchestrator.model.commands import Sync
+from orchestrator.model.diagnostics import has_errors
+from orchestrator.store.reader import Reader
+from orchestrator.views.cluster import diagnostic_view, held_removals
+from orchestrator.views.jobs import Json, conditions, describe_override
+
+_folder_argument = click.argument(
+    "folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    callback=lambda _ctx, _param, value: value and os.path.abspath(value),
+)
+
+
+@click.command()
+@_folder_argument
+@cores_option
+@state_option
+def serve(folder: str, cores: int | None, state_dir: Path) -> None:
+    """Watch a folder and run its jobs, until stopped.
+
+    Stopping it leaves running tasks alone. The next controller adopts them and collects their results.
+    """
+    import asyncio
+    import logging
+    import signal
+
+    from orchestrator.controller.controller import Settings, run_controller
+    from orchestrator.controller.loop import log
+
+    class OneLine(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return printable(super().formatMessage(record).replace("\n", " "))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await run_controller(Settings(state_dir, cores, folder), stop, on_ready=lambda: None)
+
+    asyncio.run(until_signalled())
+    log.info("stopped; any running tasks go on, and the next controller collects their results")
+
+
+@click.command()
+@_folder_argument
+@output_option
+@state_option
+def plan(folder: str, output: str, state_dir: Path) -> None:
+    """Show what `serve` would do with a folder, without doing it."""
+    from orchestrator.controller import planning
+
+    reader = open_reader(state_dir)
+    steps, diagnostics, notice = planning.plan(folder, state_dir, reader)
+    notes = _notes(reader)
+    if output != "table":
+        found = [diagnostic_view(diagnostic) for diagnostic in diagnostics]
+        print_data({"items": [step._asdict() for step in steps], "notes": notes, "diagnostics": found}, output)
+    else:
+        print_diagnostics(diagnostics)
+        if steps:
+            print_table(["action", "kind", "name", "message"], steps)
+        else:
+            say("Nothing to do: the state is in step with the folder's valid files.")
+        for note in notes:
+            click.echo(printable(f"note: {note['name']}: {note['message']}"))
+    if notice:
+        complain(notice, severity="warning")
+    sys.exit(1 if has_errors(diagnostics) else 0)
+
+
+def _notes(reader: Reader) -> list[Json]:
+    """Where the state differs from the folder although a pass would leave it so."""
+    notes = []
+    for declaration in reader.declarations().values():
+        if job := reader.newest_run(declaration.name) if declaration.kind == "Job" else None:
+            messages = [f"Outdated: {c['message']}" for c in conditions(reader, job) if c["type"] == "Outdated"]
+            messages += [describe_override(field, entry) for field, entry in reader.forms(job.id).overrides.items()]
+            notes += [{"kind": "Job", "name": job.name, "message": message} for message in messages]
+    return notes
+
+
+@click.command()
+@state_option
+def sync(state_dir: Path) -> None:
+    """Have the controller make a pass over its folder now, and wait for it."""
+    _make_pass(state_dir, confirm=False)
+
+
+@click.command()
+@click.option("--confirm", is_flag=True, help="Go ahead. Without it, the held removals are only listed.")
+@state_option
+def prune(confirm: bool, state_dir: Path) -> None:
+    """Allow held removals, canceling the jobs whose manifests are gone."""
+    if confirm:
+        _make_pass(state_dir, confirm=True)
+    elif held := held_removals(open_reader(state_dir)):
+        print_table(["kind", "name", "held because"], [list(entry.values()) for entry in held])
+        say("Nothing was changed. To cancel these: orchestrator prune --confirm")
+    else:
+        say("No removal is held.")
+
+
+def _make_pass(state_dir: Path, confirm: bool) -> None:
+    say("\n".join(client.send(state_dir, Sync(confirm)).messages) or "In step with the folder.")
+    reader = open_reader(state_dir)
+    if notice := reader.header().folder_notice:
+        complain(notice, severity="warning")
+    print_diagnostics(entry for file in reader.files() for entry in file.diagnostics if entry.severity == "error")

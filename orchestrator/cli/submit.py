@@ -1,0 +1,141 @@
+"""`submit`, `copy` and `export`: jobs that have no watched file."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import client
+from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
+from orchestrator.cli.output import print_data, print_items
+from orchestrator.model.commands import Offer, Submit, Target
+from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.records import JobRecord
+from orchestrator.model.specs import API_VERSION, Document
+from orchestrator.model.sweeps import parse_sweep
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import find_job, job_view
+
+_HAS_COMMAND = "orchestrator.has_command"
+
+
+class _CommandAfterDashes(click.Command):
+    """click drops the `--`, which is what tells a command from a file."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_HAS_COMMAND] = "--" in args
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_CommandAfterDashes)
+@click.argument("words", metavar="FILE | -- COMMAND", nargs=-1, required=True)
+@click.option("--name", help="The job's name. Default for a command: job-ID.")
+@click.option("--sweep", type=Parsed("range", parse_sweep, keep=True), help="Run the command for each index: 1-100.")
+@click.option("--cores", type=click.IntRange(1, 10**9), metavar="N", help="Cores for each sub-task of the command.")
+@output_option
+@state_option
+def submit(
+    words: tuple[str, ...], name: str | None, sweep: str | None, cores: int | None, output: str, state_dir: Path
+) -> None:
+    """Queue a job that has no watched file, and print its id.
+
+    A command of one word is given to the shell. One of several words is run directly.
+
+    \b
+      orchestrator submit job.yaml
+      orchestrator submit --sweep 1-100 -- 'render --frame * > frame-***.log'
+    """
+    from orchestrator.cli.loading import load_offers
+    from orchestrator.manifest.fragments import validated
+
+    if click.get_current_context().meta[_HAS_COMMAND]:
+        task = {"name": "main", "command": words[0] if len(words) == 1 else list(words), "sweep": sweep, "cores": cores}
+        document = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": name or "job"}}
+        document = validated(document | {"spec": {"tasks": [task]}})
+        offers = [Offer(document if name else document | {"metadata": {}}, os.getcwd())]
+    elif len(words) > 1 or sweep or cores:
+        raise click.UsageError("give one file, or put -- before a command")
+    else:
+        offers = load_offers(words, state_dir, set(open_reader(state_dir).job_names()))
+        if any(offer.document["kind"] != "Job" for offer in offers):
+            raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
+        if name and len(offers) > 1:
+            raise UserError(f"{words[0]} holds several jobs, so --name cannot apply")
+        if name:
+            offers = [Offer(validated(_renamed(offers[0].document, name)), offers[0].folder, None, offers[0].commit)]
+    _submit(state_dir, offers, output)
+
+
+@click.command()
+@target_argument
+@click.option("--name", required=True, help="The new job's name.")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    help="Change a field, such as priority=Highest, vars.seed=7 or tasks.frames.sweep=1-10.",
+)
+@output_option
+@state_option
+def copy(target: Target, name: str, settings: tuple[str, ...], output: str, state_dir: Path) -> None:
+    """Run a JOB or JOB/TASK again as a new job, as it is or changed."""
+    from orchestrator.manifest.fragments import validated, with_setting
+
+    job, document = _manifest_of(open_reader(state_dir), target)
+    for field in ("desiredState", "holdUntil"):
+        document["spec"].pop(field, None)
+    for setting in settings:
+        field, equals, value = setting.partition("=")
+        if not equals:
+            raise click.BadParameter(f'"{setting}" is not FIELD=VALUE', param_hint="--set")
+        document = with_setting(document, field, value, only_task=target.task)
+    _submit(state_dir, [Offer(validated(_renamed(document, name)), job.source.folder, None, job.source.commit)], output)
+
+
+@click.command()
+@target_argument
+@click.option(
+    "--format",
+    "-o",
+    "--output",
+    "output",
+    type=click.Choice(["yaml", "json"], case_sensitive=False),
+    default="yaml",
+    help="How to print the manifest.",
+)
+@state_option
+def export(target: Target, output: str, state_dir: Path) -> None:
+    """Print the manifest of a JOB, or of a job that has only JOB/TASK."""
+    print_data(_manifest_of(open_reader(state_dir), target)[1], output)
+
+
+def _submit(state_dir: Path, offers: list[Offer], output: str) -> None:
+    job_ids = client.send(state_dir, Submit(offers)).job_ids
+    if output == "table":
+        sys.stdout.write("".join(f"{job_id}\n" for job_id in job_ids))
+        return
+    reader = open_reader(state_dir)
+    print_items((job_view(reader, find_job(reader, str(job_id))) for job_id in job_ids), output)
+
+
+def _renamed(document: Document, name: str) -> Document:
+    return document | {"metadata": document["metadata"] | {"name": name}}
+
+
+def _manifest_of(reader: Reader, target: Target) -> tuple[JobRecord, Document]:
+    """With its overrides, except a cancel, hold or finish, which belongs to one run."""
+    if target.index is not None:
+        raise click.UsageError("name a JOB or a JOB/TASK, not a sub-task")
+    job = find_job(reader, target.job)
+    forms = reader.forms(job.id)
+    spec = dict(forms.admitted["spec"])
+    for field in forms.overrides.keys() & {"desiredState", "holdUntil"}:
+        spec.pop(field, None)
+    if target.task is not None:
+        tasks = {task["name"]: task for task in spec["tasks"]}
+        if target.task not in tasks:
+            raise UserError(f'{job.name} has no task "{target.task}"', suggest(target.task, tasks))
+        spec["tasks"] = [{field: value for field, value in tasks[target.task].items() if field != "dependsOn"}]
+    return job, forms.admitted | {"spec": spec}

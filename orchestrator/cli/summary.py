@@ -1,0 +1,69 @@
+"""How `run` ends: what became of each job, what failed and its last lines, and what to do next."""
+
+import shlex
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.output import coloured, printable, say
+from orchestrator.model.records import JobRecord
+from orchestrator.model.states import Reason, State
+from orchestrator.model.values import format_duration
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import conditions
+from orchestrator.views.logs import last_lines, log_path, size_of
+from orchestrator.views.tasks import failed_attempts, group_views, select_tasks
+
+_FAILURES_SHOWN = 3
+_GROUPS_SHOWN = 10
+_LINES_SHOWN = 5
+_WAITING_REMEDIES = {
+    Reason.HELD: "take desiredState or holdUntil out of its manifest, or leave it to `orchestrator serve`",
+    Reason.NEVER_FITS: "lower the task's cores, memory or gpus, or allow more with --cores",
+    Reason.PARENT_MISSING: "give `run` that job's manifest too",
+}
+
+
+def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began: float, paths: Sequence[str]) -> None:
+    next_steps: dict[str, str] = {}
+    again = f"orchestrator run {shlex.join(paths)}"
+    for job in jobs:
+        is_old_news = job.ended_at is not None and job.ended_at < began
+        took = "" if is_old_news or job.ended_at is None else f" in {format_duration(job.ended_at - began)}"
+        heading = f"{job.name} (job {job.id}) {'was already ' * is_old_news}{coloured(job.state)}{took}"
+        click.echo(f"{heading}: {printable(job.message)}", err=True)
+        for condition in conditions(reader, job):
+            say(f"  {condition['type']}: {condition['message']}")
+        if job.state is State.QUEUED:
+            say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
+        if job.counts.failed and (command := _print_failures(reader, state_dir, job)):
+            next_steps.setdefault("read the whole log", command)
+        if job.state is State.FAILED:
+            next_steps["fix the cause, then run only what has not succeeded"] = again
+        elif job.state is State.CANCELED and not is_old_news:
+            next_steps["carry on with what has not succeeded"] = again
+        elif job.state is State.FINISHED and is_old_news and len(jobs) == 1:
+            next_steps["there was nothing to do; to run it all afresh"] = f"{again} --rerun"
+    if next_steps:
+        say("\nNext:" + "".join(f"\n  {purpose}:\n    {command}" for purpose, command in next_steps.items()))
+
+
+def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | None:
+    """Returns the command that shows the first failure's log, if it left one."""
+    tasks = select_tasks(reader, job)
+    groups = (group for task in tasks for group in group_views(task) if group["state"] != State.FINISHED)
+    for group in islice(groups, _GROUPS_SHOWN):
+        say(f"  {group['task']} {group['indexes']}".rstrip() + f": {group['state']} ({group['reason']})")
+    command = None
+    for task, attempt in islice(failed_attempts(reader, tasks), _FAILURES_SHOWN):
+        target = f"{job.name}/{task.label(attempt.subtask)}"
+        tries = f", on attempt {attempt.number}" if attempt.number > 1 else ""
+        lines = last_lines(state_dir, attempt, _LINES_SHOWN)
+        say("\n".join([f"\n  {target} {attempt.message}{tries}", *(f"    | {line[:300]}" for line in lines)]))
+        if lines and command is None:
+            command = f"orchestrator logs {target}" + " --stderr" * bool(
+                size_of(log_path(state_dir, attempt, "stderr"))
+            )
+    return command

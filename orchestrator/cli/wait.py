@@ -1,0 +1,79 @@
+"""`wait`: until jobs have ended."""
+
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import client
+from orchestrator.cli.options import Parsed, complete_job, open_reader, state_option
+from orchestrator.cli.output import say
+from orchestrator.model.commands import Sync
+from orchestrator.model.errors import UserError
+from orchestrator.model.states import ENDED, State
+from orchestrator.model.values import format_duration, parse_duration
+from orchestrator.views.jobs import find_job, look_up
+
+POLL_INTERVAL = 0.05
+
+_CHECK_INTERVAL = 0.5
+_RESTART_WITHIN = 10.0
+_START_WITHIN = 2.0
+
+
+class Patience:
+    """Waiting is pointless with no controller, but should outlast one that is starting or restarting."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._check_at = 0.0
+        self._give_up_at = time.monotonic() + _START_WITHIN
+        self._is_there = False
+
+    def check(self, is_last_chance: bool = False) -> bool:
+        """Whether a controller is there. Raises NoController when it has been away too long."""
+        now = time.monotonic()
+        if now >= self._check_at or not self._is_there:
+            self._check_at = now + _CHECK_INTERVAL
+            self._is_there = client.controller_status(self._state_dir) is not None
+        if self._is_there:
+            self._give_up_at = now + _RESTART_WITHIN
+        elif now >= self._give_up_at or is_last_chance:
+            raise client.no_controller(self._state_dir)
+        return self._is_there
+
+
+@click.command()
+@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job)
+@click.option("--timeout", type=Parsed("duration", parse_duration), help="Give up after this long, such as 90s or 2h.")
+@state_option
+def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:
+    """Wait for jobs to end. Exits 0 only if all Finished."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    patience = Patience(state_dir)
+    if not all(look_up(open_reader(state_dir), job) for job in jobs):
+        _look_for_new_files(state_dir, patience)
+    reader = open_reader(state_dir)
+    while True:
+        records = [find_job(reader, job) for job in jobs]
+        if all(record.state in ENDED for record in records):
+            break
+        is_late = deadline is not None and time.monotonic() >= deadline
+        patience.check(is_last_chance=is_late)
+        if is_late:
+            say(f"Timed out after {format_duration(timeout or 0)}.")
+            break
+        time.sleep(POLL_INTERVAL)
+    for record in records:
+        say(f"{record.name} (job {record.id}) {record.state}: {record.message}")
+    sys.exit(0 if all(record.state is State.FINISHED for record in records) else 1)
+
+
+def _look_for_new_files(state_dir: Path, patience: Patience) -> None:
+    """The job's file may have been dropped into the folder a moment ago."""
+    with suppress(UserError):
+        while not patience.check():
+            time.sleep(POLL_INTERVAL)
+        client.send(state_dir, Sync())

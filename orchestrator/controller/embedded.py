@@ -1,0 +1,33 @@
+"""A controller in a thread, for an `orchestrator run` that finds none."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from orchestrator.controller.controller import Settings, run_controller
+
+
+class EmbeddedController:
+    """Raises what the controller raises while starting, such as AlreadyRunning."""
+
+    def __init__(self, settings: Settings) -> None:
+        ready: Future[Callable[[], object]] = Future()
+        self._thread = threading.Thread(target=lambda: asyncio.run(_run(settings, ready)), daemon=True)
+        self._thread.start()
+        self._ask_to_stop = ready.result()
+
+    def stop(self) -> None:
+        if self._thread.is_alive():
+            self._ask_to_stop()
+            self._thread.join()
+
+
+async def _run(settings: Settings, ready: Future[Callable[[], object]]) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    try:
+        await run_controller(settings, stop, lambda: ready.set_result(lambda: loop.call_soon_threadsafe(stop.set)))
+    except Exception as error:
+        if ready.done():
+            raise
+        ready.set_exception(error)

@@ -1,0 +1,34 @@
+"""`plan`: the pass that `serve` would make, on a core that is then thrown away."""
+
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.controller.loop import now
+from orchestrator.controller.scanner import Scanner
+from orchestrator.core.admission import Step
+from orchestrator.core.core import Core
+from orchestrator.host import processes
+from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.store.reader import Reader
+
+
+class Plan(NamedTuple):
+    steps: list[Step]
+    diagnostics: list[Diagnostic]
+    notice: str
+
+
+def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
+    watched = reader.header().folder
+    root = watched if watched and os.path.realpath(watched) == os.path.realpath(folder) else folder
+    view = Scanner(root, state_dir).scan(settle=False).view
+    assert view
+    at = now()
+    with reader.moment():
+        core = Core(reader.snapshot(), reader, at, processes.boot_id())
+        # The second pass is the one after pruneDelay.
+        steps = core.folder_seen(at, view) + core.folder_seen(at._replace(monotonic=math.inf), view)
+    diagnostics = [entry for path in view.files for entry in core.world.files[path].diagnostics]
+    return Plan(list(dict.fromkeys(steps)), diagnostics, core.world.header.folder_notice)

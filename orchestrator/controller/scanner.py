@@ -1,0 +1,132 @@
+"""Looks at the watched folder. It reads only files that changed, and only once they have stopped changing."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.host import files, git, users
+from orchestrator.manifest.discovery import Listing, list_folder
+from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.together import check_job_cycles
+from orchestrator.model.folder import Directory, FolderView, ManifestFile
+
+QUIET_AFTER_RENAME = 0.1
+QUIET_AFTER_WRITE = 0.5
+UNCLOSED_AFTER = 10.0  # a writer that never closes the file is waited for until it has been idle this long
+_WHOLE_PASS_WAITS = 2.0  # files that change together are applied together, unless one never stops
+_LOOK_AGAIN = 0.25
+
+_Signature = tuple[int | None, ...]
+
+
+@dataclass(slots=True)
+class _Entry:
+    signature: _Signature
+    since: float
+    file: ManifestFile | None = None
+
+
+@dataclass(frozen=True)
+class Scan:
+    view: FolderView | None  # None while the folder as a whole is in flux
+    again_in: float | None = None  # set while something has yet to settle
+    busy: str = ""
+
+
+class Scanner:
+    def __init__(self, root: str, state_dir: Path) -> None:
+        self.root = root
+        # What events have said, by path relative to the root. The watcher's thread keeps these up.
+        self.being_written: set[str] = set()
+        self.renamed_in: set[str] = set()
+        self.directories: dict[str, Directory] = {}
+        self._skip = os.path.realpath(state_dir)
+        self._entries: dict[str, _Entry] = {}
+        self._last_view: FolderView | None = None
+        self._in_flux_since: float | None = None
+        self._is_on_network = files.network_file_system(Path(root)) is not None
+
+    def scan(self, settle: bool = True) -> Scan:
+        if settle and (busy := git.operation_under_way(self.root)):
+            return Scan(None, _LOOK_AGAIN, busy)
+        # Resolved once, so that a link that is repointed meanwhile cannot mix two revisions.
+        real_root = os.path.realpath(self.root)
+        listing = list_folder(real_root, self._skip)
+        self.directories = self._directories(real_root, listing)
+        now = time.monotonic()
+        entries = {}
+        for path, status in listing.files.items():
+            known, signature = self._entries.get(path), _signature(status)
+            entries[path] = known if known and known.signature == signature else _Entry(signature, now)
+        self._entries = entries
+
+        waits = {path: self._quiet_in(path, now) for path, entry in entries.items() if settle and entry.file is None}
+        if any(waits.values()):
+            self._in_flux_since = self._in_flux_since or now
+            if now - self._in_flux_since < _WHOLE_PASS_WAITS:
+                return Scan(None, max(waits.values()))
+        else:
+            self._in_flux_since = None
+        found = {}
+        for path, entry in entries.items():
+            file = entry.file or (None if waits.get(path) else self._read(real_root, path, entry, now, settle))
+            file = file or ManifestFile(os.path.join(self.root, path), settled=False)
+            found[file.path] = file
+        if settle and (busy := git.operation_under_way(self.root)):
+            return Scan(None, _LOOK_AGAIN, busy)
+        last = self._last_view
+        if last is None or (last.files, last.directories) != (found, self.directories):
+            cycles = check_job_cycles(found.values())
+            self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), cycles)
+        return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
+
+    def _quiet_in(self, path: str, now: float) -> float:
+        quiet = QUIET_AFTER_RENAME if path in self.renamed_in else QUIET_AFTER_WRITE
+        return max(self._entries[path].since + quiet - now, 0.0)
+
+    def _directories(self, real_root: str, listing: Listing) -> dict[str, Directory]:
+        directories = {}
+        for path, error in listing.directories.items():
+            name = os.path.join(self.root, path) if path else self.root
+            try:
+                if error:
+                    raise error
+                directories[name] = Directory(files.directory_identity(os.path.join(real_root, path)))
+            except OSError:
+                if os.path.isdir(os.path.join(real_root, path)) or any(f.startswith(path) for f in listing.files):
+                    directories[name] = Directory("", readable=False)
+        return directories
+
+    def _read(self, real_root: str, path: str, entry: _Entry, now: float, settle: bool) -> ManifestFile | None:
+        """None if the file is still being written."""
+        name, real_path = os.path.join(self.root, path), os.path.join(real_root, path)
+        try:
+            with open(real_path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as stream:
+                if settle and now - entry.since < UNCLOSED_AFTER and self._has_writer(path, stream.fileno()):
+                    return None
+                status = os.fstat(stream.fileno())
+                if why := users.why_untrusted(status, os.lstat(real_path)):
+                    file = unusable_file(name, "untrusted", f"refused: {why}", "change its owner or its permissions")
+                else:
+                    file = replace(read_stream(name, stream), owner=users.user_name(status.st_uid))
+                if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
+                    return None
+        except OSError as error:
+            return unreadable_file(name, error)  # not kept, as the fault may pass with no change to the file
+        self.being_written.discard(path)
+        self.renamed_in.discard(path)
+        entry.file = file
+        return file
+
+    def _has_writer(self, path: str, descriptor: int) -> bool:
+        answer = None if self._is_on_network else files.has_writer(descriptor)
+        return path in self.being_written if answer is None else answer
+
+
+def _signature(status: os.stat_result | OSError) -> _Signature:
+    if isinstance(status, OSError):
+        return (status.errno,)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,108 @@
+"""Decides when to scan the folder, and hands what it finds to the core."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator.controller.hints import Hints
+from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, resolve, wait_for
+from orchestrator.controller.scanner import UNCLOSED_AFTER, Scan, Scanner
+from orchestrator.core.admission import Step
+from orchestrator.core.clock import Now
+from orchestrator.core.core import Core
+from orchestrator.model.errors import UserError
+from orchestrator.model.folder import FolderView
+
+RESCAN_INTERVAL = 5.0
+_MIN_GAP = 0.02
+_MENTION_GIT_AFTER = 2.0
+_SYNC_PATIENCE = UNCLOSED_AFTER + 2
+
+
+@dataclass(frozen=True)
+class _Waiter:
+    confirm: bool
+    give_up_at: float
+    steps: asyncio.Future[list[Step]]
+
+
+class Watcher:
+    def __init__(self, root: str, state_dir: Path, loop: Loop) -> None:
+        self._loop = loop
+        self._scanner = Scanner(root, state_dir)
+        self._due = 0.0
+        self._wake = asyncio.Event()
+        self._has_looked = asyncio.Event()
+        self._waiters: list[_Waiter] = []
+        self._delivered: FolderView | None = None
+        self._prune_at: float | None = None
+        self._busy_since: float | None = None
+
+    async def sync(self, confirm: bool) -> list[Step]:
+        """Makes a pass over the folder as it is now."""
+        waiter = _Waiter(confirm, time.monotonic() + _SYNC_PATIENCE, asyncio.get_running_loop().create_future())
+        self._waiters.append(waiter)
+        self._scan_within(0)
+        return await waiter.steps
+
+    async def first_pass(self) -> None:
+        """Until the folder has been applied once, or found to be out of reach for now."""
+        await self._has_looked.wait()
+
+    def start_over(self) -> None:
+        self._delivered = None
+        self._scan_within(RETRY_INTERVAL)
+
+    async def run(self) -> None:
+        event_loop = asyncio.get_running_loop()
+        hints = Hints(self._scanner, lambda seconds: event_loop.call_soon_threadsafe(self._scan_within, seconds))
+        try:
+            while True:
+                while (left := self._due - time.monotonic()) > 0:
+                    await wait_for(self._wake, left)
+                self._due = time.monotonic() + RESCAN_INTERVAL
+                waiters = list(self._waiters)  # only a scan that began after they asked will do
+                scan = await asyncio.to_thread(self._scanner.scan)
+                await asyncio.to_thread(hints.arm, scan.view or self._delivered)
+                await self._act_on(scan, waiters)
+                if scan.view or scan.busy:
+                    self._has_looked.set()
+                await asyncio.sleep(_MIN_GAP)
+        finally:
+            hints.stop()
+
+    def _scan_within(self, seconds: float) -> None:
+        self._due = min(self._due, time.monotonic() + seconds)
+        self._wake.set()
+
+    async def _act_on(self, scan: Scan, waiters: list[_Waiter]) -> None:
+        now = time.monotonic()
+        self._busy_since = (self._busy_since or now) if scan.busy else None
+        answered = waiters if scan.again_in is None else [waiter for waiter in waiters if now >= waiter.give_up_at]
+        outcome: list[Step] | UserError = UserError(scan.busy or "a manifest is still being written", "try again")
+        try:
+            if self._busy_since and now - self._busy_since >= _MENTION_GIT_AFTER:
+                self._delivered = None
+                await self._loop.submit(lambda core, at: core.folder_busy(at, f"{scan.busy}; changes wait for it"))
+            is_prune_due = self._prune_at is not None and now >= self._prune_at
+            if scan.view and (scan.view is not self._delivered or waiters or is_prune_due):
+                confirm = scan.again_in is None and any(waiter.confirm for waiter in waiters)
+                self._delivered = scan.view
+                steps = await self._loop.submit(partial(self._deliver, scan.view, confirm))
+                outcome = steps if scan.again_in is None else outcome
+        except NotSaved as error:
+            answered, outcome = waiters, error
+        if scan.again_in is not None:
+            self._scan_within(scan.again_in)
+        elif self._prune_at is not None and self._delivered:
+            self._scan_within(self._prune_at - time.monotonic())
+        for waiter in answered:
+            self._waiters.remove(waiter)
+            resolve(waiter.steps, outcome)
+
+    def _deliver(self, view: FolderView, confirm: bool, core: Core, now: Now) -> list[Step]:
+        steps = core.folder_seen(now, view, confirm)
+        self._prune_at = core.next_prune()
+        return steps

@@ -1,0 +1,1 @@
+"""Every decision, with no clock, file, socket, process or SQL."""

@@ -1,0 +1,36 @@
+"""Time as the core is told it. Durations use the monotonic reading, so a jump of the wall clock cannot touch them."""
+
+import heapq
+from typing import NamedTuple
+
+
+class Now(NamedTuple):
+    wall: float
+    monotonic: float
+
+
+class Timers:
+    """At most one due time for each job."""
+
+    def __init__(self) -> None:
+        self._due: dict[int, float] = {}
+        self._heap: list[tuple[float, int]] = []
+
+    def set(self, job_id: int, due: float | None) -> None:
+        if due is None:
+            self._due.pop(job_id, None)
+        elif self._due.get(job_id) != due:
+            self._due[job_id] = due
+            heapq.heappush(self._heap, (due, job_id))
+
+    def earliest(self) -> float | None:
+        while self._heap and self._due.get(self._heap[0][1]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def take_due(self, now: float) -> list[int]:
+        job_ids = []
+        while (due := self.earliest()) is not None and due <= now:
+            job_ids.append(heapq.heappop(self._heap)[1])
+            del self._due[job_ids[-1]]
+        return job_ids

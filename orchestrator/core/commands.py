@@ -1,0 +1,254 @@
+"""Carries out what people ask for. A command that is refused has changed nothing."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from orchestrator.core import admission, allocation, overrides, stopping
+from orchestrator.core.job import Job, Task
+from orchestrator.core.lifecycle import DESIRED_HALTS
+from orchestrator.core.waiting import hold_ends
+from orchestrator.core.world import World
+from orchestrator.model import commands
+from orchestrator.model.commands import Offer, Reply, Target
+from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.folder import object_key
+from orchestrator.model.numbering import Span
+from orchestrator.model.records import Halt, Origin, Source
+from orchestrator.model.specs import as_list
+from orchestrator.model.states import ENDED, DesiredState, Reason, State
+from orchestrator.model.values import count
+
+
+def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
+    if isinstance(command, commands.RunJobs):
+        return _run(world, command, user)
+    if isinstance(command, commands.Submit):
+        return _submit(world, command.offers, user)
+    if isinstance(command, commands.Follow):
+        return Reply([job.id for job in map(world.job_by_id, command.job_ids) if job])
+    job = world.find_job(command.target.job)
+    match command:
+        case commands.Cancel():
+            message = _stop(world, job, command.target, _cancellation(command, user), user)
+        case commands.Finish():
+            halt = Halt(State.FINISHED, Reason.FINISHED_BY_REQUEST, f"finished by {user}")
+            message = _stop(world, job, command.target, halt, user)
+        case commands.Rerun() if command.target.task is None and not command.outdated:
+            newest = _require_newest(world, job)
+            job = admission.start_run(world, newest.forms.declared, newest.record.source, newest, "rerun")
+            return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"])
+        case commands.Requeue() | commands.Rerun():
+            message = _repeat(world, job, command, user)
+        case commands.Hold():
+            message = _hold(world, job, command.until, user)
+        case commands.Resume():
+            message = _resume(world, job, user)
+        case commands.Modify():
+            message = _modify(world, job, command, user)
+    if not (isinstance(command, commands.Modify) and not command.fields and not command.tasks):  # progress is chatty
+        world.note(job, type(command).__name__, message)
+    return Reply([job.id], [f"{job.record.name}: {message}"])
+
+
+def _run(world: World, command: commands.RunJobs, user: str) -> Reply:
+    for offer in command.offers:
+        _check_may_run(world, offer)
+    reply = Reply()
+    for offer in sorted(command.offers, key=lambda offer: offer.document["kind"] != "Cluster"):
+        if offer.document["kind"] == "Cluster":
+            admission.declare_cluster(world, offer.document)
+            continue
+        name = offer.document["metadata"]["name"]
+        is_watched = world.watching and object_key("Job", name) in world.declarations
+        source = Source(Origin.FOLDER if is_watched else Origin.RUN, user, offer.folder, offer.file, offer.commit)
+        job, step = admission.declare_job(world, offer.document, source)
+        if step is None or step.action == "update":
+            if command.rerun:
+                job = admission.start_run(world, offer.document, source, job, "rerun")
+            else:
+                reply.messages.extend(_carry_on(world, job, source))
+        reply.job_ids.append(job.id)
+    return reply
+
+
+def _check_may_run(world: World, offer: Offer) -> None:
+    kind, name = offer.document["kind"], offer.document["metadata"]["name"]
+    if world.admission_blocked:
+        raise UserError(world.admission_blocked, "see: orchestrator get files")
+    if kind == "Job" and (record := world.newest_record(name)):
+        admission.refuse_submitted_name(record)
+    if not world.watching:
+        return
+    declaration = world.declarations.get(object_key(kind, name))
+    if declaration and declaration.file != offer.file:
+        raise UserError(f'{kind} "{name}" is defined by {declaration.file}', "run that file, or use another name")
+    is_in_folder = (offer.file or "").startswith(f"{world.header.folder}/")
+    if kind == "Cluster" and not is_in_folder and offer.document != world.header.cluster:
+        raise UserError("the running controller takes its Cluster from its folder", f"put it in {world.header.folder}")
+
+
+def _carry_on(world: World, job: Job, source: Source) -> list[str]:
+    """`run` on a job that is already known does what has not succeeded."""
+    notes = []
+    record = job.record
+    if record.source.folder != source.folder and job.has_ended:
+        notes.append(f"{record.name} is job {job.id}, which has run before from {record.source.folder}")
+        record.source = replace(record.source, folder=source.folder)
+    cleared = [job.forms.overrides.pop(field, None) for field in ("desiredState", "holdUntil")]
+    if any(cleared):
+        admission.readmit(world, job)
+    has_more_to_do = record.halt or record.counts.failed or record.counts.canceled
+    if has_more_to_do and job.spec.desired_state not in DESIRED_HALTS:
+        world.note(job, "Requeue", f"{count(admission.resume(world, job), 'sub-task')} queued again")
+    world.touch(job)
+    return notes
+
+
+def _submit(world: World, offers: list[Offer], user: str) -> Reply:
+    if world.admission_blocked:
+        raise UserError(world.admission_blocked, "see: orchestrator get files")
+    for offer in offers:
+        name = offer.document["metadata"].get("name")
+        record = world.newest_record(name) if name else None
+        if record and (record.source.origin is not Origin.SUBMIT or record.state not in ENDED):
+            whose = "is still active" if record.source.origin is Origin.SUBMIT else "belongs to a manifest"
+            raise UserError(f'the job "{name}" {whose}', f"use another name, or: orchestrator rerun {name}")
+    reply = Reply()
+    for offer in offers:
+        metadata = {"name": _unused_name(world)} | offer.document["metadata"]
+        source = Source(Origin.SUBMIT, user, offer.folder, commit=offer.commit)
+        reply.job_ids.append(admission.start_run(world, offer.document | {"metadata": metadata}, source).id)
+    return reply
+
+
+def _unused_name(world: World) -> str:
+    name = f"job-{world.header.next_job_id}"
+    while world.newest_record(name):
+        name += "x"
+    return name
+
+
+def _cancellation(command: commands.Cancel, user: str) -> Halt:
+    force = command.mode == "force"
+    message = f"canceled by {user}" + (f": {command.message}" if command.message else "")
+    reason = Reason.FORCE_CANCELED if force else Reason.CANCELED
+    return Halt(State.CANCELED, reason, message, force, graceful=command.mode == "graceful")
+
+
+def _stop(world: World, job: Job, target: Target, halt: Halt, user: str) -> str:
+    if target.task is not None:
+        if halt.graceful:
+            raise UserError("--graceful is for whole jobs", f"cancel {job.record.name}, or leave --graceful out")
+        task, span = _select(job, target)
+        stopped = stopping.halt_subtasks(world, job, task, span, halt)
+        if not stopped:
+            raise UserError(f"{target} has already ended")
+        return f"{count(stopped, 'sub-task')} of {task.record.name} {halt.message}"
+    current = job.record.halt
+    if job.has_ended and job.record.state is halt.state:
+        return f"is already {halt.state}"
+    if not job.has_work:
+        raise UserError(f"{job.record.name} has already ended")
+    if current and current.state is State.CANCELED and halt.state is State.FINISHED:
+        raise UserError(f"{job.record.name} is being canceled")
+    if current and current.force:
+        return "is already being canceled by force"
+    desired = DesiredState.FORCE_CANCELED if halt.force else DesiredState(halt.state.value)
+    _override(world, job, {"desiredState": desired.value}, user)
+    stopping.halt_job(world, job, halt)
+    return halt.message
+
+
+def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, user: str) -> str:
+    _require_newest(world, job)
+    tasks, span = list(job.named.values()), None
+    if command.target.task is not None:
+        task, span = _select(job, command.target)
+        tasks = [task]
+        if job.is_blocked(task):
+            message = f"{task.record.name} depends on a task that did not succeed"
+            raise UserError(message, f"requeue that one, or the whole job: orchestrator requeue {job.record.name}")
+    if isinstance(command, commands.Requeue):
+        queued = stopping.requeue(world, job, tasks, span)
+    elif command.outdated:
+        queued = stopping.rerun_outdated(world, job, tasks, span)
+    else:
+        queued = stopping.rerun(world, job, tasks, span)
+    if queued or (isinstance(command, commands.Requeue) and job.has_work):
+        stopping.lift_halt(world, job)
+        _let_run(world, job, user)
+        if isinstance(command, commands.Requeue):
+            allocation.reset_run_time(world, job)
+    return f"{count(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+
+
+def _hold(world: World, job: Job, until: str | None, user: str) -> str:
+    if job.record.halt or not job.has_work:
+        raise UserError(f"{job.record.name} is {job.record.state}, so there is nothing to hold")
+    fields = {"desiredState": "Running", "holdUntil": until} if until else {"desiredState": "Held"}
+    _override(world, job, fields, user)
+    return f"held until {until}" if until else "held"
+
+
+def _resume(world: World, job: Job, user: str) -> str:
+    _require_newest(world, job)
+    halt = job.record.halt
+    was_stopped = job.spec.desired_state in DESIRED_HALTS or (halt and halt.state is State.CANCELED)
+    if not was_stopped and not job.has_work:
+        name = job.record.name
+        raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator requeue {name}")
+    _let_run(world, job, user)
+    return f"resumed: {count(admission.resume(world, job), 'sub-task')} queued again" if was_stopped else "resumed"
+
+
+def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
+    names = set(job.named)
+    for task in command.tasks:
+        _require_newest(world, job)
+        if task["name"] in names:
+            raise UserError(f'{job.record.name} already has a task "{task["name"]}"', "give the new task another name")
+        names.add(task["name"])
+    for task in command.tasks:
+        if not names.issuperset(as_list(task.get("dependsOn"))):
+            raise UserError(f"{job.record.name} has just been edited", "try again")
+    fields = command.fields | {overrides.ADDED_TASK + task["name"]: task for task in command.tasks}
+    changes = [f"{field} set to {value}" for field, value in command.fields.items()]
+    changes += _override(world, job, fields, user) if fields else []
+    if command.progress is not None:
+        job.record.progress = command.progress
+    if command.message is not None:
+        job.record.progress_message = command.message
+    world.touch(job)
+    return "; ".join(changes) or "progress noted"
+
+
+def _let_run(world: World, job: Job, user: str) -> None:
+    fields: dict[str, object] = {"holdUntil": None} if hold_ends(world, job) else {}
+    _override(world, job, fields | {"desiredState": "Running"}, user)
+
+
+def _override(world: World, job: Job, fields: Mapping[str, object], user: str) -> list[str]:
+    for field, value in fields.items():
+        overrides.set_override(job.forms, field, value, user)
+    return admission.readmit(world, job)
+
+
+def _require_newest(world: World, job: Job) -> Job:
+    newest = world.newest_record(job.record.name)
+    if newest and newest.id != job.id:
+        raise UserError(f"job {job.id} is an earlier run of {newest.name}", f"use the newest, job {newest.id}")
+    return job
+
+
+def _select(job: Job, target: Target) -> tuple[Task, Span | None]:
+    assert target.task is not None
+    task = job.named.get(target.task)
+    if task is None:
+        raise UserError(f'{job.record.name} has no task "{target.task}"', suggest(target.task, job.named))
+    if target.index is None:
+        return task, None
+    number = task.numbering.number(target.index)
+    if number is None or task.subtasks[number].removed:
+        raise UserError(f"{target.task} has no index {target.index}", f"see: orchestrator get tasks {job.record.name}")
+    return task, (number, number)

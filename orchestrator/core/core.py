@@ -1,0 +1,98 @@
+"""The core's one seam: inputs and the time go in; records to save and orders to send come out.
+
+The caller must save the records before it sends the orders or answers anyone. If saving fails, it must drop this
+core and build another from the store.
+"""
+
+from typing import NamedTuple
+
+from orchestrator.core import commands, lifecycle, nodes, reconcile
+from orchestrator.core.admission import Step
+from orchestrator.core.clock import Now
+from orchestrator.core.world import CONTROLLER, World
+from orchestrator.model.commands import JobCommand, Reply
+from orchestrator.model.folder import FolderView
+from orchestrator.model.messages import Hello, Order, Reports
+from orchestrator.model.records import Archive, Changes, Snapshot
+from orchestrator.model.resources import Resources
+
+_WALL_CLOCK_CHECK = 5.0  # it may jump, so a wait for it is never longer than this
+
+
+class Decisions(NamedTuple):
+    changes: Changes
+    orders: dict[str, list[Order]]
+
+
+class Core:
+    def __init__(self, snapshot: Snapshot, archive: Archive, now: Now, boot: str) -> None:
+        self.world = world = World(snapshot, archive, now)
+        if world.header.boot != boot:
+            world.header.boot = boot
+            world.save_header()
+            for job in world.jobs.values():
+                job.record.allocated_since = now.monotonic if job.stays else None
+
+    def declare_local_node(self, name: str, size: Resources) -> str:
+        return nodes.declare_local_node(self.world, name, size)
+
+    def watch(self, folder: str) -> None:
+        self.world.watching, self.world.header.folder = True, folder
+        self.world.save_header()
+
+    def limit_to(self, names: set[str]) -> None:
+        """Starts work only for these jobs, those that commands go on to name, and their parents."""
+        self.world.scope = names
+
+    def command(self, now: Now, command: JobCommand, user: str) -> Reply:
+        world = self._begin(now, f"user {user}")
+        reply = commands.execute(world, command, user)
+        self._widen_scope([world.jobs[job_id].record.name for job_id in reply.job_ids])
+        return reply
+
+    def folder_seen(self, now: Now, view: FolderView, confirm: bool = False) -> list[Step]:
+        return reconcile.reconcile(self._begin(now, "folder"), view, confirm)
+
+    def folder_busy(self, now: Now, why: str) -> None:
+        reconcile.set_notice(self._begin(now, "folder"), why)
+
+    def node_connected(self, now: Now, name: str, hello: Hello) -> None:
+        nodes.connected(self._begin(now, f"node {name}"), name, hello)
+
+    def node_reported(self, now: Now, name: str, reports: Reports) -> None:
+        nodes.reported(self._begin(now, f"node {name}"), name, reports)
+
+    def node_disconnected(self, name: str) -> None:
+        nodes.disconnected(self.world, name)
+
+    def decide(self, now: Now) -> Decisions:
+        """Works out all that follows from the inputs so far, and from the time."""
+        world = self._begin(now, CONTROLLER)
+        lifecycle.settle(world)
+        orders = dict(world.orders)
+        world.orders.clear()
+        return Decisions(world.take_changes(), orders)
+
+    def seconds_to_next_timer(self, now: Now) -> float | None:
+        due, wall_due = self.world.timers.earliest(), self.world.wall_timers.earliest()
+        waits = [] if due is None else [due - now.monotonic]
+        waits += [] if wall_due is None else [min(wall_due - now.wall, _WALL_CLOCK_CHECK)]
+        return max(min(waits), 0.0) if waits else None
+
+    def next_prune(self) -> float | None:
+        """The monotonic time after which a look at the folder could remove something."""
+        since = self.world.missing_since.values()
+        return min(since) + self.world.cluster.prune_delay if since else None
+
+    def _begin(self, now: Now, cause: str) -> World:
+        self.world.now, self.world.cause = now, cause
+        return self.world
+
+    def _widen_scope(self, names: list[str]) -> None:
+        world = self.world
+        while names and world.scope is not None:
+            name = names.pop()
+            world.scope.add(name)
+            for job in (world.jobs[job_id] for job_id in world.runs.get(name, ())):
+                world.touch(job)
+                names += [parent for parent in job.spec.depends_on if parent not in world.scope]

@@ -1,0 +1,101 @@
+"""What a new spec does to a job. Work that succeeded stays; work that has not yet succeeded gets the new spec."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from orchestrator.core import allocation, marks, stopping
+from orchestrator.core.job import Job, Task
+from orchestrator.core.world import World
+from orchestrator.model.numbering import Numbering
+from orchestrator.model.records import Halt, TaskRecord
+from orchestrator.model.specs import JobSpec, TaskSpec
+from orchestrator.model.states import Reason, State
+from orchestrator.model.subtasks import Mark, SubTasks
+from orchestrator.model.values import count
+
+_REMOVED = Halt(State.CANCELED, Reason.REMOVED)
+
+
+def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
+    """Puts the spec in force, and says in phrases what that did to the sub-tasks."""
+    job.refresh()
+    effects: Counter[str] = Counter()
+    halt = job.record.halt
+    may_revive = halt is None or halt.state is State.FAILED
+    had_failures = bool(job.record.counts.failed)
+    known = {(task.record.name, task.record.family): task for task in job.tasks.values()}
+    to_rerun = []
+    failures_dealt_with = 0
+    for task_spec in spec.tasks:
+        task = known.pop((task_spec.name, task_spec.program.family), None) or _add_task(job, task_spec)
+        old = task.spec
+        if old == task_spec:
+            continue
+        failed_before = task.subtasks.counts[State.FAILED]
+        if old is None or old.sweep != task_spec.sweep:
+            _resweep(world, job, task, task_spec, effects)
+        if old is None or replace(old, sweep=task_spec.sweep) != task_spec:
+            _revise(job, task, task_spec, may_revive, effects)
+        if task.record.run != task_spec.run:
+            to_rerun.append(task)
+        task.record.run, task.record.in_spec, task.definition_unsaved = task_spec.run, True, True
+        job.note_changed(task)
+        failures_dealt_with += task.subtasks.counts[State.FAILED] < failed_before
+    for task in known.values():
+        if task.record.in_spec:
+            failures_dealt_with += task.subtasks.counts[State.FAILED]
+            effects["removed"] += _remove(world, job, task, 1, task.subtasks.size)
+            task.record.in_spec, task.definition_unsaved = False, True
+            job.note_changed(task)
+
+    job.link(spec)
+    job.record.priority = spec.priority
+    world.index_parents(job)
+    effects["queued again"] += stopping.rerun(world, job, to_rerun)
+    if may_revive and had_failures and (failures_dealt_with or to_rerun):
+        effects["queued again"] += stopping.requeue(world, job, job.named.values(), only=Reason.JOB_FAILED)
+    if may_revive and (failures_dealt_with or effects["added"] or effects["queued again"]):
+        stopping.lift_halt(world, job)
+    stopping.recall_grants(world, job.live.values())
+    allocation.announce_stays(world, job)
+    job.refresh()
+    world.touch(job)
+    return [f"{count(number, 'sub-task')} {effect}" for effect, number in effects.items() if number]
+
+
+def _add_task(job: Job, spec: TaskSpec) -> Task:
+    record = TaskRecord(len(job.tasks) + 1, spec.name, spec.program.family, revision=0, run=spec.run)
+    job.tasks[record.id] = Task(record, Numbering(), SubTasks())
+    return job.tasks[record.id]
+
+
+def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Counter[str]) -> None:
+    task.record.revision += 1
+    task.typical_duration = None
+    if task.spec is None:
+        # A name that comes back with another command is new work, not an edit of the old.
+        job.change(task, lambda mark: marks.requeue_finished(mark) if mark.recipe != spec.recipe else mark)
+    elif may_revive:
+        effects["queued again"] += job.change(task, marks.requeue_failed)
+        job.change(task, lambda mark: marks.afresh(mark) if marks.is_waiting(mark) else mark)
+
+
+def _resweep(world: World, job: Job, task: Task, spec: TaskSpec, effects: Counter[str]) -> None:
+    task.numbering, spans = task.numbering.extended(spec.sweep)
+    task.subtasks.grow(task.numbering.size, Mark(removed=True))
+    position = 1
+    for first, last in spans:
+        effects["removed"] += _remove(world, job, task, position, first - 1)
+        effects["added"] += job.change(task, marks.restore, (first, last))
+        stopping.requeue(world, job, [task], (first, last), only=Reason.REMOVED)
+        position = last + 1
+    effects["removed"] += _remove(world, job, task, position, task.subtasks.size)
+
+
+def _remove(world: World, job: Job, task: Task, first: int, last: int) -> int:
+    if first > last:
+        return 0
+    for attempt in task.live_in((first, last)):
+        stopping.stop_attempt(world, attempt, _REMOVED)
+    return job.change(task, marks.remove, (first, last))

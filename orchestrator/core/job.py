@@ -1,0 +1,202 @@
+"""A job in memory: its records, and the indexes that keep the cost of an event independent of its size."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from orchestrator.core import marks
+from orchestrator.model.numbering import Numbering, Span
+from orchestrator.model.records import Attempt, Counts, StayRecord, StoredJob, TaskChange, TaskRecord
+from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.specs import Family, JobSpec, TaskSpec, job_spec
+from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.subtasks import SubTasks
+
+
+class Standing(Enum):
+    OPEN = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    record: TaskRecord
+    numbering: Numbering
+    subtasks: SubTasks
+    spec: TaskSpec | None = None  # None once it has been removed from the job
+    position: int = 0
+    children: list["Task"] = field(default_factory=list)
+    open_parents: int = 0
+    failed_parents: int = 0
+    standing: Standing = Standing.OPEN
+    counts: Counts = field(default_factory=Counts)
+    live: dict[int, Attempt] = field(default_factory=dict)  # by sub-task number
+    typical_duration: float | None = None
+    children_outdated: bool = False
+    definition_unsaved: bool = False
+
+    def __post_init__(self) -> None:
+        self.standing = self.current_standing()
+
+    @property
+    def startable(self) -> int:
+        assert self.spec
+        cap = self.spec.max_parallel
+        return self.subtasks.ready if cap is None else max(min(self.subtasks.ready, cap - len(self.live)), 0)
+
+    def current_standing(self) -> Standing:
+        counts = self.subtasks.counts
+        if counts[State.QUEUED] or counts[State.RUNNING]:
+            return Standing.OPEN
+        return Standing.FAILED if counts[State.FAILED] or counts[State.CANCELED] else Standing.SUCCEEDED
+
+    def live_in(self, span: Span | None) -> list[Attempt]:
+        return [attempt for number, attempt in self.live.items() if span is None or span[0] <= number <= span[1]]
+
+    def label(self, number: int) -> str:
+        name = self.record.name
+        return name if self.record.family is Family.BASIC else f"{name}/{self.numbering.index(number)}"
+
+
+@dataclass(eq=False, slots=True)
+class Stay:
+    record: StayRecord
+    granted: Resources = NOTHING  # more than its size while short sub-tasks are granted ahead
+    defined: dict[int, int] = field(default_factory=dict)  # task id to the revision that the runner was sent
+
+
+class Job:
+    def __init__(self, stored: StoredJob) -> None:
+        self.record = stored.record
+        self.forms = stored.forms
+        self.tasks = {t.record.id: Task(t.record, t.numbering, SubTasks(t.runs)) for t in stored.tasks}
+        self.named: dict[str, Task] = {}
+        self.live: dict[int, Attempt] = {}
+        self.stays: dict[str, Stay] = {}
+        # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
+        self.ready: dict[Resources, OrderedDict[int, Task]] = {}
+        self.retries_due: list[tuple[float, int, int, int, int]] = []  # heap of due, task id, first, last, attempts
+        self.waits_for: tuple[Reason, str] | None = None  # what keeps it from starting anything
+        self.place_in_queue: tuple[int, int] | None = None
+        self._changed: dict[int, Task] = {}
+        self._unsaved: dict[int, Task] = {}
+        self.record.counts = Counts()
+        self.link(job_spec(stored.forms.admitted))
+        self.refresh()
+        self._unsaved.clear()
+
+    @property
+    def id(self) -> int:
+        return self.record.id
+
+    @property
+    def has_ended(self) -> bool:
+        return self.record.state in ENDED
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.record.counts.queued or self.record.counts.running or self.live)
+
+    def link(self, spec: JobSpec) -> None:
+        """Takes a new spec. Tasks that it names must have been added to `tasks`."""
+        self.spec = spec
+        self.named = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
+        self.ready.clear()
+        for task in self.tasks.values():
+            task.spec, task.children, task.open_parents, task.failed_parents = None, [], 0, 0
+            task.children_outdated = False
+        for position, task_spec in enumerate(spec.tasks):
+            task = self.named[task_spec.name]
+            task.spec, task.position = task_spec, position
+        for task in self.named.values():
+            assert task.spec
+            for parent in (self.named[name] for name in task.spec.depends_on):
+                parent.children.append(task)
+                task.open_parents += parent.standing is Standing.OPEN
+                task.failed_parents += parent.standing is Standing.FAILED
+        self._changed = {task.record.id: task for task in sorted(self.tasks.values(), key=lambda t: t.position)}
+
+    def change(self, task: Task, change: marks.Change, span: Span | None = None) -> int:
+        """Changes sub-tasks' marks. Counts and indexes follow at the next `refresh`."""
+        changed = task.subtasks.update(*(span or (1, task.subtasks.size)), change)
+        if changed:
+            self.note_changed(task)
+        return changed
+
+    def change_each(self, tasks: Iterable[Task], change: marks.Change) -> int:
+        return sum(self.change(task, change) for task in tasks)
+
+    def note_changed(self, task: Task) -> None:
+        self._changed[task.record.id] = self._unsaved[task.record.id] = task
+
+    def refresh(self) -> None:
+        """Brings counts and the ready index up to date, and passes failure and recovery down the dependencies."""
+        while self._changed:
+            affected, self._changed = self._changed, {}
+            freed: list[Task] = []
+            for task in list(affected.values()):
+                self._recount(task)
+                old, task.standing = task.standing, task.current_standing()
+                if old is task.standing:
+                    continue
+                task.children_outdated = False
+                for child in task.children:
+                    child.open_parents += (task.standing is Standing.OPEN) - (old is Standing.OPEN)
+                    child.failed_parents += (task.standing is Standing.FAILED) - (old is Standing.FAILED)
+                    affected[child.record.id] = child
+                freed += task.children if old is Standing.FAILED else ()
+            for task in freed:
+                if not self.is_blocked(task):
+                    self.change(task, marks.requeue_because(Reason.DEPENDENCY_FAILED))
+            for task in affected.values():
+                if self.is_blocked(task) and task.counts.queued:
+                    self.change(task, marks.fail_for_dependency)
+                self._index(task)
+
+    def is_blocked(self, task: Task) -> bool:
+        return bool(task.failed_parents) and self.spec.fail_dependent_tasks
+
+    def downstream(self, tasks: Iterable[Task]) -> list[Task]:
+        found: dict[Task, None] = {}
+        pending = list(tasks)
+        while pending:
+            for child in pending.pop().children:
+                if child not in found:
+                    found[child] = None
+                    pending.append(child)
+        return list(found)
+
+    def take_unsaved(self) -> list[TaskChange]:
+        changes = []
+        for task in self._unsaved.values():
+            definition = (task.record, task.numbering) if task.definition_unsaved else None
+            changes.append(TaskChange(self.id, task.record.id, task.subtasks.take_unsaved(), definition))
+            task.definition_unsaved = False
+        self._unsaved.clear()
+        return changes
+
+    def _recount(self, task: Task) -> None:
+        by_state = task.subtasks.counts
+        counts = Counts(
+            by_state[State.QUEUED],
+            by_state[State.RUNNING],
+            by_state[State.FINISHED],
+            by_state[State.FAILED],
+            by_state[State.CANCELED],
+            task.subtasks.outdated(task.spec.recipe) if task.spec else 0,
+        )
+        self.record.counts = self.record.counts.replacing(task.counts, counts)
+        task.counts = counts
+
+    def _index(self, task: Task) -> None:
+        if task.spec is None:
+            return
+        needs = task.spec.needs
+        if task.subtasks.ready and not task.open_parents:
+            self.ready.setdefault(needs, OrderedDict())[task.record.id] = task
+        elif needs in self.ready:
+            self.ready[needs].pop(task.record.id, None)
+            if not self.ready[needs]:
+                del self.ready[needs]

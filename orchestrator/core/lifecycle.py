@@ -1,0 +1,181 @@
+"""Reviews each job that something has touched, until nothing more follows from it."""
+
+import heapq
+
+from msgspec.structs import replace
+
+from orchestrator.core import allocation, stopping, waiting
+from orchestrator.core.dispatch import dispatch
+from orchestrator.core.job import Job
+from orchestrator.core.outcomes import outdate
+from orchestrator.core.scheduling import schedule, update_queue
+from orchestrator.core.world import World
+from orchestrator.model.records import Halt
+from orchestrator.model.states import ENDED, JOB_TRANSITIONS, DesiredState, Reason, State
+from orchestrator.model.subtasks import Mark
+from orchestrator.model.values import count
+
+DESIRED_HALTS = {
+    DesiredState.CANCELED: Halt(State.CANCELED, Reason.CANCELED, "desiredState is Canceled"),
+    DesiredState.FORCE_CANCELED: Halt(State.CANCELED, Reason.FORCE_CANCELED, "desiredState is ForceCanceled", True),
+    DesiredState.FINISHED: Halt(State.FINISHED, Reason.FINISHED_BY_REQUEST, "desiredState is Finished"),
+}
+
+
+def settle(world: World) -> None:
+    for job_id in world.timers.take_due(world.now.monotonic) + world.wall_timers.take_due(world.now.wall):
+        world.touch(world.jobs[job_id])
+    cores_came_free = False
+    while world.touched or cores_came_free:
+        jobs: dict[int, Job] = {}
+        while world.touched:
+            # Oldest first, so that a parent that has come back to life is seen before its child starts.
+            batch, world.touched = world.touched, {}
+            for job in sorted(batch.values(), key=lambda job: job.id):
+                _prepare(world, job)
+                world.touched.pop(job.id, None)
+            jobs |= batch
+        jobs |= {job.id: job for job in schedule(world)}
+        cores_came_free = False
+        for job in jobs.values():
+            world.unsaved[job.id] = job
+            _fill(world, job)
+            cores_came_free |= allocation.give_back_unused(world, job)
+            _conclude(world, job)
+            update_queue(world, job)
+
+
+def _prepare(world: World, job: Job) -> None:
+    _release_due_retries(world, job)
+    job.refresh()
+    record = job.record
+    may_rerun = not record.halt and not record.manifest_removed and job.spec.desired_state not in DESIRED_HALTS
+    if record.counts.outdated and job.spec.rerun_on_change and may_rerun and world.newest_record(record.name) is record:
+        queued = stopping.rerun_outdated(world, job, job.named.values())
+        world.note(job, "Rerun", f"{count(queued, 'sub-task')} queued again, as onChange is Rerun")
+        job.refresh()
+    if record.state is State.SUBMITTED or (job.has_ended and job.has_work and not record.halt):
+        record.ended_at, record.run_time_used, record.purged, record.progress = None, 0.0, False, None
+        _move(world, job, State.QUEUED)
+    if job.has_work and not job.has_ended:
+        _enforce_limits(world, job)
+    if record.halt and record.counts.queued:
+        stopping.cancel_waiting(job)
+    job.waits_for = waiting.obstacle(world, job) if job.has_work and not record.halt else None
+    if job.waits_for:
+        stopping.recall_grants(world, job.live.values())
+    update_queue(world, job)
+
+
+def _release_due_retries(world: World, job: Job) -> None:
+    while job.retries_due and job.retries_due[0][0] <= world.now.monotonic:
+        _, task_id, first, last, attempts = heapq.heappop(job.retries_due)
+
+        def release(mark: Mark, attempts: int = attempts) -> Mark:
+            is_this_delay = mark.reason is Reason.RETRY_DELAY and mark.attempts == attempts
+            return replace(mark, reason=Reason.WAITING_FOR_RESOURCES) if is_this_delay else mark
+
+        job.change(job.tasks[task_id], release, (first, last))
+
+
+def _enforce_limits(world: World, job: Job) -> None:
+    current = job.record.halt
+    desired = DESIRED_HALTS.get(job.spec.desired_state)
+    if desired and (not current or current.state is State.FAILED or (desired.force and not current.force)):
+        stopping.halt_job(world, job, desired)
+    elif not current and (left := allocation.time_left(world, job)) is not None and left <= 0 and _is_heard(world, job):
+        stopping.halt_job(world, job, stopping.RUN_TIME_EXCEEDED)
+
+
+def _is_heard(world: World, job: Job) -> bool:
+    """A runner that is away may hold results from before the deadline, and enforces it itself."""
+    return all(world.nodes[name].online for name in job.stays)
+
+
+def _fill(world: World, job: Job) -> None:
+    if job.record.halt or job.waits_for or not job.ready:
+        return
+    for name, stay in job.stays.items():
+        if world.nodes[name].online and not stay.record.leaving:
+            dispatch(world, job, stay)
+
+
+def _conclude(world: World, job: Job) -> None:
+    record = job.record
+    before = record.state, record.reason
+    if record.halt or not job.has_work:
+        state, record.reason, record.message = _ending(job)
+        if job.stays:
+            state = State.CANCELING if state is State.CANCELED else State.FINISHING
+    elif job.stays:
+        state = State.RUNNING
+        record.reason, record.message = job.waits_for or (Reason.RUNNING, "is running")
+        record.started_at = record.started_at or world.now.wall
+    else:
+        state = State.QUEUED
+        record.reason, record.message = waiting.why_queued(world, job)
+    if job.has_ended and state is not record.state:
+        _move(world, job, State.QUEUED)
+    _move(world, job, state)
+    is_routine = state is State.FINISHING or record.reason is Reason.WAITING_FOR_RESOURCES
+    if (state, record.reason) != before and not is_routine:
+        world.note(job, state, record.message)
+    if state is State.FINISHED and record.has_new_results:
+        record.has_new_results = False
+        _outdate_children(world, job)
+    _set_timers(world, job)
+
+
+def _ending(job: Job) -> tuple[State, Reason, str]:
+    halt, counts = job.record.halt, job.record.counts
+    if halt:
+        return halt.state, halt.reason, halt.message
+    of_all = f"of {count(counts.total, 'sub-task')}"
+    if counts.failed:
+        return State.FAILED, Reason.TASK_FAILED, f"{counts.failed:,} {of_all} failed"
+    if counts.canceled:
+        return State.FAILED, Reason.TASK_CANCELED, f"{counts.canceled:,} {of_all} canceled"
+    return State.FINISHED, Reason.SUCCEEDED, f"{count(counts.total, 'sub-task')} succeeded"
+
+
+def _move(world: World, job: Job, state: State) -> None:
+    record = job.record
+    if state is record.state:
+        return
+    assert state in JOB_TRANSITIONS[record.state], f"job {job.id} cannot go from {record.state} to {state}"
+    concerns_others = state in ENDED or record.state in ENDED or record.state is State.SUBMITTED
+    record.state = state
+    record.ended_at = world.now.wall if state in ENDED else None
+    if concerns_others:
+        for other_id in world.runs[record.name] | world.children.get(record.name, set()):
+            other = world.jobs.get(other_id)
+            if other and other is not job and not other.has_ended:
+                world.touch(other)
+
+
+def _outdate_children(world: World, job: Job) -> None:
+    name = job.record.name
+    loaded = (world.jobs[job_id].record.name for job_id in world.children.get(name, ()) if job_id in world.jobs)
+    for child_name in sorted({*world.archive.children(name), *loaded}):
+        child = world.newest_run(child_name)
+        if child and name in child.spec.depends_on and child.record.started_at is not None:
+            outdate(world, child, [task for task in child.named.values() if task.spec and not task.spec.depends_on])
+            world.touch(child)
+
+
+def _set_timers(world: World, job: Job) -> None:
+    dues = []
+    if not job.has_ended and not job.record.halt:
+        record = job.record
+        if job.retries_due:
+            dues.append(job.retries_due[0][0])
+        if (
+            job.has_work
+            and job.spec.run_time is not None
+            and record.allocated_since is not None
+            and _is_heard(world, job)
+        ):
+            # A hair late, so that rounding cannot wake the job with time still left.
+            dues.append(record.allocated_since + job.spec.run_time - record.run_time_used + 1e-6)
+    world.timers.set(job.id, min(dues, default=None))
+    world.wall_timers.set(job.id, None if job.has_ended else waiting.hold_ends(world, job))

@@ -1,0 +1,157 @@
+"""What a runner's word about an attempt means for its sub-task and its job. A repeated report changes nothing."""
+
+from msgspec.structs import replace
+
+from orchestrator.core import marks
+from orchestrator.core.job import Job, Task
+from orchestrator.core.stopping import RUN_TIME_EXCEEDED, halt_job
+from orchestrator.core.world import World
+from orchestrator.model.messages import Ended, Ending, Returned, Started
+from orchestrator.model.records import Attempt, Halt
+from orchestrator.model.states import SUBTASK_SENTENCES, Reason, State
+from orchestrator.model.subtasks import Mark
+from orchestrator.model.values import count
+
+
+def started(world: World, report: Started) -> None:
+    attempt = world.attempts.get(report.id)
+    if attempt is None or attempt.state is not State.QUEUED:
+        return
+    attempt.state, attempt.reason = State.RUNNING, Reason.RUNNING
+    attempt.started_at, attempt.files = report.at, report.files
+    world.changes.attempts[attempt.id] = attempt
+    job = world.jobs[attempt.job_id]
+    task = job.tasks[attempt.task_id]
+    mark = task.subtasks[attempt.subtask]
+    running = replace(mark, state=State.RUNNING, reason=Reason.RUNNING, attempts=attempt.number)
+    _set_mark(world, job, task, attempt, running)
+
+
+def returned(world: World, report: Returned) -> None:
+    attempt = world.attempts.get(report.id)
+    if attempt is None:
+        return
+    job, task = _release(world, attempt, report.expired)
+    world.changes.attempts[attempt.id] = None
+    mark = _queued(task.subtasks[attempt.subtask])
+    _set_mark(world, job, task, attempt, marks.halted(mark, attempt.halt, attempt.recipe) if attempt.halt else mark)
+
+
+def ended(world: World, report: Ended) -> None:
+    attempt = world.attempts.get(report.id)
+    if attempt is None:
+        return
+    job, task = _release(world, attempt, report.ending is Ending.EXPIRED)
+    _record(attempt, report)
+    world.changes.attempts[attempt.id] = attempt
+    mark = replace(task.subtasks[attempt.subtask], attempts=attempt.number)
+    halt = attempt.halt
+    if report.ending is Ending.SUCCEEDED and not (halt and halt.discard):
+        mark = _succeed(world, job, task, attempt, mark)
+    elif halt and not _failed_by_itself(report, halt):
+        attempt.state = State.CANCELED if halt.state is State.QUEUED else halt.state
+        attempt.reason, attempt.message = halt.reason, halt.message or SUBTASK_SENTENCES[halt.reason]
+        mark = marks.halted(mark, halt, attempt.recipe)
+    else:
+        mark = _fail(world, job, task, attempt, mark, is_lost=report.ending is not Ending.FAILED)
+    _set_mark(world, job, task, attempt, mark)
+    if mark.reason is Reason.RETRY_DELAY:
+        world.delay_retry(job, task, attempt.subtask, attempt.subtask)
+    elif mark.state is State.FAILED and not mark.removed:
+        _weigh_failure(world, job, task, attempt)
+
+
+def _release(world: World, attempt: Attempt, expired: bool) -> tuple[Job, Task]:
+    job = world.jobs[attempt.job_id]
+    if expired and attempt.halt is None:
+        # The runner's timer beat ours.
+        halt = job.record.halt
+        halt_job(world, job, replace(halt, graceful=False) if halt else RUN_TIME_EXCEEDED)
+    world.remove_attempt(attempt)
+    return job, job.tasks[attempt.task_id]
+
+
+def _record(attempt: Attempt, report: Ended) -> None:
+    attempt.started_at, attempt.ended_at = report.started_at, report.ended_at
+    attempt.exit_code, attempt.message = report.exit_code, report.message
+    attempt.cpu_time, attempt.peak_memory = report.cpu_time, report.peak_memory
+    attempt.files = report.files or attempt.files
+    attempt.reason = report.reason or Reason.NODE_LOST
+
+
+def _failed_by_itself(report: Ended, halt: Halt) -> bool:
+    """A failure that came before the stop signal stands, unless the sub-task is to run again anyway."""
+    return report.ending is Ending.FAILED and halt.state is not State.QUEUED and not halt.discard
+
+
+def _succeed(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -> Mark:
+    assert attempt.started_at is not None and attempt.ended_at is not None
+    attempt.state, attempt.reason = State.FINISHED, Reason.SUCCEEDED
+    duration = max(attempt.ended_at - attempt.started_at, 0.0)
+    typical = task.typical_duration
+    task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
+    if not mark.removed:
+        job.record.has_new_results = True
+        if not task.children_outdated:
+            task.children_outdated = True
+            outdate(world, job, task.children)
+    return Mark(
+        State.FINISHED,
+        Reason.SUCCEEDED,
+        mark.attempts,
+        recipe=attempt.recipe,
+        stale=attempt.stale,
+        removed=mark.removed,
+    )
+
+
+def outdate(world: World, job: Job, tasks: list[Task]) -> None:
+    for task in tasks:
+        job.change(task, marks.outdate)
+        for attempt in task.live.values():
+            attempt.stale = True
+            world.changes.attempts[attempt.id] = attempt
+
+
+def _fail(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark, is_lost: bool) -> Mark:
+    attempt.state = State.FAILED
+    failed = replace(mark, state=State.FAILED, reason=attempt.reason)
+    spec = task.spec
+    if spec is None or mark.removed or attempt.halt or (is_lost and not spec.rerunnable):
+        return failed
+    if attempt.revision != task.record.revision:
+        return marks.afresh(mark)  # as if it had failed just before the edit
+    if job.record.halt:
+        return failed
+    if is_lost and mark.losses < world.cluster.task_retry_count:
+        attempt.charged_to = "taskRetryCount"
+        return replace(_queued(mark), losses=mark.losses + 1)
+    if not is_lost and mark.failures < spec.retries:
+        attempt.charged_to = "retries"
+        reason = Reason.RETRY_DELAY if spec.retry_delay else Reason.WAITING_FOR_RESOURCES
+        return replace(mark, state=State.QUEUED, reason=reason, failures=mark.failures + 1)
+    return failed
+
+
+def _weigh_failure(world: World, job: Job, task: Task, attempt: Attempt) -> None:
+    assert task.spec
+    job.refresh()
+    what = f"{task.label(attempt.subtask)} {attempt.message}"
+    if task.counts.failed == 1:  # one event for each task, however many of its sub-tasks go on to fail
+        world.note(job, "SubTaskFailed", what)
+    if job.record.halt:
+        return
+    if job.spec.fail_on_task_failure:
+        halt_job(world, job, Halt(State.FAILED, Reason.TASK_FAILED, f"{what}, and failOnTaskFailure is set"))
+    elif task.spec.fail_job_after and task.counts.failed >= task.spec.fail_job_after:
+        message = f"{count(task.counts.failed, 'sub-task')} of {task.record.name} failed, which reaches failJobAfter"
+        halt_job(world, job, Halt(State.FAILED, Reason.TOO_MANY_FAILURES, message))
+
+
+def _queued(mark: Mark) -> Mark:
+    return replace(mark, state=State.QUEUED, reason=Reason.WAITING_FOR_RESOURCES)
+
+
+def _set_mark(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -> None:
+    job.change(task, lambda _: mark, (attempt.subtask, attempt.subtask))
+    world.touch(job)

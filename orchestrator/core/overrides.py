@@ -1,0 +1,48 @@
+"""Fields set by commands, laid over what the manifest declares."""
+
+from typing import Any
+
+from orchestrator.model.records import JobForms, Override
+from orchestrator.model.specs import Document, as_list
+
+ADDED_TASK = "tasks."
+
+
+def declared_value(document: Document, field: str) -> Any:
+    if field.startswith(ADDED_TASK):
+        return next((task for task in document["spec"]["tasks"] if ADDED_TASK + task["name"] == field), None)
+    return document["spec"].get(field, "Running" if field == "desiredState" else None)
+
+
+def set_override(forms: JobForms, field: str, value: Any, by: str) -> None:
+    masked = declared_value(forms.declared, field)
+    if value == masked:
+        forms.overrides.pop(field, None)
+    else:
+        forms.overrides[field] = Override(value, masked, by)
+
+
+def surviving(overrides: dict[str, Override], document: Document) -> dict[str, Override]:
+    """The overrides whose field the new manifest leaves as it was."""
+    return {field: entry for field, entry in overrides.items() if declared_value(document, field) == entry.masked}
+
+
+def overlay(declared: Document, overrides: dict[str, Override]) -> Document:
+    if not overrides:
+        return declared
+    spec = dict(declared["spec"])
+    added = [entry.value for field, entry in overrides.items() if field.startswith(ADDED_TASK)]
+    names = {task["name"] for task in (*spec["tasks"], *added)}
+    spec["tasks"] = [*spec["tasks"], *(_without_lost_parents(task, names) for task in added)]
+    for field, entry in overrides.items():
+        if entry.value is None:
+            spec.pop(field, None)
+        elif not field.startswith(ADDED_TASK):
+            spec[field] = entry.value
+    return declared | {"spec": spec}
+
+
+def _without_lost_parents(task: Document, names: set[str]) -> Document:
+    """The manifest may since have dropped a task that an added one depends on."""
+    parents = as_list(task.get("dependsOn"))
+    return task if names.issuperset(parents) else task | {"dependsOn": [name for name in parents if name in names]}

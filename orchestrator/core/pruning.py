@@ -1,0 +1,149 @@
+"""Objects that the folder no longer shows. Missing is not deleted: only a plain, lasting removal cancels anything."""
+
+import posixpath
+
+from msgspec.structs import replace
+
+from orchestrator.core import admission, stopping
+from orchestrator.core.admission import Step
+from orchestrator.core.world import World
+from orchestrator.model.diagnostics import has_errors
+from orchestrator.model.folder import FolderView, ManifestFile
+from orchestrator.model.records import Declaration, Halt
+from orchestrator.model.states import ENDED, Reason, State
+
+MASS_REMOVAL = 3
+
+_REMOVED = Halt(State.CANCELED, Reason.MANIFEST_REMOVED, "its manifest was removed")
+
+
+def fault_of(file: ManifestFile, key: str) -> str:
+    """Why the file cannot be taken to mean that an object it held is gone."""
+    errors = [diagnostic for diagnostic in file.diagnostics if diagnostic.severity == "error"]
+    if errors:
+        return str(errors[0])
+    if file.blank:
+        return f"{file.path} is empty"
+    return f"{file.path} now looks like another tool's YAML" if file.foreign or key in file.mentions else ""
+
+
+def is_out_of_sight(view: FolderView, path: str) -> bool:
+    """Whether the path lies under a directory that is there but cannot be read."""
+    while path not in view.directories and path.startswith(view.root + "/"):
+        path = posixpath.dirname(path)
+    return path in view.directories and not view.directories[path].readable
+
+
+def save_declaration(world: World, key: str, declaration: Declaration) -> None:
+    if declaration != world.declarations.get(key):
+        world.declarations[key] = world.changes.declarations[key] = declaration
+
+
+def prune(world: World, view: FolderView, absent: list[str], defined: set[str], confirm: bool) -> list[Step]:
+    """`absent` are the objects in force that this pass could not apply; `defined` are all that some valid file has."""
+    if not absent:
+        return []
+    world.cause = "prune --confirm" if confirm else "folder"
+    in_broken_files = {key: f for f in view.files.values() if has_errors(f.diagnostics) for key in f.mentions}
+    occupied = {folder for path in view.files for folder in _folders_above(view, path)}
+    gone: list[str] = []
+    held: list[str] = []
+    for key in absent:
+        declaration = world.declarations[key]
+        file = view.files.get(declaration.file)
+        if file and not file.settled:
+            world.missing_since.pop(key, None)
+            continue
+        fault = fault_of(file, key) if file else ""
+        if not fault and key in defined:
+            fault = "it is defined more than once"
+        if not fault and key in in_broken_files:  # perhaps moved and broken in one go
+            fault = fault_of(in_broken_files[key], key)
+        if fault:
+            updated = replace(declaration, fault=fault, removal_held="", needs_confirming=False)
+        else:
+            updated = _with_hold(view, replace(declaration, fault=""), file, occupied)
+            (held if updated.removal_held else gone).append(key)
+        if fault or updated.removal_held:
+            world.missing_since.pop(key, None)
+        _save_and_tell(world, key, updated)
+    if confirm:
+        return [step for key in gone + held if (step := _remove(world, key))]
+
+    now = world.now.monotonic
+    due = [key for key in gone if world.missing_since.setdefault(key, now) + world.cluster.prune_delay <= now]
+    if due:
+        held += _hold_mass_removal(world, gone)
+    steps = [_remove(world, key) for key in due if not world.declarations[key].removal_held]
+    for declaration in (world.declarations[key] for key in held):
+        if _is_active(world, declaration):
+            message = f"removal held, as {declaration.removal_held}; allow it with: orchestrator prune --confirm"
+            steps.append(Step("hold", declaration.kind, declaration.name, message))
+    return [step for step in steps if step]
+
+
+def _folders_above(view: FolderView, path: str) -> list[str]:
+    folders = []
+    while path.startswith(view.root + "/"):
+        folders.append(path := posixpath.dirname(path))
+    return folders
+
+
+def _with_hold(
+    view: FolderView, declaration: Declaration, file: ManifestFile | None, occupied: set[str]
+) -> Declaration:
+    if declaration.needs_confirming:
+        return declaration
+    folder = posixpath.dirname(declaration.file)
+    directory = view.directories.get(folder)
+    if file is None and (directory is None or not directory.readable):
+        return replace(declaration, removal_held=f"the folder {folder} is missing or unreadable")
+    if directory and directory.identity != declaration.directory_identity and folder not in occupied:
+        why = f"the folder {folder} was unmounted, or replaced by an empty one"
+        return replace(declaration, removal_held=why, needs_confirming=True)
+    return replace(declaration, removal_held="")
+
+
+def _hold_mass_removal(world: World, gone: list[str]) -> list[str]:
+    at_stake = [
+        key for key in gone if world.declarations[key].kind == "Job" and _is_active(world, world.declarations[key])
+    ]
+    active = sum(not job.has_ended for job in world.jobs.values())
+    if len(at_stake) < MASS_REMOVAL or 2 * len(at_stake) <= active:
+        return []
+    why = f"it would cancel {len(at_stake)} of the {active} active jobs"
+    for key in gone:
+        del world.missing_since[key]
+        _save_and_tell(world, key, replace(world.declarations[key], removal_held=why, needs_confirming=True))
+    return gone
+
+
+def _is_active(world: World, declaration: Declaration) -> bool:
+    record = world.newest_record(declaration.name)
+    return declaration.kind != "Job" or (record is not None and record.state not in ENDED)
+
+
+def _save_and_tell(world: World, key: str, declaration: Declaration) -> None:
+    if declaration.removal_held and not world.declarations[key].removal_held and _is_active(world, declaration):
+        message = f"its manifest is gone, but {declaration.removal_held}; to go ahead: orchestrator prune --confirm"
+        world.note_about(declaration.kind, declaration.name, "RemovalHeld", message)
+    save_declaration(world, key, declaration)
+
+
+def _remove(world: World, key: str) -> Step | None:
+    declaration = world.declarations.pop(key)
+    world.changes.declarations[key] = None
+    world.applied_digests.pop(key, None)
+    world.missing_since.pop(key, None)
+    if declaration.kind == "Cluster":
+        return admission.declare_cluster(world, None)
+    job = world.newest_run(declaration.name)
+    if job is None or job.record.source.file != declaration.file:  # `run` has since taken it from another file
+        return None
+    job.record.manifest_removed = True
+    world.touch(job)
+    world.note(job, "ManifestRemoved", f"{declaration.file} no longer defines it")
+    if job.record.halt or not job.has_work:
+        return None
+    stopping.halt_job(world, job, _REMOVED)
+    return Step("cancel", "Job", declaration.name, "its manifest was removed")

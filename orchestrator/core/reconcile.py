@@ -1,0 +1,148 @@
+"""One pass: compares the folder with the state, and acts on the difference. `plan` makes the same pass unsaved."""
+
+import posixpath
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from orchestrator.core import admission
+from orchestrator.core.admission import Step
+from orchestrator.core.pruning import fault_of, is_out_of_sight, prune, save_declaration
+from orchestrator.core.world import World
+from orchestrator.model.diagnostics import Diagnostic, has_errors
+from orchestrator.model.errors import UserError
+from orchestrator.model.folder import CLUSTER_KEY, FolderView, Manifest, ManifestFile, duplicate_object
+from orchestrator.model.records import Declaration, FileRecord, Origin, Source
+
+_Definition = tuple[ManifestFile, Manifest]
+_Problems = defaultdict[str, list[Diagnostic]]
+
+_CLUSTER_INVALID = "no job is admitted while the Cluster manifest is invalid and none has been accepted"
+
+
+def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Step]:
+    problems: _Problems = defaultdict(list)
+    for diagnostic in view.diagnostics:
+        problems[diagnostic.file].append(diagnostic)
+    definitions: defaultdict[str, list[_Definition]] = defaultdict(list)
+    for file in view.files.values():
+        for manifest in file.manifests:
+            definitions[manifest.key].append((file, manifest))
+    chosen = {key: one for key, found in definitions.items() if (one := _choose(world, view, key, found, problems))}
+
+    steps = []
+    if CLUSTER_KEY in chosen:
+        steps.append(_apply(world, view, *chosen[CLUSTER_KEY], problems))
+    elif CLUSTER_KEY not in world.declarations:  # one that `run` brought gives way to the folder
+        steps.append(admission.declare_cluster(world, None))
+    is_cluster_broken = CLUSTER_KEY in definitions or any(
+        CLUSTER_KEY in file.mentions and has_errors(file.diagnostics) for file in view.files.values()
+    )
+    world.admission_blocked = _CLUSTER_INVALID if is_cluster_broken and world.header.cluster is None else ""
+    set_notice(world, world.admission_blocked or _folder_trouble(view))
+    if not world.admission_blocked:
+        steps += [_apply(world, view, *one, problems) for key, one in chosen.items() if key != CLUSTER_KEY]
+    steps += prune(world, view, [key for key in world.declarations if key not in chosen], set(definitions), confirm)
+    _record_files(world, view, problems)
+    return [step for step in steps if step]
+
+
+def set_notice(world: World, notice: str) -> None:
+    """Says what keeps the folder as a whole from being applied."""
+    if notice != world.header.folder_notice:
+        world.header.folder_notice = notice
+        world.save_header()
+        world.note_about("Folder", world.header.folder or "", "Waiting" if notice else "Ready", notice or "is in use")
+
+
+def _folder_trouble(view: FolderView) -> str:
+    unreadable = [path for path, directory in view.directories.items() if not directory.readable]
+    if view.root not in view.directories:
+        return f"{view.root} is missing; jobs stay as they are"
+    return f"{unreadable[0]} cannot be read; its jobs stay as they are" if unreadable else ""
+
+
+def _choose(
+    world: World, view: FolderView, key: str, found: list[_Definition], problems: _Problems
+) -> _Definition | None:
+    """The definition to act on. Of several, the one in force stays; if none is, a guess could run the wrong one."""
+    declaration = world.declarations.get(key)
+    in_force = [entry for entry in found if declaration and entry[0].path == declaration.file]
+    if declaration and not in_force:
+        old = view.files.get(declaration.file)
+        if old and not old.settled:
+            return None
+        if (old and fault_of(old, key)) or is_out_of_sight(view, declaration.file):
+            for file, manifest in found:
+                problems[file.path].append(duplicate_object(manifest, file.path, declaration.file, None))
+            return None
+    if len(found) == 1:
+        return found[0]
+    winner = in_force[0] if len(in_force) == 1 else None
+    for entry in found:
+        if entry is not winner:
+            other_file, other = winner or found[entry is found[0]]
+            problems[entry[0].path].append(duplicate_object(entry[1], entry[0].path, other_file.path, other.line))
+    return winner
+
+
+def _apply(world: World, view: FolderView, file: ManifestFile, manifest: Manifest, problems: _Problems) -> Step | None:
+    key, step = manifest.key, None
+    folder = posixpath.dirname(file.path)
+    known = world.declarations.get(key)
+    if world.applied_digests.get(key) != manifest.digest or known is None or known.file != file.path:
+        world.cause = f"file {posixpath.relpath(file.path, view.root)}"
+        if manifest.kind == "Cluster":
+            step = admission.declare_cluster(world, manifest.document)
+        else:
+            source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit)
+            try:
+                step = admission.declare_job(world, manifest.document, source)[1]
+            except UserError as error:
+                at = file.path, manifest.line, manifest.column
+                problems[file.path].append(Diagnostic(*at, "error", "name-taken", error.message, error.remedy))
+                return None
+        world.applied_digests[key] = manifest.digest
+    world.missing_since.pop(key, None)
+    save_declaration(
+        world, key, Declaration(manifest.kind, manifest.name, file.path, view.directories[folder].identity)
+    )
+    return step
+
+
+def _record_files(world: World, view: FolderView, problems: _Problems) -> None:
+    world.cause = "folder"
+    objects: defaultdict[str, list[Declaration]] = defaultdict(list)
+    for declaration in world.declarations.values():
+        objects[declaration.file].append(declaration)
+    for path in [*view.files, *(objects.keys() - view.files.keys())]:
+        file, old = view.files.get(path), world.files.get(path)
+        if file and not file.settled:
+            continue
+        diagnostics = _diagnostics(path, file, objects[path]) + problems[path]
+        record = FileRecord(path, [f"{entry.kind}/{entry.name}" for entry in objects[path]], diagnostics)
+        if record == old:
+            continue
+        world.files[path] = world.changes.files[path] = record
+        name = posixpath.relpath(path, view.root)
+        news = [entry for entry in diagnostics if file and (old is None or entry not in old.diagnostics)]
+        for entry in news[:10]:
+            reason = "Invalid" if entry.severity == "error" else "Warning"
+            world.note_about("File", name, reason, f"line {entry.line}: {entry.message} [{entry.code}]")
+        if old and has_errors(old.diagnostics) and file and not has_errors(diagnostics):
+            world.note_about("File", name, "Valid", "is valid again")
+    for path in world.files.keys() - view.files.keys() - objects.keys():
+        del world.files[path]
+        world.changes.files[path] = None
+
+
+def _diagnostics(path: str, file: ManifestFile | None, declarations: list[Declaration]) -> list[Diagnostic]:
+    if file is None:
+        why = declarations[0].fault or declarations[0].removal_held
+        remedy = "bring it back" + (", or run: orchestrator prune --confirm" if declarations[0].removal_held else "")
+        return [Diagnostic(path, 1, 1, "warning", "missing-file", why or "the file is gone", remedy)]
+    if any(declaration.fault for declaration in declarations):
+        # Harmless in another file, these are faults in one whose objects are in force.
+        is_fault = ("empty-file", "foreign-yaml")
+        return [replace(entry, severity="error") if entry.code in is_fault else entry for entry in file.diagnostics]
+    return file.diagnostics

@@ -1,0 +1,127 @@
+"""Stopping work, and taking that decision back."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from orchestrator.core import marks
+from orchestrator.core.job import Job, Task
+from orchestrator.core.world import World
+from orchestrator.model import messages
+from orchestrator.model.numbering import Span
+from orchestrator.model.records import Attempt, Halt
+from orchestrator.model.states import Reason, State
+
+RUN_TIME_EXCEEDED = Halt(State.CANCELED, Reason.RUN_TIME_EXCEEDED, "the job used up its runTime")
+_RUN_AGAIN = Halt(State.QUEUED, Reason.SUPERSEDED, discard=True)
+
+
+def stop_attempt(world: World, attempt: Attempt, halt: Halt) -> None:
+    """The latest decision says how it ends, but force and discard are never taken back."""
+    earlier = attempt.halt
+    if earlier:
+        halt = replace(halt, force=halt.force or earlier.force, discard=halt.discard or earlier.discard)
+    attempt.halt = halt
+    world.changes.attempts[attempt.id] = attempt
+    if earlier is None or halt.force != earlier.force:
+        send_stop(world, attempt)
+
+
+def send_stop(world: World, attempt: Attempt) -> None:
+    assert attempt.halt
+    world.send(attempt.node, messages.Stop(attempt.id, 0 if attempt.halt.force else world.cluster.grace_period))
+
+
+def recall_grants(world: World, attempts: Iterable[Attempt]) -> None:
+    """Asks for what has not started. Only the runner's answer says whether it had."""
+    for attempt in attempts:
+        if attempt.state is State.QUEUED and not attempt.recalled:
+            attempt.recalled = True
+            world.changes.attempts[attempt.id] = attempt
+            world.send(attempt.node, messages.Recall(attempt.id))
+
+
+def halt_job(world: World, job: Job, halt: Halt) -> None:
+    job.record.halt = halt
+    world.touch(job)
+    if halt.graceful:
+        recall_grants(world, job.live.values())
+    else:
+        for_subtasks = subtask_halt(halt)
+        for attempt in job.live.values():
+            keeps_own_halt = attempt.halt and attempt.halt.state is not State.QUEUED
+            own = replace(attempt.halt, force=halt.force) if attempt.halt and keeps_own_halt else for_subtasks
+            stop_attempt(world, attempt, own)
+    cancel_waiting(job)
+
+
+def subtask_halt(job_halt: Halt) -> Halt:
+    """However a job is stopped, its unfinished sub-tasks are Canceled: they did not succeed, and can be resumed."""
+    reason = Reason.JOB_FAILED if job_halt.state is State.FAILED else job_halt.reason
+    return Halt(State.CANCELED, reason, job_halt.message, job_halt.force)
+
+
+def cancel_waiting(job: Job) -> None:
+    assert job.record.halt
+    job.change_each(job.named.values(), marks.end_waiting(subtask_halt(job.record.halt)))
+    job.refresh()
+
+
+def halt_subtasks(world: World, job: Job, task: Task, span: Span | None, halt: Halt) -> int:
+    assert task.spec
+    attempts = [attempt for attempt in task.live_in(span) if not task.subtasks[attempt.subtask].removed]
+    for attempt in attempts:
+        stop_attempt(world, attempt, halt)
+    world.touch(job)
+    return len(attempts) + job.change(task, marks.end_waiting(halt, task.spec.recipe), span)
+
+
+def lift_halt(world: World, job: Job) -> None:
+    job.record.halt = None
+    world.touch(job)
+
+
+def requeue(world: World, job: Job, tasks: Iterable[Task], span: Span | None = None, only: Reason | None = None) -> int:
+    """Queues what failed or was canceled, and what is still being canceled; with `only`, for that reason alone."""
+    queued = 0
+    for task in tasks:
+        queued += job.change(task, marks.requeue_because(only) if only else marks.requeue_unsuccessful, span)
+        for attempt in task.live_in(span):
+            halt = attempt.halt
+            is_wanted = not task.subtasks[attempt.subtask].removed
+            if halt and is_wanted and halt.state is State.CANCELED and only in (None, halt.reason):
+                stop_attempt(world, attempt, replace(halt, state=State.QUEUED))
+                queued += 1
+    world.touch(job)
+    return queued
+
+
+def rerun(world: World, job: Job, tasks: list[Task], span: Span | None = None) -> int:
+    """Runs sub-tasks again whatever became of them, and everything downstream."""
+    queued = 0
+    for task, part in {**dict.fromkeys(tasks, span), **dict.fromkeys(job.downstream(tasks))}.items():
+        queued += job.change(task, marks.requeue_ended, part)
+        for attempt in task.live_in(part):
+            if not task.subtasks[attempt.subtask].removed:
+                stop_attempt(world, attempt, _RUN_AGAIN)
+                queued += 1
+    world.touch(job)
+    return queued
+
+
+def rerun_outdated(world: World, job: Job, tasks: Iterable[Task], span: Span | None = None) -> int:
+    """Runs outdated sub-tasks again, and what finished downstream. What is running carries on."""
+    queued = 0
+    changed = []
+    for task in tasks:
+        if task.counts.outdated and (count := job.change(task, _requeue_outdated(task), span)):
+            queued += count
+            changed.append(task)
+    world.touch(job)
+    return queued + job.change_each(job.downstream(changed), marks.requeue_finished)
+
+
+def _requeue_outdated(task: Task) -> marks.Change:
+    assert task.spec
+    recipe = task.spec.recipe
+    return lambda mark: marks.requeue_finished(mark) if mark.stale or mark.recipe != recipe else mark

@@ -1,0 +1,139 @@
+"""Starting process trees, finding all of one, and ending it."""
+
+import ctypes
+import gc
+import os
+import signal
+import traceback
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Identity(NamedTuple):
+    """Within one boot, this names a process for good: a pid alone may be used again."""
+
+    pid: int
+    start_ticks: int
+
+
+class Usage(NamedTuple):
+    cpu_time: float
+    peak_memory: int
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def identify(pid: int) -> Identity | None:
+    """None for a process that has exited, even if it has not been reaped."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if state in (b"Z", b"X") else Identity(pid, int(fields[18]))
+
+
+def is_alive(identity: Identity) -> bool:
+    return identify(identity.pid) == identity
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant whose own parent exits, so that none can slip away."""
+    if _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
+
+
+def fork_session(main: Callable[[], None], keep_descriptor: int) -> int:
+    """Runs `main` in a child with its own session, default signal handling, and no other descriptor of ours."""
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        gc.freeze()  # an inherited object that was collected would close a descriptor that is by then another's
+        os.closerange(3, keep_descriptor)
+        os.closerange(keep_descriptor + 1, 2**31 - 1)
+        os.setsid()
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        adopt_orphans()
+        main()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def child_exit_descriptor() -> int:
+    """A descriptor that becomes readable when a child of this process exits."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+def spawn(path: str, argv: list[str], env: dict[str, str], streams: Iterable[int]) -> int:
+    """Starts a program as the leader of a new process group."""
+    actions = [(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(streams)]
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    return os.posix_spawn(path, argv, env, file_actions=actions, setpgroup=0, setsigdef=ignored_by_python)
+
+
+def reap_children() -> tuple[list[tuple[int, int, Usage]], bool]:
+    """The pid, exit code (negative for a signal) and usage of each child that has exited, and whether any is left."""
+    reaped: list[tuple[int, int, Usage]] = []
+    while True:
+        try:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+        except ChildProcessError:
+            return reaped, False
+        if not pid:
+            return reaped, True
+        reaped.append((pid, os.waitstatus_to_exitcode(status), Usage(sum(usage[:2]), usage.ru_maxrss * 1024)))
+
+
+def descendants(pid: int, spare: Collection[int] = ()) -> list[int]:
+    """Everything below a process, leaving out those in `spare` and what is below them."""
+    children: dict[int, list[int]] = {}
+    for other in psutil.pids():
+        with suppress(psutil.Error):
+            children.setdefault(psutil.Process(other).ppid(), []).append(other)
+    found = [pid]
+    for parent in found:
+        found += [child for child in children.pop(parent, ()) if child not in spare]
+    return found[1:]
+
+
+def signal_tree(group: int, name: str) -> None:
+    """Signals each descendant of this process once, and wakes any that is suspended so that it can act on it."""
+    # The group is signalled as one, which also reaches a member that is forked while we look.
+    targets: dict[int, None] = {}
+    for pid in descendants(os.getpid()):
+        with suppress(ProcessLookupError):
+            targets[-group if os.getpgid(pid) == group else pid] = None
+    send_signal(targets, signal.Signals[name])
+    send_signal(targets, signal.SIGCONT)
+
+
+def send_signal(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def with_variable(name: str, values: Collection[str]) -> list[int]:
+    """The other processes that were started with one of these values in their environment."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            if pid != os.getpid() and psutil.Process(pid).environ().get(name) in values:
+                found.append(pid)
+    return found

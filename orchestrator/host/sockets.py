@@ -1,0 +1,32 @@
+"""Unix sockets at paths of any length. An address holds only 107 bytes, so it goes by way of the open folder."""
+
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+
+def listen(path: Path) -> socket.socket:
+    """Replaces any socket already there: the caller holds the lock that makes it the only listener."""
+    path.unlink(missing_ok=True)
+    listener = _open(path, socket.socket.bind)
+    path.chmod(0o600)
+    listener.listen(128)
+    return listener
+
+
+def connect(path: Path) -> socket.socket:
+    return _open(path, socket.socket.connect)
+
+
+def _open(path: Path, attach: Callable[[socket.socket, str], None]) -> socket.socket:
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    end = socket.socket(socket.AF_UNIX)
+    try:
+        attach(end, f"/proc/self/fd/{folder}/{path.name}")
+    except OSError:
+        end.close()
+        raise
+    finally:
+        os.close(folder)
+    return end

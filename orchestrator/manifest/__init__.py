@@ -1,0 +1,1 @@
+"""Bytes to validated manifests: YAML, schemas and diagnostics."""

@@ -1,0 +1,144 @@
+"""A trial rendering of each task, and warnings where a command will not do what it seems to say."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.yaml_hints import quoting_remedy
+from orchestrator.manifest.yaml_tree import Node, Path, Scalar, locate
+from orchestrator.model.errors import UserError
+from orchestrator.model.specs import INHERITED_FIELDS, Document, Family, TaskSpec
+from orchestrator.model.sweeps import Item, MatrixSweep, Sweep, ValuesSweep
+from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of, texts_of
+from orchestrator.placeholders.scan import Hole
+
+
+@dataclass(frozen=True)
+class TaskSite:
+    """A task and where its fields are written."""
+
+    root: Node
+    path: Path
+    declared: Document
+    job: Document
+    findings: Findings
+
+    def node(self, field: Path) -> Node:
+        name = field[0]
+        if name == "env":
+            is_inherited = field[1] not in self.declared.get("env", {})
+        else:
+            is_inherited = name in INHERITED_FIELDS and name not in self.declared
+        return locate(self.root, ("spec", *field) if is_inherited else (*self.path, *field))[1]
+
+    def error(self, field: Path, code: str, message: str, remedy: str) -> None:
+        self.findings.error(self.node(field).at, code, message, remedy)
+
+    def warning(self, field: Path, code: str, message: str, remedy: str) -> None:
+        self.findings.warning(self.node(field).at, code, message, remedy)
+
+
+def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
+    def report(error: FieldError) -> None:
+        site.error(error.field, "placeholder", error.message, error.remedy)
+
+    # With every variable in sight, a misspelt one gets the right suggestion.
+    program = replace(task.program, vars=site.job.get("vars", {}))
+    compiled = CompiledProgram(program, Setting(job_name, 1, site.job.get("run", "1"), task.name, "node"), report)
+    for field in compiled.fields:
+        try:
+            _try_rendering(compiled, field, task.sweep)
+        except UserError as error:
+            report(FieldError(field, error))
+    _warn_of_stars(site, compiled)
+    _check_streams(site, compiled, task)
+    if isinstance(program.command, str):
+        _warn_of_yaml_changes(site)
+        _warn_of_skipped_commands(site, task, program.command)
+
+
+def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> None:
+    holes = holes_of(compiled.fields[field])
+    if not holes:
+        return
+    reads_item = any("item" in hole.expression.names for hole in holes)
+    for hole in holes:
+        hole.expression.check_lookups(compiled.names(1, None, 1))
+    for index, item in _samples(sweep, compiled.program.family, reads_item):
+        compiled.render_field(field, compiled.names(index, item, 1), {})
+
+
+def _samples(sweep: Sweep, family: Family, reads_item: bool) -> Iterator[tuple[int, Item]]:
+    """The first and last sub-task, and enough others to use every listed value once."""
+    for position in range(sweep.size) if reads_item and isinstance(sweep, ValuesSweep) else (0, sweep.size - 1):
+        item = sweep.item_at(position)
+        yield (item if family is Family.RANGE else position + 1), item
+    if reads_item and isinstance(sweep, MatrixSweep):
+        for choice in range(max(len(items) for _, items in sweep.axes)):
+            yield 1, {name: items[choice % len(items)] for name, items in sweep.axes}
+
+
+def _warn_of_stars(site: TaskSite, compiled: CompiledProgram) -> None:
+    family = compiled.program.family
+    for field, text in texts_of(compiled.program):
+        if field[0] == "env":
+            continue
+        if family is Family.BASIC and "^*" in text:
+            message = "^* is an escape only in a sweep; here the command gets both characters"
+            site.warning(field, "needless-escape", message, "write a plain *")
+        pieces = compiled.fields.get(field, [])
+        for before, hole, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
+            if not (isinstance(hole, Hole) and hole.is_star):
+                continue
+            is_shells = str(before).endswith(("$", "${")) or (str(before)[-1:], str(after)[:2]) == ("[", "]}")
+            if is_shells or (family is Family.ITEMS and field[0] == "command" and hole.expression.source == "index"):
+                remedy = "write ^* for the shell's *, {{ item }} for the value, or {{ index }} for the index"
+                site.warning(field, "suspicious-star", "this * becomes the sub-task's index", remedy)
+
+
+def _check_streams(site: TaskSite, compiled: CompiledProgram, task: TaskSpec) -> None:
+    paths = {name: posixpath.normpath(path) for name, path in task.program.paths.items()}
+    for stream in ("stdout", "stderr"):
+        if stream not in paths or paths[stream].startswith("/dev/") or (stream,) not in compiled.fields:
+            continue
+        if paths[stream] == paths.get("stdin"):
+            site.error(
+                (stream,), "invalid-value", f"{stream} would empty the file that stdin reads", "use another path"
+            )
+        varies = holes_of(compiled.fields[stream,] + compiled.fields.get(("workDir",), []))
+        if task.sweep.size > 1 and not varies:
+            message = f"every sub-task of the sweep overwrites the same {stream} file"
+            site.warning((stream,), "shared-output", message, "put * in the path")
+
+
+def _warn_of_yaml_changes(site: TaskSite) -> None:
+    node = site.node(("command",))
+    if not (isinstance(node, Scalar) and node.plain):
+        return
+    if node.folded:
+        message = "YAML folds these lines into one command"
+        site.warning(("command",), "folded-command", message, "write command: | to keep the lines, or > to fold them")
+        return
+    end = node.at.column - 1 + node.at.width
+    rest = site.findings.line(node.at.line)[end : end + 200]
+    is_tidy_comment = re.match(r"\s{2,}#(\s|$)", rest) and not (node.text.count("'") % 2 or node.text.count('"') % 2)
+    if re.match(r"\s+#", rest) and not is_tidy_comment:
+        remedy = f"{quoting_remedy(site.findings, node.at)}; or, if it is a comment, put two spaces before the #"
+        site.warning(("command",), "cut-command", "YAML reads the rest of this line as a comment", remedy)
+
+
+def _warn_of_skipped_commands(site: TaskSite, task: TaskSpec, command: str) -> None:
+    stops_at_errors = any(re.fullmatch(r"-[a-z]*e[a-z]*|errexit", word) for word in task.program.shell)
+    unquoted = re.sub(r"""'[^']*'|"[^"]*"|\\\n|(?m:^\s*#.*$)""", "", command).strip().rstrip(";")
+    is_several = re.search(r"[;\n]", unquoted) and "set +e" not in unquoted
+    if stops_at_errors and is_several and task.program.valid_exit_codes != {(0, 0)}:
+        site.warning(
+            ("validExitCodes",),
+            "skipped-commands",
+            "the shell stops at the first command that exits non-zero, so a valid code would skip the rest unnoticed",
+            "handle the code where it arises (command || [ $? -eq 2 ]), or set shell: [bash, -c]",
+        )

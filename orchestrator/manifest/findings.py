@@ -1,0 +1,61 @@
+"""Collects the diagnostics of one file, each with the source line that it is about."""
+
+import json
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrator.model.diagnostics import Diagnostic, Severity
+from orchestrator.model.errors import UserError
+
+_EXCERPT_LENGTH = 160
+
+
+class Position(NamedTuple):
+    line: int  # from 1
+    column: int  # from 1
+    width: int = 1
+
+
+START = Position(1, 1)
+
+
+class Findings:
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path = path
+        self.data = data
+        self.found: dict[tuple[Position, str, str], Diagnostic] = {}
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.lines_before(len(self.data))
+
+    def lines_before(self, offset: int) -> list[str]:
+        text = self.data[:offset].decode(json.detect_encoding(self.data), errors="replace")
+        return re.split("\r\n|[\r\n\x85\u2028\u2029]", text)  # YAML's line breaks
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if number <= len(self.lines) else ""
+
+    def error(self, at: Position, code: str, message: str, remedy: str) -> None:
+        self._add(at, "error", code, message, remedy)
+
+    def warning(self, at: Position, code: str, message: str, remedy: str) -> None:
+        self._add(at, "warning", code, message, remedy)
+
+    def refusal(self, at: Position, code: str, error: UserError) -> None:
+        self.error(at, code, error.message, error.remedy)
+
+    def in_file_order(self) -> list[Diagnostic]:
+        return sorted(self.found.values(), key=lambda diagnostic: (diagnostic.line, diagnostic.column))
+
+    def _add(self, at: Position, severity: Severity, code: str, message: str, remedy: str) -> None:
+        start = max(at.column - 1 - _EXCERPT_LENGTH // 2, 0)
+        excerpt = self.line(at.line)[start : start + _EXCERPT_LENGTH]
+        offset = at.column - 1 - start
+        width = max(min(at.width, len(excerpt) - offset), 1)
+        diagnostic = Diagnostic(
+            self.path, at.line, at.column, severity, code, message[:1000], remedy[:1000], excerpt, offset, width
+        )
+        # An anchor or a job-wide default is one mistake, however many tasks use it.
+        self.found.setdefault((at, code, re.sub(r"\[[0-9]+\]", "", message)), diagnostic)

@@ -1,0 +1,91 @@
+"""Manifests that commands put together from parts. They pass the same checks as a file."""
+
+from copy import deepcopy
+from typing import Any, BinaryIO
+
+import yaml
+
+from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.reading import MAX_FILE_SIZE, read_manifests
+from orchestrator.manifest.schema import Schema, load_schema, to_data, types_of
+from orchestrator.manifest.yaml_tree import Node, Sequence, locate, read_documents
+from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.specs import Document
+
+
+def validated(document: Document) -> Document:
+    """The document as it would be read from a file."""
+    text = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, width=10**9, encoding="utf-8")
+    file = read_manifests("", text)
+    for diagnostic in file.diagnostics:
+        if diagnostic.severity == "error":
+            raise UserError(diagnostic.message, diagnostic.help)
+    return file.manifests[0].document
+
+
+def read_added_tasks(path: str, stream: BinaryIO, job: Document) -> list[Document]:
+    """A task, a list of tasks, or a whole job's tasks, checked as part of `job`."""
+    data = stream.read(MAX_FILE_SIZE + 1)
+    if len(data) > MAX_FILE_SIZE:
+        raise UserError(f"{path} is larger than {MAX_FILE_SIZE // 2**20} MiB", "split it")
+    added = []
+    for root in _parse(path, data):
+        for way_in in (("spec", "tasks"), ("tasks",)):
+            key, node = locate(root, way_in)
+            root = node if key and key.text == "tasks" else root
+        entries = root.entries if isinstance(root, Sequence) else [root]
+        added += [to_data(entry, load_schema("Job")["definitions"]["task"]) for entry in entries]
+    if not added:
+        raise UserError(f"{path} holds no task", "write a list like: - {name: extra, command: echo hello}")
+    existing = job["spec"]["tasks"]
+    for task in existing:
+        if any(isinstance(new, dict) and new.get("name") == task["name"] for new in added):
+            raise UserError(f'the job already has a task "{task["name"]}"', "give the new task another name")
+    try:
+        merged = validated(job | {"spec": job["spec"] | {"tasks": added + existing}})
+    except UserError as error:
+        raise UserError(f"{path}: {error.message}", error.remedy) from None
+    return list(merged["spec"]["tasks"][: len(added)])
+
+
+def with_setting(document: Document, field: str, text: str, only_task: str | None) -> Document:
+    """Sets a dotted field under `spec`, where tasks go by name. With one task copied, its own fields come first."""
+    document, job_schema = deepcopy(document), load_schema("Job")
+    task_schema, spec_schema = job_schema["definitions"]["task"], job_schema["properties"]["spec"]
+    tasks = {task["name"]: task for task in document["spec"]["tasks"]}
+    holder, schema, field = document["spec"], spec_schema, field.removeprefix("spec.")
+    head = field.partition(".")[0]
+    if head == "tasks":
+        named = [name for name in tasks if field.startswith(f"tasks.{name}.")]
+        if not named:
+            raise UserError(f'"{field}" names no field of a task', f"write tasks.NAME.FIELD; {suggest('', tasks)}")
+        name = max(named, key=len)
+        holder, schema, field = tasks[name], task_schema, field.removeprefix(f"tasks.{name}.")
+    elif head in task_schema["properties"] and (only_task or (len(tasks) == 1 and head not in schema["properties"])):
+        holder, schema = next(iter(tasks.values())), task_schema
+    *parents, last = field.split(".")
+    for step in parents:
+        if not isinstance(holder.get(step), dict):
+            holder[step] = {}
+        holder, schema = holder[step], _schema_of(schema, step)
+    holder[last] = _setting_value(field, text, _schema_of(schema, last))
+    return document
+
+
+def _schema_of(parent: Schema, key: str) -> Schema:
+    return parent.get("properties", {}).get(key) or parent.get("additionalProperties") or {}
+
+
+def _setting_value(field: str, text: str, schema: Schema) -> Any:
+    """Text as typed, unless it is in brackets and the field can be a list or a mapping."""
+    if {"[": "array", "{": "object"}.get(text[:1]) in types_of(schema) and not text.startswith(("{{", "[ ", "[[")):
+        return to_data(_parse(f"--set {field}", text.encode())[0], schema)
+    return text if text or "null" in types_of(schema) else None
+
+
+def _parse(path: str, data: bytes) -> list[Node]:
+    findings = Findings(path, data)
+    roots = list(read_documents(findings))
+    for diagnostic in findings.in_file_order():
+        raise UserError(f"{path}:{diagnostic.line}:{diagnostic.column}: {diagnostic.message}", diagnostic.help)
+    return roots

@@ -1,0 +1,112 @@
+"""One file's bytes to valid manifests and diagnostics. `validate`, `plan`, `run` and `serve` all come through here."""
+
+import re
+from typing import BinaryIO
+
+from orchestrator.manifest.findings import START, Findings
+from orchestrator.manifest.job_checks import check_job
+from orchestrator.manifest.schema import kinds, load_schema, to_data
+from orchestrator.manifest.schema_errors import check_schema
+from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence, locate, read_documents
+from orchestrator.model.diagnostics import Diagnostic, has_errors
+from orchestrator.model.errors import suggest
+from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, object_key
+from orchestrator.model.specs import API_VERSION, digest
+
+MAX_FILE_SIZE = 16 * 2**20
+
+
+def read_stream(path: str, stream: BinaryIO) -> ManifestFile:
+    return read_manifests(path, stream.read(MAX_FILE_SIZE + 1))
+
+
+def read_manifests(path: str, data: bytes) -> ManifestFile:
+    if len(data) > MAX_FILE_SIZE:
+        remedy = "split it; or, if it is not a manifest, list it in .orchestratorignore"
+        return unusable_file(path, "limit", f"the file is larger than {MAX_FILE_SIZE // 2**20} MiB", remedy)
+    findings = Findings(path, data)
+    manifests = []
+    ours = foreign = 0
+    earlier = 0
+    for root in read_documents(findings):
+        if _is_foreign(root):
+            foreign += 1
+            # Tags and repeated keys are that tool's business.
+            while len(findings.found) > earlier:
+                findings.found.popitem()
+            remedy = f"a manifest has apiVersion: {API_VERSION}; list other files in .orchestratorignore"
+            findings.warning(root.at, "foreign-yaml", "skipped, as this looks like another tool's YAML", remedy)
+        else:
+            ours += 1
+            assert isinstance(root, Mapping)
+            if manifest := _read_manifest(root, findings):
+                manifests.append(manifest)
+        earlier = len(findings.found)
+    is_blank = not (ours or foreign or findings.found or "".join(findings.lines).strip())
+    if is_blank:
+        findings.warning(START, "empty-file", "the file is empty", "write a manifest in it, or delete it")
+    diagnostics = findings.in_file_order()
+    if has_errors(diagnostics):
+        return ManifestFile(path, [], diagnostics, mentions=_mentions(findings))
+    mentions = _mentions(findings) if foreign else frozenset()
+    return ManifestFile(path, manifests, diagnostics, mentions, foreign=foreign > 0 and not ours, blank=is_blank)
+
+
+def unusable_file(path: str, code: str, message: str, remedy: str) -> ManifestFile:
+    return ManifestFile(path, [], [Diagnostic(path, 1, 1, "error", code, message, remedy)])
+
+
+def unreadable_file(path: str, error: OSError) -> ManifestFile:
+    return unusable_file(path, "unreadable", f"cannot be read: {error.strerror}", "check the path and its permissions")
+
+
+def _is_foreign(root: Node) -> bool:
+    if not isinstance(root, Mapping):
+        return True
+    fields = {key.lower(): node for key, (_, node) in root.entries.items()}
+    version = fields.get("apiversion")
+    if isinstance(version, Scalar) and not version.is_null:
+        return version.text.strip().lower().partition("/")[0] != API_VERSION.partition("/")[0]
+    return not fields.keys() & {"apiversion", "kind", "spec"}
+
+
+def _read_manifest(root: Mapping, findings: Findings) -> Manifest | None:
+    kind = _kind_of(root, findings)
+    if kind is None:
+        return None
+    schema = load_schema(kind)
+    tasks = locate(root, ("spec", "tasks"))[1]
+    if kind == "Job" and isinstance(tasks, Sequence):
+        limit = schema["properties"]["spec"]["properties"]["tasks"]["maxItems"]
+        if len(tasks.entries) > limit:
+            message = f"the job has {len(tasks.entries):,} tasks; the limit is {limit:,}"
+            findings.error(tasks.at, "limit", message, "use a sweep, or split the job")
+            return None
+    document = to_data(root, schema)
+    refused = check_schema(kind, document, root, findings)
+    if kind == "Job":
+        check_job(document, root, refused, findings)
+    if refused:
+        return None
+    at = locate(root, ("metadata", "name"))[1].at
+    return Manifest(kind, document["metadata"]["name"], document, digest(document), at.line, at.column)
+
+
+def _kind_of(root: Mapping, findings: Findings) -> str | None:
+    node = root.get("kind")
+    if not isinstance(node, Scalar) or node.is_null:
+        findings.error((node or root).at, "missing-field", 'the manifest has no "kind"', "add kind: Job")
+        return None
+    kind = next((kind for kind in kinds() if kind.lower() == node.text.strip().lower()), None)
+    if kind is None:
+        findings.error(node.at, "unknown-kind", f'unknown kind "{node.text}"', suggest(node.text, kinds()))
+    return kind
+
+
+def _mentions(findings: Findings) -> frozenset[str]:
+    """A broken file may not parse at all, so this goes by its text."""
+    text = "\n".join(findings.lines)
+    keys = {object_key("Job", name) for name in re.findall(r"""\bname["']?:\s*["']?([\w.-]+)""", text)}
+    if re.search(r"""\bkind["']?:\s*["']?cluster(?![\w-])""", text, re.IGNORECASE):
+        keys.add(CLUSTER_KEY)
+    return frozenset(keys)

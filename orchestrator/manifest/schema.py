@@ -1,0 +1,136 @@
+"""The JSON Schemas, and the reading of a YAML tree as the data that a schema expects."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from jsonschema import Draft7Validator, FormatChecker
+
+from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
+from orchestrator.model import values
+from orchestrator.model.errors import UserError
+from orchestrator.model.sweeps import parse_range
+
+Schema = dict[str, Any]
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,12}")
+
+
+def schema_files() -> dict[str, str]:
+    folder = resources.files("orchestrator.manifest") / "schemas"
+    return {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir() if file.name.endswith(".json")}
+
+
+@cache
+def load_schema(name: str) -> Schema:
+    """A schema with its references followed once, which spares the validator a lookup for every value."""
+    root: Schema = json.loads(schema_files()[f"{name.lower()}.json"])
+
+    def link(parent: Any) -> None:
+        for key, child in parent.items() if isinstance(parent, dict) else ():
+            if isinstance(child, dict) and str(child.get("$ref")).startswith("#/definitions/"):
+                parent[key] = root["definitions"][child["$ref"].rpartition("/")[2]]
+            else:
+                link(child)
+
+    link(root)
+    return root
+
+
+def kinds() -> list[str]:
+    return list(load_schema("manifest")["properties"]["kind"]["enum"])
+
+
+def types_of(schema: Schema) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else declared
+
+
+def to_data(node: Node, schema: Schema) -> Any:
+    """Text stays as typed unless the schema wants a number, a boolean or one of a list of words."""
+    if isinstance(node, Sequence):
+        return [to_data(entry, schema.get("items", {})) for entry in node.entries]
+    if isinstance(node, Mapping):
+        return _mapping_data(node, schema)
+    types = types_of(schema)
+    if node.is_null and "null" not in types:
+        return None
+    return _scalar_data(node, schema, types)
+
+
+def _mapping_data(node: Mapping, schema: Schema) -> dict[str, Any]:
+    data = {}
+    fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+    for key, (_, child) in node.entries.items():
+        if any(re.search(ignored, key) for ignored in schema.get("patternProperties", ())):
+            continue
+        value = to_data(child, fields.get(key) or others or {})
+        is_unknown = others is False and key not in fields
+        if value is not None or is_unknown:
+            data[key] = value
+    return data
+
+
+def _scalar_data(node: Scalar, schema: Schema, types: list[str]) -> Any:
+    if "enum" in schema:
+        return next((word for word in schema["enum"] if word.lower() == node.text.strip().lower()), node.text)
+    if "integer" in types and _INTEGER.fullmatch(node.text.strip()):
+        return int(node.text)
+    if "boolean" in types and "string" not in types:
+        return values.BOOLEANS.get(node.text.strip().lower(), node.text)
+    return node.text
+
+
+def _check_task_name(name: str | int) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", str(name)):
+        example = re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("-._")[:40] or "my-job"
+        raise UserError(
+            f'"{str(name)[:140]}" cannot be a name',
+            f"use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit: {example}",
+        )
+
+
+def _check_name(name: str | int) -> None:
+    _check_task_name(name)
+    if str(name).isdigit():
+        raise UserError(f'the name "{name}" is all digits, like a job id', f"add a letter: job-{name}")
+
+
+def _check_variable(name: str | int) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
+        raise UserError(f'"{name}" cannot be a variable name', "use letters, digits and _, and no digit first")
+
+
+_FORMATS: dict[str, Callable[[str | int], object]] = {
+    "duration": values.parse_duration,
+    "exit-codes": values.parse_exit_codes,
+    "iso-time": values.parse_time,
+    "name": _check_name,
+    "priority": values.parse_priority,
+    "range": parse_range,
+    "signal": values.parse_signal,
+    "size": values.parse_size,
+    "task-name": _check_task_name,
+    "timezone": values.parse_timezone,
+    "variable": _check_variable,
+}
+
+
+@cache
+def validator(kind: str) -> Draft7Validator:
+    checker = FormatChecker(formats=())
+    for name, parse in _FORMATS.items():
+        checker.checks(name, raises=UserError)(_format_check(parse))
+    return Draft7Validator(load_schema(kind), format_checker=checker)
+
+
+def _format_check(parse: Callable[[str | int], object]) -> Callable[[object], bool]:
+    def check(value: object) -> bool:
+        if isinstance(value, str | int):
+            parse(value)
+        return True
+
+    return check

@@ -1,0 +1,65 @@
+"""Turns the YAML parser's complaints into a place, a cause and a remedy."""
+
+import re
+
+import yaml
+
+from orchestrator.manifest.findings import START, Findings, Position
+
+_KEY_AND_VALUE = re.compile(r"\s*(?:- +)*(?:[\w.-]+: +)?(?P<value>.*?)\s*$")
+_INDENTATION = "check the indentation, and that every quote and bracket is closed"
+
+
+def quoting_remedy(findings: Findings, at: Position) -> str:
+    """The line's value in quotes, where that is surely what was meant."""
+    line = findings.line(at.line)[:500]
+    match = _KEY_AND_VALUE.match(line)
+    assert match
+    value = match["value"]
+    is_inside_brackets = value[:1] in ("[", "{") and at.column - 1 > match.start("value") and value[:2] != "{{"
+    if is_inside_brackets or not value:
+        return "put the value in single quotes"
+    quoted = "'" + value.replace("'", "''") + "'"
+    return f"quote it: {line[: match.start('value')].strip()} {quoted}".replace(":  ", ": ")
+
+
+def explain_syntax_error(error: yaml.YAMLError, findings: Findings) -> None:
+    if isinstance(error, yaml.reader.ReaderError):
+        lines = findings.lines_before(error.position)
+        at = Position(len(lines), len(lines[-1]) + 1)
+        message = f"the file is not UTF-8 or UTF-16 text ({error.reason})"
+        findings.error(at, "encoding", message, "save it as UTF-8, without control characters")
+        return
+    assert isinstance(error, yaml.MarkedYAMLError)
+    problem = error.problem or "the file is not YAML"
+    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
+    at, *context = [Position(mark.line + 1, mark.column + 1) for mark in marks] or [START]
+    if context and ("end of stream" in problem or "expected ':'" in problem or not findings.line(at.line)):
+        at = context[0]  # where the unfinished thing began
+    message, remedy = _diagnose(findings, at, problem)
+    findings.error(at, "yaml-syntax", message or " ".join(filter(None, (problem, error.context))), remedy)
+
+
+def _diagnose(findings: Findings, at: Position, problem: str) -> tuple[str, str]:
+    line = findings.line(at.line)[:500]
+    match = _KEY_AND_VALUE.match(line)
+    assert match
+    value = match["value"]
+    if "\t" in line[: len(line) - len(line.lstrip())]:
+        return "the line is indented with a tab", "indent with spaces"
+    if re.match(r"<{7}|={7}|>{7}", line) or any(text.startswith("<<<<<<< ") for text in findings.lines):
+        return "the file holds a merge conflict", "resolve the conflict and remove its markers"
+    if "escape" in problem or "hexdecimal" in problem:
+        return "a backslash in double quotes starts an escape", "use single quotes, or write \\\\"
+    if value.startswith(("*", "{{", "@", "`", "%", "&", "[ ", "[[", "!")):
+        start = "{{" if value.startswith("{{") else value[0]
+        return f"a value that starts with {start} must be quoted", quoting_remedy(findings, at)
+    if "mapping values" in problem and ": " in value + " " and match.start("value") < at.column - 1:
+        return "YAML reads this colon as the start of a mapping", quoting_remedy(findings, at)
+    if "mapping values" in problem:
+        return "", f"{_INDENTATION}; a title or note above this line needs a # before it"
+    if re.match(r"""(["']).*\1.*\S""", value):
+        return "text follows the closing quote", quoting_remedy(findings, at)
+    if value[:1] in ("[", "{") and ("*" in value or "{{" in value or "${" in value):
+        return "", "inside [ ] or { }, quote a value that starts with * or holds { } [ ] or a comma"
+    return "", _INDENTATION

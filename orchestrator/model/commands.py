@@ -1,0 +1,120 @@
+"""What the command line asks of a controller."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from orchestrator.model.errors import UserError
+from orchestrator.model.specs import Document
+
+
+class Target(Struct, frozen=True):
+    job: str
+    task: str | None = None
+    index: int | None = None
+
+    def __str__(self) -> str:
+        return "/".join(str(part) for part in (self.job, self.task, self.index) if part is not None)
+
+
+def as_job_id(reference: str) -> int | None:
+    """A job is referred to by its name or, with digits alone, by its id."""
+    return int(reference) if reference.isascii() and reference.isdigit() and len(reference) < 19 else None
+
+
+def parse_target(text: str) -> Target:
+    parts = text.split("/")
+    if not all(parts) or len(parts) > 3 or (len(parts) == 3 and as_job_id(parts[2]) is None):
+        raise UserError(f'"{text}" is not a target', "write JOB, JOB/TASK or JOB/TASK/INDEX")
+    return Target(parts[0], parts[1] if len(parts) > 1 else None, int(parts[2]) if len(parts) > 2 else None)
+
+
+class Offer(Struct, frozen=True):
+    """A valid manifest and where it was found."""
+
+    document: Document
+    folder: str
+    file: str | None = None
+    commit: str | None = None
+
+
+class Command(Struct, frozen=True, tag=True):
+    pass
+
+
+class RunJobs(Command, frozen=True):
+    offers: list[Offer]
+    rerun: bool = False
+
+
+class Follow(Command, frozen=True):
+    """Has the controller of another `run` see to these jobs too."""
+
+    job_ids: list[int]
+
+
+class Submit(Command, frozen=True):
+    offers: list[Offer]
+
+
+class Cancel(Command, frozen=True):
+    target: Target
+    mode: Literal["plain", "force", "graceful"] = "plain"
+    message: str = ""
+
+
+class Finish(Command, frozen=True):
+    target: Target
+
+
+class Requeue(Command, frozen=True):
+    target: Target
+
+
+class Rerun(Command, frozen=True):
+    target: Target
+    outdated: bool = False
+
+
+class Hold(Command, frozen=True):
+    target: Target
+    until: str | None = None
+
+
+class Resume(Command, frozen=True):
+    target: Target
+
+
+class Modify(Command, frozen=True):
+    target: Target
+    fields: dict[str, Any] = {}
+    tasks: list[Document] = []
+    progress: int | None = None
+    message: str | None = None
+
+
+class Sync(Command, frozen=True):
+    """Scans the folder now. With `confirm`, held removals go ahead."""
+
+    confirm: bool = False
+
+
+class Status(Command, frozen=True):
+    pass
+
+
+JobCommand = RunJobs | Follow | Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
+Request = JobCommand | Sync | Status
+
+
+class Reply(Struct, frozen=True):
+    job_ids: list[int] = []
+    messages: list[str] = []
+
+
+class ControllerStatus(Struct, frozen=True):
+    pid: int
+    folder: str | None
+    started_at: float
+    trouble: str
+    nodes_online: list[str]

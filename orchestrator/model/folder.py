@@ -1,0 +1,67 @@
+"""What one look at the watched folder found."""
+
+from msgspec import Struct
+
+from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.specs import Document
+
+CLUSTER_KEY = "Cluster"
+
+
+def object_key(kind: str, name: str) -> str:
+    """Kind and name identify an object, except that there is one Cluster whatever it is called."""
+    return CLUSTER_KEY if kind == "Cluster" else f"{kind}/{name}"
+
+
+class Manifest(Struct, frozen=True):
+    """One valid object in a file."""
+
+    kind: str
+    name: str
+    document: Document
+    digest: str
+    line: int
+    column: int
+
+    @property
+    def key(self) -> str:
+        return object_key(self.kind, self.name)
+
+
+class ManifestFile(Struct, frozen=True):
+    path: str
+    manifests: list[Manifest] = []  # empty if the file has an error
+    diagnostics: list[Diagnostic] = []
+    # Of a file that cannot be used: the keys of the objects that it seems to be about.
+    mentions: frozenset[str] = frozenset()
+    foreign: bool = False  # only another tool's YAML
+    blank: bool = False
+    settled: bool = True  # false while someone is still writing it
+    owner: str = ""
+
+
+class Directory(Struct, frozen=True):
+    identity: str  # changes when the directory is replaced, mounted or unmounted
+    readable: bool = True
+
+
+class FolderView(Struct, frozen=True):
+    root: str
+    files: dict[str, ManifestFile]
+    directories: dict[str, Directory]
+    commit: str | None = None
+    diagnostics: list[Diagnostic] = []  # about several files at once
+
+
+def duplicate_object(manifest: Manifest, path: str, other_path: str, other_line: int | None) -> Diagnostic:
+    other = other_path if other_line is None else f"{other_path}:{other_line}"
+    subject = "the Cluster" if manifest.kind == "Cluster" else f'{manifest.kind} "{manifest.name}"'
+    return Diagnostic(
+        path,
+        manifest.line,
+        manifest.column,
+        "error",
+        "duplicate-object",
+        f"{subject} is defined in both {other} and {path}:{manifest.line}",
+        "remove one of them" if manifest.kind == "Cluster" else "rename or remove one of them",
+    )

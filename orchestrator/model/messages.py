@@ -1,0 +1,156 @@
+"""What a controller and a node's runner say to each other.
+
+Every message may be repeated or lost with its connection. Attempt ids only ever rise, so the runner can refuse a
+repeat, and its `Hello` tells the controller all it needs to make up for a loss.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from orchestrator.model.resources import Resources
+from orchestrator.model.specs import Program
+from orchestrator.model.states import Reason
+
+PROTOCOL = 1
+
+
+class Message(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Welcome(Message, frozen=True):
+    """The machine's side of every task's surroundings."""
+
+    node: str
+    state_dir: str
+    environment: dict[str, str]
+    gpus: list[str]
+
+
+class Stay(Message, frozen=True):
+    """Opens or resizes a job's stay."""
+
+    id: int
+    size: Resources
+    time_left: float | None
+
+
+class Define(Message, frozen=True):
+    """How to run the later grants of a task within a stay."""
+
+    stay_id: int
+    task_id: int
+    task: str
+    job: str
+    job_id: int
+    run: str | None
+    folder: str
+    program: Program
+    cluster_env: dict[str, str]
+    grace_period: float
+
+
+class Grant(Message, frozen=True):
+    """Permission to start one attempt, as soon as its stay has room."""
+
+    id: int
+    stay_id: int
+    task_id: int
+    index: int
+    item: Any
+    attempt: int
+    size: Resources
+
+
+class Recall(Message, frozen=True):
+    """Asks for a grant back, unless it has started."""
+
+    id: int
+
+
+class Stop(Message, frozen=True):
+    id: int
+    grace_period: float
+
+
+class Leave(Message, frozen=True):
+    stay_id: int
+
+
+class Acknowledge(Message, frozen=True):
+    """Reports up to this number are on the controller's disk."""
+
+    number: int
+
+
+Order = Welcome | Stay | Define | Grant | Recall | Stop | Leave | Acknowledge
+
+
+class Ending(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"  # on the controller's order
+    EXPIRED = "expired"  # the job's run time ran out
+    LOST = "lost"  # the outcome is unknown
+
+
+class Started(Message, frozen=True):
+    id: int
+    at: float
+    files: dict[str, str] = {}
+
+
+class Ended(Message, frozen=True):
+    """The attempt and every process it started are gone."""
+
+    id: int
+    ending: Ending
+    started_at: float
+    ended_at: float
+    exit_code: int | None = None
+    reason: Reason | None = None
+    message: str = ""
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    files: dict[str, str] = {}
+
+
+class Returned(Message, frozen=True):
+    """The grant never started, and never will."""
+
+    id: int
+    expired: bool = False
+
+
+class Left(Message, frozen=True):
+    stay_id: int
+
+
+class Trouble(Message, frozen=True):
+    """Why the runner starts nothing; empty once it does again."""
+
+    message: str
+
+
+Report = Started | Ended | Returned | Left | Trouble
+
+
+class Reports(Message, frozen=True):
+    number: int
+    reports: list[Report]
+
+
+class Hello(Message, frozen=True):
+    """The runner's first words on every connection."""
+
+    protocol: int
+    pid: int
+    spool: str  # changes when the runner may have forgotten grants, as after a reboot
+    last_grant: int
+    held: list[int]
+    backlog: Reports
+
+
+Answer = Hello | Reports

@@ -1,0 +1,255 @@
+"""What is kept on disk. The core changes these records and the store saves them; field names are the format."""
+
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct, field
+
+from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.numbering import Numbering
+from orchestrator.model.resources import Resources
+from orchestrator.model.specs import Document, Family
+from orchestrator.model.states import Reason, State
+from orchestrator.model.subtasks import Run
+
+
+class Origin(StrEnum):
+    FOLDER = "Folder"
+    RUN = "Run"
+    SUBMIT = "Submit"
+
+
+class Source(Struct, frozen=True):
+    """Where a job came from."""
+
+    origin: Origin
+    owner: str
+    folder: str  # relative paths in the job start here
+    file: str | None = None
+    commit: str | None = None
+
+
+class Override(Struct, frozen=True):
+    """A field set by a command. It lasts until the manifest changes the value that it masks."""
+
+    value: Any
+    masked: Any
+    by: str
+
+
+class JobForms(Struct):
+    declared: Document
+    attempted: str  # digest of the last document offered, so that the same one is never weighed twice
+    admitted: Document  # in force: the declared document under its overrides
+    overrides: dict[str, Override] = {}  # by field, or "tasks.NAME" for an added task
+
+
+class Halt(Struct, frozen=True):
+    """A decision to stop a job or an attempt, and how it is to end."""
+
+    state: State
+    reason: Reason
+    message: str = ""
+    force: bool = False
+    graceful: bool = False  # of a job: running sub-tasks are left to end
+    discard: bool = False  # of an attempt: not even a success counts
+
+
+class Counts(Struct, frozen=True, gc=False):
+    queued: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+    outdated: int = 0  # among the finished
+
+    @property
+    def ended(self) -> int:
+        return self.finished + self.failed + self.canceled
+
+    @property
+    def total(self) -> int:
+        return self.queued + self.running + self.ended
+
+    def replacing(self, old: "Counts", new: "Counts") -> "Counts":
+        return Counts(
+            self.queued - old.queued + new.queued,
+            self.running - old.running + new.running,
+            self.finished - old.finished + new.finished,
+            self.failed - old.failed + new.failed,
+            self.canceled - old.canceled + new.canceled,
+            self.outdated - old.outdated + new.outdated,
+        )
+
+
+class JobRecord(Struct):
+    """One run of a named job."""
+
+    id: int
+    name: str
+    source: Source
+    submitted_at: float
+    priority: int = 0
+    state: State = State.SUBMITTED
+    reason: Reason = Reason.WAITING_FOR_RESOURCES
+    message: str = ""
+    counts: Counts = Counts()
+    halt: Halt | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    run_time_used: float = 0.0  # before `allocated_since`
+    allocated_since: float | None = None  # monotonic
+    progress: int | None = None
+    progress_message: str = ""
+    has_new_results: bool = False  # since the jobs that depend on it were last told
+    manifest_removed: bool = False
+    purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
+
+
+class TaskRecord(Struct):
+    id: int  # from 1 within the job, never reused
+    name: str
+    family: Family
+    revision: int = 1
+    in_spec: bool = True
+    run: str | None = None  # its last `run` value, which outlives its removal
+
+
+class StoredTask(Struct):
+    record: TaskRecord
+    numbering: Numbering
+    runs: list[Run]
+
+
+class StoredJob(Struct):
+    record: JobRecord
+    forms: JobForms
+    tasks: list[StoredTask]
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    """One try at one sub-task, from the moment it is granted to a node."""
+
+    id: int
+    job_id: int
+    task_id: int
+    subtask: int
+    number: int
+    revision: int
+    recipe: str
+    node: str
+    stay_id: int
+    size: Resources
+    state: State = State.QUEUED
+    reason: Reason = Reason.STARTING
+    message: str = ""
+    halt: Halt | None = None
+    recalled: bool = False
+    stale: bool = False  # something it depends on ran while it did
+    charged_to: str | None = None  # "retries" or "taskRetryCount"
+    exit_code: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    files: dict[str, str] = {}  # streams that went to the task's own files
+
+
+class StayRecord(Struct):
+    """What a job holds on one node, from joining it until the runner says it is free again."""
+
+    id: int
+    job_id: int
+    node: str
+    size: Resources
+    leaving: bool = False
+
+
+class NodeRecord(Struct):
+    name: str
+    size: Resources
+    spool: str = ""  # names the runner's memory of what it has been granted
+    trouble: str = ""
+
+
+class Event(Struct, frozen=True):
+    time: float
+    kind: str
+    name: str
+    job_id: int | None
+    reason: str
+    message: str
+    cause: str
+
+
+class Declaration(Struct):
+    """The file of the watched folder whose version of an object is in force."""
+
+    kind: str
+    name: str
+    file: str
+    directory_identity: str
+    fault: str = ""  # why the file cannot be used as it is now
+    removal_held: str = ""  # why the file's absence is not taken as a removal
+    needs_confirming: bool = False  # the hold lasts until the file returns or someone confirms
+
+
+class FileRecord(Struct, frozen=True):
+    path: str
+    objects: list[str]
+    diagnostics: list[Diagnostic]
+
+
+class Header(Struct):
+    """The one record about the state as a whole."""
+
+    next_job_id: int = 1
+    next_grant_id: int = 1  # attempts and stays share it
+    boot: str = ""  # monotonic times in other records belong to this boot
+    cluster: Document | None = None
+    folder: str | None = None
+    folder_notice: str = ""
+
+
+class TaskChange(Struct):
+    job_id: int
+    task_id: int
+    runs: list[Run]
+    definition: tuple[TaskRecord, Numbering] | None  # only when it changed
+
+
+class Changes(Struct):
+    """Everything to write in one transaction. A value of None deletes its record."""
+
+    header: Header | None = None
+    jobs: dict[int, JobRecord] = {}
+    forms: dict[int, JobForms] = {}
+    tasks: list[TaskChange] = []
+    attempts: dict[int, Attempt | None] = {}
+    stays: dict[int, StayRecord | None] = {}
+    nodes: dict[str, NodeRecord | None] = {}
+    declarations: dict[str, Declaration | None] = {}
+    files: dict[str, FileRecord | None] = {}
+    events: list[Event] = []
+
+
+class Snapshot(Struct):
+    """What a controller starts from: all that is still in play."""
+
+    header: Header = field(default_factory=Header)
+    jobs: list[StoredJob] = []
+    attempts: list[Attempt] = []
+    stays: list[StayRecord] = []
+    nodes: list[NodeRecord] = []
+    declarations: dict[str, Declaration] = {}
+    files: dict[str, FileRecord] = {}
+
+
+class Archive(Protocol):
+    """Ended jobs, which the core fetches when it needs one so that history costs it nothing."""
+
+    def job(self, job_id: int) -> StoredJob | None: ...
+
+    def newest_run(self, name: str) -> JobRecord | None: ...
+
+    def children(self, parent: str) -> list[str]: ...

@@ -1,0 +1,99 @@
+"""The states of jobs and sub-tasks, the legal moves between them, and the reason codes."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    """Sub-tasks are never Submitted, Finishing or Canceling."""
+
+    SUBMITTED = "Submitted"
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    FINISHING = "Finishing"
+    CANCELING = "Canceling"
+    FINISHED = "Finished"
+    FAILED = "Failed"
+    CANCELED = "Canceled"
+
+
+ENDED = frozenset({State.FINISHED, State.FAILED, State.CANCELED})
+_WINDING_DOWN = frozenset({State.FINISHING, State.CANCELING})
+_AT_WORK = frozenset({State.QUEUED, State.RUNNING})
+
+JOB_TRANSITIONS: dict[State, frozenset[State]] = {
+    State.SUBMITTED: frozenset({State.QUEUED}),
+    State.QUEUED: ENDED | {State.RUNNING},
+    State.RUNNING: _WINDING_DOWN | ENDED | {State.QUEUED},
+    State.FINISHING: ENDED | _AT_WORK | {State.CANCELING},
+    State.CANCELING: ENDED | _AT_WORK | {State.FINISHING},
+    # An ended job comes back only by way of the queue.
+    **dict.fromkeys(ENDED, frozenset({State.QUEUED})),
+}
+
+
+class DesiredState(StrEnum):
+    RUNNING = "Running"
+    HELD = "Held"
+    CANCELED = "Canceled"
+    FORCE_CANCELED = "ForceCanceled"
+    FINISHED = "Finished"
+
+
+class Reason(StrEnum):
+    """Why something waits or how it ended. The codes are public."""
+
+    WAITING_FOR_RESOURCES = "WaitingForResources"
+    WAITING_FOR_DEPENDENCY = "WaitingForDependency"
+    WAITING_FOR_PARENT = "WaitingForParent"
+    WAITING_FOR_PREVIOUS_RUN = "WaitingForPreviousRun"
+    WAITING_FOR_CONTROLLER = "WaitingForController"
+    PARENT_MISSING = "ParentMissing"
+    PARENT_FAILED = "ParentFailed"
+    NEVER_FITS = "NeverFits"
+    HELD = "Held"
+    RETRY_DELAY = "RetryDelay"
+    STARTING = "Starting"
+    RUNNING = "Running"
+
+    SUCCEEDED = "Succeeded"
+    FINISHED_BY_REQUEST = "FinishedByRequest"
+
+    EXIT_CODE = "ExitCode"
+    SIGNAL = "Signal"
+    RUN_TIME_EXCEEDED = "RunTimeExceeded"
+    COMMAND_NOT_STARTED = "CommandNotStarted"
+    WORK_DIR_MISSING = "WorkDirMissing"
+    FILE_NOT_OPENED = "FileNotOpened"
+    PLACEHOLDER_FAILED = "PlaceholderFailed"
+    NODE_LOST = "NodeLost"
+    DEPENDENCY_FAILED = "DependencyFailed"
+    TASK_FAILED = "TaskFailed"
+    TASK_CANCELED = "TaskCanceled"
+    TOO_MANY_FAILURES = "TooManyFailures"
+
+    CANCELED = "Canceled"
+    FORCE_CANCELED = "ForceCanceled"
+    JOB_FAILED = "JobFailed"
+    MANIFEST_REMOVED = "ManifestRemoved"
+    REMOVED = "Removed"
+    SUPERSEDED = "Superseded"
+
+
+# What a sub-task's reason means, where no attempt has a more exact message.
+SUBTASK_SENTENCES = {
+    Reason.WAITING_FOR_RESOURCES: "waits for its turn",
+    Reason.WAITING_FOR_DEPENDENCY: "waits for the tasks it depends on",
+    Reason.RETRY_DELAY: "waits for its retryDelay",
+    Reason.STARTING: "is about to start",
+    Reason.RUNNING: "is running",
+    Reason.SUCCEEDED: "succeeded",
+    Reason.FINISHED_BY_REQUEST: "was told to finish",
+    Reason.RUN_TIME_EXCEEDED: "ran out of run time",
+    Reason.DEPENDENCY_FAILED: "did not run, because a task it depends on did not succeed",
+    Reason.CANCELED: "was canceled",
+    Reason.FORCE_CANCELED: "was canceled by force",
+    Reason.JOB_FAILED: "was stopped, because another sub-task failed the job",
+    Reason.MANIFEST_REMOVED: "was canceled, because the job's manifest was removed",
+    Reason.REMOVED: "was canceled, because it was removed from the job",
+    Reason.SUPERSEDED: "was stopped, to run again",
+}

@@ -1,0 +1,136 @@
+"""The state of a task's sub-tasks, as runs of neighbours that are in the same state."""
+
+import heapq
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
+
+from orchestrator.model.states import Reason, State
+
+
+class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
+    """All that is known about a sub-task, apart from its attempts."""
+
+    state: State = State.QUEUED
+    reason: Reason = Reason.WAITING_FOR_RESOURCES
+    attempts: int = 0
+    failures: int = 0  # counted against `retries`
+    losses: int = 0  # counted against `taskRetryCount`
+    recipe: str = ""  # of a finished sub-task: the command, env and files that it ran with
+    stale: bool = False  # of a finished sub-task: something it depends on ran since
+    removed: bool = False  # no longer in the sweep, but remembered in case it comes back
+
+    @property
+    def ready(self) -> bool:
+        return self.reason is Reason.WAITING_FOR_RESOURCES and not self.removed
+
+
+Run = tuple[int, int, Mark]
+
+
+class SubTasks:
+    """Maps the sub-task numbers 1..size to marks, and remembers which runs need saving."""
+
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self._firsts: list[int] = []
+        self._marks: list[Mark] = []
+        self._ready_hints: list[int] = []  # a heap holding the first number of every ready run, and stale entries
+        self._unsaved: list[tuple[int, int]] = []
+        self.size = 0
+        self.ready = 0
+        self.counts: Counter[State] = Counter()
+        self._up_to_date: Counter[str] = Counter()  # by recipe
+        for _, last, mark in runs:
+            self.grow(last, mark)
+        self._unsaved.clear()
+
+    def __getitem__(self, number: int) -> Mark:
+        return self._marks[bisect_right(self._firsts, number) - 1]
+
+    def outdated(self, recipe: str) -> int:
+        return self.counts[State.FINISHED] - self._up_to_date[recipe]
+
+    def runs(self, first: int = 1, last: int | None = None) -> Iterator[Run]:
+        """The whole runs that overlap a span."""
+        stop = len(self._firsts) if last is None else bisect_right(self._firsts, last)
+        for at in range(max(bisect_right(self._firsts, first) - 1, 0), stop):
+            yield self._firsts[at], self._last(at), self._marks[at]
+
+    def next_ready(self) -> tuple[int, int]:
+        """The lowest span that may start. Call it only while `ready` is not zero."""
+        while True:
+            at = bisect_right(self._firsts, self._ready_hints[0]) - 1
+            if self._marks[at].ready:
+                return self._firsts[at], self._last(at)
+            heapq.heappop(self._ready_hints)
+
+    def grow(self, size: int, mark: Mark) -> None:
+        if size > self.size:
+            first, self.size = self.size + 1, size
+            self._tally(mark, size - first + 1)
+            self._splice(len(self._firsts), len(self._firsts), [(first, mark)])
+            self._unsaved.append((first, size))
+
+    def update(self, first: int, last: int, change: Callable[[Mark], Mark]) -> int:
+        """Passes the marks of a span through `change`, and returns how many sub-tasks changed."""
+        start, stop = bisect_right(self._firsts, first) - 1, bisect_right(self._firsts, last)
+        pieces = []
+        changed = 0
+        for at in range(start, stop):
+            run_first, run_last, old = self._firsts[at], self._last(at), self._marks[at]
+            new = change(old)
+            if new == old:
+                pieces.append((run_first, old))
+                continue
+            low, high = max(first, run_first), min(last, run_last)
+            if run_first < low:
+                pieces.append((run_first, old))
+            pieces.append((low, new))
+            if high < run_last:
+                pieces.append((high + 1, old))
+            self._tally(old, low - high - 1)
+            self._tally(new, high - low + 1)
+            self._unsaved.append((low, high))
+            changed += high - low + 1
+        if changed:
+            self._splice(start, stop, pieces)
+        return changed
+
+    def take_unsaved(self) -> list[Run]:
+        """The runs that changed, in order. Each replaces the saved runs that start inside it."""
+        runs: list[Run] = []
+        for first, last in sorted(self._unsaved):
+            # A change may have cut its neighbours short, or merged with them.
+            start = max(first - 1, runs[-1][1] + 1 if runs else 1)
+            if start <= min(last + 1, self.size):
+                runs.extend(self.runs(start, last + 1))
+        self._unsaved.clear()
+        return runs
+
+    def _last(self, at: int) -> int:
+        return self._firsts[at + 1] - 1 if at + 1 < len(self._firsts) else self.size
+
+    def _splice(self, start: int, stop: int, pieces: list[tuple[int, Mark]]) -> None:
+        firsts, marks = [], []
+        previous = self._marks[start - 1] if start else None
+        for first, mark in pieces:
+            if mark != previous:
+                firsts.append(first)
+                marks.append(previous := mark)
+                if mark.ready:
+                    heapq.heappush(self._ready_hints, first)
+        if stop < len(self._marks) and self._marks[stop] == previous:
+            stop += 1
+        self._firsts[start:stop] = firsts
+        self._marks[start:stop] = marks
+
+    def _tally(self, mark: Mark, amount: int) -> None:
+        if mark.removed:
+            return
+        self.counts[mark.state] += amount
+        if mark.reason is Reason.WAITING_FOR_RESOURCES:
+            self.ready += amount
+        elif mark.state is State.FINISHED and not mark.stale:
+            self._up_to_date[mark.recipe] += amount

@@ -1,0 +1,135 @@
+"""Sweeps as sequences that are computed, never listed, so that ten million items cost nothing."""
+
+import math
+import re
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator.model.errors import UserError
+
+MAX_SUBTASKS = 10_000_000
+
+# Text as typed, or mappings and lists of it. A range's items are numbers.
+Item = Any
+
+
+def item_key(item: Item) -> bytes:
+    """What an item is known by: its value, whatever the order of its keys."""
+    return msgspec.json.encode(item, order="sorted")
+
+
+def _positions(items: list[Item]) -> dict[bytes, int]:
+    return {item_key(item): position for position, item in enumerate(items)}
+
+
+class RangeSweep(Struct, tag="range", frozen=True):
+    start: int
+    end: int
+    step: int = 1
+
+    @property
+    def size(self) -> int:
+        return (self.end - self.start) // self.step + 1
+
+    def item_at(self, position: int) -> Item:
+        return self.start + position * self.step
+
+    def position_of(self, item: Item) -> int | None:
+        position, remainder = divmod(item - self.start, self.step)
+        return position if remainder == 0 and 0 <= position < self.size else None
+
+
+class ValuesSweep(Struct, tag="values", frozen=True, dict=True):
+    values: list[Item]
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def item_at(self, position: int) -> Item:
+        return self.values[position]
+
+    def position_of(self, item: Item) -> int | None:
+        return self._lookup.get(item_key(item))
+
+    @cached_property
+    def _lookup(self) -> dict[bytes, int]:
+        return _positions(self.values)
+
+
+class MatrixSweep(Struct, tag="matrix", frozen=True, dict=True):
+    """Every combination of the axes, the last axis fastest."""
+
+    axes: list[tuple[str, list[Item]]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(values) for _, values in self.axes)
+
+    def item_at(self, position: int) -> Item:
+        chosen = []
+        for name, values in reversed(self.axes):
+            position, choice = divmod(position, len(values))
+            chosen.append((name, values[choice]))
+        return dict(reversed(chosen))
+
+    def position_of(self, item: Item) -> int | None:
+        if not isinstance(item, dict) or item.keys() != self._lookup.keys():
+            return None
+        position = 0
+        for name, choices in self._lookup.items():
+            choice = choices.get(item_key(item[name]))
+            if choice is None:
+                return None
+            position = position * len(choices) + choice
+        return position
+
+    @cached_property
+    def _lookup(self) -> dict[str, dict[bytes, int]]:
+        return {name: _positions(values) for name, values in self.axes}
+
+
+Sweep = RangeSweep | ValuesSweep | MatrixSweep
+
+
+def parse_range(value: str | int) -> RangeSweep:
+    text = str(value).strip()
+    if re.fullmatch("[0-9]+", text):
+        raise UserError(f"sweep {text} could be a count or one index", f"write 1-{text} or {text}-{text}")
+    number = " ?([0-9]{1,15}) ?"
+    match = re.fullmatch(f"{number}-{number}(?::{number})?", text)
+    if not match:
+        raise UserError(f'"{text}" is not a range', "write it like 1-100 or 0-90:10, or use {values: [...]}")
+    return _checked_range(int(match[1]), int(match[2]), int(match[3] or 1))
+
+
+def parse_sweep(declared: str | int | dict[str, Any]) -> Sweep:
+    sweep = _parse_form(declared) if isinstance(declared, dict) else parse_range(declared)
+    if sweep.size > MAX_SUBTASKS:
+        size = f"{sweep.size:,}" if sweep.size < 10**18 else "more than 10^18"
+        raise UserError(
+            f"the sweep has {size} sub-tasks; the limit is {MAX_SUBTASKS:,}",
+            "let each sub-task do more of the work, or split the sweep over several tasks",
+        )
+    return sweep
+
+
+def _parse_form(declared: dict[str, Any]) -> Sweep:
+    if declared.keys() == {"values"}:
+        return ValuesSweep(declared["values"])
+    if declared.keys() == {"matrix"}:
+        return MatrixSweep(list(declared["matrix"].items()))
+    if declared.keys() - {"step"} == {"start", "end"}:
+        return _checked_range(declared["start"], declared["end"], declared.get("step", 1))
+    raise UserError("a sweep takes exactly one form", "give start and end (and step), or values, or matrix")
+
+
+def _checked_range(start: int, end: int, step: int) -> RangeSweep:
+    if step < 1:
+        raise UserError("a sweep's step must be at least 1", f"write {start}-{end} for every index")
+    if end < start:
+        raise UserError(f"the range {start}-{end} runs backwards", f"write {end}-{start}")
+    return RangeSweep(start, end, step)

@@ -1,0 +1,148 @@
+"""Durations, sizes, times, priorities, exit codes and signals, as people write them."""
+
+import re
+import signal
+from datetime import datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from orchestrator.model.errors import UserError, suggest
+
+PRIORITY_BANDS = {"Lowest": 0, "BelowNormal": 1000, "Normal": 2000, "AboveNormal": 3000, "Highest": 4000}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+_NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
+_SECONDS_PER_UNIT = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+
+
+def parse_duration(value: str | int) -> float:
+    """Seconds."""
+    text = str(value).strip()
+    if re.fullmatch(_NUMBER, text):
+        if float(text) == 0:
+            return 0.0
+        raise UserError(f"duration {text} has no unit", f"write {text}s, {text}m or {text}h")
+    if re.fullmatch(f"{_NUMBER} ?M", text):
+        raise UserError(f'"{text}" could be minutes or months', f"write {text.lower()} for minutes, or count in days")
+    part = rf"({_NUMBER}) ?([a-z]+) ?"
+    parts = re.findall(part, text.lower())
+    if not re.fullmatch(f"(?:{part})+", text.lower()) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
+        raise UserError(f'"{text}" is not a duration', "write it like 500ms, 90s, 1h30m or 2d")
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, for people to read."""
+    if seconds < 1:
+        return f"{round(max(seconds, 0) * 1000)}ms"
+    if seconds < 10:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (whole_seconds, "s")]
+    while not parts[0][0]:
+        del parts[0]
+    return "".join(f"{number}{unit}" for number, unit in parts[:2] if number)
+
+
+def parse_size(value: str | int) -> int:
+    """Bytes."""
+    text = str(value).strip()
+    if re.fullmatch(_NUMBER, text):
+        if float(text) == 0:
+            return 0
+        raise UserError(f"size {text} has no unit", f"write {text}Mi or {text}Gi")
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:b|([kmgt])(i?)b?)", text.lower())
+    if not match:
+        raise UserError(f'"{text}" is not a size', "write it like 512Mi, 4Gi or 4GB")
+    number, prefix, binary = match.groups()
+    return int(Decimal(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "Ki", "Mi", "Gi"):
+        if size < 1024:
+            return f"{size:.1f}".removesuffix(".0") + unit
+        size /= 1024
+    return f"{size:.1f}".removesuffix(".0") + "Ti"
+
+
+def parse_time(value: str | int) -> datetime:
+    """A time without an offset stays naive, because its zone is the cluster's."""
+    text = str(value).strip()
+    try:
+        time = datetime.fromisoformat(text.upper())
+    except ValueError:
+        time = None
+    if time is None or not 1970 <= time.year < 9999:
+        raise UserError(f'"{text}" is not an ISO 8601 time', "write it like 2027-01-31 18:00 or 2027-01-31T18:00+01:00")
+    return time
+
+
+def to_timestamp(time: datetime, timezone: str | None) -> float:
+    if time.tzinfo is None and timezone:
+        time = time.replace(tzinfo=ZoneInfo(timezone))
+    return time.timestamp()
+
+
+def parse_timezone(value: str | int) -> str:
+    try:
+        return ZoneInfo(str(value)).key
+    except (KeyError, ValueError, OSError):
+        from zoneinfo import available_timezones
+
+        raise UserError(f'unknown time zone "{value}"', suggest(str(value), sorted(available_timezones()))) from None
+
+
+def parse_priority(value: str | int) -> int:
+    text = str(value).strip()
+    bands = {name.lower(): number for name, number in PRIORITY_BANDS.items()}
+    match = re.fullmatch(r"([a-z]*)([+-][0-9]{1,15})?|([0-9]{1,15})", text.lower().replace(" ", ""))
+    if not text or not match or (match[1] and match[1] not in bands):
+        raise UserError(
+            f'"{text}" is not a priority',
+            f"use 0 to 4000, or one of {', '.join(PRIORITY_BANDS)}, with an offset if you like: Normal+250",
+        )
+    priority = bands.get(match[1], 0) + int(match[2] or match[3] or 0)
+    if not 0 <= priority <= 4000:
+        raise UserError(f"priority {text} is out of range", "use 0 (Lowest) to 4000 (Highest)")
+    return priority
+
+
+def format_priority(priority: int) -> str:
+    band = list(PRIORITY_BANDS)[priority // 1000]
+    return f"{band}+{priority % 1000}" if priority % 1000 else band
+
+
+def parse_exit_codes(value: str | int) -> tuple[int, int]:
+    """One code or `low..high`, as an inclusive range."""
+    match = re.fullmatch(r"(-?[0-9]{1,10})(?: ?\.\. ?(-?[0-9]{1,10}))?", str(value).strip())
+    if not match:
+        raise UserError(f'"{value}" is not an exit code or a range of them', "write a list like [0, 2, 10..20]")
+    low, high = int(match[1]), int(match[2] or match[1])
+    if low > high:
+        raise UserError(f"the range {value} runs backwards", f"write {high}..{low}")
+    return low, high
+
+
+def parse_signal(value: str | int) -> str:
+    """The signal's name, since numbers differ between machines."""
+    name = "SIG" + str(value).strip().upper().removeprefix("SIG")
+    if name not in signal.Signals.__members__:
+        raise UserError(f'unknown signal "{value}"', "use a name such as SIGTERM, SIGINT or SIGUSR1")
+    return name
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -1,0 +1,1 @@
+"""The runner: the process that runs a node's tasks and outlives the controller."""

@@ -1,0 +1,26 @@
+"""The runner process. A controller starts it with the state folder as its one argument."""
+
+import os
+import sys
+from pathlib import Path
+
+from orchestrator.host import files, processes, sockets
+from orchestrator.model import layout
+from orchestrator.node.recovery import recover
+from orchestrator.node.runner import Runner
+from orchestrator.node.spool import Spool
+
+
+def main(state_dir: Path) -> None:
+    folder = state_dir / layout.RUNNER_FOLDER
+    if files.try_lock(folder / "runner.lock", str(os.getpid())) is None:
+        return
+    processes.adopt_orphans()
+    listener = sockets.listen(state_dir / layout.RUNNER_SOCKET)
+    spool = Spool(folder / "spool", processes.boot_id())
+    recover(spool)
+    Runner(listener, spool).run()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

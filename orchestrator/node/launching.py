@@ -1,0 +1,93 @@
+"""Turns a grant into all that a slot needs: the command, its files and its environment."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from orchestrator.model import layout
+from orchestrator.model.messages import Define, Grant, Welcome
+from orchestrator.model.specs import Family
+from orchestrator.node.slot import Launch
+from orchestrator.placeholders.program import CompiledProgram, Setting
+
+# Lets a new runner find what is left of an attempt whose runner and slot both died.
+MARKER = "ORCHESTRATOR_MARKER"
+
+_STREAMS = ["stdout", "stderr"]
+
+
+class Launcher:
+    """For one definition of one task."""
+
+    def __init__(self, welcome: Welcome, definition: Define) -> None:
+        self.welcome = welcome
+        self.definition = definition
+        self._compiled: CompiledProgram | None = None
+        self._host_files: dict[int, str] = {}
+
+    def prepare(self, grant: Grant, gpus: list[str], marker: str) -> Launch:
+        """Raises UserError if a placeholder fails, and OSError if the host file cannot be written."""
+        task, welcome = self.definition, self.welcome
+        program = task.program
+        if self._compiled is None:
+            self._compiled = CompiledProgram(program, Setting(task.job, task.job_id, task.run, task.task, welcome.node))
+        rendered = self._compiled.render(grant.index, grant.item, grant.attempt)
+
+        def resolve(field: str, start: str) -> str:
+            path = rendered.paths[field]
+            if program.paths[field].partition("/")[0] == "~":
+                path = welcome.environment.get("HOME", "/") + path[1:]
+            return str(Path(start, path))
+
+        work_dir = resolve("workDir", task.folder) if "workDir" in program.paths else task.folder
+        files = {stream: resolve(stream, work_dir) for stream in _STREAMS if stream in program.paths}
+        cores = str(grant.size.cores)
+        env = {"OMP_NUM_THREADS": cores} | welcome.environment | task.cluster_env | rendered.env | rendered.values
+        env |= {
+            "PWD": work_dir,
+            "ORCHESTRATOR_STATE": welcome.state_dir,
+            "ORCHESTRATOR_JOB": task.job,
+            "ORCHESTRATOR_JOB_ID": str(task.job_id),
+            "ORCHESTRATOR_TASK": task.task,
+            "ORCHESTRATOR_INDEX": str(grant.index),
+            "ORCHESTRATOR_ITEM": "" if program.family is Family.BASIC else _item_text(grant.item),
+            "ORCHESTRATOR_ATTEMPT": str(grant.attempt),
+            "ORCHESTRATOR_NODE": welcome.node,
+            "ORCHESTRATOR_CORES": cores,
+            "ORCHESTRATOR_HOSTFILE": self._host_file(grant.size.cores),
+            MARKER: marker,
+        }
+        if welcome.gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        return Launch(
+            id=grant.id,
+            argv=rendered.argv,
+            env=env,
+            work_dir=work_dir,
+            stdin=resolve("stdin", work_dir) if "stdin" in program.paths else None,
+            files=files,
+            logs={
+                stream: f"{welcome.state_dir}/{layout.log_file(task.job_id, grant.id, stream)}"
+                for stream in _STREAMS
+                if stream not in files
+            },
+            run_time=program.run_time,
+            stop_signal=program.stop_signal,
+            grace_period=task.grace_period,
+            valid_exit_codes=program.valid_exit_codes,
+        )
+
+    def _host_file(self, cores: int) -> str:
+        """One line for each core."""
+        if cores not in self._host_files:
+            path = Path(self.welcome.state_dir, layout.RUNNER_FOLDER, f"hosts-{self.welcome.node}-{cores}")
+            if not path.exists():
+                (draft := path.with_name("hosts.new")).write_text(f"{self.welcome.node}\n" * cores)
+                os.replace(draft, path)
+            self._host_files[cores] = str(path)
+        return self._host_files[cores]
+
+
+def _item_text(item: object) -> str:
+    return item if isinstance(item, str) else msgspec.json.encode(item).decode()

@@ -1,0 +1,101 @@
+"""The runner's side of its slots: forking them, reusing them, and clearing up after one that dies."""
+
+import os
+import selectors
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from orchestrator.host import processes
+from orchestrator.model.frames import FrameReader, encode_frames
+from orchestrator.model.messages import Stop
+from orchestrator.node.slot import Launch, Running, Slot, SlotReport
+
+_IDLE_LIFETIME = 10.0
+_KILL_INTERVAL = 0.02
+
+
+@dataclass(eq=False)
+class SlotHandle:
+    identity: processes.Identity
+    connection: socket.socket
+    frames: FrameReader[SlotReport] = field(default_factory=lambda: FrameReader(SlotReport))
+    attempt_id: int | None = None
+    idle_since: float = 0.0
+
+    def send(self, message: Launch | Stop) -> None:
+        with suppress(OSError):  # its death is noticed by reading
+            self.connection.sendall(encode_frames([message]))
+
+
+class Pool:
+    """`on_report` gets None for an attempt whose slot died, once none of its processes is left."""
+
+    def __init__(self, selector: selectors.BaseSelector, on_report: Callable[[int, SlotReport | None], None]) -> None:
+        self._selector = selector
+        self._on_report = on_report
+        self._slots: set[SlotHandle] = set()
+        self._idle: list[SlotHandle] = []  # longest idle first
+        self._orphaned: list[int] = []
+
+    def take(self, attempt_id: int) -> SlotHandle:
+        slot = self._idle.pop() if self._idle else self._fork()
+        slot.attempt_id = attempt_id
+        return slot
+
+    def put_back(self, slot: SlotHandle) -> None:
+        slot.attempt_id, slot.idle_since = None, time.monotonic()
+        self._idle.append(slot)
+
+    def tend(self, now: float) -> float | None:
+        """Returns when it next needs calling."""
+        while self._idle and self._idle[0].idle_since + _IDLE_LIFETIME <= now:
+            self._retire(self._idle[0])
+        if self._orphaned:
+            # A dead slot's processes have become ours, and are all that we have besides the living slots.
+            processes.reap_children()
+            if strays := processes.descendants(os.getpid(), spare={slot.identity.pid for slot in self._slots}):
+                processes.send_signal(strays)
+                return now + _KILL_INTERVAL
+            while self._orphaned:
+                self._on_report(self._orphaned.pop(), None)
+        return self._idle[0].idle_since + _IDLE_LIFETIME if self._idle else None
+
+    def close(self) -> None:
+        for slot in list(self._slots):
+            self._retire(slot)
+
+    def _fork(self) -> SlotHandle:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            pid = processes.fork_session(lambda: Slot(theirs).serve(), theirs.fileno())
+        slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours)
+        self._slots.add(slot)
+        self._selector.register(ours, selectors.EVENT_READ, lambda _: self._read(slot))
+        return slot
+
+    def _read(self, slot: SlotHandle) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = slot.connection.recv(65536)
+        for report in slot.frames.feed(data):
+            attempt_id = slot.attempt_id
+            assert attempt_id is not None
+            if not isinstance(report, Running):
+                self.put_back(slot)
+            self._on_report(attempt_id, report)
+        if not data:
+            self._retire(slot)
+            if slot.attempt_id is not None:
+                self._orphaned.append(slot.attempt_id)
+
+    def _retire(self, slot: SlotHandle) -> None:
+        self._slots.remove(slot)
+        if slot in self._idle:
+            self._idle.remove(slot)
+        self._selector.unregister(slot.connection)
+        slot.connection.close()
+        with suppress(ChildProcessError):
+            os.waitpid(slot.identity.pid, 0)

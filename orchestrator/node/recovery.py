@@ -1,0 +1,40 @@
+"""What a new runner does first if the last one died: makes sure its processes are gone, and says what is unknown."""
+
+import time
+
+from orchestrator.host import processes
+from orchestrator.model.messages import Ended, Ending, Returned
+from orchestrator.model.states import Reason
+from orchestrator.node.launching import MARKER
+from orchestrator.node.spool import Spool
+
+_POLL_INTERVAL = 0.02
+
+
+def recover(spool: Spool) -> None:
+    started = [record for record in spool.held.values() if record]
+    if started:
+        # A slot stops its tree by itself when its runner goes, and the task is owed its grace period.
+        deadline = time.monotonic() + max(record.grace_period for record in started) + 1
+        while time.monotonic() < deadline and any(processes.is_alive(record.slot) for record in started):
+            time.sleep(_POLL_INTERVAL)
+        known = [record.slot for record in started] + [record.process for record in spool.spawned.values()]
+        _kill_leftovers(known, {spool.marker(record.id) for record in started})
+    for attempt_id, record in list(spool.held.items()):
+        spool.add(lost(attempt_id, record.at, "its runner died") if record else Returned(attempt_id))
+
+
+def lost(attempt_id: int, started_at: float, why: str) -> Ended:
+    return Ended(attempt_id, Ending.LOST, started_at, time.time(), None, Reason.NODE_LOST, f"was lost: {why}")
+
+
+def _kill_leftovers(known: list[processes.Identity], markers: set[str]) -> None:
+    while True:
+        roots = [identity.pid for identity in known if processes.is_alive(identity)]
+        roots += processes.with_variable(MARKER, markers)
+        pids = {*roots, *(pid for root in roots for pid in processes.descendants(root))}
+        known = [identity for pid in pids if (identity := processes.identify(pid))]
+        if not known:
+            return
+        processes.send_signal(identity.pid for identity in known)
+        time.sleep(_POLL_INTERVAL)

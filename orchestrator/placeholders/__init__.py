@@ -1,0 +1,1 @@
+"""Turns `*`, `^` and `{{ }}` into text, so that a value can never become code."""

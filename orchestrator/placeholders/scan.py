@@ -1,0 +1,63 @@
+"""The single left-to-right scan that splits a field into text, runs of `*` and `{{ }}` expressions."""
+
+import re
+from dataclasses import dataclass
+
+from orchestrator.model.errors import UserError
+from orchestrator.model.specs import EXPRESSION
+from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression
+
+MAX_STARS = 999
+
+_SPECIAL = re.compile(r"\^[*^]|\*+|\{\{(?!\{)")
+
+
+@dataclass(frozen=True)
+class Hole:
+    """A place in a field that is filled in for each sub-task."""
+
+    expression: Expression
+    is_star: bool = False
+
+    @property
+    def is_value(self) -> bool:
+        """Whether its text needs protecting from the shell. An index is digits, and `raw` opts out."""
+        return not self.is_star and not self.expression.raw
+
+
+Piece = str | Hole
+
+
+def scan(text: str, *, stars: bool, expressions: bool) -> list[Piece]:
+    """Text and holes in turn, starting and ending with text."""
+    pieces: list[Piece] = []
+    literal: list[str] = []
+    position = 0
+    while match := _SPECIAL.search(text, position):
+        literal.append(text[position : match.start()])
+        found, position = match[0], match.end()
+        if not (expressions if found == "{{" else stars):
+            literal.append(found)
+        elif found[0] == "^":
+            literal.append(found[1])
+        else:
+            if found == "{{":
+                hole, position = _expression_at(text, match.start())
+            else:
+                hole = _stars(len(found))
+            pieces += ["".join(literal), hole]
+            literal = []
+    return [*pieces, "".join(literal) + text[position:]]
+
+
+def _expression_at(text: str, start: int) -> tuple[Hole, int]:
+    match = EXPRESSION.match(text, start)
+    if not match:
+        raise UserError("{{ is not closed by }} within 2,000 characters", LITERAL_BRACES)
+    return Hole(compile_expression(match[1])), match.end()
+
+
+def _stars(width: int) -> Hole:
+    if width > MAX_STARS:
+        raise UserError(f"a run of more than {MAX_STARS} asterisks", "write ^* for each literal asterisk")
+    return Hole(compile_expression("index" if width == 1 else f"'%0{width}d' | format(index)"), is_star=True)

@@ -1,0 +1,48 @@
+"""Opens the database, for the one writer or for any number of readers."""
+
+import sqlite3
+from pathlib import Path
+
+from orchestrator.model.errors import UserError
+from orchestrator.store.migrations import MIGRATIONS
+
+FILE_NAME = "state.db"
+
+
+def open_for_writing(state_dir: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(state_dir / FILE_NAME, isolation_level=None)
+    version = _checked_version(connection, state_dir)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+    return connection
+
+
+def open_for_reading(state_dir: Path) -> sqlite3.Connection:
+    """A state that has never been written reads as an empty one."""
+    path = state_dir / FILE_NAME
+    if path.exists():
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+        if _checked_version(connection, state_dir):
+            return connection
+        connection.close()
+    return open_empty()
+
+
+def open_empty() -> sqlite3.Connection:
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    connection.executescript(";".join(MIGRATIONS))
+    return connection
+
+
+def _checked_version(connection: sqlite3.Connection, state_dir: Path) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        connection.close()
+        raise UserError(
+            f"the state in {state_dir} was written by a newer release (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)})",
+            "upgrade orchestrator, or choose another folder with --state",
+        )
+    return version

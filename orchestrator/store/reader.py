@@ -1,0 +1,152 @@
+"""Queries. The core's archive is one of these, and so is every view."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from msgspec.json import decode
+
+from orchestrator.model.numbering import Numbering
+from orchestrator.model.records import (
+    Attempt,
+    Declaration,
+    Event,
+    FileRecord,
+    Header,
+    JobForms,
+    JobRecord,
+    NodeRecord,
+    Override,
+    Snapshot,
+    StayRecord,
+    StoredJob,
+    StoredTask,
+    TaskRecord,
+)
+from orchestrator.model.specs import Document
+from orchestrator.model.subtasks import Mark, Run
+
+T = TypeVar("T")
+
+
+class Reader:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def close(self) -> None:
+        self.connection.close()
+
+    @contextmanager
+    def moment(self) -> Iterator[None]:
+        """Queries made inside see the same commit."""
+        self.connection.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self.connection.rollback()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            header=self.header(),
+            jobs=[job for record in self.active_jobs() if (job := self.job(record.id))],
+            attempts=list(self._records(Attempt, "SELECT record FROM live_attempts ORDER BY id")),
+            stays=self.stays(),
+            nodes=self.nodes(),
+            declarations=self.declarations(),
+            files=self._by_key(FileRecord, "files"),
+        )
+
+    def header(self) -> Header:
+        return next(self._records(Header, "SELECT record FROM header"), Header())
+
+    def stays(self) -> list[StayRecord]:
+        return list(self._by_key(StayRecord, "stays").values())
+
+    def nodes(self) -> list[NodeRecord]:
+        return list(self._by_key(NodeRecord, "nodes").values())
+
+    def files(self) -> list[FileRecord]:
+        return list(self._by_key(FileRecord, "files").values())
+
+    def declarations(self) -> dict[str, Declaration]:
+        return self._by_key(Declaration, "declarations")
+
+    def declaration(self, key: str) -> Declaration | None:
+        return next(self._records(Declaration, "SELECT record FROM declarations WHERE key = ?", key), None)
+
+    def record(self, job_id: int) -> JobRecord | None:
+        return next(self._records(JobRecord, "SELECT record FROM jobs WHERE id = ?", job_id), None)
+
+    def newest_run(self, name: str) -> JobRecord | None:
+        query = "SELECT record FROM jobs WHERE name = ? ORDER BY id DESC LIMIT 1"
+        return next(self._records(JobRecord, query, name), None)
+
+    def active_jobs(self) -> list[JobRecord]:
+        query = "SELECT record FROM jobs WHERE purged = 0 AND ended_at IS NULL ORDER BY id"
+        return list(self._records(JobRecord, query))
+
+    def jobs(self) -> list[JobRecord]:
+        return list(self._records(JobRecord, "SELECT record FROM jobs WHERE purged = 0 ORDER BY id"))
+
+    def job_names(self) -> list[str]:
+        return [name for (name,) in self.connection.execute("SELECT DISTINCT name FROM jobs")]
+
+    def children(self, parent: str) -> list[str]:
+        return [name for (name,) in self.connection.execute("SELECT child FROM parents WHERE parent = ?", (parent,))]
+
+    def job(self, job_id: int) -> StoredJob | None:
+        record = self.record(job_id)
+        return StoredJob(record, self.forms(job_id), self.tasks(job_id)) if record else None
+
+    def forms(self, job_id: int) -> JobForms:
+        query = "SELECT declared, attempted, admitted, overrides FROM forms WHERE job_id = ?"
+        declared, attempted, admitted, overrides = self.connection.execute(query, (job_id,)).fetchone()
+        document = decode(declared)
+        in_force = decode(admitted) if admitted else document
+        return JobForms(document, attempted, in_force, decode(overrides, type=dict[str, Override]))
+
+    def metadata(self, job_id: int) -> Document:
+        return next(self._records(Document, "SELECT metadata FROM forms WHERE job_id = ?", job_id))
+
+    def tasks(self, job_id: int) -> list[StoredTask]:
+        runs = self.ranges(job_id)
+        query = "SELECT id, record, numbering FROM tasks WHERE job_id = ? ORDER BY id"
+        return [
+            StoredTask(decode(record, type=TaskRecord), decode(numbering, type=Numbering), runs[task_id])
+            for task_id, record, numbering in self.connection.execute(query, (job_id,))
+        ]
+
+    def ranges(self, job_id: int) -> defaultdict[int, list[Run]]:
+        runs: defaultdict[int, list[Run]] = defaultdict(list)
+        query = "SELECT task_id, first, last, mark FROM ranges WHERE job_id = ? ORDER BY task_id, first"
+        for task_id, first, last, mark in self.connection.execute(query, (job_id,)):
+            runs[task_id].append((first, last, decode(mark, type=Mark)))
+        return runs
+
+    def mark(self, job_id: int, task_id: int, number: int) -> Mark:
+        query = "SELECT mark FROM ranges WHERE job_id = ? AND task_id = ? AND first <= ? ORDER BY first DESC LIMIT 1"
+        return next(self._records(Mark, query, job_id, task_id, number))
+
+    def live_attempts(self, job_id: int) -> list[Attempt]:
+        return list(self._records(Attempt, "SELECT record FROM live_attempts WHERE job_id = ? ORDER BY id", job_id))
+
+    def ended_attempts(self, job_id: int, task_id: int, first: int, last: int) -> Iterator[Attempt]:
+        query = (
+            "SELECT record FROM attempts WHERE job_id = ? AND task_id = ? AND subtask BETWEEN ? AND ?"
+            " ORDER BY subtask, number"
+        )
+        return self._records(Attempt, query, job_id, task_id, first, last)
+
+    def events(self, job_id: int | None = None, after: int = 0, newest: int | None = None) -> list[tuple[int, Event]]:
+        query = f"SELECT id, record FROM events WHERE id > ? AND {'job_id =' if job_id else 'NULL IS'} ?"
+        rows = self.connection.execute(f"{query} ORDER BY id DESC LIMIT ?", (after, job_id, newest or -1)).fetchall()
+        return [(event_id, decode(record, type=Event)) for event_id, record in reversed(rows)]
+
+    def _records(self, kind: type[T], query: str, *parameters: Any) -> Iterator[T]:
+        return (decode(record, type=kind) for (record,) in self.connection.execute(query, parameters))
+
+    def _by_key(self, kind: type[T], table: str) -> dict[Any, T]:
+        rows = self.connection.execute(f"SELECT key, record FROM {table} ORDER BY key")
+        return {key: decode(record, type=kind) for key, record in rows}

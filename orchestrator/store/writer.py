@@ -1,0 +1,126 @@
+"""The one writer: each batch of the core's changes is one durable transaction."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from orchestrator.model.records import Attempt, Changes, JobForms, JobRecord, Origin, TaskChange
+from orchestrator.model.specs import as_list
+from orchestrator.store.reader import Reader
+
+_encoder = msgspec.json.Encoder()
+_NO_CHANGES = Changes()
+_PURGE_ROWS = 20_000  # in one transaction, so that a huge sweep's history never stalls the controller
+
+
+def _json(value: Any) -> str:
+    return _encoder.encode(value).decode()
+
+
+class Writer(Reader):
+    def commit(self, changes: Changes) -> None:
+        if changes == _NO_CHANGES:
+            return
+        with self._transaction():
+            if changes.header:
+                self.connection.execute("REPLACE INTO header VALUES (1, ?)", (_json(changes.header),))
+            for record in changes.jobs.values():
+                self._save_job(record)
+            for job_id, forms in changes.forms.items():
+                self._save_forms(job_id, forms)
+            for task in changes.tasks:
+                self._save_task(task)
+            self._save_attempts(changes.attempts)
+            self._save_by_key("stays", changes.stays)
+            self._save_by_key("nodes", changes.nodes)
+            self._save_by_key("declarations", changes.declarations)
+            self._save_by_key("files", changes.files)
+            self.connection.executemany(
+                "INSERT INTO events (time, job_id, record) VALUES (?, ?, ?)",
+                [(event.time, event.job_id, _json(event)) for event in changes.events],
+            )
+
+    def purge(self, ended_before: float) -> tuple[list[int], bool]:
+        """Drops a batch of old history. Returns the jobs whose logs may go, and whether there may be more to do."""
+        query = "SELECT record FROM jobs WHERE purged = 0 AND ended_at < ? ORDER BY ended_at LIMIT 100"
+        purged: list[int] = []
+        with self._transaction():
+            self.connection.execute("DELETE FROM events WHERE job_id IS NULL AND time < ?", (ended_before,))
+            for record in list(self._records(JobRecord, query, ended_before)):
+                if not self._purge_job(record):
+                    return purged, True
+                purged.append(record.id)
+        return purged, bool(purged)
+
+    def _purge_job(self, record: JobRecord) -> bool:
+        execute = self.connection.execute
+        some = "SELECT job_id, task_id, subtask, number FROM attempts WHERE job_id = ? LIMIT ?"
+        delete = f"DELETE FROM attempts WHERE (job_id, task_id, subtask, number) IN ({some})"
+        if execute(delete, (record.id, _PURGE_ROWS)).rowcount == _PURGE_ROWS:
+            return False
+        execute("DELETE FROM events WHERE job_id = ?", (record.id,))
+        record.purged = True
+        self._save_job(record)
+        # The newest run's record is what keeps a manifest from running again, and a child from waiting for ever.
+        is_remembered = record.source.origin is not Origin.SUBMIT or self.children(record.name)
+        newest = self.newest_run(record.name)
+        keep = newest.id if newest and is_remembered else 0
+        query = "SELECT id FROM jobs WHERE name = ? AND purged AND id != ?"
+        for (job_id,) in execute(query, (record.name, keep)).fetchall():
+            execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+            for table in ("forms", "tasks", "ranges"):
+                execute(f"DELETE FROM {table} WHERE job_id = ?", (job_id,))
+        return True
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self.connection.execute("BEGIN IMMEDIATE")
+        with self.connection:
+            yield
+
+    def _save_job(self, record: JobRecord) -> None:
+        row = record.id, record.name, record.ended_at, record.purged, _json(record)
+        self.connection.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", row)
+
+    def _save_forms(self, job_id: int, forms: JobForms) -> None:
+        metadata = forms.declared["metadata"]
+        admitted = None if forms.admitted is forms.declared else _json(forms.admitted)
+        row = job_id, forms.attempted, _json(forms.overrides), _json(metadata), _json(forms.declared), admitted
+        self.connection.execute("REPLACE INTO forms VALUES (?, ?, ?, ?, ?, ?)", row)
+        parents = [(parent, metadata["name"]) for parent in as_list(forms.admitted["spec"].get("dependsOn"))]
+        self.connection.executemany("INSERT OR IGNORE INTO parents VALUES (?, ?)", parents)
+
+    def _save_task(self, change: TaskChange) -> None:
+        key = change.job_id, change.task_id
+        if change.definition:
+            self.connection.execute("REPLACE INTO tasks VALUES (?, ?, ?, ?)", (*key, *map(_json, change.definition)))
+        self.connection.executemany(
+            "DELETE FROM ranges WHERE job_id = ? AND task_id = ? AND first BETWEEN ? AND ?",
+            [(*key, first, last) for first, last, _ in change.runs],
+        )
+        self.connection.executemany(
+            "INSERT INTO ranges VALUES (?, ?, ?, ?, ?)",
+            [(*key, first, last, _json(mark)) for first, last, mark in change.runs],
+        )
+
+    def _save_attempts(self, attempts: dict[int, Attempt | None]) -> None:
+        live, ended, gone = [], [], []
+        for attempt_id, attempt in attempts.items():
+            if attempt and attempt.ended_at is None:
+                live.append((attempt_id, attempt.job_id, _json(attempt)))
+                continue
+            gone.append((attempt_id,))
+            if attempt:
+                ended.append((attempt.job_id, attempt.task_id, attempt.subtask, attempt.number, _json(attempt)))
+        self.connection.executemany("REPLACE INTO live_attempts VALUES (?, ?, ?)", live)
+        self.connection.executemany("DELETE FROM live_attempts WHERE id = ?", gone)
+        self.connection.executemany("INSERT INTO attempts VALUES (?, ?, ?, ?, ?)", ended)
+
+    def _save_by_key(self, table: str, records: Mapping[Any, object | None]) -> None:
+        for key, record in records.items():
+            if record is None:
+                self.connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+            else:
+                self.connection.execute(f"REPLACE INTO {table} VALUES (?, ?)", (key, _json(record)))

@@ -1,0 +1,1 @@
+"""The public JSON, read from the store with or without a controller."""

@@ -1,0 +1,118 @@
+"""Jobs, as `get`, `describe` and `run` show them."""
+
+from datetime import datetime
+from typing import Any
+
+from orchestrator.model.commands import as_job_id
+from orchestrator.model.errors import UserError, closest
+from orchestrator.model.folder import object_key
+from orchestrator.model.records import JobRecord, Origin, Override
+from orchestrator.model.specs import as_list
+from orchestrator.model.states import Reason, State
+from orchestrator.model.values import count
+from orchestrator.store.reader import Reader
+
+Json = dict[str, Any]
+
+_NEEDS_A_PERSON = (Reason.HELD, Reason.PARENT_FAILED, Reason.PARENT_MISSING, Reason.NEVER_FITS)
+
+
+def iso_time(timestamp: float | None) -> str | None:
+    if timestamp is None:
+        return None
+    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="milliseconds")
+
+
+def look_up(reader: Reader, reference: str) -> JobRecord | None:
+    job_id = as_job_id(reference)
+    return reader.newest_run(reference) if job_id is None else reader.record(job_id)
+
+
+def find_job(reader: Reader, reference: str) -> JobRecord:
+    record = look_up(reader, reference)
+    if record is None:
+        similar = closest(reference, reader.job_names())
+        remedy = f'did you mean "{similar}"?' if similar else "list them with: orchestrator get jobs"
+        raise UserError(f'there is no job "{reference}"', remedy)
+    return record
+
+
+def job_view(reader: Reader, record: JobRecord) -> Json:
+    forms = reader.forms(record.id)
+    overrides = [
+        {"field": field, "value": entry.value, "declared": entry.masked, "by": entry.by}
+        for field, entry in forms.overrides.items()
+    ]
+    return forms.admitted | {"status": job_status(reader, record) | {"overrides": overrides}}
+
+
+def describe_override(field: str, entry: Override) -> str:
+    if isinstance(entry.value, dict):
+        return f"{field} was added by {entry.by}"
+    value, masked = ("unset" if one is None else one for one in (entry.value, entry.masked))
+    return f"{field} is overridden to {value} by {entry.by} (manifest: {masked})"
+
+
+def job_status(reader: Reader, record: JobRecord) -> Json:
+    counts = record.counts
+    return {
+        "id": record.id,
+        "owner": record.source.owner,
+        "state": record.state.value,
+        "reason": record.reason.value,
+        "message": record.message,
+        "priority": record.priority,
+        "progress": progress(record),
+        "progressMessage": record.progress_message,
+        "excludedNodes": [],
+        "conditions": conditions(reader, record),
+        "counts": {name: getattr(counts, name) for name in ("queued", "running", "finished", "failed", "canceled")},
+        "submittedAt": iso_time(record.submitted_at),
+        "startedAt": iso_time(record.started_at),
+        "endedAt": iso_time(record.ended_at),
+        "origin": record.source.origin.value,
+        "file": record.source.file,
+        "folder": record.source.folder,
+        "commit": record.source.commit,
+    }
+
+
+def progress(record: JobRecord) -> int:
+    if record.progress is not None:
+        return record.progress
+    return 100 * record.counts.ended // max(record.counts.total, 1)
+
+
+def conditions(reader: Reader, record: JobRecord) -> list[Json]:
+    found = []
+    if outdated := record.counts.outdated:
+        message = (
+            f"{count(outdated, 'finished sub-task')} ran with an earlier command, env or files, or before something "
+            f"upstream; to run that work again: orchestrator rerun {record.name} --outdated"
+        )
+        found.append(("Outdated", "ChangedSinceItRan", message))
+    declaration = reader.declaration(object_key("Job", record.name)) if record.source.origin is Origin.FOLDER else None
+    if declaration and declaration.fault:
+        message = f"the last accepted version stays in force: {declaration.fault}"
+        found.append(("ManifestInvalid", "FileFault", message))
+    if declaration and declaration.removal_held:
+        message = f"its manifest is gone, but {declaration.removal_held}; to go ahead: orchestrator prune --confirm"
+        found.append(("ManifestMissing", "RemovalHeld", message))
+    if record.manifest_removed:
+        found.append(("ManifestMissing", "Removed", "its manifest was removed from the folder"))
+    if record.purged:
+        found.append(("Purged", "HistoryRetention", "its attempts, events and logs have been purged"))
+    return [{"type": kind, "reason": reason, "message": message} for kind, reason, message in found]
+
+
+def is_stuck(reader: Reader, record: JobRecord) -> bool:
+    """Whether the job is queued for something that running other work will not bring about."""
+    seen: set[int] = set()
+    while record.state is State.QUEUED and record.reason is Reason.WAITING_FOR_PARENT and record.id not in seen:
+        seen.add(record.id)
+        parents = map(reader.newest_run, as_list(reader.forms(record.id).admitted["spec"].get("dependsOn")))
+        unfinished = [parent for parent in parents if parent and parent.state is not State.FINISHED]
+        if not unfinished:
+            return False
+        record = unfinished[0]
+    return record.id in seen or (record.state is State.QUEUED and record.reason in _NEEDS_A_PERSON)
