@@ -19,12 +19,14 @@ _FOLDER_DELAY = 1.0  # tasks may make folders by the thousand
 _WANTED: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileModifiedEvent,
+    events.FileAttribEvent,
     events.FileClosedEvent,
     events.FileMovedEvent,
     events.FileDeletedEvent,
     events.DirCreatedEvent,
     events.DirMovedEvent,
     events.DirDeletedEvent,
+    events.EventsLostEvent,
 ]
 
 
@@ -67,7 +69,7 @@ class Hints(events.FileSystemEventHandler):
         if not (path + "/").startswith(self._real_root + "/"):  # beside a root that is a link
             if os.path.basename(self._scanner.root) in names:
                 self._scan_within(0)
-        elif event.is_directory:
+        elif event.is_directory or isinstance(event, events.EventsLostEvent):
             self._scan_within(_FOLDER_DELAY)
         elif any(is_manifest_name(name) or name in (IGNORE_FILE, "..data") for name in names):
             self._note(path[len(self._real_root) + 1 :], event)
@@ -76,7 +78,7 @@ class Hints(events.FileSystemEventHandler):
     def _note(self, path: str, event: events.FileSystemEvent) -> None:
         if isinstance(event, events.FileModifiedEvent):
             self._scanner.being_written.add(path)
-        else:
+        elif not isinstance(event, events.FileAttribEvent):
             self._scanner.being_written.discard(path)
         if isinstance(event, events.FileMovedEvent | events.FileCreatedEvent):
             self._scanner.renamed_in.add(path)

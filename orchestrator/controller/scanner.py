@@ -45,6 +45,7 @@ class Scanner:
         self.directories: dict[str, Directory] = {}
         self._skip = os.path.realpath(state_dir)
         self._entries: dict[str, _Entry] = {}
+        self._vanished: dict[str, float] = {}
         self._last_view: FolderView | None = None
         self._in_flux_since: float | None = None
         self._is_on_network = files.network_file_system(Path(root)) is not None
@@ -61,9 +62,13 @@ class Scanner:
         for path, status in listing.files.items():
             known, signature = self._entries.get(path), _signature(status)
             entries[path] = known if known and known.signature == signature else _Entry(signature, now)
+        # An editor may take a file away just before it writes it anew.
+        self._vanished |= dict.fromkeys(self._entries.keys() - entries.keys(), now)
+        self._vanished = {path: at for path, at in self._vanished.items() if now < at + QUIET_AFTER_WRITE}
         self._entries = entries
 
         waits = {path: self._quiet_in(path, now) for path, entry in entries.items() if settle and entry.file is None}
+        waits |= {path: at + QUIET_AFTER_WRITE - now for path, at in self._vanished.items() if path not in entries}
         if any(waits.values()):
             self._in_flux_since = self._in_flux_since or now
             if now - self._in_flux_since < _WHOLE_PASS_WAITS:

@@ -72,8 +72,10 @@ def halt_subtasks(world: World, job: Job, task: Task, span: Span | None, halt: H
     attempts = [attempt for attempt in task.live_in(span) if not task.subtasks[attempt.subtask].removed]
     for attempt in attempts:
         stop_attempt(world, attempt, halt)
-    world.touch(job)
-    return len(attempts) + job.change(task, marks.end_waiting(halt, task.spec.recipe), span)
+    stopped = len(attempts) + job.change(task, marks.end_waiting(halt, task.spec.recipe), span)
+    if stopped:
+        world.touch(job)
+    return stopped
 
 
 def lift_halt(world: World, job: Job) -> None:

@@ -108,6 +108,8 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
         remedy = 'start each entry on its own line with "- ", or write [a, b]'
     elif types == ["object"]:
         remedy = 'write "name: value" pairs, with a space after each colon'
+    elif where.endswith(".sweep"):
+        remedy = "write a range such as 1-100, or for a list: sweep: {values: [...]}"
     elif wanted[0] == "text" and not isinstance(value, str):
         remedy = "if it is meant as text, put it in single quotes"
     elif "integer" in types:

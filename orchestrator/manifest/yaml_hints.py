@@ -6,6 +6,9 @@ import yaml
 
 from orchestrator.manifest.findings import START, Findings, Position
 
+MAX_DEPTH = 64
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep", "flatten the structure"
+
 _KEY_AND_VALUE = re.compile(r"\s*(?:- +)*(?:[\w.-]+: +)?(?P<value>.*?)\s*$")
 _INDENTATION = "check the indentation, and that every quote and bracket is closed"
 
@@ -16,7 +19,8 @@ def quoting_remedy(findings: Findings, at: Position) -> str:
     match = _KEY_AND_VALUE.match(line)
     assert match
     value = match["value"]
-    is_inside_brackets = value[:1] in ("[", "{") and at.column - 1 > match.start("value") and value[:2] != "{{"
+    is_collection = re.match(r"\{(?!\{)|\[(?![ [])", value)
+    is_inside_brackets = is_collection and at.column - 1 > match.start("value")
     if is_inside_brackets or not value:
         return "put the value in single quotes"
     quoted = "'" + value.replace("'", "''") + "'"
@@ -36,6 +40,9 @@ def explain_syntax_error(error: yaml.YAMLError, findings: Findings) -> None:
     at, *context = [Position(mark.line + 1, mark.column + 1) for mark in marks] or [START]
     if context and ("end of stream" in problem or "expected ':'" in problem or not findings.line(at.line)):
         at = context[0]  # where the unfinished thing began
+    if "depth" in problem:  # the scanner looks ahead, and may reach its own limit before we reach ours
+        findings.error(at, "limit", *TOO_DEEP)
+        return
     message, remedy = _diagnose(findings, at, problem)
     findings.error(at, "yaml-syntax", message or " ".join(filter(None, (problem, error.context))), remedy)
 

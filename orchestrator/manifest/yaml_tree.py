@@ -10,9 +10,8 @@ from typing import Any, NoReturn
 import yaml
 
 from orchestrator.manifest.findings import Findings, Position
-from orchestrator.manifest.yaml_hints import explain_syntax_error, quoting_remedy
+from orchestrator.manifest.yaml_hints import MAX_DEPTH, TOO_DEEP, explain_syntax_error, quoting_remedy
 
-MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
 MAX_TEXT = 64 * 2**20
 
@@ -172,7 +171,7 @@ class _Builder:
         if depth > self.deepest:
             self.deepest = depth
         if depth > MAX_DEPTH:
-            self._give_up(at, "limit", f"values are nested more than {MAX_DEPTH} deep", "flatten the structure")
+            self._give_up(at, "limit", *TOO_DEEP)
         if self.values > MAX_VALUES or self.text > MAX_TEXT:
             limit = f"{MAX_VALUES:,} values" if self.values > MAX_VALUES else f"{MAX_TEXT // 2**20} MiB of text"
             remedy = "split the file, or use a range or matrix sweep instead of a list"

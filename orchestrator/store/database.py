@@ -15,7 +15,8 @@ def open_for_writing(state_dir: Path) -> sqlite3.Connection:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+        with connection:
+            connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}")
     return connection
 
 

@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.rig import Rig  # noqa: E402
+from tests.support.workspace import Workspace  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make_rig(tmp_path_factory):
+    rigs = []
+
+    def make(**node):
+        rigs.append(Rig(tmp_path_factory.mktemp("state"), **node))
+        return rigs[-1]
+
+    yield make
+    for rig in rigs:
+        rig.check_invariants()
+        rig.store.close()
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    workspace = Workspace(tmp_path)
+    yield workspace
+    workspace.close()

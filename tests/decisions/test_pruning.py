@@ -1,0 +1,70 @@
+"""The finer points of removal. tests/processes/test_folder.py has the same ground against a real folder."""
+
+import pytest
+
+from tests.support.manifests import job, text_of
+
+
+def put_jobs(rig, number):
+    for position in range(number):
+        rig.put(job(f"j{position}"))
+
+
+def canceled(rig):
+    rig.let_stops_happen()
+    return [record.name for record in rig.store.jobs() if record.state == "Canceled"]
+
+
+@pytest.mark.parametrize(("active", "removed", "is_held"), [(2, 2, False), (3, 3, True), (5, 3, True), (6, 3, False)])
+def test_three_or_more_and_over_half_are_held(rig, active, removed, is_held):
+    put_jobs(rig, active)
+    for position in range(removed):
+        rig.remove(f"j{position}.yaml")
+        rig.advance(1)
+    rig.advance(60)
+    assert len(canceled(rig)) == (0 if is_held else removed)
+    rig.scan(confirm=True)
+    assert len(canceled(rig)) == removed
+
+
+def test_a_hold_lasts_as_jobs_end_and_across_restarts(rig):
+    put_jobs(rig, 3)
+    rig.files.clear()
+    rig.scan()
+    rig.advance(6)
+    rig.end("j0/t")
+    rig.restart()
+    rig.advance(60)
+    assert (canceled(rig), rig.conditions("j2")) == ([], ["ManifestMissing"])
+    rig.put(job("j2"))
+    assert rig.conditions("j2") == []
+
+
+def test_a_job_that_is_moved_and_broken_at_once_is_not_canceled(rig):
+    rig.put(job())
+    rig.files = {"renamed.yaml": text_of(job())[:-5]}
+    rig.scan()
+    rig.advance(60)
+    assert (canceled(rig), rig.conditions()) == ([], ["ManifestInvalid"])
+
+
+def test_a_mistyped_api_version_among_several_documents_cancels_nothing(rig):
+    rig.put(job("k"), job(), path="both.yaml")
+    rig.put(job("k"), job() | {"apiVersion": "orchestator/v1"}, path="both.yaml")
+    rig.advance(60)
+    assert (canceled(rig), rig.conditions()) == ([], ["ManifestInvalid"])
+
+
+def test_commenting_a_job_out_removes_it(rig):
+    rig.put(job())
+    rig.put("# " + text_of(job()), path="j.yaml")
+    rig.advance(6)
+    assert canceled(rig) == ["j"]
+
+
+def test_of_two_new_definitions_neither_runs_until_one_goes(rig):
+    rig.files = {"a.yaml": text_of(job()), "b.yaml": text_of(job(priority=1))}
+    rig.scan()
+    assert (rig.running, [len(file.diagnostics) for file in rig.store.files()]) == ([], [1, 1])
+    rig.remove("a.yaml")
+    assert rig.status()["priority"] == 1

@@ -1,0 +1,299 @@
+"""Drives the shipped core and the real store through random edits, commands, results and faults.
+
+To try more seeds: SIMULATION_SEEDS=2000 pytest tests/decisions/test_simulation.py
+"""
+
+import copy
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from orchestrator.core.clock import Now
+from orchestrator.model import commands
+from orchestrator.model.commands import Offer, Target
+from orchestrator.model.errors import UserError
+from orchestrator.model.messages import Ending
+from orchestrator.model.records import Changes
+from orchestrator.model.states import ENDED, State
+from orchestrator.views.jobs import is_stuck
+from tests.support.manifests import cluster, document_of, job, task, text_of
+from tests.support.rig import NODE, ROOT
+
+STEPS = 150
+JOBS = ["a", "b", "c", "d"]
+TASKS = ["w", "x", "y", "z"]
+
+
+class Simulation:
+    """With `asks_for_repeats` off, nobody ever asks for finished work to run again, so none may."""
+
+    def __init__(self, rig, seed):
+        self.rig, self.random = rig, random.Random(seed)
+        self.asks_for_repeats = seed % 2 == 1
+        self.documents = {}
+        self.old_reports, self.old_orders = [], []
+        self.succeeded = Counter()
+        self.checked_starts = 0
+        rig.runner.task_duration = self.random.choice([0.005, 1.0])
+        rig.put(cluster(pruneDelay="2s", taskRetryCount=1))
+
+    def step(self):
+        actions = {
+            self.edit: 8,
+            self.disturb_file: 2,
+            self.command: 8,
+            self.deliver_orders: 20,
+            self.deliver_reports: 20,
+            self.end_attempt: 25,
+            self.repeat_message: 3,
+            self.pass_time: 5,
+            self.fault: 3,
+        }
+        # Like the controller, it may take several inputs in one commit.
+        batch = self.random.choices(list(actions), list(actions.values()), k=self.random.choice([1, 1, 2, 4]))
+        self.is_lone_input = len(batch) == 1
+        for action in batch:
+            action()
+        self.rig.commit()
+        self.check()
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    # Edits
+
+    def random_sweep(self, name):
+        if name == "x":
+            start = self.random.randint(0, 3)
+            return f"{start}-{start + self.random.randint(0, 8)}:{self.random.randint(1, 2)}"
+        if self.chance(0.5):
+            return {"values": self.random.sample("pqrst", self.random.randint(1, 4))}
+        return {"matrix": {axis: self.random.sample("123", self.random.randint(1, 2)) for axis in "mn"}}
+
+    def edit_task(self, name, tasks):
+        pick = self.random.choice
+        entry = tasks.setdefault(name, task(name, **({"sweep": self.random_sweep(name)} if name in "xy" else {})))
+        options = {
+            "cores": [1, 1, 2, 3, {"min": 1, "max": 3}],
+            "gpus": [0, 0, 1],
+            "retries": [0, 1, 2],
+            "retryDelay": ["0s", "3s"],
+            "maxParallel": [None, 1, 2],
+            "rerunnable": [True, True, False],
+            "failJobAfter": [None, None, 2],
+            "dependsOn": [[other for other in tasks if other < name and self.chance(0.6)]],
+        }
+        if self.asks_for_repeats:
+            options |= {"run": [1, 2], "command": ["true", "other"]}
+        if "sweep" in entry and self.chance(0.4):
+            entry["sweep"] = self.random_sweep(name)
+        elif self.chance(0.8):
+            field = pick([*options, "dependsOn"])
+            entry[field] = pick(options[field])
+
+    def edit(self):
+        name, pick = self.random.choice(JOBS), self.random.choice
+        spec = copy.deepcopy(self.documents[name]["spec"]) if name in self.documents else {"tasks": []}
+        tasks = {entry["name"]: entry for entry in spec["tasks"]}
+        options = {
+            "priority": ["Lowest", "Normal", "Highest"],
+            "desiredState": [None, None, "Running", "Held", "Canceled", "ForceCanceled", "Finished"],
+            "failOnTaskFailure": [False, True],
+            "failDependentTasks": [False, True],
+            "runTime": [None, None, "8s"],
+            "holdUntil": [None, "2027-01-01T00:00:15Z"],
+            "dependsOn": [[other for other in JOBS if other < name and self.chance(0.3)]],
+        }
+        if self.asks_for_repeats:
+            options |= {"run": [1, 2], "onChange": ["Keep", "Rerun", "Rerun"]}
+        if tasks and self.chance(0.3):
+            field = pick(list(options))
+            spec[field] = pick(options[field])
+        elif len(tasks) > 1 and self.chance(0.15):
+            del tasks[pick(sorted(tasks))]
+            for entry in tasks.values():
+                entry["dependsOn"] = [parent for parent in entry.get("dependsOn", []) if parent in tasks]
+        else:
+            for task_name in self.random.sample(TASKS, 1 if tasks else 3):
+                self.edit_task(task_name, tasks)
+        del spec["tasks"]
+        self.documents[name] = job(name, *tasks.values(), **spec)
+        self.rig.files.pop(f"moved/{name}.yaml", None)
+        self.rig.files[f"{name}.yaml"] = text_of(self.documents[name])
+        self.scan()
+
+    def disturb_file(self):
+        name = self.random.choice(JOBS)
+        files = self.rig.files
+        match self.random.randrange(5):
+            case 0:
+                files.pop(f"{name}.yaml", None)
+            case 1:
+                files[f"{name}.yaml"] = self.random.choice(["", "spec: [", "other: tool"])
+            case 2 if name in self.documents:
+                files[f"moved/{name}.yaml"] = text_of(self.documents[name])
+                if self.chance(0.7):
+                    files.pop(f"{name}.yaml", None)
+            case 3 if name in self.documents:
+                files[f"{name}.yaml"] = text_of(self.documents[name])
+        self.scan(confirm=self.chance(0.1))
+
+    def scan(self, confirm=False):
+        self.rig.core.folder_seen(self.rig.now, self.rig.view(), confirm)
+
+    # Commands
+
+    def command(self):
+        pick = self.random.choice
+        name = pick([*JOBS, str(self.random.randint(1, 6))])
+        whole = Target(name)
+        target = pick([whole, whole, Target(name, pick(TASKS)), Target(name, pick("xy"), self.random.randint(0, 4))])
+        options = [
+            commands.Cancel(target, pick(["plain", "force", "graceful"])),
+            commands.Finish(target),
+            commands.Requeue(target),
+            commands.Requeue(whole),
+            commands.Hold(whole, pick([None, "2027-01-01T00:00:25Z"])),
+            commands.Resume(whole),
+            commands.Resume(whole),
+            commands.Modify(whole, {"priority": pick(["1", "3999"])}),
+            commands.Modify(whole, tasks=[task(pick(["extra", "z"]), dependsOn=[pick("wx")])]),
+            commands.Submit([Offer(document_of(job("loose", task(sweep="1-3"))), ROOT)]),
+        ]
+        if self.asks_for_repeats:
+            options += [commands.Rerun(target), commands.Rerun(target, outdated=True)]
+        if name in self.documents:
+            offer = Offer(document_of(self.documents[name]), ROOT, f"{ROOT}/{name}.yaml")
+            options.append(commands.RunJobs([offer], self.asks_for_repeats and self.chance(0.3)))
+        try:
+            self.rig.core.command(self.rig.now, pick(options), "ada")
+        except UserError:
+            assert not self.is_lone_input or self.rig.commit()[0] == Changes(), "a refused command changed something"
+
+    # The runner, and the line to it
+
+    def deliver_orders(self):
+        rig = self.rig
+        if not rig.connected:
+            rig.connect()
+        for _ in range(self.random.randint(0, len(rig.orders) * 2)):
+            if rig.orders:
+                self.old_orders.append(rig.orders.popleft())
+                rig.runner.obey(self.old_orders[-1])
+        if self.chance(0.8):
+            rig.runner.start_what_fits()
+
+    def deliver_reports(self):
+        if self.rig.connected:
+            self.old_reports.append(self.rig.runner.flush())
+            self.rig.core.node_reported(self.rig.now, NODE, self.old_reports[-1])
+
+    def repeat_message(self):
+        grants = [order for order in self.old_orders if type(order).__name__ == "Grant"]
+        if grants:
+            self.rig.runner.obey(self.random.choice(grants))
+        if self.old_reports:
+            old = self.random.choice(self.old_reports)
+            self.rig.core.node_reported(self.rig.now, NODE, type(old)(0, old.reports))
+
+    def end_attempt(self):
+        runner = self.rig.runner
+        if runner.running:
+            held = self.random.choice(runner.running)
+            ending = self.random.choices([Ending.SUCCEEDED, Ending.FAILED, Ending.LOST], [75, 22, 3])[0]
+            if runner.stays[held.grant.stay_id].time_left is not None and self.chance(0.1):
+                ending = Ending.EXPIRED
+            self.end(held, Ending.STOPPED if held.stop_grace is not None and self.chance(0.8) else ending)
+            runner.start_what_fits()
+
+    def end(self, held, ending):
+        self.check_starts()
+        self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
+        self.rig.runner.end(held, ending)
+
+    def pass_time(self):
+        seconds, now = self.random.uniform(0, 4), self.rig.now
+        self.rig.now = Now(now.wall + (seconds if self.chance(0.9) else -seconds), now.monotonic + seconds)
+        self.scan()
+
+    def fault(self):
+        rig = self.rig
+        kind = self.random.choice(["controller", "commit", "line", "runner", "machine"])
+        if kind == "commit":
+            self.deliver_reports()
+            rig.core.decide(rig.now)
+        elif kind == "runner":
+            rig.runner.crash()
+        elif kind == "machine":
+            rig.runner.reboot()
+            rig.now = Now(rig.now.wall + 1, 5.0)
+        rig.connected = False
+        rig.orders.clear()
+        rig.core.node_disconnected(NODE)
+        if kind in ("controller", "commit", "machine"):
+            rig.load()
+            self.scan()
+
+    # Checks
+
+    @staticmethod
+    def identity(held):
+        return held.definition.job_id, held.grant.task_id, held.grant.index
+
+    def check_starts(self):
+        starts = self.rig.runner.starts
+        for held in starts[self.checked_starts :]:
+            assert self.asks_for_repeats or not self.succeeded[self.identity(held)], f"{held.label} ran twice"
+        self.checked_starts = len(starts)
+        numbered = Counter((*self.identity(held), held.grant.attempt) for held in starts)
+        assert set(numbered.values()) <= {1}, "one attempt started twice"
+
+    def check(self):
+        self.check_starts()
+        self.rig.check_invariants()
+        self.scan()
+        self.rig.commit()
+        steps = self.rig.core.folder_seen(self.rig.now, self.rig.view())
+        assert [step for step in steps if step.action != "hold"] == [], "a second pass did something"
+        assert self.rig.commit() == (Changes(), {}), "a second pass changed something"
+
+    def calm_down(self):
+        rig = self.rig
+        rig.connect()
+        for _ in range(2000):
+            rig.exchange()
+            if rig.runner.running:
+                held = rig.runner.running[0]
+                self.end(held, Ending.SUCCEEDED if held.stop_grace is None else Ending.STOPPED)
+                rig.runner.start_what_fits()
+            elif rig.core.seconds_to_next_timer(rig.now) is None and rig.core.next_prune() is None:
+                break
+            else:
+                rig.advance(5)
+        self.check()
+        assert not rig.runner.held and not rig.runner.results and not rig.core.world.stays
+        for record in rig.store.jobs():
+            assert record.state in ENDED or is_stuck(rig.store, record), f"the queue did not drain: {record}"
+            assert record.reason != "NeverFits"
+            self.check_results(record)
+
+    def check_results(self, record):
+        """What the runner did and what the store says are the same."""
+        for stored in self.rig.store.tasks(record.id):
+            for first, last, mark in stored.runs:
+                for number in range(first, last + 1):
+                    successes = self.succeeded[record.id, stored.record.id, stored.numbering.index(number)]
+                    assert successes or mark.reason != "Succeeded", "a success was made up"
+                    assert self.asks_for_repeats or not successes or mark.state is State.FINISHED, "a success was lost"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 40))))
+def test_safe_under_faults_and_drains_after_them(make_rig, seed):
+    simulation = Simulation(make_rig(cores=3, gpus=1), seed)
+    print(f"seed {seed}")
+    for _ in range(STEPS):
+        simulation.step()
+    simulation.calm_down()
+    assert simulation.rig.runner.starts, "the simulation never ran anything"

@@ -1,0 +1,60 @@
+import sqlite3
+
+import pytest
+
+from orchestrator.model.commands import Offer, Submit
+from orchestrator.store import database, migrations
+from tests.support.manifests import document_of, job, task
+
+
+def purge(rig):
+    while rig.store.purge(rig.now.wall + 1)[1]:
+        pass
+
+
+def rows(rig, table):
+    return rig.store.connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def test_a_purged_job_does_not_run_again_and_can_still_be_widened(rig):
+    rig.put(job("j", task(sweep="1-3")), job("active", desiredState="Held"), path="all.yaml")
+    rig.drain()
+    rig.do("Rerun", "j")
+    rig.drain()
+    purge(rig)
+    assert ([record.name for record in rig.store.jobs()], rows(rig, "attempts"), rows(rig, "jobs")) == (
+        ["active"],
+        0,
+        2,
+    )
+    rig.restart()
+    assert (rig.running, rig.conditions()) == ([], ["Purged"])
+    rig.put(job("j", task(sweep="1-4")), job("child", dependsOn="j"), path="all.yaml")
+    assert rig.drain() == ["j/t/4", "child/t"]
+
+
+def test_ids_are_not_used_again_after_a_purge(rig):
+    command = Submit([Offer(document_of(job()), "/")])
+    rig.command(command)
+    rig.drain()
+    purge(rig)
+    rig.restart()
+    assert (rows(rig, "jobs"), rows(rig, "ranges"), rig.command(command).job_ids) == (0, 0, [2])
+
+
+def test_commits_are_synced(tmp_path):
+    connection = database.open_for_writing(tmp_path)
+    assert [connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")] == [
+        "wal",
+        2,
+    ]
+
+
+def test_a_migration_is_applied_once_and_all_or_nothing(tmp_path, monkeypatch):
+    database.open_for_writing(tmp_path).close()
+    monkeypatch.setattr(database, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE later (x); nonsense"])
+    with pytest.raises(sqlite3.OperationalError):
+        database.open_for_writing(tmp_path)
+    monkeypatch.setattr(database, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE later (x)"])
+    for _ in range(2):
+        assert database.open_for_writing(tmp_path).execute("SELECT * FROM later").fetchall() == []

@@ -1,0 +1,215 @@
+"""The shipped core and the real store on a virtual clock, with a folder and a runner that exist only in memory."""
+
+import posixpath
+from collections import Counter, deque
+from functools import lru_cache
+
+from orchestrator.core.clock import Now
+from orchestrator.core.core import Core
+from orchestrator.manifest.reading import read_manifests
+from orchestrator.model import commands
+from orchestrator.model.commands import Offer, parse_target
+from orchestrator.model.folder import Directory, FolderView
+from orchestrator.model.messages import Ending
+from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.store.database import open_for_writing
+from orchestrator.store.writer import Writer
+from orchestrator.views.jobs import find_job, job_view
+from orchestrator.views.tasks import select_tasks, subtask_views
+from tests.support.manifests import document_of, text_of
+from tests.support.model_runner import ModelRunner
+
+ROOT = "/jobs"
+NODE = "node"
+MIDNIGHT_2027 = 1798761600.0  # 2027-01-01T00:00Z
+
+_read = lru_cache(maxsize=512)(read_manifests)
+
+
+class Rig:
+    def __init__(self, state_dir, cores=2, gpus=0, memory=8 * 2**30):
+        connection = open_for_writing(state_dir)
+        connection.execute("PRAGMA synchronous = OFF")
+        self.store = Writer(connection)
+        self.size = Resources(cores, gpus, memory)
+        self.now = Now(MIDNIGHT_2027, 1000.0)
+        self.runner = ModelRunner()
+        self.files = {}
+        self.orders = deque()
+        self.load()
+        self.connect()
+
+    # The controller
+
+    def load(self):
+        self.core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.runner.boots}")
+        self.core.declare_local_node(NODE, self.size)
+        self.core.watch(ROOT)
+        self.connected = False
+        self.orders.clear()
+        self.commit()
+
+    def connect(self):
+        self.orders.clear()
+        self.core.node_disconnected(NODE)
+        self.core.node_connected(self.now, NODE, self.runner.hello())
+        self.connected = True
+        self.commit()
+
+    def commit(self):
+        changes, orders = self.core.decide(self.now)
+        self.store.commit(changes)
+        self.orders += orders.get(NODE, ())
+        return changes, orders
+
+    def restart(self):
+        self.load()
+        self.core.folder_seen(self.now, self.view())
+        self.connect()
+        self.exchange()
+
+    def exchange(self):
+        """Passes messages both ways until there are none."""
+        self.commit()
+        while self.connected and (self.orders or self.runner.pending):
+            while self.orders:
+                self.runner.obey(self.orders.popleft())
+            self.runner.start_what_fits()
+            if self.runner.pending:
+                self.core.node_reported(self.now, NODE, self.runner.flush())
+                self.commit()
+
+    def advance(self, seconds, wall=None):
+        self.now = Now(self.now.wall + (seconds if wall is None else wall), self.now.monotonic + seconds)
+        return self.scan()
+
+    # The folder
+
+    def view(self):
+        paths = {posixpath.join(ROOT, name): text for name, text in sorted(self.files.items())}
+        files = {path: _read(path, text.encode()) for path, text in paths.items()}
+        return FolderView(ROOT, files, {folder: Directory("1") for folder in (ROOT, *map(posixpath.dirname, files))})
+
+    def scan(self, confirm=False):
+        steps = self.core.folder_seen(self.now, self.view(), confirm)
+        self.exchange()
+        return steps
+
+    def put(self, *documents, path=None):
+        self.files[path or f"{documents[0]['metadata']['name']}.yaml"] = text_of(*documents)
+        return self.scan()
+
+    def remove(self, path):
+        del self.files[path]
+        return self.scan()
+
+    # People and processes
+
+    def do(self, kind, target, *arguments, **fields):
+        return self.command(getattr(commands, kind)(parse_target(target), *arguments, **fields))
+
+    def command(self, command):
+        reply = self.core.command(self.now, command, "ada")
+        self.exchange()
+        return reply
+
+    def run(self, document, rerun=False):
+        path = f"{ROOT}/{document['metadata']['name']}.yaml"
+        return self.command(commands.RunJobs([Offer(document_of(document), ROOT, path)], rerun))
+
+    def held(self, label):
+        (held,) = [held for held in self.runner.running if held.label == label]
+        return held
+
+    def end(self, label, ending=Ending.SUCCEEDED):
+        self.runner.end(self.held(label), ending)
+        self.runner.start_what_fits()
+        self.exchange()
+
+    def fail(self, label):
+        self.end(label, Ending.FAILED)
+
+    def let_stops_happen(self):
+        while stopping := [held for held in self.runner.running if held.stop_grace is not None]:
+            self.end(stopping[0].label, Ending.STOPPED)
+
+    def drain(self, failing=()):
+        """Ends everything that runs, until nothing does. Returns the labels in the order in which they ended."""
+        ended = []
+        self.let_stops_happen()
+        while self.runner.running:
+            ended.append(label := self.runner.running[0].label)
+            self.end(label, Ending.FAILED if label in failing else Ending.SUCCEEDED)
+            self.let_stops_happen()
+        return ended
+
+    # What users see
+
+    @property
+    def running(self):
+        return [held.label for held in self.runner.running]
+
+    def status(self, name="j"):
+        return job_view(self.store, find_job(self.store, str(name)))["status"]
+
+    def state(self, name="j"):
+        status = self.status(name)
+        return status["state"], status["reason"]
+
+    def conditions(self, name="j"):
+        return [condition["type"] for condition in self.status(name)["conditions"]]
+
+    def subtasks(self, name="j"):
+        tasks = select_tasks(self.store, find_job(self.store, str(name)))
+        rows = ((task, view) for task in tasks for view in subtask_views(self.store, task))
+        return {f"{task.name}/{view['index']}" if task.is_sweep else task.name: view for task, view in rows}
+
+    def outcomes(self, name="j"):
+        return {label: (view["state"], view["reason"]) for label, view in self.subtasks(name).items()}
+
+    # What must always hold
+
+    def check_invariants(self):
+        world = self.core.world
+        held = sum((stay.record.size for stay in world.stays.values()), NOTHING)
+        assert held == world.nodes[NODE].held
+        assert held.at_most(self.size) == held, "a core is given twice"
+        in_use = sum((held.grant.size for held in self.runner.running), NOTHING)
+        assert in_use.at_most(self.size) == in_use, "the runner uses more than the node has"
+        at_once = Counter((h.definition.job_id, h.grant.task_id, h.grant.index) for h in self.runner.held.values())
+        assert set(at_once.values()) <= {1}, "a sub-task is granted twice at once"
+        assert len({held.definition.job_id for held in self.runner.running}) == len(
+            {held.definition.job for held in self.runner.running}
+        ), "two runs of one job overlap"
+        assert self.runner.held.keys() <= world.attempts.keys(), "the runner holds something that the core forgot"
+
+        saved = self.store.snapshot()
+        assert {attempt.id: attempt for attempt in saved.attempts} == world.attempts
+        assert saved.stays == [stay.record for _, stay in sorted(world.stays.items())]
+        assert (saved.header, saved.declarations, saved.files) == (world.header, world.declarations, world.files)
+        assert [job.record.id for job in saved.jobs] == sorted(world.jobs)
+        for stored in saved.jobs:
+            job = world.jobs[stored.record.id]
+            assert (stored.record, stored.forms) == (job.record, job.forms)
+            for task in stored.tasks:
+                loaded = job.tasks[task.record.id]
+                assert (task.record, task.numbering) == (loaded.record, loaded.numbering)
+                assert task.runs == list(loaded.subtasks.runs())
+                in_hand = {
+                    number
+                    for first, last, mark in task.runs
+                    if mark.reason in (Reason.STARTING, Reason.RUNNING)
+                    for number in range(first, last + 1)
+                }
+                assert in_hand == loaded.live.keys(), "a sub-task is lost: marked as granted, with no attempt"
+        for record in self.store.jobs():
+            counted = Counter()
+            for task in select_tasks(self.store, record):
+                counted += task.counts()
+            for state in (State.QUEUED, State.RUNNING, *ENDED):
+                assert counted[state] == getattr(record.counts, state.lower())
+            if record.state in ENDED:
+                assert record.counts.ended == record.counts.total, "an ended job has work left"
+            if record.reason is Reason.SUCCEEDED:
+                assert record.counts.finished == record.counts.total

@@ -1,0 +1,117 @@
+"""Runs the manual's examples and the examples folder, and checks the reference tables against the code."""
+
+import re
+import shutil
+import struct
+import subprocess
+import zlib
+
+import pytest
+
+from orchestrator.cli.main import orchestrator
+from orchestrator.manifest.schema import kinds, load_schema
+from orchestrator.model.states import Reason
+from orchestrator.placeholders.filters import FILTERS
+from tests.support.manifests import read
+from tests.support.workspace import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+EXAMPLES = sorted(path.name for path in (PROJECT / "examples").iterdir() if path.is_dir())
+END = "--- end of command ---"
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def as_pattern(shown):
+    lines = (
+        r"(?:.*\n)*" if line == "..." else re.escape(line).replace(r"\.\.\.", ".*") + "\n"
+        for line in shown.splitlines()
+    )
+    return "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
+def test_transcripts_are_what_the_commands_print(workspace, page):
+    script, expected = [], []
+    for language, path, text in blocks(page):
+        if path:
+            script.append(f"mkdir -p $(dirname {path}); cat > {path} <<'END_OF_FILE'\n{text}END_OF_FILE")
+        elif language == "console":
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                script += [command, f"echo '{END}'"]
+                expected.append((command, shown))
+    identity = {f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+    with open(workspace.path / "transcript", "w") as output:
+        options = {"cwd": workspace.path, "env": workspace.env | identity, "stdout": output, "stderr": output}
+        subprocess.run(["bash", "-c", "\n".join([*script, "wait"])], timeout=120, **options)
+    printed = (workspace.path / "transcript").read_text().split(END + "\n")[:-1]
+    for (command, shown), actual in zip(expected, printed, strict=True):
+        assert re.fullmatch(as_pattern(shown), actual), f"$ {command}\n{actual}"
+
+
+def test_every_other_manifest_in_the_manual_is_valid():
+    texts = [text for page in PAGES for language, path, text in blocks(page) if language == "yaml" and not path]
+    assert texts
+    for text in texts:
+        assert (read(text).diagnostics, bool(read(text).manifests)) == ([], True), text
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
+
+
+def test_the_reference_names_every_field_reason_filter_and_option():
+    manual = "".join(page.read_text() for page in PAGES)
+    schemas = [load_schema(kind)["properties"]["spec"] for kind in kinds()] + [
+        load_schema("Job")["definitions"]["task"]
+    ]
+    words = [*(field for schema in schemas for field in schema["properties"]), *Reason, *FILTERS]
+    assert [word for word in words if f"`{word}`" not in manual] == []
+    for name, command in orchestrator.commands.items():
+        assert f"`{name}" in manual
+        flags = [parameter.opts for parameter in command.params if parameter.param_type_name == "option"]
+        assert [spellings for spellings in flags if not any(flag in manual for flag in spellings)] == []
+
+
+def copy_of(workspace, name):
+    ignore = shutil.ignore_patterns("out", ".orchestrator")
+    return shutil.copytree(PROJECT / "examples" / name, workspace.path / name, ignore=ignore)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_is_valid_alone(workspace, name):
+    assert "valid" in workspace.cli("validate", "--strict", copy_of(workspace, name)).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "line"),
+    [
+        ("parameter-grid", "compression/rank", "bytes for 100000 lines at level 9"),
+        ("retries", "report", "readings from east & west"),
+        ("systemd", "service-check", "running as"),
+    ],
+)
+def test_examples_run(workspace, name, target, line):
+    workspace.cli("run", copy_of(workspace, name))
+    assert line in workspace.cli("logs", target).stdout
+
+
+def test_the_quickstart_draws_a_picture(workspace):
+    folder = copy_of(workspace, "quickstart")
+    workspace.cli("run", folder)
+    png = (folder / "out/mandelbrot.png").read_bytes()
+    pixels = zlib.decompress(png[png.index(b"IDAT") + 4 :])
+    stride = 1 + 3 * 960
+    assert (struct.unpack(">II", png[16:24]), len(pixels)) == ((960, 640), 640 * stride)
+    assert pixels[100 * stride : 101 * stride] == pixels[540 * stride : 541 * stride]  # the set is symmetric
+    assert len(set(pixels)) > 100
