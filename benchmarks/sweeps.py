@@ -71,7 +71,7 @@ def measure_acceptance(tasks: int) -> None:
         serve = [*ORCHESTRATOR, "serve", "jobs", "--state", "state"]
         controller = subprocess.Popen(serve, cwd=folder, stderr=subprocess.DEVNULL)
         try:
-            while not (folder / "state/runner/runner.sock").exists():
+            while not list(folder.glob("state/runners/*/runner.sock")):
                 assert controller.poll() is None, "the controller did not start"
                 time.sleep(0.05)
             began = time.perf_counter()

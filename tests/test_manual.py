@@ -98,6 +98,8 @@ def test_each_example_is_valid_alone(workspace, name):
     [
         ("parameter-grid", "compression/rank", "bytes for 100000 lines at level 9"),
         ("retries", "report", "readings from east & west"),
+        ("scratch-space", "scratch/tidy", "cleared out/scratch-1-"),
+        ("workstations", "overnight", "frame 12 on "),
         ("systemd", "service-check", "running as"),
     ],
 )

@@ -93,7 +93,7 @@ def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
     from orchestrator.cli.loading import load_offers
 
     reader = open_reader(state_dir)
-    jobs = [o.document for o in load_offers([path], state_dir, set(reader.job_names())) if o.document["kind"] == "Job"]
+    jobs = [o.document for o in load_offers([path], state_dir) if o.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
     items = islice((item for job in jobs for item in expansions(reader, job)), limit)

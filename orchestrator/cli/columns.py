@@ -96,7 +96,7 @@ SUBTASKS = Table(
     _ATTEMPT_COLUMNS
     | _fields("attempts")
     | {"item": Column(lambda row: None if row["item"] is None else str(row["item"]))},
-    "task,index,state,reason,attempts,exitCode,duration",
+    "task,index,state,reason,node,attempts,exitCode,duration",
 )
 ATTEMPTS = Table(
     _ATTEMPT_COLUMNS | _fields("attempt"), "attempt,state,node,started,duration,cpuTime,peakMemory,message"
@@ -104,11 +104,16 @@ ATTEMPTS = Table(
 NODES = Table(
     {
         "name": _NAME,
-        **_statuses("state", "reason", "message", "cores", "freeCores", "gpus", "freeGpus"),
+        **_statuses("state", "reason", "message", "cores", "freeCores", "gpus", "freeGpus", "sockets", "template"),
+        "groups": _status("groups", ",".join),
         "memory": _status("memory", format_size),
         "freeMemory": _status("freeMemory", format_size),
     },
-    "name,state,reason,cores,freeCores,gpus,memory",
+    "name,state,reason,cores,freeCores,gpus,memory,groups,message",
+)
+TEMPLATES = Table(
+    {"name": _NAME, **_fields("kind"), "nodes": _status("nodes", ",".join)},
+    "kind,name,nodes",
 )
 FILES = Table(
     {
@@ -122,6 +127,7 @@ EVENTS = Table(
     {"time": _time(itemgetter("time")), **_fields("id", "kind", "name", "jobId", "reason", "message", "cause")},
     "time,kind,name,reason,cause,message",
 )
+BY_KIND = {"jobs": JOBS, "nodes": NODES, "templates": TEMPLATES, "files": FILES, "events": EVENTS}
 
 
 def print_rows(table: Table, items: Iterable[Json], names: list[str] | None = None, indent: str = "") -> None:

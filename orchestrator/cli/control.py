@@ -6,7 +6,7 @@ from typing import BinaryIO
 import click
 
 from orchestrator.cli import client
-from orchestrator.cli.options import Parsed, job_argument, open_reader, state_option, target_argument
+from orchestrator.cli.options import Parsed, comma_separated, job_argument, open_reader, state_option, target_argument
 from orchestrator.cli.output import say
 from orchestrator.model import commands
 from orchestrator.model.commands import Target
@@ -78,6 +78,9 @@ def resume(job: str, state_dir: Path) -> None:
 @job_argument
 @click.option("--priority", type=Parsed("priority", parse_priority, keep=True), help="Such as Highest or 2500.")
 @click.option("--run-time", type=Parsed("duration", parse_duration, keep=True), help="The job's runTime, such as 2h.")
+@click.option("--add-excluded", default="", metavar="NODE,...", help="Keep the job off these nodes.")
+@click.option("--remove-excluded", default="", metavar="NODE,...", help="Let it use these nodes again.")
+@click.option("--clear-excluded", is_flag=True, help="Let it use every excluded node again.")
 @click.option("--progress", type=click.IntRange(0, 100), metavar="PERCENT", help="Shown in place of the share ended.")
 @click.option("-m", "--message", help="Shown beside the progress.")
 @click.option("--add-tasks", type=click.File("rb"), metavar="FILE", help="YAML: a task, a list of them, or a job.")
@@ -86,6 +89,9 @@ def modify(
     job: str,
     priority: str | None,
     run_time: str | None,
+    add_excluded: str,
+    remove_excluded: str,
+    clear_excluded: bool,
     progress: int | None,
     message: str | None,
     add_tasks: BinaryIO | None,
@@ -96,12 +102,30 @@ def modify(
     A change lasts until the job's manifest changes that same field.
     """
     fields = {field: value for field, value in {"priority": priority, "runTime": run_time}.items() if value}
-    if not fields and progress is None and message is None and add_tasks is None:
+    exclusions = comma_separated(add_excluded), comma_separated(remove_excluded), clear_excluded
+    if not (fields or add_tasks or any(exclusions)) and progress is None and message is None:
         raise click.UsageError("give at least one thing to change")
+    if run_time and not parse_duration(run_time):
+        raise click.BadParameter("0 would stop the job at once; for that, use cancel", param_hint="--run-time")
     tasks = []
     if add_tasks:
         from orchestrator.manifest.fragments import read_added_tasks
 
         reader = open_reader(state_dir)
         tasks = read_added_tasks(add_tasks.name, add_tasks, reader.forms(find_job(reader, job).id).admitted)
-    _send(state_dir, commands.Modify(Target(job), fields, tasks, progress, message))
+    _send(state_dir, commands.Modify(Target(job), fields, tasks, progress, message, *exclusions))
+
+
+@click.command()
+@click.argument("state", metavar="online|offline", type=click.Choice(["online", "offline"], case_sensitive=False))
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--force", is_flag=True, help="With offline: stop its tasks now, and queue them again.")
+@state_option
+def node(state: str, names: tuple[str, ...], force: bool, state_dir: Path) -> None:
+    """Bring nodes online, or drain them and take them offline."""
+    if force and state == "online":
+        raise click.UsageError("--force goes with offline")
+    _send(
+        state_dir,
+        commands.SetNodeState(list(names), "Forced" if force else "Online" if state == "online" else "Offline"),
+    )

@@ -12,21 +12,22 @@ import click
 
 from orchestrator.cli import client, columns
 from orchestrator.cli.columns import Table, print_rows
-from orchestrator.cli.options import Parsed, complete_job, open_reader, output_option, state_option
+from orchestrator.cli.options import Parsed, comma_separated, complete_job, open_reader, output_option, state_option
 from orchestrator.cli.output import print_data, print_diagnostics, print_items, say
 from orchestrator.model.commands import Target, parse_target
 from orchestrator.model.errors import suggest
-from orchestrator.model.states import State
+from orchestrator.model.states import NodeState, State
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
 from orchestrator.views.jobs import Json, find_job, job_status, job_view
+from orchestrator.views.nodes import find_node, node_views, template_views
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
 
-_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "files", "events"]
+_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events"]
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
-    "nodes": ["Online", "Offline", "Unreachable"],
+    "nodes": [state.value for state in NodeState],
     "files": ["Applied", "Invalid", "Missing", "Skipped"],
 }
 _WATCH_INTERVAL = 0.25
@@ -48,7 +49,9 @@ class _Query:
 
 
 @click.command()
-@click.argument("kind", metavar="jobs|job|tasks|nodes|files|events", type=click.Choice(_KINDS, case_sensitive=False))
+@click.argument(
+    "kind", metavar="jobs|job|tasks|nodes|templates|files|events", type=click.Choice(_KINDS, case_sensitive=False)
+)
 @click.argument(
     "target", metavar="[JOB]", required=False, type=Parsed("job", parse_target), shell_complete=complete_job
 )
@@ -74,7 +77,7 @@ def get(
     output: str,
     state_dir: Path,
 ) -> None:
-    """List jobs, a job's tasks, nodes, the folder's files, or events.
+    """List jobs, a job's tasks, nodes, templates, the folder's files, or events.
 
     \b
       orchestrator get jobs --state-is failed --sort -priority
@@ -86,20 +89,20 @@ def get(
     if target is None and kind in ("job", "tasks", "task"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
-    if (target and kind == "files") or (target and target.task and kind != "tasks"):
+    if (target and kind in ("files", "templates")) or (target and target.task and kind != "tasks"):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
     if (owner or labels) and kind != "jobs":
         raise click.UsageError("--owner and --label select jobs only")
-    wanted = {_one_of(state, _STATES.get(kind, []), "--state-is") for state in _words(",".join(states))}
-    table = _choose_table(kind, target, output, _words(f"{sort},{names}"))
+    wanted = {_one_of(state, _STATES.get(kind, []), "--state-is") for state in comma_separated(",".join(states))}
+    table = _choose_table(kind, target, output, comma_separated(f"{sort},{names}"))
     query = _Query(
         kind=kind,
         target=target,
         states=wanted,
         owner=owner,
-        labels=[label.split("=", 1) for label in _words(",".join(labels))],
-        sort=[(_one_of(word, table.columns, "--sort"), word.startswith("-")) for word in _words(sort)],
-        columns=[_one_of(word, table.columns, "--columns") for word in _words(names)],
+        labels=[label.split("=", 1) for label in comma_separated(",".join(labels))],
+        sort=[(_one_of(word, table.columns, "--sort"), word.startswith("-")) for word in comma_separated(sort)],
+        columns=[_one_of(word, table.columns, "--columns") for word in comma_separated(names)],
         limit=limit,
         output=output,
         table=table,
@@ -108,11 +111,7 @@ def get(
         _watch(state_dir, query)
     reader = open_reader(state_dir)
     with reader.moment():
-        _print(reader, query, _select(reader, state_dir, query))
-
-
-def _words(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
+        _print(reader, state_dir, query, _select(reader, state_dir, query))
 
 
 def _plain(word: str) -> str:
@@ -128,7 +127,7 @@ def _one_of(word: str, choices: Iterable[str], option: str) -> str:
 
 def _choose_table(kind: str, target: Target | None, output: str, named: list[str]) -> Table:
     if kind != "tasks":
-        return {"jobs": columns.JOBS, "nodes": columns.NODES, "files": columns.FILES, "events": columns.EVENTS}[kind]
+        return columns.BY_KIND[kind]
     assert target
     fits_ranges = all(_plain(word) in columns.TASK_GROUPS.columns for word in named)
     return columns.TASK_GROUPS if output == "table" and target.index is None and fits_ranges else columns.SUBTASKS
@@ -150,9 +149,10 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Json]:
     if query.kind == "files":
         return cluster.file_views(reader)
     if query.kind == "nodes":
-        controller = client.controller_status(state_dir)
-        nodes = cluster.node_views(reader, controller.nodes_online if controller else None)
-        return [cluster.find_node(nodes, target.job)] if target else nodes
+        nodes = node_views(reader, client.controller_status(state_dir) is not None)
+        return [find_node(nodes, target.job)] if target else nodes
+    if query.kind == "templates":
+        return template_views(reader)
     job = find_job(reader, target.job) if target else None
     if query.kind == "events":
         events = reader.events(job.id if job else None, query.after_event, None if query.sort else query.limit)
@@ -175,12 +175,12 @@ def _has_labels(labels: dict[str, str], wanted: list[list[str]]) -> bool:
     return all(key in labels and value in ([], [labels[key]]) for key, *value in wanted)
 
 
-def _print(reader: Reader, query: _Query, items: Iterable[Json]) -> None:
+def _print(reader: Reader, state_dir: Path, query: _Query, items: Iterable[Json]) -> None:
     if query.output == "table":
         if rows := list(items):
             print_rows(query.table, rows, query.columns)
         else:
-            say(f"No {query.kind} found.")
+            say(f"No {query.kind} found{'' if state_dir.exists() else f': there is no state in {state_dir}'}.")
         if query.kind == "files":
             print_diagnostics(entry for file in reader.files() for entry in file.diagnostics)
     elif query.target and query.kind in ("jobs", "nodes"):
@@ -201,7 +201,7 @@ def _watch(state_dir: Path, query: _Query) -> None:
                     if query.output == "table" and sys.stdout.isatty() and not is_log:
                         click.clear()
                     click.echo("---\n" * (query.output == "yaml"), nl=False)
-                    _print(reader, query, items)
+                    _print(reader, state_dir, query, items)
                     shown = items
                     if is_log and items:
                         query = replace(query, after_event=max(item["id"] for item in items), limit=None)

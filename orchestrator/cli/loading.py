@@ -2,20 +2,22 @@
 
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import print_diagnostics
-from orchestrator.host import git
+from orchestrator.host import git, hardware
 from orchestrator.manifest.discovery import list_folder
 from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
 from orchestrator.manifest.together import check_together
 from orchestrator.model.commands import Offer
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import UserError
-from orchestrator.model.folder import ManifestFile
+from orchestrator.model.folder import ManifestFile, object_key
 from orchestrator.model.values import count
+from orchestrator.store.reader import Reader
 
 STANDARD_INPUT = "<stdin>"
 
@@ -26,13 +28,16 @@ class Loaded:
     diagnostics: list[Diagnostic]
 
 
-def load(paths: Sequence[str], state_dir: Path, known_jobs: Collection[str] = ()) -> Loaded:
+def load(paths: Sequence[str], state_dir: Path, state: Reader | None = None) -> Loaded:
     found: dict[str, ManifestFile] = {}  # by absolute path, so that a file named twice is read once
     for path in paths:
         for file in _read_folder(path, state_dir) if os.path.isdir(path) else [_read_file(path)]:
             found.setdefault(os.path.abspath(file.path), file)
     files = list(found.values())
-    diagnostics = check_together(files, known_jobs)
+    known = {object_key("Node", hardware.host_name())}
+    if state:
+        known |= {*state.described(), *(object_key("Job", name) for name in state.job_names())}
+    diagnostics = check_together(files, known, state.header().cluster if state else None)
     if not has_errors(diagnostics) and not any(file.manifests for file in files):
         remedy = "manifests are *.yaml or *.yml files; `orchestrator init` writes one"
         where = STANDARD_INPUT if paths[0] == "-" else paths[0]
@@ -40,9 +45,9 @@ def load(paths: Sequence[str], state_dir: Path, known_jobs: Collection[str] = ()
     return Loaded(files, diagnostics)
 
 
-def load_offers(paths: Sequence[str], state_dir: Path, known_jobs: Collection[str] = ()) -> list[Offer]:
+def load_offers(paths: Sequence[str], state_dir: Path) -> list[Offer]:
     """Prints the diagnostics, and refuses everything if any is an error."""
-    loaded = load(paths, state_dir, known_jobs)
+    loaded = load(paths, state_dir, open_reader(state_dir))
     print_diagnostics(loaded.diagnostics)
     if errors := sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics):
         raise UserError(f"{count(errors, 'error')} in the manifests; nothing was done")

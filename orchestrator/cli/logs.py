@@ -49,7 +49,7 @@ def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: i
         raise UserError(f"{target} has no attempt {attempt}", f"see: orchestrator describe job {target}")
     if not printer.has_printed and tail != 0:
         other = "; it did write to standard error: add --stderr" if printer.saw_stderr else ""
-        say(f"{target} wrote nothing to {stream}{other}" if printer.attempt_id else f"{target} has not started")
+        say(f"{target} wrote nothing to {stream}{other}" if printer.attempt_id else f"{target} has not run")
 
 
 def _choose(attempts: list[Attempt], number: int | None) -> list[Attempt]:

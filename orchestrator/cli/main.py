@@ -23,6 +23,7 @@ _SECTIONS = {
         control.hold,
         control.resume,
         control.modify,
+        control.node,
     ],
 }
 

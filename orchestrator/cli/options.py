@@ -41,10 +41,21 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in rece
         return value if self._keep else parsed
 
 
+def comma_separated(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
 def complete_job(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     state_dir = ctx.params.get("state_dir") or find_state(os.environ.get("ORCHESTRATOR_STATE"))
     return [name for name in open_reader(state_dir).job_names() if name.startswith(typed)]
 
+
+def _check_job(reference: str) -> None:
+    if "/" in reference:
+        raise UserError("this command takes a whole job", f"write {reference.partition('/')[0]}")
+
+
+JOB = Parsed("job", _check_job, keep=True)
 
 state_option = click.option(
     "--state",
@@ -66,4 +77,4 @@ cores_option = click.option(
     "--cores", type=click.IntRange(1, 100_000), metavar="N", help="Cores to use on this machine. Default: all."
 )
 target_argument = click.argument("target", type=Parsed("target", parse_target), shell_complete=complete_job)
-job_argument = click.argument("job", shell_complete=complete_job)
+job_argument = click.argument("job", type=JOB, shell_complete=complete_job)

@@ -16,7 +16,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {
     **dict.fromkeys(("Finished", "Online", "Applied"), "green"),
     **dict.fromkeys(("Failed", "Invalid", "Unreachable", "error"), "red"),
-    **dict.fromkeys(("Canceled", "Canceling", "Missing", "Offline", "warning"), "yellow"),
+    **dict.fromkeys(("Canceled", "Canceling", "Missing", "Offline", "Draining", "warning"), "yellow"),
     **dict.fromkeys(("Running", "Finishing"), "cyan"),
 }
 
@@ -33,7 +33,7 @@ def coloured(word: str, text: str | None = None) -> str:
 
 
 def say(message: str) -> None:
-    click.echo(printable(message), err=True)
+    print(printable(message), file=sys.stderr, flush=True)  # by way of sys.stderr, which progress bars take over
 
 
 def complain(message: str, remedy: str = "", severity: str = "error") -> None:

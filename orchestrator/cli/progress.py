@@ -15,6 +15,8 @@ from orchestrator.views.tasks import select_tasks
 
 _MAX_BARS = 12
 _REDRAW_INTERVAL = 0.2
+_LABEL_WIDTH = 20
+_FIXED_WIDTH = _LABEL_WIDTH + 28  # with the counts and the time left, which must never be cut
 
 Show = Callable[[list[JobRecord]], None]
 
@@ -35,13 +37,15 @@ def show_progress(reader: Reader) -> Iterator[Show]:
     from rich import progress
     from rich.console import Console
 
+    console = Console(stderr=True)
+    width = console.width
     display = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=30),
+        progress.BarColumn(bar_width=max(min(width - _FIXED_WIDTH - 24, 30), 8)),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(compact=True),
         progress.TextColumn("left  {task.fields[note]}", markup=False),
-        console=Console(stderr=True),
+        console=console,
         auto_refresh=False,
         transient=True,
     )
@@ -58,13 +62,20 @@ def show_progress(reader: Reader) -> Iterator[Show]:
             display.remove_task(shown.pop(label))
         for bar in bars:
             if bar.label not in shown:
-                shown[bar.label] = display.add_task(bar.label, total=bar.total, completed=bar.ended, note="")
-            display.update(shown[bar.label], completed=bar.ended, total=bar.total, note=printable(bar.note))
+                shown[bar.label] = display.add_task(
+                    _cut(bar.label, _LABEL_WIDTH), total=bar.total, completed=bar.ended, note=""
+                )
+            note = _cut(printable(bar.note).replace("\n", " "), max(width - _FIXED_WIDTH - 30, 21))
+            display.update(shown[bar.label], completed=bar.ended, total=bar.total, note=note)
         display.refresh()
         redraw_at = began + max(_REDRAW_INTERVAL, 20 * (time.monotonic() - began))
 
     with display:
         yield show
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def _announce(jobs: list[JobRecord], announced: set[int]) -> None:
@@ -81,7 +92,7 @@ def _bars(reader: Reader, jobs: list[JobRecord]) -> list[_Bar]:
         running = [job for job in jobs if job.state is State.RUNNING][: _MAX_BARS - 1]
         return [_Bar(count(len(jobs), "job"), ended, total, note), *map(_job_bar, running)]
     bars = [_job_bar(job) for job in jobs]
-    tasks = select_tasks(reader, jobs[0]) if len(jobs) == 1 else []
+    tasks = [task for task in select_tasks(reader, jobs[0]) if task.is_work] if len(jobs) == 1 else []
     for task in tasks if 1 < len(tasks) < _MAX_BARS else ():
         counts = task.counts()
         note = _note(counts[State.RUNNING], counts[State.FAILED])

@@ -28,7 +28,7 @@ def run(paths: tuple[str, ...], cores: int | None, rerun: bool, output: str, sta
     from orchestrator.cli.running import Session
     from orchestrator.cli.summary import print_summary
 
-    offers = load_offers(paths, state_dir, set(open_reader(state_dir).job_names()))
+    offers = load_offers(paths, state_dir)
     if not any(offer.document["kind"] == "Job" for offer in offers):
         raise UserError("these files hold no job", "`orchestrator init` writes one")
     with Session(state_dir, cores) as session:

@@ -26,8 +26,9 @@ _folder_argument = click.argument(
 @click.command()
 @_folder_argument
 @cores_option
+@click.option("--no-local-node", is_flag=True, help="Run nothing on this machine unless a local Node is declared.")
 @state_option
-def serve(folder: str, cores: int | None, state_dir: Path) -> None:
+def serve(folder: str, cores: int | None, no_local_node: bool, state_dir: Path) -> None:
     """Watch a folder and run its jobs, until stopped.
 
     Stopping it leaves running tasks alone. The next controller adopts them and collects their results.
@@ -52,7 +53,7 @@ def serve(folder: str, cores: int | None, state_dir: Path) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_controller(Settings(state_dir, cores, folder), stop, on_ready=lambda: None)
+        await run_controller(Settings(state_dir, cores, folder, not no_local_node), stop, on_ready=lambda: None)
 
     asyncio.run(until_signalled())
     log.info("stopped; any running tasks go on, and the next controller collects their results")

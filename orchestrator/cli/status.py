@@ -12,10 +12,12 @@ from orchestrator.cli.output import print_data, printable, short_time
 from orchestrator.model.commands import ControllerStatus
 from orchestrator.model.values import count
 from orchestrator.store.reader import Reader
-from orchestrator.views.cluster import file_views, held_removals, node_views
+from orchestrator.views.cluster import file_views, held_removals
 from orchestrator.views.jobs import Json, iso_time
+from orchestrator.views.nodes import node_views
 
 _NAMES_SHOWN = 5
+_NODES_SHOWN = 8
 
 
 @click.command()
@@ -50,7 +52,7 @@ def _status_view(reader: Reader, state_dir: Path, controller: ControllerStatus |
             "invalidFiles": [file["path"] for file in files if file["state"] == "Invalid"],
             "heldRemovals": held_removals(reader),
             "jobs": dict(Counter(job.state.value for job in reader.jobs())),
-            "nodes": node_views(reader, controller.nodes_online if controller else None),
+            "nodes": node_views(reader, controller is not None),
         }
 
 
@@ -74,12 +76,14 @@ def _lines(view: Json) -> list[tuple[str, str]]:
             ("Held", f"removal of {names} is held, as {held[0]['why']}; to go ahead: orchestrator prune --confirm")
         )
     lines.append(("Jobs", ", ".join(f"{number:,} {state}" for state, number in view["jobs"].items()) or "none"))
-    for node in view["nodes"]:
+    for node in view["nodes"][:_NODES_SHOWN]:
         facts = node["status"]
         text = (
             f"{node['metadata']['name']} {facts['state']}, {facts['freeCores']} of {count(facts['cores'], 'core')} free"
         )
         lines.append(("Node", f"{text}; {facts['message']}" if facts["message"] and controller else text))
+    if len(view["nodes"]) > _NODES_SHOWN:
+        lines.append(("Nodes", f"{len(view['nodes']) - _NODES_SHOWN:,} more; see: orchestrator get nodes"))
     return lines
 
 

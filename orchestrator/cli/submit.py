@@ -50,14 +50,21 @@ def submit(
     from orchestrator.manifest.fragments import validated
 
     if click.get_current_context().meta[_HAS_COMMAND]:
-        task = {"name": "main", "command": words[0] if len(words) == 1 else list(words), "sweep": sweep, "cores": cores}
+        task: Document = {
+            "name": "main",
+            "command": words[0] if len(words) == 1 else list(words),
+            "sweep": sweep,
+            "cores": cores,
+        }
+        if not sweep and "{{" in "".join(words):
+            task["templating"] = False  # with no index to put in, the braces can only be the command's own
         document = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": name or "job"}}
         document = validated(document | {"spec": {"tasks": [task]}})
         offers = [Offer(document if name else document | {"metadata": {}}, os.getcwd())]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")
     else:
-        offers = load_offers(words, state_dir, set(open_reader(state_dir).job_names()))
+        offers = load_offers(words, state_dir)
         if any(offer.document["kind"] != "Job" for offer in offers):
             raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
         if name and len(offers) > 1:

@@ -21,7 +21,7 @@ _GROUPS_SHOWN = 10
 _LINES_SHOWN = 5
 _WAITING_REMEDIES = {
     Reason.HELD: "take desiredState or holdUntil out of its manifest, or leave it to `orchestrator serve`",
-    Reason.NEVER_FITS: "lower the task's cores, memory or gpus, or allow more with --cores",
+    Reason.NEVER_FITS: "ask for less, or let it use more: other nodes, or --cores",
     Reason.PARENT_MISSING: "give `run` that job's manifest too",
 }
 
@@ -38,7 +38,9 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
             say(f"  {condition['type']}: {condition['message']}")
         if job.state is State.QUEUED:
             say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
-        if job.counts.failed and (command := _print_failures(reader, state_dir, job)):
+        if (job.counts.failed or job.state is State.FAILED or job.release_failure) and (
+            command := _print_failures(reader, state_dir, job)
+        ):
             next_steps.setdefault("read the whole log", command)
         if job.state is State.FAILED:
             next_steps["fix the cause, then run only what has not succeeded"] = again
@@ -56,6 +58,8 @@ def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | No
     groups = (group for task in tasks for group in group_views(task) if group["state"] != State.FINISHED)
     for group in islice(groups, _GROUPS_SHOWN):
         say(f"  {group['task']} {group['indexes']}".rstrip() + f": {group['state']} ({group['reason']})")
+    if more := sum(1 for _ in groups):
+        say(f"  and {more:,} more; see: orchestrator get tasks {job.name}")
     command = None
     for task, attempt in islice(failed_attempts(reader, tasks), _FAILURES_SHOWN):
         target = f"{job.name}/{task.label(attempt.subtask)}"

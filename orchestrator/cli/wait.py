@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from orchestrator.cli import client
-from orchestrator.cli.options import Parsed, complete_job, open_reader, state_option
+from orchestrator.cli.options import JOB, Parsed, complete_job, open_reader, state_option
 from orchestrator.cli.output import say
 from orchestrator.model.commands import Sync
 from orchestrator.model.errors import UserError
@@ -46,7 +46,7 @@ class Patience:
 
 
 @click.command()
-@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job)
+@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, type=JOB, shell_complete=complete_job)
 @click.option("--timeout", type=Parsed("duration", parse_duration), help="Give up after this long, such as 90s or 2h.")
 @state_option
 def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:

@@ -11,14 +11,12 @@ from pathlib import Path
 from orchestrator.controller.api import serve_api
 from orchestrator.controller.loop import Loop, log, now
 from orchestrator.controller.retention import purge_history
-from orchestrator.controller.runner_link import RunnerLink
+from orchestrator.controller.runner_link import RunnerLinks
 from orchestrator.controller.watcher import Watcher
 from orchestrator.core.core import Core
-from orchestrator.host import files, hardware, processes, sockets, users
+from orchestrator.host import files, hardware, processes, sockets
 from orchestrator.model import commands, layout
 from orchestrator.model.errors import UserError
-from orchestrator.model.messages import Welcome
-from orchestrator.model.resources import Resources
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
 
@@ -32,6 +30,7 @@ class Settings:
     state_dir: Path
     cores: int | None
     folder: str | None = None  # without one, it runs only the jobs that commands name
+    local_node: bool = True
 
 
 async def run_controller(settings: Settings, stop: asyncio.Event, on_ready: Callable[[], object]) -> None:
@@ -46,7 +45,7 @@ async def run_controller(settings: Settings, stop: asyncio.Event, on_ready: Call
             await controller.run(stop, on_ready)
         finally:
             await api.cleanup()
-        controller.wait_for_idle_runner()
+        controller.links.wait_for_idle_runners()
 
 
 def _claim(settings: Settings) -> int:
@@ -71,22 +70,19 @@ class _Controller:
     def __init__(self, settings: Settings, store: Writer) -> None:
         self.settings, self.store = settings, store
         self.started_at = time.time()
-        gpus = hardware.gpus()
-        self.node = hardware.host_name()
-        self.size = Resources(settings.cores or hardware.cores(), len(gpus), hardware.memory())
+        self.machine = hardware.machine(settings.cores, settings.local_node)
         self.scope: set[str] = set()
         self.loop = Loop(store, self._load_core)
-        welcome = Welcome(self.node, str(settings.state_dir), users.task_environment(), gpus)
-        self.link = RunnerLink(settings.state_dir, self.loop, welcome)
-        self.loop.send = self.link.send
-        self.loop.on_reset.append(self.link.hang_up)
+        self.links = RunnerLinks(settings.state_dir, self.loop, self.machine.name)
+        self.loop.send = self.links.send
+        self.loop.on_reset.append(self.links.hang_up)
         self.watcher = Watcher(settings.folder, settings.state_dir, self.loop) if settings.folder else None
         if self.watcher:
             self.loop.on_reset.append(self.watcher.start_over)
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], object]) -> None:
         folder, state_dir = self.settings.folder, self.settings.state_dir
-        log.info("watching %s with %s on %s; state in %s", folder, self.size, self.node, state_dir)
+        log.info("watching %s on %s; state in %s", folder, self.machine.name, state_dir)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(work) for work in (self.loop.run(), self._run_link())]
             if self.watcher:
@@ -99,10 +95,8 @@ class _Controller:
 
     async def answer(self, request: commands.Request, user: str) -> object:
         if isinstance(request, commands.Status):
-            core = self.loop.core
-            online = [name for name, node in core.world.nodes.items() if node.online] if core else []
-            trouble = self.loop.trouble or self.link.trouble
-            return commands.ControllerStatus(os.getpid(), self.settings.folder, self.started_at, trouble, online)
+            trouble = self.loop.trouble or self.links.trouble
+            return commands.ControllerStatus(os.getpid(), self.settings.folder, self.started_at, trouble)
         if not isinstance(request, commands.Sync):
             return await self.loop.submit(lambda core, at: core.command(at, request, user))
         if self.watcher is None:
@@ -110,19 +104,14 @@ class _Controller:
         steps = await self.watcher.sync(request.confirm)
         return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
 
-    def wait_for_idle_runner(self) -> None:
-        if self.loop.core and not self.loop.core.world.attempts:
-            self.link.wait_for_exit()
-
     async def _run_link(self) -> None:
         if self.watcher:
             # Edits made while no controller ran come first, or queued work would start with its old spec.
             await self.watcher.first_pass()
-        await self.link.run()
+        await self.links.run()
 
     def _load_core(self) -> Core:
-        core = Core(self.store.snapshot(), self.store, now(), processes.boot_id())
-        self.node = core.declare_local_node(self.node, self.size)
+        core = Core(self.store.snapshot(), self.store, now(), processes.boot_id(), self.machine)
         if self.settings.folder:
             core.watch(self.settings.folder)
         else:

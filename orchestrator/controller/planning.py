@@ -9,7 +9,7 @@ from orchestrator.controller.loop import now
 from orchestrator.controller.scanner import Scanner
 from orchestrator.core.admission import Step
 from orchestrator.core.core import Core
-from orchestrator.host import processes
+from orchestrator.host import hardware, processes
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.store.reader import Reader
 
@@ -27,7 +27,7 @@ def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
     assert view
     at = now()
     with reader.moment():
-        core = Core(reader.snapshot(), reader, at, processes.boot_id())
+        core = Core(reader.snapshot(), reader, at, processes.boot_id(), hardware.machine())
         # The second pass is the one after pruneDelay.
         steps = core.folder_seen(at, view) + core.folder_seen(at._replace(monotonic=math.inf), view)
     diagnostics = [entry for path in view.files for entry in core.world.files[path].diagnostics]

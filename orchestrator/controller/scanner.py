@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
 from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
-from orchestrator.manifest.together import check_job_cycles
+from orchestrator.manifest.together import check_by_hand, check_job_cycles
 from orchestrator.model.folder import Directory, FolderView, ManifestFile
 
 QUIET_AFTER_RENAME = 0.1
@@ -25,7 +25,8 @@ _Signature = tuple[int | None, ...]
 @dataclass(slots=True)
 class _Entry:
     signature: _Signature
-    since: float
+    since: float  # its last change
+    unread_since: float
     file: ManifestFile | None = None
 
 
@@ -61,7 +62,11 @@ class Scanner:
         entries = {}
         for path, status in listing.files.items():
             known, signature = self._entries.get(path), _signature(status)
-            entries[path] = known if known and known.signature == signature else _Entry(signature, now)
+            entries[path] = (
+                known
+                if known and known.signature == signature
+                else _Entry(signature, now, known.unread_since if known and not known.file else now)
+            )
         # An editor may take a file away just before it writes it anew.
         self._vanished |= dict.fromkeys(self._entries.keys() - entries.keys(), now)
         self._vanished = {path: at for path, at in self._vanished.items() if now < at + QUIET_AFTER_WRITE}
@@ -84,9 +89,17 @@ class Scanner:
             return Scan(None, _LOOK_AGAIN, busy)
         last = self._last_view
         if last is None or (last.files, last.directories) != (found, self.directories):
-            cycles = check_job_cycles(found.values())
+            cycles = check_job_cycles(found.values()) + check_by_hand(found.values())
             self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), cycles)
         return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
+
+    def unsettled_at(self, time: float) -> list[str]:
+        """The files of the last view that have been changing ever since then."""
+        entries, files = self._entries.items(), self._last_view.files if self._last_view else {}
+        paths = (
+            os.path.join(self.root, path) for path, entry in entries if not entry.file and entry.unread_since <= time
+        )
+        return [path for path in paths if path not in files or not files[path].settled]
 
     def _quiet_in(self, path: str, now: float) -> float:
         quiet = QUIET_AFTER_RENAME if path in self.renamed_in else QUIET_AFTER_WRITE

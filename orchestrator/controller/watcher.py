@@ -21,11 +21,12 @@ _MENTION_GIT_AFTER = 2.0
 _SYNC_PATIENCE = UNCLOSED_AFTER + 2
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Waiter:
     confirm: bool
     give_up_at: float
     steps: asyncio.Future[list[Step]]
+    first_scan_at: float | None = None  # it need not wait for what changes after that
 
 
 class Watcher:
@@ -80,25 +81,35 @@ class Watcher:
     async def _act_on(self, scan: Scan, waiters: list[_Waiter]) -> None:
         now = time.monotonic()
         self._busy_since = (self._busy_since or now) if scan.busy else None
-        answered = waiters if scan.again_in is None else [waiter for waiter in waiters if now >= waiter.give_up_at]
-        outcome: list[Step] | UserError = UserError(scan.busy or "a manifest is still being written", "try again")
+        outcomes: dict[_Waiter, list[Step] | UserError] = {}
+        ready = []
+        for waiter in waiters:
+            waiter.first_scan_at = waiter.first_scan_at or now
+            unsettled = self._scanner.unsettled_at(waiter.first_scan_at)
+            if scan.view and not unsettled:
+                ready.append(waiter)
+            elif now >= waiter.give_up_at and scan.busy:
+                outcomes[waiter] = UserError(scan.busy, "finish or abort that first")
+            elif now >= waiter.give_up_at:
+                message = f"{next(iter(unsettled), 'the folder')} keeps changing"
+                outcomes[waiter] = UserError(message, "if it is not a manifest, list it in .orchestratorignore")
         try:
             if self._busy_since and now - self._busy_since >= _MENTION_GIT_AFTER:
                 self._delivered = None
                 await self._loop.submit(lambda core, at: core.folder_busy(at, f"{scan.busy}; changes wait for it"))
             is_prune_due = self._prune_at is not None and now >= self._prune_at
-            if scan.view and (scan.view is not self._delivered or waiters or is_prune_due):
-                confirm = scan.again_in is None and any(waiter.confirm for waiter in waiters)
+            if scan.view and (scan.view is not self._delivered or ready or is_prune_due):
+                confirm = any(waiter.confirm for waiter in ready)
                 self._delivered = scan.view
                 steps = await self._loop.submit(partial(self._deliver, scan.view, confirm))
-                outcome = steps if scan.again_in is None else outcome
+                outcomes |= dict.fromkeys(ready, steps)
         except NotSaved as error:
-            answered, outcome = waiters, error
+            outcomes = dict.fromkeys(waiters, error)
         if scan.again_in is not None:
             self._scan_within(scan.again_in)
         elif self._prune_at is not None and self._delivered:
             self._scan_within(self._prune_at - time.monotonic())
-        for waiter in answered:
+        for waiter, outcome in outcomes.items():
             self._waiters.remove(waiter)
             resolve(waiter.steps, outcome)
 

@@ -4,16 +4,28 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.core import allocation, overrides, stopping
+from orchestrator.core import allocation, inventory, overrides, stopping
 from orchestrator.core.edits import apply_spec
 from orchestrator.core.job import Job
 from orchestrator.core.lifecycle import DESIRED_HALTS
 from orchestrator.core.world import World
 from orchestrator.model.errors import UserError
-from orchestrator.model.records import Halt, JobForms, JobRecord, Origin, Override, Source, StoredJob, StoredTask
-from orchestrator.model.specs import Document, Family, cluster_spec, digest, job_spec
+from orchestrator.model.folder import CLUSTER_KEY
+from orchestrator.model.records import (
+    Described,
+    Halt,
+    JobForms,
+    JobRecord,
+    Origin,
+    Override,
+    Source,
+    StoredJob,
+    StoredTask,
+)
+from orchestrator.model.specs import Document, Family, check_release_limit, cluster_spec, digest, job_spec
 from orchestrator.model.states import Reason, State
 from orchestrator.model.subtasks import Mark
+from orchestrator.model.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.values import count
 
 _SUPERSEDED = Halt(State.CANCELED, Reason.SUPERSEDED, "a new run took its place")
@@ -31,6 +43,8 @@ class Step(NamedTuple):
 def declare_job(world: World, document: Document, source: Source) -> tuple[Job, Step | None]:
     name = document["metadata"]["name"]
     job = world.newest_run(name)
+    if job is None or digest(document) != job.forms.attempted:
+        check_release_limit(document["spec"]["tasks"], world.cluster)
     if job is None:
         job = start_run(world, document, source)
         return job, Step("submit", "Job", name, f"{count(job.record.counts.total, 'sub-task')} to run")
@@ -102,11 +116,28 @@ def resume(world: World, job: Job) -> int:
     return stopping.requeue(world, job, job.named.values())
 
 
-def declare_cluster(world: World, document: Document | None) -> Step | None:
+def declare_setting(world: World, key: str, document: Document | None, folder: str = "") -> Step | None:
+    """Any kind but Job. With no document, it is taken out of force."""
+    if key == CLUSTER_KEY:
+        return _declare_cluster(world, document)
+    old = world.described.get(key)
+    about = document or (old.document if old else None)
+    if about is None or not inventory.describe(world, key, Described(document, folder) if document else None):
+        return None
+    if old and old.document == document:  # only its file has moved
+        return None
+    kind, name = about["kind"], about["metadata"]["name"]
+    message = "settings applied" if document else "manifest removed"
+    world.note_about(kind, name, "Updated", message)
+    return Step("update" if document else "remove", kind, name, message)
+
+
+def _declare_cluster(world: World, document: Document | None) -> Step | None:
     if document == world.header.cluster:
         return None
     name = (document or world.header.cluster or {})["metadata"]["name"]
     world.header.cluster, world.cluster = document, cluster_spec(document)
+    world.inventory_changed = True
     world.save_header()
     for job in world.jobs.values():
         allocation.announce_stays(world, job)
@@ -136,10 +167,20 @@ def _why_new_run(job: Job, document: Document) -> str | None:
     if document["spec"].get("run") != declared["spec"].get("run"):
         return "`run` changed"
     if job.record.manifest_removed:
-        before, after = ({task.name: task for task in job_spec(form).tasks} for form in (declared, document))
+        before, after = (_tasks_of(form) for form in (declared, document))
         if before != after:
             return "the manifest came back with other tasks"
     return None
+
+
+def _tasks_of(document: Document) -> dict[str, object]:
+    """For comparing, so without the order of tasks or of a matrix's axes."""
+    return {
+        task.name: (replace(task, sweep=RangeSweep(1, 1)), dict(task.sweep.axes))
+        if isinstance(task.sweep, MatrixSweep)
+        else task
+        for task in job_spec(document).tasks
+    }
 
 
 def _take_back(world: World, job: Job) -> list[str]:
@@ -159,6 +200,7 @@ def _edit(world: World, job: Job, document: Document) -> list[str]:
     effects += [f"the override of {field} ends" for field in forms.overrides if field not in kept]
     forms.declared, forms.attempted, forms.overrides = document, digest(document), kept
     effects += readmit(world, job)
+    job.was_edited = True
     if was_stopped and job.spec.desired_state not in DESIRED_HALTS:
         effects.append(f"{count(resume(world, job), 'sub-task')} resumed")
     job.refresh()

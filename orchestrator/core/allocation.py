@@ -5,13 +5,25 @@ from orchestrator.core.world import Node, World
 from orchestrator.model import messages
 from orchestrator.model.records import StayRecord
 from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.specs import Family
+from orchestrator.model.states import State
+
+
+def release_time(world: World, job: Job) -> float:
+    task = job.node_tasks.get(Family.RELEASE)
+    if task is None or task.spec is None:
+        return 0.0
+    own = task.spec.program.run_time
+    return world.cluster.release_timeout if own is None else min(own, world.cluster.release_limit)
 
 
 def time_left(world: World, job: Job) -> float | None:
+    """Until its tasks must stop, which is early enough for its NodeRelease to fit."""
     if job.spec.run_time is None:
         return None
     since = job.record.allocated_since
-    return job.spec.run_time - job.record.run_time_used - (0 if since is None else world.now.monotonic - since)
+    used = job.record.run_time_used + (0 if since is None else world.now.monotonic - since)
+    return job.spec.run_time - min(release_time(world, job), job.spec.run_time / 2) - used
 
 
 def reset_run_time(world: World, job: Job) -> None:
@@ -20,46 +32,51 @@ def reset_run_time(world: World, job: Job) -> None:
     announce_stays(world, job)
 
 
+def is_heard(world: World, job: Job) -> bool:
+    """A runner that is away may hold results from before the job's deadline, and enforces that itself."""
+    return all(world.nodes[name].connected for name in job.stays)
+
+
+def refund_idle_time(world: World, job: Job) -> None:
+    """The time in which a job only waited for the controller or a runner to come back is not its own."""
+    record = job.record
+    is_running = any(attempt.state is State.RUNNING for task in job.tasks.values() for attempt in task.live.values())
+    if record.allocated_since is not None and not is_running and not job.runs_until_stopped:
+        idle = max(world.now.wall - record.last_activity, 0.0)
+        record.allocated_since = min(record.allocated_since + idle, world.now.monotonic)
+        record.last_activity = world.now.wall
+
+
 def join(world: World, job: Job, node: Node) -> Stay:
+    job.record.last_activity = world.now.wall
     if not job.stays:
         job.record.allocated_since = world.now.monotonic
-    stay = Stay(StayRecord(world.next_grant_id(), job.id, node.record.name, NOTHING))
+    exclusive, prepared = job.spec.placement.exclusive, Family.PREP not in job.node_tasks
+    stay = Stay(StayRecord(world.next_grant_id(), job.id, node.name, NOTHING, exclusive, prepared))
     world.add_stay(stay)
     return stay
 
 
 def resize(world: World, job: Job, stay: Stay, size: Resources) -> None:
-    if size != stay.record.size:
+    """What no grant can be using comes free with no word from the runner. A whole stay does not."""
+    if size == NOTHING:
+        stay.record.leaving = True
+        world.save_stay(stay)
+    elif size != stay.record.size:
         world.nodes[stay.record.node].held += size - stay.record.size
         stay.record.size = size
-        world.changes.stays[stay.record.id] = stay.record
+        world.save_stay(stay)
         announce(world, job, stay)
-
-
-def give_back_unused(world: World, job: Job) -> bool:
-    """Whether cores came free. What no grant can be using needs no word from the runner; a whole stay does."""
-    shrank = False
-    for stay in job.stays.values():
-        record = stay.record
-        if record.leaving:
-            continue
-        if stay.granted == NOTHING:
-            record.leaving = True
-            world.changes.stays[record.id] = record
-            announce(world, job, stay)
-        elif (needed := record.size.at_most(stay.granted)) != record.size:
-            resize(world, job, stay, needed)
-            shrank = True
-    return shrank
 
 
 def left(world: World, report: messages.Left) -> None:
     stay = world.stays.get(report.stay_id)
-    if stay is None or not stay.record.leaving:
+    if stay is None or stay.told_to_leave is None or stay.helpers:
         return
-    job = world.jobs[stay.record.job_id]
-    del world.stays[report.stay_id], job.stays[stay.record.node]
-    world.nodes[stay.record.node].held -= stay.record.size
+    job, node = world.jobs[stay.record.job_id], world.nodes[stay.record.node]
+    del world.stays[report.stay_id], job.stays[node.name], node.stays[report.stay_id]
+    node.held -= stay.record.size
+    world.nodes_changed |= not node.is_open
     world.changes.stays[report.stay_id] = None
     if not job.stays and job.record.allocated_since is not None:
         job.record.run_time_used += world.now.monotonic - job.record.allocated_since
@@ -68,11 +85,9 @@ def left(world: World, report: messages.Left) -> None:
 
 
 def announce(world: World, job: Job, stay: Stay) -> None:
-    record = stay.record
-    order = (
-        messages.Leave(record.id) if record.leaving else messages.Stay(record.id, record.size, time_left(world, job))
-    )
-    world.send(record.node, order)
+    if stay.told_to_leave is None:
+        left = time_left(world, job) if is_heard(world, job) else None
+        world.send(stay.record.node, messages.Stay(stay.record.id, stay.record.size, left))
 
 
 def announce_stays(world: World, job: Job) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission, allocation, overrides, stopping
+from orchestrator.core import admission, allocation, inventory, overrides, stopping
 from orchestrator.core.job import Job, Task
 from orchestrator.core.lifecycle import DESIRED_HALTS
 from orchestrator.core.waiting import hold_ends
@@ -12,12 +12,14 @@ from orchestrator.core.world import World
 from orchestrator.model import commands
 from orchestrator.model.commands import Offer, Reply, Target
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.folder import object_key
+from orchestrator.model.folder import KINDS_IN_ORDER, object_key
 from orchestrator.model.numbering import Span
 from orchestrator.model.records import Halt, Origin, Source
-from orchestrator.model.specs import as_list
+from orchestrator.model.specs import as_list, check_release_limit, cluster_spec, lower_names
 from orchestrator.model.states import ENDED, DesiredState, Reason, State
-from orchestrator.model.values import count
+from orchestrator.model.values import count, parse_time, to_timestamp
+
+_PROGRESS_NOTED = "progress noted"
 
 
 def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
@@ -27,6 +29,8 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
         return _submit(world, command.offers, user)
     if isinstance(command, commands.Follow):
         return Reply([job.id for job in map(world.job_by_id, command.job_ids) if job])
+    if isinstance(command, commands.SetNodeState):
+        return Reply(messages=inventory.set_by_hand(world, command, user))
     job = world.find_job(command.target.job)
     match command:
         case commands.Cancel():
@@ -46,20 +50,22 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
             message = _resume(world, job, user)
         case commands.Modify():
             message = _modify(world, job, command, user)
-    if not (isinstance(command, commands.Modify) and not command.fields and not command.tasks):  # progress is chatty
+    if not (isinstance(command, commands.Modify) and message == _PROGRESS_NOTED):  # too chatty for the events
         world.note(job, type(command).__name__, message)
     return Reply([job.id], [f"{job.record.name}: {message}"])
 
 
 def _run(world: World, command: commands.RunJobs, user: str) -> Reply:
+    clusters = [cluster_spec(offer.document) for offer in command.offers if offer.document["kind"] == "Cluster"]
     for offer in command.offers:
         _check_may_run(world, offer)
+        check_release_limit(offer.document.get("spec", {}).get("tasks", []), next(iter(clusters), world.cluster))
     reply = Reply()
-    for offer in sorted(command.offers, key=lambda offer: offer.document["kind"] != "Cluster"):
-        if offer.document["kind"] == "Cluster":
-            admission.declare_cluster(world, offer.document)
+    for offer in sorted(command.offers, key=lambda offer: KINDS_IN_ORDER.index(offer.document["kind"])):
+        kind, name = offer.document["kind"], offer.document["metadata"]["name"]
+        if kind != "Job":
+            admission.declare_setting(world, object_key(kind, name), offer.document, offer.folder)
             continue
-        name = offer.document["metadata"]["name"]
         is_watched = world.watching and object_key("Job", name) in world.declarations
         source = Source(Origin.FOLDER if is_watched else Origin.RUN, user, offer.folder, offer.file, offer.commit)
         job, step = admission.declare_job(world, offer.document, source)
@@ -84,8 +90,8 @@ def _check_may_run(world: World, offer: Offer) -> None:
     if declaration and declaration.file != offer.file:
         raise UserError(f'{kind} "{name}" is defined by {declaration.file}', "run that file, or use another name")
     is_in_folder = (offer.file or "").startswith(f"{world.header.folder}/")
-    if kind == "Cluster" and not is_in_folder and offer.document != world.header.cluster:
-        raise UserError("the running controller takes its Cluster from its folder", f"put it in {world.header.folder}")
+    if kind != "Job" and not is_in_folder:
+        raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")
 
 
 def _carry_on(world: World, job: Job, source: Source) -> list[str]:
@@ -95,8 +101,14 @@ def _carry_on(world: World, job: Job, source: Source) -> list[str]:
     if record.source.folder != source.folder and job.has_ended:
         notes.append(f"{record.name} is job {job.id}, which has run before from {record.source.folder}")
         record.source = replace(record.source, folder=source.folder)
-    cleared = [job.forms.overrides.pop(field, None) for field in ("desiredState", "holdUntil")]
-    if any(cleared):
+    in_force = job.forms.overrides
+    stops = [
+        field
+        for field in ("desiredState", "holdUntil")
+        if field in in_force and in_force[field].value not in ("Running", None)
+    ]
+    if stops:
+        job.forms.overrides = {field: entry for field, entry in in_force.items() if field not in stops}
         admission.readmit(world, job)
     has_more_to_do = record.halt or record.counts.failed or record.counts.canceled
     if has_more_to_do and job.spec.desired_state not in DESIRED_HALTS:
@@ -109,6 +121,7 @@ def _submit(world: World, offers: list[Offer], user: str) -> Reply:
     if world.admission_blocked:
         raise UserError(world.admission_blocked, "see: orchestrator get files")
     for offer in offers:
+        check_release_limit(offer.document["spec"]["tasks"], world.cluster)
         name = offer.document["metadata"].get("name")
         record = world.newest_record(name) if name else None
         if record and (record.source.origin is not Origin.SUBMIT or record.state not in ENDED):
@@ -148,7 +161,9 @@ def _stop(world: World, job: Job, target: Target, halt: Halt, user: str) -> str:
     current = job.record.halt
     if job.has_ended and job.record.state is halt.state:
         return f"is already {halt.state}"
-    if not job.has_work:
+    if current and job.stays and not job.has_work and not halt.force:
+        return f"is already {job.record.state}"
+    if not job.has_work and not (halt.force and job.stays):
         raise UserError(f"{job.record.name} has already ended")
     if current and current.state is State.CANCELED and halt.state is State.FINISHED:
         raise UserError(f"{job.record.name} is being canceled")
@@ -175,9 +190,10 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
         queued = stopping.rerun_outdated(world, job, tasks, span)
     else:
         queued = stopping.rerun(world, job, tasks, span)
-    if queued or (isinstance(command, commands.Requeue) and job.has_work):
+    if queued or (isinstance(command, commands.Requeue) and (job.has_work or job.runs_until_stopped)):
         stopping.lift_halt(world, job)
-        _let_run(world, job, user)
+        if isinstance(command, commands.Requeue) or job.spec.desired_state in DESIRED_HALTS:
+            _let_run(world, job, user)
         if isinstance(command, commands.Requeue):
             allocation.reset_run_time(world, job)
     return f"{count(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
@@ -186,6 +202,8 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
 def _hold(world: World, job: Job, until: str | None, user: str) -> str:
     if job.record.halt or not job.has_work:
         raise UserError(f"{job.record.name} is {job.record.state}, so there is nothing to hold")
+    if until and to_timestamp(parse_time(until), world.cluster.timezone) <= world.now.wall:
+        raise UserError(f"{until} has already passed", "give a later time, or leave --until out")
     fields = {"desiredState": "Running", "holdUntil": until} if until else {"desiredState": "Held"}
     _override(world, job, fields, user)
     return f"held until {until}" if until else "held"
@@ -196,14 +214,17 @@ def _resume(world: World, job: Job, user: str) -> str:
     halt = job.record.halt
     was_stopped = job.spec.desired_state in DESIRED_HALTS or (halt and halt.state is State.CANCELED)
     if not was_stopped and not job.has_work:
-        name = job.record.name
-        raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator requeue {name}")
+        name, again = job.record.name, "rerun" if job.record.state is State.FINISHED else "requeue"
+        raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator {again} {name}")
+    if not was_stopped and job.spec.desired_state is DesiredState.RUNNING and not hold_ends(world, job):
+        return "is not held"
     _let_run(world, job, user)
     return f"resumed: {count(admission.resume(world, job), 'sub-task')} queued again" if was_stopped else "resumed"
 
 
 def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
-    names = set(job.named)
+    check_release_limit(command.tasks, world.cluster)
+    names = {task.name for task in job.spec.tasks}
     for task in command.tasks:
         _require_newest(world, job)
         if task["name"] in names:
@@ -214,13 +235,31 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
             raise UserError(f"{job.record.name} has just been edited", "try again")
     fields = command.fields | {overrides.ADDED_TASK + task["name"]: task for task in command.tasks}
     changes = [f"{field} set to {value}" for field, value in command.fields.items()]
+    if command.add_excluded or command.remove_excluded or command.clear_excluded:
+        fields["excludedNodes"] = _change_exclusions(world, job, command) or None
+        excluded = [*as_list(fields["excludedNodes"]), *job.record.excluded_automatically]
+        changes.append(f"excluded nodes: {', '.join(excluded) or 'none'}")
     changes += _override(world, job, fields, user) if fields else []
     if command.progress is not None:
         job.record.progress = command.progress
     if command.message is not None:
         job.record.progress_message = command.message
     world.touch(job)
-    return "; ".join(changes) or "progress noted"
+    return "; ".join(changes) or _PROGRESS_NOTED
+
+
+def _change_exclusions(world: World, job: Job, command: commands.Modify) -> list[str]:
+    """Lifts automatic ones, and returns the new `excludedNodes`."""
+    record = job.record
+    known = {name.lower(): name for name in (*record.excluded_by_request, *record.excluded_automatically, *world.nodes)}
+    for name in (*command.add_excluded, *command.remove_excluded):
+        if name.lower() not in known:
+            raise UserError(f'there is no node "{name}"', suggest(name, world.nodes))
+    lifted = known if command.clear_excluded else lower_names(command.remove_excluded)
+    automatic = record.excluded_automatically
+    record.excluded_automatically = {name: why for name, why in automatic.items() if name.lower() not in lifted}
+    kept = [name for name in lower_names(record.excluded_by_request) if name not in lifted]
+    return [known[name] for name in dict.fromkeys(kept + lower_names(command.add_excluded))]
 
 
 def _let_run(world: World, job: Job, user: str) -> None:
@@ -244,6 +283,8 @@ def _require_newest(world: World, job: Job) -> Job:
 def _select(job: Job, target: Target) -> tuple[Task, Span | None]:
     assert target.task is not None
     task = job.named.get(target.task)
+    if any(other.record.name == target.task for other in job.node_tasks.values()):
+        raise UserError(f"{target.task} starts and stops with the job's nodes", "act on the whole job")
     if task is None:
         raise UserError(f'{job.record.name} has no task "{target.task}"', suggest(target.task, job.named))
     if target.index is None:

@@ -6,7 +6,7 @@ core and build another from the store.
 
 from typing import NamedTuple
 
-from orchestrator.core import commands, lifecycle, nodes, reconcile
+from orchestrator.core import availability, commands, lifecycle, nodes, reconcile
 from orchestrator.core.admission import Step
 from orchestrator.core.clock import Now
 from orchestrator.core.world import CONTROLLER, World
@@ -14,7 +14,7 @@ from orchestrator.model.commands import JobCommand, Reply
 from orchestrator.model.folder import FolderView
 from orchestrator.model.messages import Hello, Order, Reports
 from orchestrator.model.records import Archive, Changes, Snapshot
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import Machine
 
 _WALL_CLOCK_CHECK = 5.0  # it may jump, so a wait for it is never longer than this
 
@@ -25,16 +25,18 @@ class Decisions(NamedTuple):
 
 
 class Core:
-    def __init__(self, snapshot: Snapshot, archive: Archive, now: Now, boot: str) -> None:
-        self.world = world = World(snapshot, archive, now)
+    def __init__(self, snapshot: Snapshot, archive: Archive, now: Now, boot: str, machine: Machine) -> None:
+        self.world = world = World(snapshot, archive, now, machine)
         if world.header.boot != boot:
             world.header.boot = boot
             world.save_header()
             for job in world.jobs.values():
                 job.record.allocated_since = now.monotonic if job.stays else None
 
-    def declare_local_node(self, name: str, size: Resources) -> str:
-        return nodes.declare_local_node(self.world, name, size)
+    @property
+    def local_nodes(self) -> list[str]:
+        """Each needs a runner."""
+        return [name for name, node in self.world.nodes.items() if node.record.hosted]
 
     def watch(self, folder: str) -> None:
         self.world.watching, self.world.header.folder = True, folder
@@ -74,9 +76,12 @@ class Core:
         return Decisions(world.take_changes(), orders)
 
     def seconds_to_next_timer(self, now: Now) -> float | None:
-        due, wall_due = self.world.timers.earliest(), self.world.wall_timers.earliest()
+        due, wall_dues = (
+            self.world.timers.earliest(),
+            (self.world.wall_timers.earliest(), availability.next_change(self.world)),
+        )
         waits = [] if due is None else [due - now.monotonic]
-        waits += [] if wall_due is None else [min(wall_due - now.wall, _WALL_CLOCK_CHECK)]
+        waits += [min(wall_due - now.wall, _WALL_CLOCK_CHECK) for wall_due in wall_dues if wall_due is not None]
         return max(min(waits), 0.0) if waits else None
 
     def next_prune(self) -> float | None:

@@ -1,12 +1,18 @@
 """Fills a job's allocation with sub-tasks."""
 
+from itertools import groupby
+
 from msgspec.structs import replace
 
+from orchestrator.core.allocation import release_time
+from orchestrator.core.candidates import open_options
 from orchestrator.core.job import Job, Stay, Task
-from orchestrator.core.world import World
+from orchestrator.core.placement import Layout, Parts, held_units, least_units
+from orchestrator.core.world import Node, World
 from orchestrator.model import messages
 from orchestrator.model.records import Attempt
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import Needs, Resources
+from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
@@ -14,31 +20,30 @@ AHEAD_SECONDS = 0.06
 MAX_AHEAD_PER_SLOT = 128
 
 
-def pack(job: Job, room: Resources) -> list[tuple[Task, int, Resources]]:
-    """The ready sub-tasks that would start in `room`: for each task how many, and the size of each."""
-    packed = []
-    for needs, tasks in sorted(job.ready.items(), key=lambda entry: next(iter(entry[1].values())).position):
-        for task in tasks.values():
-            fitting = needs.times_in(room)
-            if not fitting:
-                break
-            if number := min(fitting, task.startable):
-                assert task.spec
-                size = replace(needs, cores=min(task.spec.max_cores, room.cores // number))
-                packed.append((task, number, size))
-                room -= size * number
-    return packed
+def usable_stays(world: World, job: Job) -> dict[Node, Stay]:
+    """Those in which the job may still start something, in its order of preference."""
+    if not job.stays or not job.may_start_work:
+        return {}
+    nodes = [node for nodes in open_options(world, job) for node in nodes]
+    # A node holds more than its size when that has just been lowered.
+    return {node: job.stays[node.name] for node in nodes if node.name in job.stays and node.held.fits_in(node.size)}
 
 
-def dispatch(world: World, job: Job, stay: Stay) -> None:
-    for task, number, size in pack(job, stay.record.size - stay.granted):
-        _grant(world, job, stay, task, number, size)
+def dispatch(world: World, job: Job) -> None:
+    if not job.ready or held_units(world, job) < least_units(job):
+        return
+    stays = {node: stay for node, stay in usable_stays(world, job).items() if stay.record.prepared}
+    limits = {node: stay.record.size for node, stay in stays.items() if stay.granted.fits_in(stay.record.size)}
+    for (task, avoid, parts), alike in groupby(Layout(world, job, limits).pack()):
+        _grant(world, job, task, avoid, parts, len(list(alike)))
     job.refresh()
-    if len(job.ready) == 1:
-        task = next(iter(next(iter(job.ready.values())).values()))
-        assert task.spec
-        _grant(world, job, stay, task, min(_room_ahead(job, stay, task), task.startable), task.spec.needs)
-        job.refresh()
+    for node, stay in stays.items():
+        if len(job.ready) == 1:
+            needs, tasks = next(iter(job.ready.items()))
+            task = next(iter(tasks.values()))
+            number = min(_room_ahead(job, stay, task), task.subtasks.ready.get("", 0))
+            _grant(world, job, task, "", {node: Resources(needs.amount)}, number)
+            job.refresh()
 
 
 def _room_ahead(job: Job, stay: Stay, task: Task) -> int:
@@ -46,48 +51,62 @@ def _room_ahead(job: Job, stay: Stay, task: Task) -> int:
     assert spec
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
-    if has_limits or task.typical_duration is None or spec.needs != Resources(spec.max_cores):
+    is_plain = spec.needs == Needs(amount=spec.max_amount) and job.spec.placement.max is None
+    if has_limits or not is_plain or task.typical_duration is None or job.record.trial:
+        return 0
+    if stay.record.node in job.record.failures_in_a_row or any(attempt.other_parts for attempt in job.live.values()):
         return 0
     per_slot = min(int(AHEAD_SECONDS / max(task.typical_duration, 1e-6)), MAX_AHEAD_PER_SLOT)
-    slots = spec.needs.times_in(stay.record.size)
-    return max(slots * (1 + per_slot) - -(-stay.granted.cores // spec.needs.cores), 0) if per_slot else 0
+    slots, granted = stay.record.size.cores // spec.max_amount, -(-stay.granted.cores // spec.max_amount)
+    return max(slots * (1 + per_slot) - granted, 0) if per_slot else 0
 
 
-def _grant(world: World, job: Job, stay: Stay, task: Task, number: int, size: Resources) -> None:
-    assert task.spec
-    node, task_id = stay.record.node, task.record.id
-    if number and stay.defined.get(task_id) != task.record.revision:
-        stay.defined[task_id] = task.record.revision
-        world.send(node, _definition(world, job, stay, task))
+def _grant(world: World, job: Job, task: Task, avoid: str, parts: Parts, number: int) -> None:
     while number:
-        first, last = task.subtasks.next_ready()
+        first, last = task.subtasks.next_ready(avoid)
         last = min(last, first + number - 1)
-        attempt_number = task.subtasks[first].attempts + 1
         job.change(task, lambda mark: replace(mark, reason=Reason.STARTING), (first, last))
         for subtask in range(first, last + 1):
-            attempt = Attempt(
-                id=world.next_grant_id(),
-                job_id=job.id,
-                task_id=task_id,
-                subtask=subtask,
-                number=attempt_number,
-                revision=task.record.revision,
-                recipe=task.spec.recipe,
-                node=node,
-                stay_id=stay.record.id,
-                size=size,
-            )
-            world.add_attempt(attempt)
-            world.changes.attempts[attempt.id] = attempt
-            item = task.numbering.item(subtask)
-            index = item if task.numbering.is_range else subtask
-            world.send(node, messages.Grant(attempt.id, stay.record.id, task_id, index, item, attempt_number, size))
+            grant(world, job, task, subtask, parts)
         number -= last - first + 1
 
 
-def _definition(world: World, job: Job, stay: Stay, task: Task) -> messages.Define:
+def grant(world: World, job: Job, task: Task, subtask: int, parts: Parts) -> None:
     assert task.spec
-    return messages.Define(
+    (node, size), *others = parts.items()
+    stay = job.stays[node.name]
+    define(world, job, stay, task)
+    attempt = Attempt(
+        id=world.next_grant_id(),
+        job_id=job.id,
+        task_id=task.record.id,
+        subtask=subtask,
+        number=task.subtasks[subtask].attempts + 1,
+        revision=task.record.revision,
+        recipe=task.spec.recipe,
+        node=node.name,
+        stay_id=stay.record.id,
+        size=size,
+        other_parts=[(job.stays[other.name].record.id, other.name, part) for other, part in others],
+    )
+    world.add_attempt(attempt)
+    world.changes.attempts[attempt.id] = attempt
+    item = task.numbering.item(subtask)
+    index = item if task.numbering.is_range else subtask
+    elsewhere = sum(part.cores for _, part in others)
+    world.send(
+        node.name,
+        messages.Grant(attempt.id, stay.record.id, task.record.id, index, item, attempt.number, size, elsewhere),
+    )
+
+
+def define(world: World, job: Job, stay: Stay, task: Task) -> None:
+    assert task.spec
+    if stay.defined.get(task.record.id) == task.record.revision:
+        return
+    stay.defined[task.record.id] = task.record.revision
+    program = task.spec.program
+    definition = messages.Define(
         stay_id=stay.record.id,
         task_id=task.record.id,
         task=task.record.name,
@@ -95,7 +114,8 @@ def _definition(world: World, job: Job, stay: Stay, task: Task) -> messages.Defi
         job_id=job.id,
         run=job.spec.run,
         folder=job.record.source.folder,
-        program=task.spec.program,
+        program=replace(program, run_time=release_time(world, job)) if program.family is Family.RELEASE else program,
         cluster_env=world.cluster.env,
         grace_period=world.cluster.grace_period,
     )
+    world.send(stay.record.node, definition)

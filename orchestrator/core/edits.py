@@ -9,9 +9,10 @@ from orchestrator.core.job import Job, Task
 from orchestrator.core.world import World
 from orchestrator.model.numbering import Numbering
 from orchestrator.model.records import Halt, TaskRecord
-from orchestrator.model.specs import JobSpec, TaskSpec
+from orchestrator.model.specs import Family, JobSpec, TaskSpec
 from orchestrator.model.states import Reason, State
 from orchestrator.model.subtasks import Mark, SubTasks
+from orchestrator.model.sweeps import RangeSweep
 from orchestrator.model.values import count
 
 _REMOVED = Halt(State.CANCELED, Reason.REMOVED)
@@ -23,7 +24,7 @@ def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
     effects: Counter[str] = Counter()
     halt = job.record.halt
     may_revive = halt is None or halt.state is State.FAILED
-    had_failures = bool(job.record.counts.failed)
+    had_failures = bool(job.record.counts.failed or job.record.excluded_automatically)
     known = {(task.record.name, task.record.family): task for task in job.tasks.values()}
     to_rerun = []
     failures_dealt_with = 0
@@ -31,6 +32,9 @@ def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
         task = known.pop((task_spec.name, task_spec.program.family), None) or _add_task(job, task_spec)
         old = task.spec
         if old == task_spec:
+            continue
+        if not task.is_work:
+            failures_dealt_with += _revise_node_task(job, task, task_spec)
             continue
         failed_before = task.subtasks.counts[State.FAILED]
         if old is None or old.sweep != task_spec.sweep:
@@ -44,13 +48,16 @@ def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
         failures_dealt_with += task.subtasks.counts[State.FAILED] < failed_before
     for task in known.values():
         if task.record.in_spec:
-            failures_dealt_with += task.subtasks.counts[State.FAILED]
-            effects["removed"] += _remove(world, job, task, 1, task.subtasks.size)
+            if task.is_work:
+                failures_dealt_with += task.subtasks.counts[State.FAILED]
+                effects["removed"] += _remove(world, job, task, 1, task.subtasks.size)
+            else:
+                failures_dealt_with += _forgive_nodes(job, task)
             task.record.in_spec, task.definition_unsaved = False, True
             job.note_changed(task)
 
     job.link(spec)
-    job.record.priority = spec.priority
+    job.record.priority, job.record.excluded_by_request = spec.priority, spec.placement.excluded_nodes
     world.index_parents(job)
     effects["queued again"] += stopping.rerun(world, job, to_rerun)
     if may_revive and had_failures and (failures_dealt_with or to_rerun):
@@ -68,6 +75,23 @@ def _add_task(job: Job, spec: TaskSpec) -> Task:
     record = TaskRecord(len(job.tasks) + 1, spec.name, spec.program.family, revision=0, run=spec.run)
     job.tasks[record.id] = Task(record, Numbering(), SubTasks())
     return job.tasks[record.id]
+
+
+def _revise_node_task(job: Job, task: Task, spec: TaskSpec) -> bool:
+    """Its sub-tasks come into being one at a time, numbered from 1."""
+    task.numbering = Numbering().extended(RangeSweep(1, 10**15))[0]
+    task.record.revision += 1
+    task.record.run, task.record.in_spec, task.definition_unsaved = spec.run, True, True
+    job.note_changed(task)
+    return _forgive_nodes(job, task)
+
+
+def _forgive_nodes(job: Job, task: Task) -> bool:
+    """A changed NodePrep or Service may well work where the old one did not."""
+    if task.record.family is Family.RELEASE or not job.record.excluded_automatically:
+        return False
+    job.record.excluded_automatically = {}
+    return True
 
 
 def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Counter[str]) -> None:

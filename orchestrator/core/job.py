@@ -8,8 +8,8 @@ from enum import Enum, auto
 from orchestrator.core import marks
 from orchestrator.model.numbering import Numbering, Span
 from orchestrator.model.records import Attempt, Counts, StayRecord, StoredJob, TaskChange, TaskRecord
-from orchestrator.model.resources import NOTHING, Resources
-from orchestrator.model.specs import Family, JobSpec, TaskSpec, job_spec
+from orchestrator.model.resources import NOTHING, Needs, Resources
+from orchestrator.model.specs import NODE_TASKS, Family, JobSpec, TaskSpec, job_spec
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.subtasks import SubTasks
 
@@ -43,12 +43,16 @@ class Task:
     @property
     def startable(self) -> int:
         assert self.spec
-        cap = self.spec.max_parallel
-        return self.subtasks.ready if cap is None else max(min(self.subtasks.ready, cap - len(self.live)), 0)
+        ready, cap = sum(self.subtasks.ready.values()), self.spec.max_parallel
+        return ready if cap is None else max(min(ready, cap - len(self.live)), 0)
+
+    @property
+    def is_work(self) -> bool:
+        return self.record.family not in NODE_TASKS
 
     def current_standing(self) -> Standing:
         counts = self.subtasks.counts
-        if counts[State.QUEUED] or counts[State.RUNNING]:
+        if counts[State.QUEUED] or self.subtasks.in_flight:
             return Standing.OPEN
         return Standing.FAILED if counts[State.FAILED] or counts[State.CANCELED] else Standing.SUCCEEDED
 
@@ -65,6 +69,13 @@ class Stay:
     record: StayRecord
     granted: Resources = NOTHING  # more than its size while short sub-tasks are granted ahead
     defined: dict[int, int] = field(default_factory=dict)  # task id to the revision that the runner was sent
+    helpers: dict[int, Attempt] = field(default_factory=dict)  # attempts of its NodePrep, NodeRelease and Service
+    told_to_leave: float | None = None  # with this grace period
+    # Its Service, in monotonic time:
+    up: set[int] = field(default_factory=set)
+    down_since: float | None = None
+    back_off: float = 0.0
+    replace_at: float = 0.0
 
 
 class Job:
@@ -72,11 +83,15 @@ class Job:
         self.record = stored.record
         self.forms = stored.forms
         self.tasks = {t.record.id: Task(t.record, t.numbering, SubTasks(t.runs)) for t in stored.tasks}
-        self.named: dict[str, Task] = {}
-        self.live: dict[int, Attempt] = {}
+        self.named: dict[str, Task] = {}  # its work: the Basic and sweep tasks
+        self.node_tasks: dict[Family, Task] = {}
+        self.live: dict[int, Attempt] = {}  # attempts of its work
+        self.resuming = self.was_edited = False  # until its next review
+        self.unfinished_parents: dict[str, State | None] = {}
+        self.parents_to_check: set[str] = set()
         self.stays: dict[str, Stay] = {}
         # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
-        self.ready: dict[Resources, OrderedDict[int, Task]] = {}
+        self.ready: dict[Needs, OrderedDict[int, Task]] = {}
         self.retries_due: list[tuple[float, int, int, int, int]] = []  # heap of due, task id, first, last, attempts
         self.waits_for: tuple[Reason, str] | None = None  # what keeps it from starting anything
         self.place_in_queue: tuple[int, int] | None = None
@@ -97,22 +112,44 @@ class Job:
 
     @property
     def has_work(self) -> bool:
+        if self.runs_until_stopped and not self.record.halt and (self.resuming or not self.has_ended):
+            return True
         return bool(self.record.counts.queued or self.record.counts.running or self.live)
+
+    @property
+    def runs_until_stopped(self) -> bool:
+        return self.spec.run_until_canceled or (Family.SERVICE in self.node_tasks and not self.named)
+
+    @property
+    def may_start_work(self) -> bool:
+        return self.has_work and not self.record.halt and not self.waits_for
+
+    def helpers(self, stay: Stay, family: Family) -> list[Attempt]:
+        return [attempt for attempt in stay.helpers.values() if self.tasks[attempt.task_id].record.family is family]
 
     def link(self, spec: JobSpec) -> None:
         """Takes a new spec. Tasks that it names must have been added to `tasks`."""
         self.spec = spec
-        self.named = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
+        self.placement_key = repr(spec.placement)
+        self.unfinished_parents, self.parents_to_check = {}, set(spec.depends_on)
+        present = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
+        self.named = {name: task for name, task in present.items() if task.is_work}
+        self.node_tasks = {task.record.family: task for task in present.values() if not task.is_work}
         self.ready.clear()
         for task in self.tasks.values():
             task.spec, task.children, task.open_parents, task.failed_parents = None, [], 0, 0
             task.children_outdated = False
         for position, task_spec in enumerate(spec.tasks):
-            task = self.named[task_spec.name]
+            task = present[task_spec.name]
             task.spec, task.position = task_spec, position
+        # A task also waits for the last processes of a removed one of its name, which wrote to the same files.
+        namesakes: dict[str, list[Task]] = {}
+        for task in self.tasks.values():
+            if not task.record.in_spec and task.is_work:
+                namesakes.setdefault(task.record.name, []).append(task)
         for task in self.named.values():
             assert task.spec
-            for parent in (self.named[name] for name in task.spec.depends_on):
+            for parent in (*(self.named[name] for name in task.spec.depends_on), *namesakes.get(task.record.name, ())):
                 parent.children.append(task)
                 task.open_parents += parent.standing is Standing.OPEN
                 task.failed_parents += parent.standing is Standing.FAILED
@@ -134,7 +171,8 @@ class Job:
     def refresh(self) -> None:
         """Brings counts and the ready index up to date, and passes failure and recovery down the dependencies."""
         while self._changed:
-            affected, self._changed = self._changed, {}
+            affected = {task_id: task for task_id, task in self._changed.items() if task.is_work}
+            self._changed = {}
             freed: list[Task] = []
             for task in list(affected.values()):
                 self._recount(task)

@@ -4,11 +4,11 @@ import heapq
 
 from msgspec.structs import replace
 
-from orchestrator.core import allocation, stopping, waiting
+from orchestrator.core import allocation, availability, bad_nodes, exclusion, node_tasks, stopping, waiting
 from orchestrator.core.dispatch import dispatch
 from orchestrator.core.job import Job
 from orchestrator.core.outcomes import outdate
-from orchestrator.core.scheduling import schedule, update_queue
+from orchestrator.core.scheduling import give_back_unused, schedule, update_queue
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
 from orchestrator.model.states import ENDED, JOB_TRANSITIONS, DesiredState, Reason, State
@@ -25,6 +25,7 @@ DESIRED_HALTS = {
 def settle(world: World) -> None:
     for job_id in world.timers.take_due(world.now.monotonic) + world.wall_timers.take_due(world.now.wall):
         world.touch(world.jobs[job_id])
+    availability.update_states(world)
     cores_came_free = False
     while world.touched or cores_came_free:
         jobs: dict[int, Job] = {}
@@ -35,12 +36,14 @@ def settle(world: World) -> None:
                 _prepare(world, job)
                 world.touched.pop(job.id, None)
             jobs |= batch
-        jobs |= {job.id: job for job in schedule(world)}
+        served = {job.id: job for job in schedule(world)}
         cores_came_free = False
-        for job in jobs.values():
+        for job in (jobs | served).values():
             world.unsaved[job.id] = job
-            _fill(world, job)
-            cores_came_free |= allocation.give_back_unused(world, job)
+            if job.id not in served:
+                dispatch(world, job)
+                cores_came_free |= give_back_unused(world, job)
+            node_tasks.tend(world, job)
             _conclude(world, job)
             update_queue(world, job)
 
@@ -49,16 +52,24 @@ def _prepare(world: World, job: Job) -> None:
     _release_due_retries(world, job)
     job.refresh()
     record = job.record
-    may_rerun = not record.halt and not record.manifest_removed and job.spec.desired_state not in DESIRED_HALTS
-    if record.counts.outdated and job.spec.rerun_on_change and may_rerun and world.newest_record(record.name) is record:
+    is_stopped = record.halt and record.halt.state is not State.FAILED
+    may_rerun = not is_stopped and not record.manifest_removed and job.spec.desired_state not in DESIRED_HALTS
+    # A job that failed early is given another go only by an edit, or it would start again the moment it stopped.
+    is_due = record.counts.outdated and job.spec.rerun_on_change and (not record.halt or job.was_edited)
+    job.was_edited = False
+    if is_due and may_rerun and world.newest_record(record.name) is record:
+        stopping.lift_halt(world, job)
         queued = stopping.rerun_outdated(world, job, job.named.values())
         world.note(job, "Rerun", f"{count(queued, 'sub-task')} queued again, as onChange is Rerun")
         job.refresh()
     if record.state is State.SUBMITTED or (job.has_ended and job.has_work and not record.halt):
         record.ended_at, record.run_time_used, record.purged, record.progress = None, 0.0, False, None
         _move(world, job, State.QUEUED)
-    if job.has_work and not job.has_ended:
+    job.resuming = False
+    if not job.has_ended:
         _enforce_limits(world, job)
+        exclusion.enforce(world, job)
+        bad_nodes.check_trial(world, job)
     if record.halt and record.counts.queued:
         stopping.cancel_waiting(job)
     job.waits_for = waiting.obstacle(world, job) if job.has_work and not record.halt else None
@@ -81,23 +92,17 @@ def _release_due_retries(world: World, job: Job) -> None:
 def _enforce_limits(world: World, job: Job) -> None:
     current = job.record.halt
     desired = DESIRED_HALTS.get(job.spec.desired_state)
-    if desired and (not current or current.state is State.FAILED or (desired.force and not current.force)):
+    is_hurried = current and current.graceful and "desiredState" not in job.forms.overrides
+    needs_forcing = desired and desired.force and job.stays and not (current and current.force)
+    if desired and (needs_forcing or (job.has_work and (not current or current.state is State.FAILED or is_hurried))):
         stopping.halt_job(world, job, desired)
-    elif not current and (left := allocation.time_left(world, job)) is not None and left <= 0 and _is_heard(world, job):
-        stopping.halt_job(world, job, stopping.RUN_TIME_EXCEEDED)
-
-
-def _is_heard(world: World, job: Job) -> bool:
-    """A runner that is away may hold results from before the deadline, and enforces it itself."""
-    return all(world.nodes[name].online for name in job.stays)
-
-
-def _fill(world: World, job: Job) -> None:
-    if job.record.halt or job.waits_for or not job.ready:
-        return
-    for name, stay in job.stays.items():
-        if world.nodes[name].online and not stay.record.leaving:
-            dispatch(world, job, stay)
+    elif (
+        job.has_work
+        and (left := allocation.time_left(world, job)) is not None
+        and left <= 0
+        and allocation.is_heard(world, job)
+    ):
+        stopping.run_out_of_time(world, job)
 
 
 def _conclude(world: World, job: Job) -> None:
@@ -109,7 +114,7 @@ def _conclude(world: World, job: Job) -> None:
             state = State.CANCELING if state is State.CANCELED else State.FINISHING
     elif job.stays:
         state = State.RUNNING
-        record.reason, record.message = job.waits_for or (Reason.RUNNING, "is running")
+        record.reason, record.message = job.waits_for or (Reason.RUNNING, f"on {', '.join(sorted(job.stays)[:5])}")
         record.started_at = record.started_at or world.now.wall
     else:
         state = State.QUEUED
@@ -150,6 +155,7 @@ def _move(world: World, job: Job, state: State) -> None:
         for other_id in world.runs[record.name] | world.children.get(record.name, set()):
             other = world.jobs.get(other_id)
             if other and other is not job and not other.has_ended:
+                other.parents_to_check.add(record.name)
                 world.touch(other)
 
 
@@ -166,16 +172,11 @@ def _outdate_children(world: World, job: Job) -> None:
 def _set_timers(world: World, job: Job) -> None:
     dues = []
     if not job.has_ended and not job.record.halt:
-        record = job.record
+        dues += node_tasks.due_times(world, job)
         if job.retries_due:
             dues.append(job.retries_due[0][0])
-        if (
-            job.has_work
-            and job.spec.run_time is not None
-            and record.allocated_since is not None
-            and _is_heard(world, job)
-        ):
-            # A hair late, so that rounding cannot wake the job with time still left.
-            dues.append(record.allocated_since + job.spec.run_time - record.run_time_used + 1e-6)
+        left = allocation.time_left(world, job)
+        if job.has_work and job.stays and left is not None and allocation.is_heard(world, job):
+            dues.append(world.now.monotonic + left + 1e-6)  # a hair late, so that rounding cannot leave time over
     world.timers.set(job.id, min(dues, default=None))
     world.wall_timers.set(job.id, None if job.has_ended else waiting.hold_ends(world, job))

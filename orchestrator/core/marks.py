@@ -52,6 +52,11 @@ def outdate(mark: Mark) -> Mark:
     return replace(mark, stale=True) if mark.state is State.FINISHED else mark
 
 
+def forget_removed(mark: Mark) -> Mark:
+    """Should it come back, it runs like the rest."""
+    return afresh(mark) if mark.removed and mark.state in ENDED else mark
+
+
 def remove(mark: Mark) -> Mark:
     return replace(afresh(mark) if mark.reason is Reason.RETRY_DELAY else mark, removed=True)
 

@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core import marks
+from orchestrator.core import bad_nodes, marks, node_tasks
 from orchestrator.core.job import Job, Task
-from orchestrator.core.stopping import RUN_TIME_EXCEEDED, halt_job
+from orchestrator.core.stopping import evict_stay, halt_job, run_out_of_time
 from orchestrator.core.world import World
-from orchestrator.model.messages import Ended, Ending, Returned, Started
+from orchestrator.model.messages import Ended, Ending, Evicted, Returned, Started
 from orchestrator.model.records import Attempt, Halt
+from orchestrator.model.specs import Family
 from orchestrator.model.states import SUBTASK_SENTENCES, Reason, State
 from orchestrator.model.subtasks import Mark
 from orchestrator.model.values import count
@@ -25,14 +26,20 @@ def started(world: World, report: Started) -> None:
     mark = task.subtasks[attempt.subtask]
     running = replace(mark, state=State.RUNNING, reason=Reason.RUNNING, attempts=attempt.number)
     _set_mark(world, job, task, attempt, running)
+    if task.record.family is Family.RELEASE:  # only a stay that has ended runs it
+        evict_stay(world, world.stays[attempt.stay_id], Reason.NOT_NEEDED)
 
 
 def returned(world: World, report: Returned) -> None:
     attempt = world.attempts.get(report.id)
     if attempt is None:
         return
-    job, task = _release(world, attempt, report.expired)
+    job, task = _release(world, attempt)
     world.changes.attempts[attempt.id] = None
+    if not task.is_work:
+        _set_mark(world, job, task, attempt, Mark(State.CANCELED, Reason.NOT_NEEDED, removed=True))
+        return
+    task.typical_duration = None  # whatever held it up, granting ahead did not pay
     mark = _queued(task.subtasks[attempt.subtask])
     _set_mark(world, job, task, attempt, marks.halted(mark, attempt.halt, attempt.recipe) if attempt.halt else mark)
 
@@ -41,10 +48,17 @@ def ended(world: World, report: Ended) -> None:
     attempt = world.attempts.get(report.id)
     if attempt is None:
         return
-    job, task = _release(world, attempt, report.ending is Ending.EXPIRED)
+    if report.ending is Ending.EVICTED and report.reason:
+        evicted(world, Evicted(attempt.stay_id, report.reason))
+    job, task = _release(world, attempt)
     _record(attempt, report)
+    job.record.last_activity = max(job.record.last_activity, report.ended_at)
     world.changes.attempts[attempt.id] = attempt
-    mark = replace(task.subtasks[attempt.subtask], attempts=attempt.number)
+    if not task.is_work:
+        node_tasks.ended(world, job, task, attempt, report)
+        _set_mark(world, job, task, attempt, Mark(attempt.state, attempt.reason, attempts=1))
+        return
+    mark = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="")
     halt = attempt.halt
     if report.ending is Ending.SUCCEEDED and not (halt and halt.discard):
         mark = _succeed(world, job, task, attempt, mark)
@@ -52,21 +66,42 @@ def ended(world: World, report: Ended) -> None:
         attempt.state = State.CANCELED if halt.state is State.QUEUED else halt.state
         attempt.reason, attempt.message = halt.reason, halt.message or SUBTASK_SENTENCES[halt.reason]
         mark = marks.halted(mark, halt, attempt.recipe)
+    elif attempt.eviction and report.ending is not Ending.FAILED:
+        attempt.reason, attempt.message = attempt.eviction, SUBTASK_SENTENCES[attempt.eviction]
+        mark = _evict(world, job, task, attempt, mark)
     else:
         mark = _fail(world, job, task, attempt, mark, is_lost=report.ending is not Ending.FAILED)
     _set_mark(world, job, task, attempt, mark)
+    if len(world.nodes) > 1 and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
+        bad_nodes.weigh(world, job, task, attempt)
+        mark = task.subtasks[attempt.subtask]
     if mark.reason is Reason.RETRY_DELAY:
         world.delay_retry(job, task, attempt.subtask, attempt.subtask)
     elif mark.state is State.FAILED and not mark.removed:
         _weigh_failure(world, job, task, attempt)
 
 
-def _release(world: World, attempt: Attempt, expired: bool) -> tuple[Job, Task]:
+def evicted(world: World, report: Evicted) -> None:
+    if stay := world.stays.get(report.stay_id):
+        job = world.jobs[stay.record.job_id]
+        job.refresh()
+        if report.reason is Reason.RUN_TIME_EXCEEDED and not stay.record.leaving and job.has_work:
+            run_out_of_time(world, job)  # the runner's timer beat ours
+        evict_stay(world, stay, report.reason)
+
+
+def _evict(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -> Mark:
+    if attempt.reason is Reason.NODE_EXCLUDED and attempt.node not in job.record.excluded_automatically:
+        return _fail(world, job, task, attempt, mark, is_lost=False)
+    if task.spec and task.spec.rerunnable:
+        attempt.state = State.CANCELED
+        return _queued(mark)
+    attempt.state = State.FAILED
+    return replace(mark, state=State.FAILED, reason=attempt.reason)
+
+
+def _release(world: World, attempt: Attempt) -> tuple[Job, Task]:
     job = world.jobs[attempt.job_id]
-    if expired and attempt.halt is None:
-        # The runner's timer beat ours.
-        halt = job.record.halt
-        halt_job(world, job, replace(halt, graceful=False) if halt else RUN_TIME_EXCEEDED)
     world.remove_attempt(attempt)
     return job, job.tasks[attempt.task_id]
 
@@ -129,7 +164,8 @@ def _fail(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark, is_l
     if not is_lost and mark.failures < spec.retries:
         attempt.charged_to = "retries"
         reason = Reason.RETRY_DELAY if spec.retry_delay else Reason.WAITING_FOR_RESOURCES
-        return replace(mark, state=State.QUEUED, reason=reason, failures=mark.failures + 1)
+        avoid = attempt.node if len(world.nodes) > 1 else ""
+        return replace(mark, state=State.QUEUED, reason=reason, failures=mark.failures + 1, avoid=avoid)
     return failed
 
 

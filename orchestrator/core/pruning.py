@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from orchestrator.core import admission, stopping
 from orchestrator.core.admission import Step
+from orchestrator.core.inventory import users_of_template
 from orchestrator.core.world import World
 from orchestrator.model.diagnostics import has_errors
 from orchestrator.model.folder import FolderView, ManifestFile
@@ -13,6 +14,7 @@ from orchestrator.model.records import Declaration, Halt
 from orchestrator.model.states import ENDED, Reason, State
 
 MASS_REMOVAL = 3
+_WAIT_FOR_NEW_FILES = 15.0
 
 _REMOVED = Halt(State.CANCELED, Reason.MANIFEST_REMOVED, "its manifest was removed")
 
@@ -59,6 +61,8 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             fault = "it is defined more than once"
         if not fault and key in in_broken_files:  # perhaps moved and broken in one go
             fault = fault_of(in_broken_files[key], key)
+        if not fault and declaration.kind == "NodeTemplate" and (users := users_of_template(world, declaration.name)):
+            fault = f"it was removed, but stays in force while nodes use it: {', '.join(users[:5])}"
         if fault:
             updated = replace(declaration, fault=fault, removal_held="", needs_confirming=False)
         else:
@@ -71,7 +75,10 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
         return [step for key in gone + held if (step := _remove(world, key))]
 
     now = world.now.monotonic
-    due = [key for key in gone if world.missing_since.setdefault(key, now) + world.cluster.prune_delay <= now]
+    # A new file that is still being written may be where they went.
+    is_in_flux = any(not file.settled and file.path not in world.files for file in view.files.values())
+    delay = world.cluster.prune_delay + _WAIT_FOR_NEW_FILES * is_in_flux
+    due = [key for key in gone if world.missing_since.setdefault(key, now) + delay <= now]
     if due:
         held += _hold_mass_removal(world, gone)
     steps = [_remove(world, key) for key in due if not world.declarations[key].removal_held]
@@ -135,8 +142,8 @@ def _remove(world: World, key: str) -> Step | None:
     world.changes.declarations[key] = None
     world.applied_digests.pop(key, None)
     world.missing_since.pop(key, None)
-    if declaration.kind == "Cluster":
-        return admission.declare_cluster(world, None)
+    if declaration.kind != "Job":
+        return admission.declare_setting(world, key, None)
     job = world.newest_run(declaration.name)
     if job is None or job.record.source.file != declaration.file:  # `run` has since taken it from another file
         return None

@@ -11,7 +11,7 @@ from orchestrator.core.pruning import fault_of, is_out_of_sight, prune, save_dec
 from orchestrator.core.world import World
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import UserError
-from orchestrator.model.folder import CLUSTER_KEY, FolderView, Manifest, ManifestFile, duplicate_object
+from orchestrator.model.folder import CLUSTER_KEY, KINDS_IN_ORDER, FolderView, Manifest, ManifestFile, duplicate_object
 from orchestrator.model.records import Declaration, FileRecord, Origin, Source
 
 _Definition = tuple[ManifestFile, Manifest]
@@ -30,18 +30,19 @@ def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Ste
             definitions[manifest.key].append((file, manifest))
     chosen = {key: one for key, found in definitions.items() if (one := _choose(world, view, key, found, problems))}
 
-    steps = []
-    if CLUSTER_KEY in chosen:
-        steps.append(_apply(world, view, *chosen[CLUSTER_KEY], problems))
-    elif CLUSTER_KEY not in world.declarations:  # one that `run` brought gives way to the folder
-        steps.append(admission.declare_cluster(world, None))
+    for key in chosen:
+        world.missing_since.pop(key, None)
+    in_order = sorted(chosen.values(), key=lambda definition: KINDS_IN_ORDER.index(definition[1].kind))
+    steps = [_apply(world, view, *one, problems) for one in in_order if one[1].kind != "Job"]
+    for key in [key for key in (CLUSTER_KEY, *world.described) if key not in world.declarations]:
+        steps.append(admission.declare_setting(world, key, None))  # what `run` brought gives way to the folder
     is_cluster_broken = CLUSTER_KEY in definitions or any(
         CLUSTER_KEY in file.mentions and has_errors(file.diagnostics) for file in view.files.values()
     )
     world.admission_blocked = _CLUSTER_INVALID if is_cluster_broken and world.header.cluster is None else ""
     set_notice(world, world.admission_blocked or _folder_trouble(view))
     if not world.admission_blocked:
-        steps += [_apply(world, view, *one, problems) for key, one in chosen.items() if key != CLUSTER_KEY]
+        steps += [_apply(world, view, *one, problems) for one in in_order if one[1].kind == "Job"]
     steps += prune(world, view, [key for key in world.declarations if key not in chosen], set(definitions), confirm)
     _record_files(world, view, problems)
     return [step for step in steps if step]
@@ -92,18 +93,19 @@ def _apply(world: World, view: FolderView, file: ManifestFile, manifest: Manifes
     known = world.declarations.get(key)
     if world.applied_digests.get(key) != manifest.digest or known is None or known.file != file.path:
         world.cause = f"file {posixpath.relpath(file.path, view.root)}"
-        if manifest.kind == "Cluster":
-            step = admission.declare_cluster(world, manifest.document)
+        if manifest.kind != "Job":
+            step = admission.declare_setting(world, key, manifest.document, folder)
         else:
             source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit)
             try:
                 step = admission.declare_job(world, manifest.document, source)[1]
             except UserError as error:
                 at = file.path, manifest.line, manifest.column
-                problems[file.path].append(Diagnostic(*at, "error", "name-taken", error.message, error.remedy))
+                problems[file.path].append(Diagnostic(*at, "error", "refused", error.message, error.remedy))
+                if known:
+                    save_declaration(world, key, replace(known, fault=error.message, removal_held=""))
                 return None
         world.applied_digests[key] = manifest.digest
-    world.missing_since.pop(key, None)
     save_declaration(
         world, key, Declaration(manifest.kind, manifest.name, file.path, view.directories[folder].identity)
     )

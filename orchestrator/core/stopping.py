@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from orchestrator.core import marks
-from orchestrator.core.job import Job, Task
+from orchestrator.core.job import Job, Stay, Task
 from orchestrator.core.world import World
 from orchestrator.model import messages
 from orchestrator.model.numbering import Span
 from orchestrator.model.records import Attempt, Halt
+from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason, State
 
 RUN_TIME_EXCEEDED = Halt(State.CANCELED, Reason.RUN_TIME_EXCEEDED, "the job used up its runTime")
+EXCLUSION_FAILURES = (Reason.TOO_MANY_EXCLUDED_NODES, Reason.ALL_NODES_EXCLUDED)
 _RUN_AGAIN = Halt(State.QUEUED, Reason.SUPERSEDED, discard=True)
 
 
@@ -27,9 +29,31 @@ def stop_attempt(world: World, attempt: Attempt, halt: Halt) -> None:
         send_stop(world, attempt)
 
 
+def evict(world: World, attempt: Attempt, reason: Reason) -> None:
+    """Stops an attempt whose sub-task is still wanted, but not where it is."""
+    if attempt.eviction is None or (attempt.eviction is Reason.NODE_EXCLUDED and reason is Reason.BELOW_MINIMUM):
+        attempt.eviction = reason
+        world.changes.attempts[attempt.id] = attempt
+        send_stop(world, attempt)
+
+
+def evict_stay(world: World, stay: Stay, reason: Reason) -> None:
+    """The job leaves the node now. Its NodeRelease is not touched."""
+    job = world.jobs[stay.record.job_id]
+    for attempt in job.live.values():
+        if stay.record.id in (attempt.stay_id, *(part[0] for part in attempt.other_parts)):
+            evict(world, attempt, reason)
+    for attempt in job.helpers(stay, Family.PREP) + job.helpers(stay, Family.SERVICE):
+        evict(world, attempt, reason)
+    if not stay.record.leaving:
+        stay.record.leaving = True
+        world.save_stay(stay)
+        world.touch(job)
+
+
 def send_stop(world: World, attempt: Attempt) -> None:
-    assert attempt.halt
-    world.send(attempt.node, messages.Stop(attempt.id, 0 if attempt.halt.force else world.cluster.grace_period))
+    is_forced = attempt.halt and attempt.halt.force
+    world.send(attempt.node, messages.Stop(attempt.id, 0 if is_forced else world.cluster.grace_period))
 
 
 def recall_grants(world: World, attempts: Iterable[Attempt]) -> None:
@@ -53,6 +77,12 @@ def halt_job(world: World, job: Job, halt: Halt) -> None:
             own = replace(attempt.halt, force=halt.force) if attempt.halt and keeps_own_halt else for_subtasks
             stop_attempt(world, attempt, own)
     cancel_waiting(job)
+
+
+def run_out_of_time(world: World, job: Job) -> None:
+    halt = job.record.halt
+    if halt is None or halt.graceful:
+        halt_job(world, job, replace(halt, graceful=False) if halt else RUN_TIME_EXCEEDED)
 
 
 def subtask_halt(job_halt: Halt) -> Halt:
@@ -79,6 +109,9 @@ def halt_subtasks(world: World, job: Job, task: Task, span: Span | None, halt: H
 
 
 def lift_halt(world: World, job: Job) -> None:
+    if job.record.halt and job.record.halt.reason in EXCLUSION_FAILURES:
+        job.record.excluded_automatically = {}  # or it could only fail again
+    job.resuming = job.resuming or job.record.halt is not None
     job.record.halt = None
     world.touch(job)
 
@@ -103,6 +136,7 @@ def rerun(world: World, job: Job, tasks: list[Task], span: Span | None = None) -
     queued = 0
     for task, part in {**dict.fromkeys(tasks, span), **dict.fromkeys(job.downstream(tasks))}.items():
         queued += job.change(task, marks.requeue_ended, part)
+        job.change(task, marks.forget_removed, part)
         for attempt in task.live_in(part):
             if not task.subtasks[attempt.subtask].removed:
                 stop_attempt(world, attempt, _RUN_AGAIN)

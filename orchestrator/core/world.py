@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.core.clock import Now, Timers
 from orchestrator.core.job import Job, Stay, Task
@@ -10,9 +10,9 @@ from orchestrator.model.commands import as_job_id
 from orchestrator.model.errors import UserError
 from orchestrator.model.messages import Order
 from orchestrator.model.records import Archive, Attempt, Changes, Event, JobRecord, NodeRecord, Snapshot, StoredJob
-from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.resources import NOTHING, Machine, Resources
 from orchestrator.model.specs import cluster_spec
-from orchestrator.model.states import Reason
+from orchestrator.model.states import NodeState, Reason
 
 CONTROLLER = "controller"
 
@@ -20,22 +20,46 @@ CONTROLLER = "controller"
 @dataclass(eq=False, slots=True)
 class Node:
     record: NodeRecord
-    online: bool = False
+    connected: bool = False
     held: Resources = NOTHING
+    stays: dict[int, Stay] = field(default_factory=dict)
+    kept_out: tuple[str, str] | None = None  # the reason and message, if its manifests keep it offline
+    busy: str | None = None  # what its runner last said of its user
+    closes_at: float | None = None
+    changes_at: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def size(self) -> Resources:
+        return self.record.size
+
+    @property
+    def is_open(self) -> bool:
+        return self.record.state is NodeState.ONLINE and not self.record.trouble
 
     @property
     def free(self) -> Resources:
-        return (self.record.size - self.held).at_least(NOTHING)
+        if any(stay.record.exclusive for stay in self.stays.values()):
+            return NOTHING
+        return (self.size - self.held).at_least(NOTHING)
 
 
 class World:
-    def __init__(self, snapshot: Snapshot, archive: Archive, now: Now) -> None:
+    def __init__(self, snapshot: Snapshot, archive: Archive, now: Now, machine: Machine) -> None:
+        self.machine = machine
         self.archive = archive
         self.now = now
         self.cause = CONTROLLER  # who or what brought about the input being handled
         self.header = snapshot.header
         self.cluster = cluster_spec(snapshot.header.cluster)
         self.nodes = {record.name: Node(record) for record in snapshot.nodes}
+        self.described = snapshot.described
+        self.inventory_changed = True  # which nodes exist, or their settings
+        self.nodes_changed = True  # their states need working out again
+        self.states_worked_out_at = now.wall
 
         self.jobs: dict[int, Job] = {}  # those in play, and any ended one fetched since the last commit
         self.runs: defaultdict[str, set[int]] = defaultdict(set)  # the same, by name
@@ -90,17 +114,35 @@ class World:
     def add_stay(self, stay: Stay) -> None:
         record = stay.record
         self.stays[record.id] = self.jobs[record.job_id].stays[record.node] = stay
+        self.nodes[record.node].stays[record.id] = stay
         self.nodes[record.node].held += record.size
 
     def add_attempt(self, attempt: Attempt) -> None:
         job = self.jobs[attempt.job_id]
-        self.attempts[attempt.id] = job.live[attempt.id] = job.tasks[attempt.task_id].live[attempt.subtask] = attempt
+        task = job.tasks[attempt.task_id]
+        self.attempts[attempt.id] = task.live[attempt.subtask] = attempt
+        if not task.is_work:
+            self.stays[attempt.stay_id].helpers[attempt.id] = attempt
+            return
+        job.live[attempt.id] = attempt
         self.stays[attempt.stay_id].granted += attempt.size
+        for stay_id, _, size in attempt.other_parts:
+            self.stays[stay_id].granted += size
 
     def remove_attempt(self, attempt: Attempt) -> None:
         job = self.jobs[attempt.job_id]
-        del self.attempts[attempt.id], job.live[attempt.id], job.tasks[attempt.task_id].live[attempt.subtask]
-        self.stays[attempt.stay_id].granted -= attempt.size
+        del self.attempts[attempt.id], job.tasks[attempt.task_id].live[attempt.subtask]
+        if self.stays[attempt.stay_id].helpers.pop(attempt.id, None) is None:
+            del job.live[attempt.id]
+            self.stays[attempt.stay_id].granted -= attempt.size
+            for stay_id, _, size in attempt.other_parts:
+                self.stays[stay_id].granted -= size
+
+    def save_stay(self, stay: Stay) -> None:
+        self.changes.stays[stay.record.id] = stay.record
+
+    def save_node(self, node: Node) -> None:
+        self.changes.nodes[node.name] = node.record
 
     def job_by_id(self, job_id: int) -> Job | None:
         if job_id not in self.jobs and (stored := self.archive.job(job_id)):
@@ -143,7 +185,7 @@ class World:
 
     def send(self, node: str, order: Order) -> None:
         """An order for a node that is away is dropped. Its next hello makes up for it."""
-        if self.nodes[node].online:
+        if self.nodes[node].connected:
             self.orders[node].append(order)
 
     def note(self, job: Job, reason: str, message: str) -> None:

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +27,22 @@ def try_lock(path: Path, holder: str) -> int | None:
     with suppress(OSError):  # a full disk must not keep us from starting
         os.ftruncate(descriptor, os.write(descriptor, os.fsencode(holder)))
     return descriptor
+
+
+def lock_holder(path: Path) -> int | None:
+    """The process that has this lock, found without touching the lock."""
+    try:
+        inode, locks = path.stat().st_ino, Path("/proc/locks").read_text()
+    except OSError:
+        return None
+    match = re.search(rf"FLOCK +\w+ +WRITE +([0-9]+) \w+:\w+:{inode} ", locks)
+    return int(match[1]) if match else None
+
+
+def free_space(path: str) -> int:
+    """In bytes, as far as this user may use it."""
+    status = os.statvfs(path)
+    return (status.f_bavail if os.geteuid() else status.f_bfree) * status.f_frsize if status.f_blocks else sys.maxsize
 
 
 def network_file_system(path: Path) -> str | None:

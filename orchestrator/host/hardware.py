@@ -4,23 +4,30 @@ import os
 import re
 import socket
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+from orchestrator.model.resources import Machine
 
 
 def host_name() -> str:
     return socket.gethostname()
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
+def machine(cores: int | None = None, is_node: bool = True) -> Machine:
+    usable = os.sched_getaffinity(0)
+    packages = set()
+    for cpu in usable:
+        with suppress(OSError):
+            packages.add(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id").read_text())
+    return Machine(
+        host_name(), cores or len(usable), len(packages) or 1, psutil.virtual_memory().total, _gpus(), is_node
+    )
 
 
-def memory() -> int:
-    return int(psutil.virtual_memory().total)
-
-
-def gpus() -> list[str]:
+def _gpus() -> list[str]:
     """The NVIDIA devices in sight, as CUDA_VISIBLE_DEVICES names them."""
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30, check=True).stdout

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import signal
+import time
 import traceback
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_AUTOGROUP_TRIES = 30
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -100,16 +102,36 @@ def reap_children() -> tuple[list[tuple[int, int, Usage]], bool]:
         reaped.append((pid, os.waitstatus_to_exitcode(status), Usage(sum(usage[:2]), usage.ru_maxrss * 1024)))
 
 
-def descendants(pid: int, spare: Collection[int] = ()) -> list[int]:
-    """Everything below a process, leaving out those in `spare` and what is below them."""
+def trees(roots: Iterable[int], spare: Collection[int | None] = ()) -> list[int]:
+    """These processes and everything below them, leaving out those in `spare` and what is below them."""
     children: dict[int, list[int]] = {}
     for other in psutil.pids():
         with suppress(psutil.Error):
             children.setdefault(psutil.Process(other).ppid(), []).append(other)
-    found = [pid]
+    found = list(roots)
     for parent in found:
         found += [child for child in children.pop(parent, ()) if child not in spare]
-    return found[1:]
+    return list(dict.fromkeys(found))
+
+
+def descendants(pid: int, spare: Collection[int | None] = ()) -> list[int]:
+    return trees([pid], spare)[1:]
+
+
+def lower_priority() -> None:
+    """For good, for this session. Being nice is not enough, as Linux shares the CPU between sessions first."""
+    os.nice(19)
+    with suppress(psutil.Error, OSError):
+        psutil.Process().ionice(psutil.IOPRIO_CLASS_IDLE)
+    for _ in range(_AUTOGROUP_TRIES):
+        try:
+            Path("/proc/self/autogroup").write_text("19")
+        except BlockingIOError:  # all users but root share one such change every 100 ms
+            time.sleep(0.1)
+        except OSError:
+            return
+        else:
+            return
 
 
 def signal_tree(group: int, name: str) -> None:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Node, Path, Scalar, locate
 from orchestrator.model.errors import UserError
 from orchestrator.model.specs import INHERITED_FIELDS, Document, Family, TaskSpec
-from orchestrator.model.sweeps import Item, MatrixSweep, Sweep, ValuesSweep
+from orchestrator.model.sweeps import Item, MatrixSweep, Sweep, ValuesSweep, item_key
 from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
 
@@ -56,7 +57,13 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
             report(FieldError(field, error))
     _warn_of_stars(site, compiled)
     _check_streams(site, compiled, task)
+    _warn_of_unexpanded_variables(site, task)
+    if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
+        site.warning(
+            ("validExitCodes",), "impossible-exit-code", "no process can exit with these codes", "use 0 to 255"
+        )
     if isinstance(program.command, str):
+        _warn_of_odd_shell(site)
         _warn_of_yaml_changes(site)
         _warn_of_skipped_commands(site, task, program.command)
 
@@ -68,8 +75,17 @@ def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> Non
     reads_item = any("item" in hole.expression.names for hole in holes)
     for hole in holes:
         hole.expression.check_lookups(compiled.names(1, None, 1))
-    for index, item in _samples(sweep, compiled.program.family, reads_item):
-        compiled.render_field(field, compiled.names(index, item, 1), {})
+    samples = _samples(sweep, compiled.program.family, reads_item)
+    varies = reads_item or any("index" in hole.expression.names for hole in holes)
+    for position, (index, item) in enumerate(samples if varies else islice(samples, 1)):
+        try:
+            compiled.render_field(field, compiled.names(index, item, 1), {})
+        except UserError as error:
+            if not position:
+                raise
+            raise UserError(
+                f"for the item {item_key(item).decode()[:100]}, {error.message}", "correct that item"
+            ) from None
 
 
 def _samples(sweep: Sweep, family: Family, reads_item: bool) -> Iterator[tuple[int, Item]]:
@@ -91,13 +107,29 @@ def _warn_of_stars(site: TaskSite, compiled: CompiledProgram) -> None:
             message = "^* is an escape only in a sweep; here the command gets both characters"
             site.warning(field, "needless-escape", message, "write a plain *")
         pieces = compiled.fields.get(field, [])
-        for before, hole, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
-            if not (isinstance(hole, Hole) and hole.is_star):
-                continue
-            is_shells = str(before).endswith(("$", "${")) or (str(before)[-1:], str(after)[:2]) == ("[", "]}")
-            if is_shells or (family is Family.ITEMS and field[0] == "command" and hole.expression.source == "index"):
-                remedy = "write ^* for the shell's *, {{ item }} for the value, or {{ index }} for the index"
-                site.warning(field, "suspicious-star", "this * becomes the sub-task's index", remedy)
+        # The field with a 0 for each hole, and where its single asterisks stand.
+        shown, stars = "", []
+        for piece in pieces:
+            if isinstance(piece, Hole) and piece.is_star and piece.expression.source == "index":
+                stars.append(len(shown))
+            shown += piece if isinstance(piece, str) else "0"
+        is_over_items = family is Family.ITEMS and field[0] == "command"
+        if any(
+            is_over_items or _is_the_shells(shown[max(at - 200, 0) : at], shown[at + 1 : at + 9], family)
+            for at in stars
+        ):
+            remedy = "write ^* for the shell's *, {{ item }} for the value, or {{ index }} for the index"
+            site.warning(field, "suspicious-star", "this * becomes the sub-task's index", remedy)
+
+
+def _is_the_shells(before: str, after: str, family: Family) -> bool:
+    if before.endswith(("$", "${")) or (before[-1:], after[:2]) == ("[", "]}"):
+        return True
+    is_in_arithmetic = before.count("$((") > before.count("))")
+    if is_in_arithmetic and re.search(r"[\w)}] +$", before) and re.match(r" +[\w$(]", after):
+        return True
+    is_removing = family is Family.RELEASE and re.search(r"\brm\s(?:[^;&|\n]*[/ ])?$", before)
+    return bool(is_removing and not re.match(r"[\w-]", after))
 
 
 def _check_streams(site: TaskSite, compiled: CompiledProgram, task: TaskSpec) -> None:
@@ -113,6 +145,23 @@ def _check_streams(site: TaskSite, compiled: CompiledProgram, task: TaskSpec) ->
         if task.sweep.size > 1 and not varies:
             message = f"every sub-task of the sweep overwrites the same {stream} file"
             site.warning((stream,), "shared-output", message, "put * in the path")
+
+
+def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
+    for name, path in task.program.paths.items():
+        if re.search(r"\$\{?[A-Z]", path):
+            site.warning((name,), "unexpanded", f"variables are not expanded in {name}", "use ~/ or {{ vars.NAME }}")
+    for name, value in task.program.env.items():
+        if re.search(rf"\$\{{?{name}\b", value):
+            remedy = f'extend it in the command: export {name}="${name}:more"'
+            site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy)
+
+
+def _warn_of_odd_shell(site: TaskSite) -> None:
+    shell = site.declared.get("shell", site.job.get("shell"))
+    if isinstance(shell, str) and re.search(r" -|(?:^|/)(?:python[0-9.]*|perl|ruby|node|Rscript)$", shell):
+        remedy = f"write a list, such as [{shell.split()[0]}, -c]"
+        site.warning(("shell",), "odd-shell", f'this runs the program "{shell}" with the options -e -c', remedy)
 
 
 def _warn_of_yaml_changes(site: TaskSite) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from orchestrator.manifest.command_checks import TaskSite, check_commands
 from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.specs import Document, as_list, task_spec
+from orchestrator.model.specs import NODE_TASKS, Document, as_list, task_spec
 from orchestrator.model.sweeps import item_key, parse_sweep
 from orchestrator.model.values import parse_duration
 
@@ -33,9 +34,10 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
             site = TaskSite(root, ("spec", "tasks", position), _without(declared, faults), job, findings)
             sites.append(site)
             _warn_of_zero_run_time(site.declared, site.path, root, findings)
-            _check_cores(site)
+            check_task_resources(site, trusted=not faults and "resources" not in job_faults)
             if "sweep" not in faults and _check_sweep(site) and not _NEEDED_TO_RENDER & (faults | job_faults):
                 check_commands(site, task_spec({"name": "task"} | site.declared, job), _job_name(document))
+    check_job_resources(job, sites, root, findings, trusted=not refused)
     _check_dependencies(sites, all_named=all("name" in site.declared for site in sites))
 
 
@@ -63,12 +65,6 @@ def _warn_of_zero_run_time(fields: Document, path: Path, root: Node, findings: F
         findings.warning(at, "zero-run-time", "a runTime of 0 stops the work at once", "for no limit, leave it out")
 
 
-def _check_cores(site: TaskSite) -> None:
-    cores = site.declared.get("cores")
-    if isinstance(cores, dict) and cores.get("min", 1) > cores.get("max", cores.get("min", 1)):
-        site.error(("cores",), "invalid-value", "cores.min is more than cores.max", "swap them")
-
-
 def _check_sweep(site: TaskSite) -> bool:
     """Whether the task's sweep, if it has one, can be used."""
     task = site.declared
@@ -77,8 +73,8 @@ def _check_sweep(site: TaskSite) -> bool:
         return False
     if task.get("type") == "Basic" and "sweep" in task:
         site.error(("type",), "invalid-value", "a Basic task cannot have a sweep", "remove type, or the sweep")
-    if "sweep" not in task:
-        return True
+    if "sweep" not in task or task.get("type") in NODE_TASKS:
+        return "sweep" not in task
     try:
         parse_sweep(task["sweep"])
     except UserError as error:
@@ -111,7 +107,10 @@ def _check_dependencies(sites: list[TaskSite], all_named: bool) -> None:
     unknown = 0
     for site in sites if all_named else ():
         for position, parent in enumerate(as_list(site.declared.get("dependsOn"))):
-            if parent not in by_name:
+            if parent in by_name and (kind := by_name[parent].declared.get("type")) in NODE_TASKS:
+                remedy = "remove it: a NodePrep always comes first on its node, and a NodeRelease last"
+                site.error(("dependsOn", position), "invalid-value", f"no task can depend on a {kind} task", remedy)
+            elif parent not in by_name:
                 unknown += 1
                 remedy = suggest(parent, by_name) if unknown <= _MAX_SUGGESTIONS else "name a task of this job"
                 remedy = f"write a list: [{parent}]" if "," in parent else remedy

@@ -86,6 +86,11 @@ def _read_manifest(root: Mapping, findings: Findings) -> Manifest | None:
     refused = check_schema(kind, document, root, findings)
     if kind == "Job":
         check_job(document, root, refused, findings)
+    elif kind == "NodeTemplate" and not refused:
+        activity = document.get("spec", {}).get("availability", {}).get("userActivity", {})
+        if "cpuIdleFor" in activity and "cpuBelow" not in activity:
+            at = locate(root, ("spec", "availability", "userActivity", "cpuIdleFor"))[1].at
+            findings.error(at, "missing-field", "cpuIdleFor needs cpuBelow", "add one, such as cpuBelow: 20")
     if refused:
         return None
     at = locate(root, ("metadata", "name"))[1].at
@@ -106,7 +111,8 @@ def _kind_of(root: Mapping, findings: Findings) -> str | None:
 def _mentions(findings: Findings) -> frozenset[str]:
     """A broken file may not parse at all, so this goes by its text."""
     text = "\n".join(findings.lines)
-    keys = {object_key("Job", name) for name in re.findall(r"""\bname["']?:\s*["']?([\w.-]+)""", text)}
+    names = re.findall(r"""\bname["']?:\s*["']?([\w.-]+)""", text)
+    keys = {object_key(kind, name) for kind in kinds() if kind != "Cluster" for name in names}
     if re.search(r"""\bkind["']?:\s*["']?cluster(?![\w-])""", text, re.IGNORECASE):
         keys.add(CLUSTER_KEY)
     return frozenset(keys)

@@ -13,6 +13,7 @@ from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.sweeps import parse_range
+from orchestrator.model.windows import parse_days, parse_time_of_day
 
 Schema = dict[str, Any]
 
@@ -104,7 +105,21 @@ def _check_variable(name: str | int) -> None:
         raise UserError(f'"{name}" cannot be a variable name', "use letters, digits and _, and no digit first")
 
 
+def _check_bound(bound: str | int) -> None:
+    if str(bound).lower() != "auto" and not (isinstance(bound, int) and bound >= 1):
+        raise UserError(f'"{bound}" is not a number of units', "write 1 or more, or auto")
+
+
+def _check_order(key: str | int) -> None:
+    if str(key).lower().removeprefix("-") not in ("memory", "cores"):
+        raise UserError(f'nodes cannot be ordered by "{key}"', "write a list of Memory, -Memory, Cores and -Cores")
+
+
 _FORMATS: dict[str, Callable[[str | int], object]] = {
+    "bound": _check_bound,
+    "days": parse_days,
+    "order": _check_order,
+    "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
     "exit-codes": values.parse_exit_codes,
     "iso-time": values.parse_time,

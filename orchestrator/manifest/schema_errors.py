@@ -5,7 +5,7 @@ from typing import Any
 from jsonschema import ValidationError
 
 from orchestrator.manifest.findings import Findings
-from orchestrator.manifest.schema import types_of, validator
+from orchestrator.manifest.schema import load_schema, types_of, validator
 from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, locate
 from orchestrator.model.errors import UserError, closest, suggest
@@ -17,6 +17,11 @@ _TYPE_WORDS = {
     "boolean": "true or false",
     "array": "a list",
     "object": "a mapping",
+}
+_OTHER_TOOLS_WORDS = {
+    **dict.fromkeys(("timeout", "walltime", "timelimit"), "runTime"),
+    **dict.fromkeys(("needs", "after"), "dependsOn"),
+    **dict.fromkeys(("cpus", "threads"), "cores"),
 }
 _EXAMPLES = {
     "apiVersion": "apiVersion: orchestrator/v1",
@@ -62,7 +67,12 @@ def _unknown_fields(error: Any, path: Path, root: Node, findings: Findings) -> s
     for name in error.instance.keys() - known.keys():
         key, node = locate(root, (*path, name))
         remedy = suggest(name, known)
-        if not closest(name, known) and (" " in name or error.instance[name] is None):
+        job_fields = load_schema("Job")["properties"]["spec"]["properties"]
+        if (usual := _OTHER_TOOLS_WORDS.get(name.lower())) in known:
+            remedy = f'did you mean "{usual}"?'
+        elif "command" in known and name in job_fields:
+            remedy = f"{name} belongs to the whole job: move it up, under spec"
+        elif not closest(name, known) and (" " in name or error.instance[name] is None):
             remedy = "inside { }, a comma ends a value: quote the value before it"
         findings.error((key or node).at, "unknown-field", f'unknown field "{name}" in {path_text(path)}', remedy)
         refused |= {(*path, name), (*path, closest(name, known.keys() - error.instance.keys()) or name)}
@@ -94,6 +104,8 @@ def _describe(error: ValidationError, where: str) -> tuple[str, str, str]:
         return "invalid-value", f"{where} cannot be {_shown(value)}", suggest(str(value), limit)
     if error.validator == "minimum":
         return "invalid-value", f"{where} is {value}, but must be at least {limit}", f"use {limit} or more"
+    if error.validator == "maximum":
+        return "invalid-value", f"{where} is {value}, but must be at most {limit}", f"use {limit} or less"
     if str(error.validator).startswith("min"):
         return "invalid-value", f"{where} is empty", "fill it in, or remove it"
     return "invalid-value", f"{where} is not valid", schema.get("description", "")

@@ -4,12 +4,16 @@ from collections.abc import Collection, Iterable
 
 from orchestrator.manifest.job_checks import find_cycle
 from orchestrator.model.diagnostics import Diagnostic, Severity
-from orchestrator.model.folder import Manifest, ManifestFile, duplicate_object, object_key
-from orchestrator.model.specs import as_list
+from orchestrator.model.errors import UserError
+from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, duplicate_object, object_key
+from orchestrator.model.node_specs import by_hand_refusal, node_spec, node_template_spec, template_of
+from orchestrator.model.specs import Document, as_list, check_release_limit, cluster_spec
 
 
-def check_together(files: list[ManifestFile], known_jobs: Collection[str] = ()) -> list[Diagnostic]:
-    """Every diagnostic of the files, in file order."""
+def check_together(
+    files: list[ManifestFile], known: Collection[str] = (), cluster: Document | None = None
+) -> list[Diagnostic]:
+    """Every diagnostic of the files, in file order. `known` are the keys of objects in force, and `cluster` is too."""
     found = [diagnostic for file in files for diagnostic in file.diagnostics]
     first: dict[str, tuple[str, Manifest]] = {}
     for file in files:
@@ -21,9 +25,21 @@ def check_together(files: list[ManifestFile], known_jobs: Collection[str] = ()) 
     for path, manifest in first.values():
         for parent in _parents(manifest):
             key = object_key("Job", parent)
-            if key not in first and key not in mentioned and parent not in known_jobs:
+            if key not in first and key not in mentioned and key not in known:
                 message = f'the job "{parent}" that this one depends on is not among these files'
                 found.append(_about(path, manifest, "warning", "unknown-job", message, "it will wait for that job"))
+        for kind, name in _nodes_and_templates(manifest):
+            if object_key(kind, name) not in first and object_key(kind, name) not in known:
+                message = f'the {kind} "{name}" is not among these files'
+                code = "unknown-node" if kind == "Node" else "unknown-template"
+                found.append(_about(path, manifest, "warning", code, message, "check the name, if it is new"))
+    limits = cluster_spec(first[CLUSTER_KEY][1].document if CLUSTER_KEY in first else cluster)
+    for path, manifest in first.values():
+        try:
+            check_release_limit(manifest.document.get("spec", {}).get("tasks", []), limits)
+        except UserError as error:
+            found.append(_about(path, manifest, "error", "limit", error.message, error.remedy))
+    found += check_by_hand(files)
     order = {file.path: position for position, file in enumerate(files)}
     return sorted(found + check_job_cycles(files), key=lambda entry: (order[entry.file], entry.line, entry.column))
 
@@ -35,6 +51,30 @@ def check_job_cycles(files: Iterable[ManifestFile]) -> list[Diagnostic]:
         return []
     message = f"jobs depend on each other in a cycle: {' -> '.join(cycle)}"
     return [_about(*children[cycle[0]], "error", "dependency-cycle", message, "remove one of these dependencies")]
+
+
+def check_by_hand(files: Iterable[ManifestFile]) -> list[Diagnostic]:
+    """A Node's desiredState has no say under an availability policy."""
+    found = [(file.path, manifest) for file in files for manifest in file.manifests if manifest.kind != "Job"]
+    templates = [node_template_spec(m.document, "") for _, m in found if m.kind == "NodeTemplate"]
+    problems = []
+    for path, manifest in found:
+        if manifest.kind == "Node" and (node := node_spec(manifest.document)).desired_state:
+            template = template_of(node, templates)
+            if template and template.availability:
+                message, remedy = by_hand_refusal(node.name, template.name)
+                problems.append(
+                    _about(path, manifest, "error", "refused", message, f"remove desiredState; or {remedy}")
+                )
+    return problems
+
+
+def _nodes_and_templates(manifest: Manifest) -> list[tuple[str, str]]:
+    spec = manifest.document.get("spec", {})
+    if manifest.kind == "Node":
+        return [("NodeTemplate", name) for name in as_list(spec.get("template"))]
+    lists = [spec.get("requestedNodes"), *(task.get("requiredNodes") for task in spec.get("tasks", ()))]
+    return [("Node", name) for name in dict.fromkeys(name for names in lists for name in as_list(names))]
 
 
 def _parents(manifest: Manifest) -> list[str]:

@@ -54,6 +54,10 @@ def _diagnose(findings: Findings, at: Position, problem: str) -> tuple[str, str]
     value = match["value"]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "the line is indented with a tab", "indent with spaces"
+    if any(re.search("[:-]\xa0|^ *\xa0", findings.line(number)) for number in range(max(at.line - 2, 1), at.line + 1)):
+        return "a non-breaking space stands on or just above this line", "replace it with a plain space"
+    if line.startswith("```"):
+        return "the file holds a Markdown code fence", "remove the lines with ```"
     if re.match(r"<{7}|={7}|>{7}", line) or any(text.startswith("<<<<<<< ") for text in findings.lines):
         return "the file holds a merge conflict", "resolve the conflict and remove its markers"
     if "escape" in problem or "hexdecimal" in problem:

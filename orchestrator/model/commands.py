@@ -91,6 +91,14 @@ class Modify(Command, frozen=True):
     tasks: list[Document] = []
     progress: int | None = None
     message: str | None = None
+    add_excluded: list[str] = []
+    remove_excluded: list[str] = []
+    clear_excluded: bool = False
+
+
+class SetNodeState(Command, frozen=True):
+    names: list[str]
+    state: Literal["Online", "Offline", "Forced"]
 
 
 class Sync(Command, frozen=True):
@@ -103,7 +111,7 @@ class Status(Command, frozen=True):
     pass
 
 
-JobCommand = RunJobs | Follow | Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
+JobCommand = RunJobs | Follow | Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify | SetNodeState
 Request = JobCommand | Sync | Status
 
 
@@ -117,4 +125,3 @@ class ControllerStatus(Struct, frozen=True):
     folder: str | None
     started_at: float
     trouble: str
-    nodes_online: list[str]

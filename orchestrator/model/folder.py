@@ -6,11 +6,12 @@ from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.specs import Document
 
 CLUSTER_KEY = "Cluster"
+KINDS_IN_ORDER = ["Cluster", "NodeTemplate", "Node", "Job"]  # as a pass applies them
 
 
 def object_key(kind: str, name: str) -> str:
     """Kind and name identify an object, except that there is one Cluster whatever it is called."""
-    return CLUSTER_KEY if kind == "Cluster" else f"{kind}/{name}"
+    return CLUSTER_KEY if kind == "Cluster" else f"{kind}/{name if kind == 'Job' else name.lower()}"
 
 
 class Manifest(Struct, frozen=True):

@@ -2,13 +2,19 @@
 
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
-RUNNER_FOLDER = "runner"
-RUNNER_SOCKET = "runner/runner.sock"
-RUNNER_LOG = "runner/runner.log"
+RUNNERS = "runners"
+# In each runner's folder:
+RUNNER_LOCK = "runner.lock"
+RUNNER_SOCKET = "runner.sock"
+RUNNER_LOG = "runner.log"
 LOGS = "logs"
 
 # The command line's way in. It is internal, unlike the JSON that commands print.
 COMMAND_ROUTE = "/internal/command"
+
+
+def runner_folder(node: str) -> str:
+    return f"{RUNNERS}/{node.lower()}"
 
 
 def log_file(job_id: int, attempt_id: int, stream: str) -> str:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from orchestrator.model.resources import Resources
 from orchestrator.model.specs import Program
 from orchestrator.model.states import Reason
+from orchestrator.model.windows import Availability
 
 PROTOCOL = 1
 
@@ -24,9 +25,16 @@ class Welcome(Message, frozen=True):
     """The machine's side of every task's surroundings."""
 
     node: str
+    host: str
     state_dir: str
     environment: dict[str, str]
+
+
+class Configure(Message, frozen=True):
+    """The node's own settings, which its runner keeps to with or without a controller."""
+
     gpus: list[str]
+    availability: Availability | None
 
 
 class Stay(Message, frozen=True):
@@ -53,7 +61,7 @@ class Define(Message, frozen=True):
 
 
 class Grant(Message, frozen=True):
-    """Permission to start one attempt, as soon as its stay has room."""
+    """Permission to start one attempt, as soon as its stay has room; for a NodeRelease, when its stay ends."""
 
     id: int
     stay_id: int
@@ -62,6 +70,7 @@ class Grant(Message, frozen=True):
     item: Any
     attempt: int
     size: Resources
+    cores_elsewhere: int = 0
 
 
 class Recall(Message, frozen=True):
@@ -76,7 +85,10 @@ class Stop(Message, frozen=True):
 
 
 class Leave(Message, frozen=True):
+    """Ends a stay: what still runs in it is stopped, its NodeRelease runs, and the runner answers `Left`."""
+
     stay_id: int
+    grace_period: float
 
 
 class Acknowledge(Message, frozen=True):
@@ -85,14 +97,14 @@ class Acknowledge(Message, frozen=True):
     number: int
 
 
-Order = Welcome | Stay | Define | Grant | Recall | Stop | Leave | Acknowledge
+Order = Welcome | Configure | Stay | Define | Grant | Recall | Stop | Leave | Acknowledge
 
 
 class Ending(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     STOPPED = "stopped"  # on the controller's order
-    EXPIRED = "expired"  # the job's run time ran out
+    EVICTED = "evicted"  # by the runner itself, for the reason given
     LOST = "lost"  # the outcome is unknown
 
 
@@ -121,7 +133,26 @@ class Returned(Message, frozen=True):
     """The grant never started, and never will."""
 
     id: int
-    expired: bool = False
+
+
+class Up(Message, frozen=True):
+    """A Service instance has come up."""
+
+    id: int
+
+
+class Evicted(Message, frozen=True):
+    """The runner has ended a stay by itself: for a window, a user's return, or the job's run time."""
+
+    stay_id: int
+    reason: Reason
+
+
+class Activity(Message, frozen=True):
+    """What the node knows of its user."""
+
+    busy: str  # why the node is not idle; empty if it is
+    probes: list[str]
 
 
 class Left(Message, frozen=True):
@@ -134,7 +165,7 @@ class Trouble(Message, frozen=True):
     message: str
 
 
-Report = Started | Ended | Returned | Left | Trouble
+Report = Started | Ended | Returned | Up | Evicted | Activity | Left | Trouble
 
 
 class Reports(Message, frozen=True):
@@ -150,6 +181,7 @@ class Hello(Message, frozen=True):
     spool: str  # changes when the runner may have forgotten grants, as after a reboot
     last_grant: int
     held: list[int]
+    stays: list[int]
     backlog: Reports
 
 

@@ -7,10 +7,11 @@ from msgspec import Struct, field
 
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.numbering import Numbering
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import NOTHING, Resources
 from orchestrator.model.specs import Document, Family
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import NodeState, Reason, State
 from orchestrator.model.subtasks import Run
+from orchestrator.model.windows import Availability
 
 
 class Origin(StrEnum):
@@ -82,6 +83,14 @@ class Counts(Struct, frozen=True, gc=False):
         )
 
 
+class Trial(Struct, frozen=True):
+    """A sub-task that failed on a suspect node, being tried on another."""
+
+    node: str
+    task_id: int
+    subtask: int
+
+
 class JobRecord(Struct):
     """One run of a named job."""
 
@@ -99,9 +108,16 @@ class JobRecord(Struct):
     ended_at: float | None = None
     run_time_used: float = 0.0  # before `allocated_since`
     allocated_since: float | None = None  # monotonic
+    last_activity: float = 0.0  # when it last joined a node or had a result
     progress: int | None = None
     progress_message: str = ""
     has_new_results: bool = False  # since the jobs that depend on it were last told
+    excluded_by_request: list[str] = []
+    excluded_automatically: dict[str, str] = {}  # node to why
+    failures_in_a_row: dict[str, list[tuple[int, int]]] = {}  # node to task ids and sub-task numbers
+    trial: Trial | None = None
+    cleared_nodes: list[str] = []  # tried and not to blame; not tried again until something succeeds
+    release_failure: str = ""
     manifest_removed: bool = False
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
 
@@ -113,6 +129,7 @@ class TaskRecord(Struct):
     revision: int = 1
     in_spec: bool = True
     run: str | None = None  # its last `run` value, which outlives its removal
+    succeeded_on: list[str] = []
 
 
 class StoredTask(Struct):
@@ -140,10 +157,12 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     node: str
     stay_id: int
     size: Resources
+    other_parts: list[tuple[int, str, Resources]] = []  # of one that spans nodes: stay id, node and size
     state: State = State.QUEUED
     reason: Reason = Reason.STARTING
     message: str = ""
     halt: Halt | None = None
+    eviction: Reason | None = None  # it must leave its node, but is still wanted
     recalled: bool = False
     stale: bool = False  # something it depends on ran while it did
     charged_to: str | None = None  # "retries" or "taskRetryCount"
@@ -162,12 +181,27 @@ class StayRecord(Struct):
     job_id: int
     node: str
     size: Resources
-    leaving: bool = False
+    exclusive: bool = False
+    prepared: bool = True
+    leaving: bool = False  # nothing more starts in it, and it ends once its sub-tasks have
+    released: bool = False  # its NodeRelease has run, or is skipped
 
 
 class NodeRecord(Struct):
     name: str
-    size: Resources
+    size: Resources = NOTHING
+    sockets: int = 1
+    gpus: list[str] = []
+    groups: list[str] = []
+    template: str | None = None
+    availability: Availability | None = None
+    hosted: bool = False  # it has a runner on the controller's machine
+    retiring: bool = False  # no longer declared: it goes when its jobs have left
+    by_hand: Override | None = None  # "Online", "Offline" or "Forced", over the manifest's desiredState
+    state: NodeState = NodeState.UNREACHABLE
+    reason: str = ""
+    message: str = ""
+    probes: list[str] = []  # those that answered about its user
     spool: str = ""  # names the runner's memory of what it has been granted
     trouble: str = ""
 
@@ -192,6 +226,13 @@ class Declaration(Struct):
     fault: str = ""  # why the file cannot be used as it is now
     removal_held: str = ""  # why the file's absence is not taken as a removal
     needs_confirming: bool = False  # the hold lasts until the file returns or someone confirms
+
+
+class Described(Struct, frozen=True):
+    """A Node or NodeTemplate in force."""
+
+    document: Document
+    folder: str
 
 
 class FileRecord(Struct, frozen=True):
@@ -228,6 +269,7 @@ class Changes(Struct):
     attempts: dict[int, Attempt | None] = {}
     stays: dict[int, StayRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
+    described: dict[str, Described | None] = {}
     declarations: dict[str, Declaration | None] = {}
     files: dict[str, FileRecord | None] = {}
     events: list[Event] = []
@@ -241,6 +283,7 @@ class Snapshot(Struct):
     attempts: list[Attempt] = []
     stays: list[StayRecord] = []
     nodes: list[NodeRecord] = []
+    described: dict[str, Described] = {}
     declarations: dict[str, Declaration] = {}
     files: dict[str, FileRecord] = {}
 

@@ -1,5 +1,6 @@
 """Amounts of cores, GPUs and memory."""
 
+from enum import StrEnum
 from typing import Self
 
 from msgspec import Struct
@@ -18,23 +19,14 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
     def __sub__(self, other: Self) -> "Resources":
         return Resources(self.cores - other.cores, self.gpus - other.gpus, self.memory - other.memory)
 
-    def __mul__(self, times: int) -> "Resources":
-        return Resources(self.cores * times, self.gpus * times, self.memory * times)
-
     def at_most(self, other: Self) -> "Resources":
         return Resources(min(self.cores, other.cores), min(self.gpus, other.gpus), min(self.memory, other.memory))
 
     def at_least(self, other: Self) -> "Resources":
         return Resources(max(self.cores, other.cores), max(self.gpus, other.gpus), max(self.memory, other.memory))
 
-    def times_in(self, room: Self) -> int:
-        """How many of these fit. Everything that runs needs at least one core."""
-        times = room.cores // self.cores
-        if self.gpus:
-            times = min(times, room.gpus // self.gpus)
-        if self.memory:
-            times = min(times, room.memory // self.memory)
-        return max(times, 0)
+    def fits_in(self, room: Self) -> bool:
+        return self.cores <= room.cores and self.gpus <= room.gpus and self.memory <= room.memory
 
     def __str__(self) -> str:
         parts = [count(self.cores, "core")]
@@ -46,3 +38,46 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
 
 
 NOTHING = Resources()
+
+
+class Machine(Struct, frozen=True):
+    """The controller's machine, which hosts the local nodes."""
+
+    name: str
+    cores: int
+    sockets: int
+    memory: int
+    gpus: list[str]
+    is_node: bool = True  # with no local Node declared, it is one itself
+
+
+class Unit(StrEnum):
+    CORE = "Core"
+    SOCKET = "Socket"
+    NODE = "Node"
+    GPU = "Gpu"
+
+    def counted(self, number: int) -> str:
+        return count(number, "GPU" if self is Unit.GPU else self.lower())
+
+
+class Needs(Struct, frozen=True, cache_hash=True):
+    """The least that one sub-task can start with, and all else that decides where it may."""
+
+    unit: Unit = Unit.CORE
+    amount: int = 1
+    gpus: int = 0  # on each of its nodes, as is memory
+    memory: int = 0
+    spread: bool = False
+    exclusive: bool = False
+    required_nodes: tuple[str, ...] = ()
+    run_time: float | None = None
+
+    @property
+    def spans_nodes(self) -> bool:
+        return self.spread or self.unit is Unit.NODE or len(self.required_nodes) > 1
+
+    def __str__(self) -> str:
+        parts = [self.unit.counted(self.amount), *str(Resources(1, self.gpus, self.memory)).split(", ")[1:]]
+        parts += ["its nodes to itself"] * self.exclusive
+        return ", ".join(parts) + (f" on {', '.join(self.required_nodes)}" if self.required_nodes else "")

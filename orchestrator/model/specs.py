@@ -1,6 +1,7 @@
 """Typed specs, built from validated manifests. The defaults of the public format are applied here."""
 
 import hashlib
+import math
 import re
 from datetime import datetime
 from enum import StrEnum
@@ -9,7 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from orchestrator.model import values
-from orchestrator.model.resources import Resources
+from orchestrator.model.errors import UserError
+from orchestrator.model.resources import Needs, Unit
 from orchestrator.model.states import DesiredState
 from orchestrator.model.sweeps import RangeSweep, Sweep, item_key, parse_sweep
 
@@ -32,6 +34,14 @@ class Family(StrEnum):
     BASIC = "basic"
     RANGE = "range"
     ITEMS = "items"
+    PREP = "NodePrep"
+    RELEASE = "NodeRelease"
+    SERVICE = "Service"
+
+
+SWEEPS = frozenset({Family.RANGE, Family.ITEMS})
+# These start for each node or unit that a job holds. They take no cores of their own, and are not counted as its work.
+NODE_TASKS = frozenset({Family.PREP, Family.RELEASE, Family.SERVICE})
 
 
 class Program(Struct, frozen=True):
@@ -47,6 +57,7 @@ class Program(Struct, frozen=True):
     run_time: float | None
     stop_signal: str
     valid_exit_codes: frozenset[tuple[int, int]]
+    ready: str | list[str] | None
 
 
 class TaskSpec(Struct, frozen=True):
@@ -56,13 +67,33 @@ class TaskSpec(Struct, frozen=True):
     run: str | None
     sweep: Sweep
     depends_on: frozenset[str]
-    needs: Resources
-    max_cores: int
+    needs: Needs
+    max_amount: int
     max_parallel: int | None
     rerunnable: bool
     retries: int
     retry_delay: float
     fail_job_after: int | None
+    endpoint_retry_period: float
+
+
+class Placement(Struct, frozen=True):
+    """Which nodes a job may use, and how much of them. Names are in lower case."""
+
+    unit: Unit
+    min: int | None  # None for auto
+    max: int | None
+    groups: list[str]
+    group_op: str
+    requested_nodes: list[str]
+    excluded_nodes: list[str]  # as written
+    cores: tuple[float, float]
+    memory: tuple[float, float]
+    order_by: list[str]
+    exclusive: bool
+    single_node: bool
+    auto_exclude: bool
+    max_excluded_nodes: int | None
 
 
 class JobSpec(Struct, frozen=True):
@@ -76,6 +107,8 @@ class JobSpec(Struct, frozen=True):
     depends_on: list[str]
     fail_on_task_failure: bool
     fail_dependent_tasks: bool
+    run_until_canceled: bool
+    placement: Placement
 
 
 class ClusterSpec(Struct, frozen=True):
@@ -85,6 +118,9 @@ class ClusterSpec(Struct, frozen=True):
     grace_period: float
     task_retry_count: int
     history_retention: float
+    release_timeout: float
+    release_limit: float
+    max_excluded_nodes: int
 
 
 def digest(data: Any) -> str:
@@ -99,6 +135,10 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def lower_names(value: Any) -> list[str]:
+    return [name.lower() for name in as_list(value)]
+
+
 def job_spec(document: Document) -> JobSpec:
     spec = document["spec"]
     return JobSpec(
@@ -107,11 +147,35 @@ def job_spec(document: Document) -> JobSpec:
         run=spec.get("run"),
         rerun_on_change=spec.get("onChange") == "Rerun",
         priority=values.parse_priority(spec.get("priority", "Normal")),
-        run_time=_optional_duration(spec.get("runTime")),
+        run_time=optional_duration(spec.get("runTime")),
         hold_until=values.parse_time(spec["holdUntil"]) if "holdUntil" in spec else None,
         depends_on=as_list(spec.get("dependsOn")),
         fail_on_task_failure=spec.get("failOnTaskFailure", False),
         fail_dependent_tasks=spec.get("failDependentTasks", True),
+        run_until_canceled=spec.get("runUntilCanceled", False),
+        placement=_placement(spec),
+    )
+
+
+def _placement(spec: Document) -> Placement:
+    resources, limits = spec.get("resources", {}), spec.get("nodeFilter", {})
+    least, most = (bound if isinstance(bound := resources.get(end), int) else None for end in ("min", "max"))
+    most_memory = values.parse_size(limits["maxMemory"]) if "maxMemory" in limits else math.inf
+    return Placement(
+        unit=Unit(resources.get("unit", "Core")),
+        min=least,
+        max=most,
+        groups=lower_names(spec.get("nodeGroups")),
+        group_op=spec.get("nodeGroupOp", "Intersect"),
+        requested_nodes=lower_names(spec.get("requestedNodes")),
+        excluded_nodes=as_list(spec.get("excludedNodes")),
+        cores=(limits.get("minCores", 0), limits.get("maxCores", math.inf)),
+        memory=(values.parse_size(limits.get("minMemory", 0)), most_memory),
+        order_by=lower_names(spec.get("orderBy")),
+        exclusive=spec.get("exclusive", False),
+        single_node=spec.get("singleNode", False),
+        auto_exclude=spec.get("autoExclude", True),
+        max_excluded_nodes=spec.get("maxExcludedNodes"),
     )
 
 
@@ -119,9 +183,20 @@ def task_spec(declared: Document, job: Document) -> TaskSpec:
     task = {field: job[field] for field in INHERITED_FIELDS if field in job} | declared
     sweep = parse_sweep(task["sweep"]) if "sweep" in task else None
     program = _program(task, job, sweep)
-    cores = task.get("cores", 1)
-    limits: dict[str, int] = cores if isinstance(cores, dict) else {"min": cores}
-    min_cores = limits.get("min", 1)
+    unit = Unit.NODE if "nodes" in task else Unit.SOCKET if "sockets" in task else Unit.CORE
+    amount = task.get(f"{unit.lower()}s", 1)
+    limits: dict[str, int] = amount if isinstance(amount, dict) else {"min": amount}
+    required = tuple(dict.fromkeys(lower_names(task.get("requiredNodes"))))
+    needs = Needs(
+        unit=unit,
+        amount=max(limits.get("min", 1), len(required)),
+        gpus=task.get("gpus", 0),
+        memory=values.parse_size(task.get("memory", 0)),
+        spread=task.get("spread", False),
+        exclusive=task.get("exclusive", False),
+        required_nodes=required,
+        run_time=program.run_time,
+    )
     # Declared values only, so that a release with other defaults outdates nothing.
     recipe = [program.command, task.get("shell"), program.paths, program.env, program.vars, program.templating]
     return TaskSpec(
@@ -131,13 +206,14 @@ def task_spec(declared: Document, job: Document) -> TaskSpec:
         run=task.get("run"),
         sweep=sweep or RangeSweep(1, 1),
         depends_on=frozenset(as_list(task.get("dependsOn"))),
-        needs=Resources(min_cores, task.get("gpus", 0), values.parse_size(task.get("memory", 0))),
-        max_cores=limits.get("max", min_cores),
+        needs=needs,
+        max_amount=max(limits.get("max", 0), needs.amount),
         max_parallel=task.get("maxParallel"),
         rerunnable=task.get("rerunnable", True),
         retries=task.get("retries", 0),
         retry_delay=values.parse_duration(task.get("retryDelay", 0)),
         fail_job_after=task.get("failJobAfter"),
+        endpoint_retry_period=values.parse_duration(task.get("endpointRetryPeriod", "5m")),
     )
 
 
@@ -150,7 +226,24 @@ def cluster_spec(document: Document | None) -> ClusterSpec:
         grace_period=values.parse_duration(spec.get("taskCancelGracePeriod", "15s")),
         task_retry_count=spec.get("taskRetryCount", 3),
         history_retention=values.parse_duration(spec.get("historyRetention", "30d")),
+        release_timeout=values.parse_duration(spec.get("nodeReleaseTaskTimeout", "15s")),
+        release_limit=values.parse_duration(spec.get("nodeReleaseTaskLimit", "15m")),
+        max_excluded_nodes=spec.get("maxExcludedNodes", 10),
     )
+
+
+def check_release_limit(tasks: list[Document], cluster: ClusterSpec) -> None:
+    for task in tasks:
+        if task.get("type") == Family.RELEASE and values.parse_duration(task.get("runTime", 0)) > cluster.release_limit:
+            limit = values.format_duration(cluster.release_limit)
+            message = f"the NodeRelease's runTime of {task['runTime']} is over the limit of {limit}"
+            raise UserError(message, "shorten it, or raise the Cluster's nodeReleaseTaskLimit")
+
+
+def _family(task: Document, sweep: Sweep | None) -> Family:
+    if task.get("type") in NODE_TASKS:
+        return Family(task["type"])
+    return Family.BASIC if sweep is None else Family.RANGE if isinstance(sweep, RangeSweep) else Family.ITEMS
 
 
 def _program(task: Document, job: Document, sweep: Sweep | None) -> Program:
@@ -158,18 +251,20 @@ def _program(task: Document, job: Document, sweep: Sweep | None) -> Program:
     paths = {field: task[field] for field in PATH_FIELDS if field in task}
     env = job.get("env", {}) | task["env"] if "env" in task else job.get("env", {})
     templating = task.get("templating", True)
-    templated = [*as_list(task["command"]), *paths.values(), *env.values()] if templating else []
+    commands = [*as_list(task["command"]), *as_list(task.get("ready"))]
+    templated = [*commands, *paths.values(), *env.values()] if templating else []
     return Program(
-        family=Family.BASIC if sweep is None else Family.RANGE if isinstance(sweep, RangeSweep) else Family.ITEMS,
+        family=_family(task, sweep),
         command=task["command"],
         shell=shell if isinstance(shell, list) else [shell, "-e", "-c"],
         paths=paths,
         env=env,
         vars=_vars_read_by(templated, job.get("vars", {})),
         templating=templating,
-        run_time=_optional_duration(task.get("runTime")),
+        run_time=optional_duration(task.get("runTime")),
         stop_signal=values.parse_signal(task.get("stopSignal", "SIGTERM")),
         valid_exit_codes=frozenset(map(values.parse_exit_codes, as_list(task.get("validExitCodes", 0)))),
+        ready=task.get("ready"),
     )
 
 
@@ -187,5 +282,5 @@ def _vars_read_by(texts: list[str], variables: dict[str, Any]) -> dict[str, Any]
     return read
 
 
-def _optional_duration(value: str | int | None) -> float | None:
+def optional_duration(value: str | int | None) -> float | None:
     return None if value is None else values.parse_duration(value)

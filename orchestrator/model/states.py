@@ -47,6 +47,8 @@ class Reason(StrEnum):
     WAITING_FOR_PARENT = "WaitingForParent"
     WAITING_FOR_PREVIOUS_RUN = "WaitingForPreviousRun"
     WAITING_FOR_CONTROLLER = "WaitingForController"
+    WAITING_FOR_NODES = "WaitingForNodes"
+    WAITING_FOR_RELEASE = "WaitingForRelease"
     PARENT_MISSING = "ParentMissing"
     PARENT_FAILED = "ParentFailed"
     NEVER_FITS = "NeverFits"
@@ -66,6 +68,13 @@ class Reason(StrEnum):
     FILE_NOT_OPENED = "FileNotOpened"
     PLACEHOLDER_FAILED = "PlaceholderFailed"
     NODE_LOST = "NodeLost"
+    NODE_EXCLUDED = "NodeExcluded"
+    NODE_OFFLINE = "NodeOffline"
+    WINDOW_CLOSED = "WindowClosed"
+    USER_ACTIVE = "UserActive"
+    BELOW_MINIMUM = "BelowMinimum"
+    TOO_MANY_EXCLUDED_NODES = "TooManyExcludedNodes"
+    ALL_NODES_EXCLUDED = "AllNodesExcluded"
     DEPENDENCY_FAILED = "DependencyFailed"
     TASK_FAILED = "TaskFailed"
     TASK_CANCELED = "TaskCanceled"
@@ -77,6 +86,14 @@ class Reason(StrEnum):
     MANIFEST_REMOVED = "ManifestRemoved"
     REMOVED = "Removed"
     SUPERSEDED = "Superseded"
+    NOT_NEEDED = "NotNeeded"
+
+
+class NodeState(StrEnum):
+    ONLINE = "Online"
+    DRAINING = "Draining"
+    OFFLINE = "Offline"
+    UNREACHABLE = "Unreachable"
 
 
 # What a sub-task's reason means, where no attempt has a more exact message.
@@ -84,6 +101,14 @@ SUBTASK_SENTENCES = {
     Reason.WAITING_FOR_RESOURCES: "waits for its turn",
     Reason.WAITING_FOR_DEPENDENCY: "waits for the tasks it depends on",
     Reason.RETRY_DELAY: "waits for its retryDelay",
+    Reason.WAITING_FOR_RELEASE: "will run when the job leaves its node",
+    Reason.NODE_EXCLUDED: "was stopped, because its node was excluded",
+    Reason.NODE_OFFLINE: "was stopped, because its node was taken offline",
+    Reason.WINDOW_CLOSED: "was stopped, because its node's window closed",
+    Reason.USER_ACTIVE: "was stopped, because its node's user came back",
+    Reason.BELOW_MINIMUM: "was stopped, because the job fell below its minimum",
+    Reason.NODE_LOST: "was lost with its node",
+    Reason.NOT_NEEDED: "was stopped, because the job no longer needed it there",
     Reason.STARTING: "is about to start",
     Reason.RUNNING: "is running",
     Reason.SUCCEEDED: "succeeded",

@@ -20,6 +20,7 @@ class Mark(Struct, frozen=True, omit_defaults=True, gc=False):
     losses: int = 0  # counted against `taskRetryCount`
     recipe: str = ""  # of a finished sub-task: the command, env and files that it ran with
     stale: bool = False  # of a finished sub-task: something it depends on ran since
+    avoid: str = ""  # of a queued sub-task: the node where it has just failed
     removed: bool = False  # no longer in the sweep, but remembered in case it comes back
 
     @property
@@ -36,10 +37,12 @@ class SubTasks:
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self._firsts: list[int] = []
         self._marks: list[Mark] = []
-        self._ready_hints: list[int] = []  # a heap holding the first number of every ready run, and stale entries
+        # By the node to avoid, a heap that holds the first number of every ready run, and stale entries.
+        self._ready_hints: dict[str, list[int]] = {}
         self._unsaved: list[tuple[int, int]] = []
         self.size = 0
-        self.ready = 0
+        self.ready: dict[str, int] = {}  # how many may start, by the node that they avoid
+        self.in_flight = 0  # granted or running, even if removed
         self.counts: Counter[State] = Counter()
         self._up_to_date: Counter[str] = Counter()  # by recipe
         for _, last, mark in runs:
@@ -58,13 +61,14 @@ class SubTasks:
         for at in range(max(bisect_right(self._firsts, first) - 1, 0), stop):
             yield self._firsts[at], self._last(at), self._marks[at]
 
-    def next_ready(self) -> tuple[int, int]:
-        """The lowest span that may start. Call it only while `ready` is not zero."""
+    def next_ready(self, avoid: str) -> tuple[int, int]:
+        """The lowest span that may start. `avoid` must be a key of `ready`."""
+        hints = self._ready_hints[avoid]
         while True:
-            at = bisect_right(self._firsts, self._ready_hints[0]) - 1
-            if self._marks[at].ready:
+            at = bisect_right(self._firsts, hints[0]) - 1
+            if self._marks[at].ready and self._marks[at].avoid == avoid:
                 return self._firsts[at], self._last(at)
-            heapq.heappop(self._ready_hints)
+            heapq.heappop(hints)
 
     def grow(self, size: int, mark: Mark) -> None:
         if size > self.size:
@@ -120,17 +124,21 @@ class SubTasks:
                 firsts.append(first)
                 marks.append(previous := mark)
                 if mark.ready:
-                    heapq.heappush(self._ready_hints, first)
+                    heapq.heappush(self._ready_hints.setdefault(mark.avoid, []), first)
         if stop < len(self._marks) and self._marks[stop] == previous:
             stop += 1
         self._firsts[start:stop] = firsts
         self._marks[start:stop] = marks
 
     def _tally(self, mark: Mark, amount: int) -> None:
+        if mark.reason is Reason.STARTING or mark.state is State.RUNNING:
+            self.in_flight += amount
         if mark.removed:
             return
         self.counts[mark.state] += amount
         if mark.reason is Reason.WAITING_FOR_RESOURCES:
-            self.ready += amount
+            self.ready[mark.avoid] = self.ready.get(mark.avoid, 0) + amount
+            if not self.ready[mark.avoid]:
+                del self.ready[mark.avoid]
         elif mark.state is State.FINISHED and not mark.stale:
             self._up_to_date[mark.recipe] += amount

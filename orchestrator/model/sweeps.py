@@ -124,6 +124,8 @@ def _parse_form(declared: dict[str, Any]) -> Sweep:
         return MatrixSweep(list(declared["matrix"].items()))
     if declared.keys() - {"step"} == {"start", "end"}:
         return _checked_range(declared["start"], declared["end"], declared.get("step", 1))
+    if declared and declared.keys() <= {"start", "end", "step"}:
+        raise UserError("a range needs both start and end", "write it like {start: 1, end: 100}")
     raise UserError("a sweep takes exactly one form", "give start and end (and step), or values, or matrix")
 
 

@@ -1,4 +1,4 @@
-"""The runner process. A controller starts it with the state folder as its one argument."""
+"""The runner process. A controller starts it with its folder as its one argument."""
 
 import os
 import sys
@@ -11,12 +11,11 @@ from orchestrator.node.runner import Runner
 from orchestrator.node.spool import Spool
 
 
-def main(state_dir: Path) -> None:
-    folder = state_dir / layout.RUNNER_FOLDER
-    if files.try_lock(folder / "runner.lock", str(os.getpid())) is None:
+def main(folder: Path) -> None:
+    if files.try_lock(folder / layout.RUNNER_LOCK, str(os.getpid())) is None:
         return
     processes.adopt_orphans()
-    listener = sockets.listen(state_dir / layout.RUNNER_SOCKET)
+    listener = sockets.listen(folder / layout.RUNNER_SOCKET)
     spool = Spool(folder / "spool", processes.boot_id())
     recover(spool)
     Runner(listener, spool).run()

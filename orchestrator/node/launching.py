@@ -7,8 +7,8 @@ import msgspec
 
 from orchestrator.model import layout
 from orchestrator.model.messages import Define, Grant, Welcome
-from orchestrator.model.specs import Family
-from orchestrator.node.slot import Launch
+from orchestrator.model.specs import SWEEPS
+from orchestrator.node.slot_messages import Launch
 from orchestrator.placeholders.program import CompiledProgram, Setting
 
 # Lets a new runner find what is left of an attempt whose runner and slot both died.
@@ -26,7 +26,7 @@ class Launcher:
         self._compiled: CompiledProgram | None = None
         self._host_files: dict[int, str] = {}
 
-    def prepare(self, grant: Grant, gpus: list[str], marker: str) -> Launch:
+    def prepare(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
         """Raises UserError if a placeholder fails, and OSError if the host file cannot be written."""
         task, welcome = self.definition, self.welcome
         program = task.program
@@ -42,8 +42,14 @@ class Launcher:
 
         work_dir = resolve("workDir", task.folder) if "workDir" in program.paths else task.folder
         files = {stream: resolve(stream, work_dir) for stream in _STREAMS if stream in program.paths}
-        cores = str(grant.size.cores)
-        env = {"OMP_NUM_THREADS": cores} | welcome.environment | task.cluster_env | rendered.env | rendered.values
+        cores = grant.size.cores + grant.cores_elsewhere
+        env = (
+            {"OMP_NUM_THREADS": str(grant.size.cores)}
+            | welcome.environment
+            | task.cluster_env
+            | rendered.env
+            | rendered.values
+        )
         env |= {
             "PWD": work_dir,
             "ORCHESTRATOR_STATE": welcome.state_dir,
@@ -51,14 +57,14 @@ class Launcher:
             "ORCHESTRATOR_JOB_ID": str(task.job_id),
             "ORCHESTRATOR_TASK": task.task,
             "ORCHESTRATOR_INDEX": str(grant.index),
-            "ORCHESTRATOR_ITEM": "" if program.family is Family.BASIC else _item_text(grant.item),
+            "ORCHESTRATOR_ITEM": _item_text(grant.item) if program.family in SWEEPS else "",
             "ORCHESTRATOR_ATTEMPT": str(grant.attempt),
             "ORCHESTRATOR_NODE": welcome.node,
-            "ORCHESTRATOR_CORES": cores,
-            "ORCHESTRATOR_HOSTFILE": self._host_file(grant.size.cores),
+            "ORCHESTRATOR_CORES": str(cores),
+            "ORCHESTRATOR_HOSTFILE": self._host_file(cores),
             MARKER: marker,
         }
-        if welcome.gpus:
+        if gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         return Launch(
             id=grant.id,
@@ -76,14 +82,18 @@ class Launcher:
             stop_signal=program.stop_signal,
             grace_period=task.grace_period,
             valid_exit_codes=program.valid_exit_codes,
+            family=program.family,
+            ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
         )
 
     def _host_file(self, cores: int) -> str:
-        """One line for each core."""
+        """One line for each core. Local nodes are all this machine, whatever they are called."""
         if cores not in self._host_files:
-            path = Path(self.welcome.state_dir, layout.RUNNER_FOLDER, f"hosts-{self.welcome.node}-{cores}")
+            path = Path(
+                self.welcome.state_dir, layout.runner_folder(self.welcome.node), f"hosts-{self.welcome.host}-{cores}"
+            )
             if not path.exists():
-                (draft := path.with_name("hosts.new")).write_text(f"{self.welcome.node}\n" * cores)
+                (draft := path.with_name("hosts.new")).write_text(f"{self.welcome.host}\n" * cores)
                 os.replace(draft, path)
             self._host_files[cores] = str(path)
         return self._host_files[cores]

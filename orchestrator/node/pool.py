@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.host import processes
 from orchestrator.model.frames import FrameReader, encode_frames
-from orchestrator.model.messages import Stop
-from orchestrator.node.slot import Launch, Running, Slot, SlotReport
+from orchestrator.model.messages import Ended, Stop
+from orchestrator.node.slot import Slot
+from orchestrator.node.slot_messages import Cleared, Launch, Postponed, SlotReport
 
 _IDLE_LIFETIME = 10.0
 _KILL_INTERVAL = 0.02
@@ -21,6 +22,7 @@ _KILL_INTERVAL = 0.02
 class SlotHandle:
     identity: processes.Identity
     connection: socket.socket
+    lowered: bool
     frames: FrameReader[SlotReport] = field(default_factory=lambda: FrameReader(SlotReport))
     attempt_id: int | None = None
     idle_since: float = 0.0
@@ -33,15 +35,23 @@ class SlotHandle:
 class Pool:
     """`on_report` gets None for an attempt whose slot died, once none of its processes is left."""
 
-    def __init__(self, selector: selectors.BaseSelector, on_report: Callable[[int, SlotReport | None], None]) -> None:
+    def __init__(
+        self,
+        selector: selectors.BaseSelector,
+        on_report: Callable[[int, SlotReport | None], None],
+        other_child: Callable[[], int | None],
+    ) -> None:
+        self._other_child = other_child
         self._selector = selector
         self._on_report = on_report
         self._slots: set[SlotHandle] = set()
         self._idle: list[SlotHandle] = []  # longest idle first
         self._orphaned: list[int] = []
 
-    def take(self, attempt_id: int) -> SlotHandle:
-        slot = self._idle.pop() if self._idle else self._fork()
+    def take(self, attempt_id: int, lowered: bool) -> SlotHandle:
+        while self._idle and self._idle[-1].lowered != lowered:
+            self._retire(self._idle[-1])
+        slot = self._idle.pop() if self._idle else self._fork(lowered)
         slot.attempt_id = attempt_id
         return slot
 
@@ -56,7 +66,8 @@ class Pool:
         if self._orphaned:
             # A dead slot's processes have become ours, and are all that we have besides the living slots.
             processes.reap_children()
-            if strays := processes.descendants(os.getpid(), spare={slot.identity.pid for slot in self._slots}):
+            ours = {self._other_child(), *(slot.identity.pid for slot in self._slots)}
+            if strays := processes.descendants(os.getpid(), spare=ours):
                 processes.send_signal(strays)
                 return now + _KILL_INTERVAL
             while self._orphaned:
@@ -67,23 +78,25 @@ class Pool:
         for slot in list(self._slots):
             self._retire(slot)
 
-    def _fork(self) -> SlotHandle:
+    def _fork(self, lowered: bool) -> SlotHandle:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = processes.fork_session(lambda: Slot(theirs).serve(), theirs.fileno())
-        slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours)
+            pid = processes.fork_session(lambda: Slot(theirs).serve(lowered), theirs.fileno())
+        slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours, lowered)
         self._slots.add(slot)
         self._selector.register(ours, selectors.EVENT_READ, lambda _: self._read(slot))
         return slot
 
     def _read(self, slot: SlotHandle) -> None:
+        if slot not in self._slots:
+            return
         data = b""
         with suppress(ConnectionError):
             data = slot.connection.recv(65536)
         for report in slot.frames.feed(data):
             attempt_id = slot.attempt_id
             assert attempt_id is not None
-            if not isinstance(report, Running):
+            if isinstance(report, Ended | Postponed | Cleared):
                 self.put_back(slot)
             self._on_report(attempt_id, report)
         if not data:

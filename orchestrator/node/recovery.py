@@ -32,8 +32,7 @@ def _kill_leftovers(known: list[processes.Identity], markers: set[str]) -> None:
     while True:
         roots = [identity.pid for identity in known if processes.is_alive(identity)]
         roots += processes.with_variable(MARKER, markers)
-        pids = {*roots, *(pid for root in roots for pid in processes.descendants(root))}
-        known = [identity for pid in pids if (identity := processes.identify(pid))]
+        known = [identity for pid in processes.trees(roots) if (identity := processes.identify(pid))]
         if not known:
             return
         processes.send_signal(identity.pid for identity in known)

@@ -4,49 +4,28 @@ import os
 import selectors
 import socket
 import time
-from collections import deque
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from orchestrator.model import messages
 from orchestrator.model.errors import UserError
 from orchestrator.model.messages import Ended, Ending, Grant, Returned, Started
-from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.specs import NODE_TASKS, Family
 from orchestrator.model.states import Reason
 from orchestrator.node.launching import Launcher
-from orchestrator.node.pool import Pool, SlotHandle
+from orchestrator.node.pool import Pool
+from orchestrator.node.presence import Presence
 from orchestrator.node.recovery import lost
-from orchestrator.node.slot import Postponed, Running, SlotReport
+from orchestrator.node.slot_messages import Cleared, Lingering, Postponed, Running, SlotReport
 from orchestrator.node.spool import Accepted, Result, Spawned, Spool, Starting
+from orchestrator.node.stays import Held, Stay
 from orchestrator.node.uplink import Uplink
 
 _BATCH_INTERVAL = 0.025  # results wait this long for company, but only while there is more to start
 _SYNC_AFTER = 1.0  # a result that no controller has taken by then is synced to our own disk
+_BACKLOG_PATIENCE = 1.0  # a grant that has waited this long for room may do better on another node
 _RETRY_INTERVAL = 0.5
 _FIRST_CALL_WITHIN = 10.0
-
-
-@dataclass(eq=False, slots=True)
-class _Stay:
-    size: Resources = NOTHING
-    used: Resources = NOTHING
-    deadline: float | None = None
-    launchers: dict[int, Launcher] = field(default_factory=dict)
-    backlog: deque["_Held"] = field(default_factory=deque)
-
-
-@dataclass(eq=False, slots=True)
-class _Held:
-    grant: Grant
-    launcher: Launcher
-    stay: _Stay
-    slot: SlotHandle | None = None
-    gpus: list[str] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
-    started: Started | None = None
-    stopped: bool = False
-    expired: bool = False
 
 
 class Runner:
@@ -54,36 +33,49 @@ class Runner:
         self.spool = spool
         self.selector = selectors.DefaultSelector()
         self.uplink = Uplink(self.selector, listener, spool, self._greet, self._obey)
-        self.pool = Pool(self.selector, self._on_slot_report)
+        self.presence = Presence(self.selector, self.uplink.report)
+        self.pool = Pool(self.selector, self._on_slot_report, lambda: self.presence.prober_pid)
         self.welcome: messages.Welcome | None = None
-        self.stays: dict[int, _Stay] = {}
-        self.held: dict[int, _Held] = {}
-        self.busy_gpus: set[str] = set()
+        self.gpus: list[str] = []
+        self.stays: dict[int, Stay] = {}
+        self.held: dict[int, Held] = {}
         self.trouble = ""
         self.retry_at = self.flushed_at = 0.0
 
     def run(self) -> None:
         give_up_at = time.monotonic() + _FIRST_CALL_WITHIN
+        duties = (self.pool.tend, self.presence.tend, self._tend_stays, self._start, self._flush, self._sync)
         while True:
             now = time.monotonic()
-            wake_times = [self.pool.tend(now), self._expire(now), self._start(now), self._flush(now), self._sync(now)]
-            if not self.uplink.is_connected and not self.held and not (self.spool.trouble and self.spool.results):
+            wake_times = [duty(now) for duty in duties]
+            if not self.uplink.is_connected and not self._is_needed():
                 if self.uplink.has_been_called or now >= give_up_at:
                     break
                 wake_times.append(give_up_at)
             wake_at = min((at for at in wake_times if at is not None), default=now + 3600)
             for key, events in self.selector.select(min(wake_at - now, 3600)):
                 key.data(events)
+        self.presence.close()
         self.pool.close()
         self.spool.rewrite()
 
+    def _is_needed(self) -> bool:
+        is_prepared = any(stay.lingering or (stay.was_prepared and not stay.is_over) for stay in self.stays.values())
+        return bool(self.held or is_prepared or (self.spool.trouble and self.spool.results))
+
     def _greet(self) -> messages.Hello:
-        self.stays = {stay_id: stay for stay_id, stay in self.stays.items() if stay.backlog or stay.used != NOTHING}
+        self.stays = {key: stay for key, stay in self.stays.items() if stay.held or stay.was_prepared or stay.eviction}
+        for stay in self.stays.values():
+            if stay.is_told_to_leave:  # it stays over, but this controller may have more to say before its own Leave
+                stay.is_told_to_leave, stay.eviction = False, stay.eviction or Reason.NOT_NEEDED
         reports: list[messages.Report] = [held.started for held in self.held.values() if held.started]
+        reports += [messages.Up(held.grant.id) for held in self.held.values() if held.is_up]
         reports += [*self.spool.results.values(), messages.Trouble(self.trouble)]
-        backlog = self.uplink.batch(reports)
+        reports += [messages.Evicted(stay.id, stay.eviction) for stay in self.stays.values() if stay.eviction]
+        reports += filter(None, [self.presence.activity])
+        spool, backlog = self.spool, self.uplink.batch(reports)
         return messages.Hello(
-            messages.PROTOCOL, os.getpid(), self.spool.name, self.spool.last_grant, list(self.held), backlog
+            messages.PROTOCOL, os.getpid(), spool.name, spool.last_grant, [*self.held], [*self.stays], backlog
         )
 
     def _obey(self, orders: list[messages.Order]) -> None:
@@ -95,85 +87,131 @@ class Runner:
             match order:
                 case Grant() if order.id in fresh:
                     del fresh[order.id]
-                    stay = self.stays[order.stay_id]
-                    self.held[order.id] = _Held(order, stay.launchers[order.task_id], stay)
-                    stay.backlog.append(self.held[order.id])
+                    self._accept(order)
                 case messages.Stay():
-                    stay = self.stays.setdefault(order.id, _Stay())
+                    stay = self.stays.setdefault(order.id, Stay(order.id))
                     stay.size = order.size
                     stay.deadline = None if order.time_left is None else time.monotonic() + order.time_left
+                    stay.fit_gpus([gpu for gpu in self.gpus if all(gpu not in s.gpus for s in self.stays.values())])
                 case messages.Define():
                     assert self.welcome
-                    self.stays[order.stay_id].launchers[order.task_id] = Launcher(self.welcome, order)
+                    stay = self.stays[order.stay_id]
+                    stay.launchers[order.task_id], stay.grace_period = Launcher(self.welcome, order), order.grace_period
+                    for release in stay.releases:
+                        release.launcher = stay.launchers[release.grant.task_id]
                 case messages.Recall() if (held := self.held.get(order.id)) and held.slot is None:
                     self._give_back(held)
                 case messages.Stop() if held := self.held.get(order.id):
                     self._stop(held, order.grace_period)
                 case messages.Leave():
-                    self.stays.pop(order.stay_id, None)
-                    self.uplink.report(messages.Left(order.stay_id))
+                    stay = self.stays.setdefault(order.stay_id, Stay(order.stay_id))
+                    stay.is_told_to_leave, stay.grace_period = True, order.grace_period
+                    self._clear_out(stay, None)
+                case messages.Configure():
+                    assert self.welcome
+                    self.gpus = order.gpus
+                    self.presence.configure(order.availability, self.welcome)
                 case messages.Welcome():
                     self.welcome = order
 
-    def _stop(self, held: _Held, grace_period: float) -> None:
+    def _accept(self, grant: Grant) -> None:
+        stay = self.stays[grant.stay_id]
+        held = Held(grant, stay.launchers[grant.task_id], stay, time.monotonic())
+        self.held[grant.id] = stay.held[grant.id] = held
+        if held.family is Family.RELEASE:
+            stay.releases.append(held)
+        elif stay.is_over:
+            self._finish(Returned(grant.id))
+        elif held.family in NODE_TASKS:
+            stay.backlog.appendleft(held)
+        else:
+            stay.backlog.append(held)
+
+    def _stop(self, held: Held, grace_period: float) -> None:
         held.stopped = True
         if held.slot is None:
             self._give_back(held)
         else:
             held.slot.send(messages.Stop(held.grant.id, grace_period))
 
-    def _give_back(self, held: _Held) -> None:
-        held.stay.backlog.remove(held)
-        self._finish(Returned(held.grant.id, held.expired))
+    def _give_back(self, held: Held) -> None:
+        (held.stay.releases if held in held.stay.releases else held.stay.backlog).remove(held)
+        self._finish(Returned(held.grant.id))
 
-    def _expire(self, now: float) -> float | None:
-        deadlines = [stay.deadline for stay in self.stays.values() if stay.deadline is not None]
-        if deadlines and min(deadlines) <= now:
-            for held in list(self.held.values()):
-                if held.stay.deadline is not None and held.stay.deadline <= now and not held.stopped:
-                    held.expired = True
-                    self._stop(held, held.launcher.definition.grace_period)
-        return min((deadline for deadline in deadlines if deadline > now), default=None)
+    def _clear_out(self, stay: Stay, eviction: Reason | None) -> None:
+        for held in list(stay.held.values()):
+            if held.family is not Family.RELEASE and not held.stopped:
+                held.eviction = eviction
+                self._stop(held, stay.grace_period)
+
+    def _tend_stays(self, now: float) -> float | None:
+        wake_times = []
+        for stay in list(self.stays.values()):
+            is_out_of_time = stay.deadline is not None and stay.deadline <= now
+            if not stay.is_over and (reason := Reason.RUN_TIME_EXCEEDED if is_out_of_time else self.presence.eviction):
+                stay.eviction = reason
+                self.uplink.report(messages.Evicted(stay.id, reason))
+                self._clear_out(stay, reason)
+            if stay.is_over:
+                self._wind_down(stay)
+                continue
+            if stay.backlog and self.uplink.is_connected and not self.trouble:
+                give_back_at = stay.backlog[0].received_at + _BACKLOG_PATIENCE
+                wake_times += [give_back_at] if now < give_back_at else []
+                while stay.backlog and now >= give_back_at and stay.next_to_start() is None:
+                    self._give_back(stay.backlog[-1])
+            while stay.backlog and self.presence.is_draining:
+                self._give_back(stay.backlog[-1])
+            wake_times += [] if stay.deadline is None else [stay.deadline]
+        return min(wake_times, default=None)
+
+    def _wind_down(self, stay: Stay) -> None:
+        """Once the NodeRelease has run, what the NodePrep left is stopped, and then the stay is free."""
+        if not stay.held and stay.lingering:
+            stay.lingering[1].send(messages.Stop(stay.lingering[0], stay.grace_period))
+        elif not stay.held and stay.is_told_to_leave:
+            del self.stays[stay.id]
+            self.uplink.report(messages.Left(stay.id))
 
     def _start(self, now: float) -> float | None:
         if now < self.retry_at:
             return self.retry_at
         if self.spool.trouble:
             self.spool.rewrite()
-        trouble = self.spool.trouble
+        trouble, held_before = self.spool.trouble, len(self.held)
         for stay in self.stays.values():
-            while not trouble and stay.backlog and stay.backlog[0].grant.size.times_in(stay.size - stay.used):
+            while not trouble and stay.next_to_start():
                 trouble = self._launch(stay.backlog.popleft())
         # Trouble is over only when no slot can still answer that it is not.
         if trouble or (self.trouble and all(held.started or not held.slot for held in self.held.values())):
             self._set_trouble(trouble)
-        return self.retry_at if trouble else None
+        return self.retry_at if trouble else now if len(self.held) != held_before else None
 
-    def _launch(self, held: _Held) -> str:
+    def _launch(self, held: Held) -> str:
         """Returns what kept it from starting, if that may pass."""
-        grant = held.grant
-        gpus = [gpu for gpu in held.launcher.welcome.gpus if gpu not in self.busy_gpus][: grant.size.gpus]
+        grant, stay = held.grant, held.stay
+        gpus = stay.gpus_for(held)
         try:
-            launch = held.launcher.prepare(grant, gpus, self.spool.marker(grant.id))
-            slot = self.pool.take(grant.id)
+            launch = held.launcher.prepare(grant, gpus if self.gpus else None, self.spool.marker(grant.id))
+            slot = self.pool.take(grant.id, lowered=self.presence.policy is not None)
         except UserError as error:
             now, message = time.time(), f"could not be rendered: {error.message}"
             self._finish(Ended(grant.id, Ending.FAILED, now, now, None, Reason.PLACEHOLDER_FAILED, message))
             return ""
         except OSError as error:
-            held.stay.backlog.appendleft(held)
+            stay.backlog.appendleft(held)
             return f"cannot start a task: {error}"
         if not self.spool.add(Starting(grant.id, time.time(), slot.identity, launch.grace_period)):
             self.pool.put_back(slot)
             self._postpone(held)
             return self.spool.trouble
         held.slot, held.gpus, held.files = slot, gpus, launch.files
-        held.stay.used += grant.size
-        self.busy_gpus.update(gpus)
+        stay.used += held.takes
+        stay.was_prepared |= held.family is Family.PREP
         slot.send(launch)
         return ""
 
-    def _postpone(self, held: _Held) -> None:
+    def _postpone(self, held: Held) -> None:
         self.spool.add(Accepted([held.grant.id]))
         held.stay.backlog.appendleft(held)
         if held.stopped:
@@ -187,7 +225,11 @@ class Runner:
             self.uplink.report(messages.Trouble(trouble))
 
     def _on_slot_report(self, attempt_id: int, report: SlotReport | None) -> None:
-        held = self.held[attempt_id]
+        held = self.held.get(attempt_id)
+        if held is None or isinstance(report, Cleared):  # what a NodePrep left behind is gone
+            for stay in self.stays.values():
+                stay.lingering = None if stay.lingering and stay.lingering[0] == attempt_id else stay.lingering
+            return
         if self.trouble and not isinstance(report, Postponed) and time.monotonic() >= self.retry_at:
             self._set_trouble(self.spool.trouble)
         if isinstance(report, Running):
@@ -195,21 +237,31 @@ class Runner:
             self.uplink.report(held.started)
             if report.process:
                 self.spool.add(Spawned(attempt_id, report.process))
-            return
-        held.slot = None
-        held.stay.used -= held.grant.size
-        self.busy_gpus.difference_update(held.gpus)
+        elif isinstance(report, messages.Up):
+            held.is_up = True
+            self.uplink.report(report)
+        else:
+            self._on_end(held, report)
+
+    def _on_end(self, held: Held, report: Ended | Lingering | Postponed | None) -> None:
+        if isinstance(report, Lingering) and held.slot:
+            held.stay.lingering = held.grant.id, held.slot
+        held.slot, held.gpus = None, []
+        held.stay.used -= held.takes
         if isinstance(report, Postponed):
             self._postpone(held)
             self._set_trouble(report.why)
         elif report is None:
-            self._finish(lost(attempt_id, held.started.at if held.started else time.time(), "its slot process died"))
+            self._finish(lost(held.grant.id, held.started.at if held.started else time.time(), "its slot process died"))
+        elif isinstance(report, Lingering):
+            self._finish(report.result)
+        elif held.eviction and report.ending is Ending.STOPPED:
+            self._finish(replace(report, ending=Ending.EVICTED, reason=held.eviction))
         else:
-            is_expiry = held.expired and report.ending is Ending.STOPPED
-            self._finish(replace(report, ending=Ending.EXPIRED) if is_expiry else report)
+            self._finish(report)
 
     def _finish(self, result: Result) -> None:
-        del self.held[result.id]
+        del self.held.pop(result.id).stay.held[result.id]
         self.spool.add(result)
         self.uplink.report(result)
 

@@ -4,54 +4,22 @@ It is a child subreaper, so whatever an attempt starts stays below it, through `
 """
 
 import errno
-import math
 import os
 import select
 import shutil
-import signal
 import socket
+import stat
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, suppress
 
-from msgspec import Struct
-
-from orchestrator.host import processes
+from orchestrator.host import files, processes
 from orchestrator.model.frames import FrameReader, encode_frames
 from orchestrator.model.messages import Ended, Ending, Stop
 from orchestrator.model.states import Reason
-from orchestrator.model.values import format_duration
+from orchestrator.node.slot_messages import Launch, Postponed, SlotReport
+from orchestrator.node.supervision import Supervision
 
-# A shorter attempt is reported once, when it ends.
-ANNOUNCE_AFTER = 0.02
-_KILL_INTERVAL = 0.05
-
-
-class Launch(Struct, tag=True, frozen=True):
-    id: int
-    argv: list[str]
-    env: dict[str, str]
-    work_dir: str
-    stdin: str | None
-    files: dict[str, str]  # the task's own files for stdout and stderr
-    logs: dict[str, str]  # ours, for whichever of the two has none
-    run_time: float | None
-    stop_signal: str
-    grace_period: float
-    valid_exit_codes: frozenset[tuple[int, int]]
-
-
-class Running(Struct, tag=True, frozen=True):
-    at: float
-    process: processes.Identity | None
-
-
-class Postponed(Struct, tag=True, frozen=True):
-    """Nothing was started, because its output could not be kept."""
-
-    why: str
-
-
-SlotReport = Running | Postponed | Ended
+_ROOM_FOR_LOGS = 2**20
 
 
 class _NotStarted(Exception):
@@ -69,10 +37,12 @@ class Slot:
         self.poller = select.poll()
         self.poller.register(runner, select.POLLIN)
         self.poller.register(self.child_exits, select.POLLIN)
-        self.nothing = os.open(os.devnull, os.O_RDONLY)
+        self.nothing = os.open(os.devnull, os.O_RDWR)
         self.last_lookup: tuple[tuple[str, str, str], str] | None = None
 
-    def serve(self) -> None:
+    def serve(self, lowered: bool) -> None:
+        if lowered:
+            processes.lower_priority()
         while not self.runner_is_gone:
             if not self.inbox:
                 self.wait(None)
@@ -101,7 +71,7 @@ class Slot:
         began = time.time()
         try:
             pid = self._spawn(launch)
-            return _Supervision(self, launch, pid, began).run()
+            return Supervision(self, launch, pid, began).run()
         except _NotStarted as error:
             if error.reason is None:
                 return Postponed(error.message)
@@ -123,19 +93,26 @@ class Slot:
             cleanup.callback(os.chdir, "/")
             streams = self._open_streams(launch, cleanup)
             try:
-                return processes.spawn(self._find_program(launch), launch.argv, launch.env, streams)
+                return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, launch.env, streams)
             except OSError as error:
                 self.last_lookup = None
                 hint = " (a script needs a #! line, with Unix line endings)" * (error.errno == errno.ENOEXEC)
                 message = f"could not start {launch.argv[0]}: {error.strerror}{hint}"
                 raise _NotStarted(Reason.COMMAND_NOT_STARTED, message) from None
 
-    def _find_program(self, launch: Launch) -> str:
-        key = name, search_path, _ = launch.argv[0], launch.env.get("PATH", os.defpath), launch.work_dir
+    def spawn_ready(self, launch: Launch) -> int | None:
+        assert launch.ready
+        (argv, env), silence = launch.ready, [self.nothing] * 3
+        with suppress(OSError), chdir(launch.work_dir):
+            return processes.spawn(self._find_program(argv[0], launch), argv, env, silence)
+        return None
+
+    def _find_program(self, name: str, launch: Launch) -> str:
+        key = _, search_path, _ = name, launch.env.get("PATH", os.defpath), launch.work_dir
         if self.last_lookup is None or self.last_lookup[0] != key:
             found = name if "/" in name else shutil.which(name, path=search_path)
             if found is None:
-                raise OSError(errno.ENOENT, "not found on PATH")
+                raise OSError(errno.ENOENT, f"not found on its PATH, {search_path[:200]}")
             self.last_lookup = key, found
         return self.last_lookup[1]
 
@@ -150,6 +127,11 @@ class Slot:
             is_ours = launch.stdin != error.filename and len(opened) < len(launch.logs)
             message = f"could not open {error.filename}: {error.strerror}"
             raise _NotStarted(None if is_ours else Reason.FILE_NOT_OPENED, message) from None
+        # An empty file can be made on a full disk, but the task would fail at its first line of output.
+        if launch.logs and files.free_space(log := next(iter(launch.logs.values()))) < _ROOM_FOR_LOGS:
+            raise _NotStarted(None, f"the disk is full, or nearly: {os.path.dirname(log)}")
+        if stdin != self.nothing and stat.S_ISFIFO(os.fstat(stdin).st_mode):  # it would read as empty with no writer
+            raise _NotStarted(Reason.FILE_NOT_OPENED, f"could not use {launch.stdin}: read a named pipe with < instead")
         paths = launch.logs | launch.files
         return [stdin, opened[paths["stdout"]], opened[paths["stderr"]]]
 
@@ -169,90 +151,3 @@ def _open(path: str, flags: int, cleanup: ExitStack) -> int:
     cleanup.callback(os.close, descriptor)
     os.set_blocking(descriptor, True)
     return descriptor
-
-
-class _Supervision:
-    """One attempt, from its start until none of its processes is left."""
-
-    def __init__(self, slot: Slot, launch: Launch, pid: int, began: float) -> None:
-        self.slot, self.launch, self.pid, self.began = slot, launch, pid, began
-        now = time.monotonic()
-        self.announce_at = now + ANNOUNCE_AFTER
-        self.time_out_at = math.inf if launch.run_time is None else now + launch.run_time
-        self.kill_at = math.inf
-        self.is_stopping = False
-        self.interruption: Ending | None = None
-        self.exit_code: int | None = None
-        self.cpu_time, self.peak_memory = 0.0, 0
-
-    def run(self) -> Ended:
-        while True:
-            if not self.slot.inbox:
-                self.slot.wait(min(self.announce_at, self.time_out_at, self.kill_at) - time.monotonic())
-            if not self._reap():
-                return self._outcome()
-            self._act(time.monotonic())
-
-    def _reap(self) -> bool:
-        reaped, any_left = processes.reap_children()
-        for pid, exit_code, usage in reaped:
-            self.cpu_time += usage.cpu_time
-            self.peak_memory = max(self.peak_memory, usage.peak_memory)
-            if pid == self.pid and self.exit_code is None:
-                self.exit_code = exit_code
-        return any_left
-
-    def _act(self, now: float) -> None:
-        grace_period = self.launch.grace_period
-        if now >= self.announce_at:
-            self.announce_at = math.inf
-            self.slot.report(Running(self.began, processes.identify(self.pid)))
-        while self.slot.inbox:
-            if (order := self.slot.inbox.pop(0)).id == self.launch.id:
-                self._stop(now + order.grace_period, Ending.STOPPED, at_once=not order.grace_period)
-        if now >= self.time_out_at:
-            self._stop(now + grace_period, Ending.FAILED)
-        if not self.is_stopping and (self.slot.runner_is_gone or self.exit_code is not None):
-            self._stop(now + grace_period, Ending.LOST)
-        if now >= self.kill_at:
-            processes.send_signal(processes.descendants(os.getpid()))
-            self.kill_at = now + _KILL_INTERVAL
-
-    def _stop(self, kill_at: float, why: Ending, at_once: bool = False) -> None:
-        self.kill_at, self.time_out_at = min(self.kill_at, kill_at), math.inf
-        if not self.is_stopping:
-            self.is_stopping = True
-            # Leftovers are stopped too, but that does not change how the command itself ended.
-            self.interruption = why if self.exit_code is None else None
-            processes.signal_tree(self.pid, "SIGKILL" if at_once else self.launch.stop_signal)
-
-    def _outcome(self) -> Ended:
-        code, launch = self.exit_code, self.launch
-        assert code is not None
-        if self.interruption is Ending.FAILED:
-            limit = format_duration(launch.run_time or 0)
-            ending, reason, message = Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}"
-        elif self.interruption:
-            ending, reason, message = self.interruption, Reason.CANCELED, "was stopped"
-        elif code < 0:
-            ending, reason, message = Ending.FAILED, Reason.SIGNAL, f"was killed by {_signal_name(-code)}"
-        elif any(low <= code <= high for low, high in launch.valid_exit_codes):
-            ending, reason, message = Ending.SUCCEEDED, Reason.SUCCEEDED, ""
-        else:
-            ending, reason, message = Ending.FAILED, Reason.EXIT_CODE, f"exited with code {code}"
-        return Ended(
-            id=launch.id,
-            ending=ending,
-            started_at=self.began,
-            ended_at=time.time(),
-            exit_code=code if code >= 0 else None,
-            reason=reason,
-            message=message,
-            cpu_time=round(self.cpu_time, 3),
-            peak_memory=self.peak_memory,
-            files=launch.files,
-        )
-
-
-def _signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from orchestrator.model.errors import UserError
-from orchestrator.model.specs import Family, Program
+from orchestrator.model.specs import SWEEPS, Family, Program
 from orchestrator.model.sweeps import Item
 from orchestrator.placeholders.scan import Hole, Piece, scan
 from orchestrator.placeholders.shell import ShellCommand
@@ -39,6 +39,8 @@ class Rendered:
     paths: dict[str, str]
     env: dict[str, str]
     values: dict[str, str]  # variables that the command refers to
+    ready: list[str] | None
+    ready_values: dict[str, str]
 
 
 class CompiledProgram:
@@ -47,7 +49,7 @@ class CompiledProgram:
     def __init__(self, program: Program, setting: Setting, on_error: Callable[[FieldError], None] | None = None):
         self.program = program
         self.fields: dict[Field, list[Piece]] = {}
-        self._script: ShellCommand | None = None
+        self._scripts: dict[Field, ShellCommand] = {}
         self._names = {
             "job": wrap("job", {"name": setting.job, "id": setting.job_id, "run": setting.run or ""}),
             "task": wrap("task", {"name": setting.task}),
@@ -67,38 +69,45 @@ class CompiledProgram:
 
     def render(self, index: int, item: Item, attempt: int) -> Rendered:
         names = self.names(index, item, attempt)
-        values: dict[str, str] = {}
-        texts = {field: self.render_field(field, names, values) for field in self.fields}
-        words = [text for field, text in texts.items() if field[0] == "command"]
+        values: dict[str | int, dict[str, str]] = {"command": {}, "ready": {}}
+        texts = {field: self.render_field(field, names, values.get(field[0], {})) for field in self.fields}
+
+        def argv(name: str) -> list[str]:
+            words = [text for field, text in texts.items() if field[0] == name]
+            return self.program.shell + words if (name,) in texts else words
+
         return Rendered(
-            command=words[0] if self._script else words,
-            argv=self.program.shell + words if self._script else words,
+            command=texts.get(("command",), argv("command")),
+            argv=argv("command"),
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
-            values=values,
+            values=values["command"],
+            ready=argv("ready") if self.program.ready else None,
+            ready_values=values["ready"],
         )
 
     def render_field(self, field: Field, names: dict[str, Any], values: dict[str, str]) -> str:
-        if self._script and field == ("command",):
-            return _in_field(field, self._script.render, names, values)
+        if field in self._scripts:
+            return _in_field(field, self._scripts[field].render, names, values)
         return _in_field(field, _join, self.fields[field], names)
 
     def _compile(self, field: Field, text: str) -> list[Piece]:
-        is_sweep = self.program.family is not Family.BASIC
-        pieces = scan(text, stars=is_sweep and field[0] != "env", expressions=self.program.templating)
+        family = self.program.family
+        pieces = scan(text, stars=family is not Family.BASIC and field[0] != "env", expressions=self.program.templating)
         for hole in holes_of(pieces):
-            if "item" in hole.expression.names and not is_sweep:
+            if "item" in hole.expression.names and family not in SWEEPS:
                 raise UserError('unknown name "item": this task has no sweep', "add a sweep to the task, or use vars")
-        if field == ("command",):
-            self._script = ShellCommand(pieces, self.program.shell)
+        if field in (("command",), ("ready",)):
+            self._scripts[field] = ShellCommand(pieces, self.program.shell)
         return pieces
 
 
 def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
-    if isinstance(program.command, str):
-        yield ("command",), program.command
-    else:
-        yield from ((("command", position), word) for position, word in enumerate(program.command))
+    for name, command in (("command", program.command), ("ready", program.ready)):
+        if isinstance(command, str):
+            yield (name,), command
+        else:
+            yield from (((name, position), word) for position, word in enumerate(command or ()))
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
 

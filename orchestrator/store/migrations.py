@@ -19,6 +19,7 @@ MIGRATIONS = [
                            PRIMARY KEY (job_id, task_id, subtask, number)) WITHOUT ROWID;
     CREATE TABLE stays (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE nodes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE described (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE declarations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE files (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, job_id INTEGER,

@@ -12,6 +12,7 @@ from orchestrator.model.numbering import Numbering
 from orchestrator.model.records import (
     Attempt,
     Declaration,
+    Described,
     Event,
     FileRecord,
     Header,
@@ -54,6 +55,7 @@ class Reader:
             attempts=list(self._records(Attempt, "SELECT record FROM live_attempts ORDER BY id")),
             stays=self.stays(),
             nodes=self.nodes(),
+            described=self.described(),
             declarations=self.declarations(),
             files=self._by_key(FileRecord, "files"),
         )
@@ -66,6 +68,9 @@ class Reader:
 
     def nodes(self) -> list[NodeRecord]:
         return list(self._by_key(NodeRecord, "nodes").values())
+
+    def described(self) -> dict[str, Described]:
+        return self._by_key(Described, "described")
 
     def files(self) -> list[FileRecord]:
         return list(self._by_key(FileRecord, "files").values())

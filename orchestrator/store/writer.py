@@ -35,6 +35,7 @@ class Writer(Reader):
             self._save_attempts(changes.attempts)
             self._save_by_key("stays", changes.stays)
             self._save_by_key("nodes", changes.nodes)
+            self._save_by_key("described", changes.described)
             self._save_by_key("declarations", changes.declarations)
             self._save_by_key("files", changes.files)
             self.connection.executemany(

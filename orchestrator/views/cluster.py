@@ -1,11 +1,9 @@
-"""Nodes, files, events, and the state of the folder."""
+"""Files, events, and the state of the folder."""
 
 import posixpath
 
 from orchestrator.model.diagnostics import Diagnostic, has_errors
-from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.records import Event
-from orchestrator.model.resources import NOTHING
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import Json, iso_time
@@ -14,33 +12,6 @@ from orchestrator.views.jobs import Json, iso_time
 def diagnostic_view(diagnostic: Diagnostic) -> Json:
     fields = ("file", "line", "column", "severity", "code", "message", "help")
     return {name: getattr(diagnostic, name) for name in fields}
-
-
-def node_views(reader: Reader, online: list[str] | None) -> list[Json]:
-    """`online` is the controller's word, or None if there is no controller."""
-    views = []
-    stays = reader.stays()
-    for node in reader.nodes():
-        here = [stay for stay in stays if stay.node == node.name]
-        free = (node.size - sum((stay.size for stay in here), NOTHING)).at_least(NOTHING)
-        if online is None:
-            state, reason, message = "Offline", "NoController", "no controller is running"
-        elif node.name not in online:
-            state, reason, message = "Unreachable", "RunnerAway", "its runner is starting"
-        else:
-            state, reason, message = "Online", "Paused" if node.trouble else "Ready", node.trouble
-        status: Json = {"state": state, "reason": reason, "message": message, "jobs": [stay.job_id for stay in here]}
-        status |= {"cores": node.size.cores, "gpus": node.size.gpus, "memory": node.size.memory}
-        status |= {"freeCores": free.cores, "freeGpus": free.gpus, "freeMemory": free.memory}
-        views.append({"metadata": {"name": node.name}, "status": status})
-    return views
-
-
-def find_node(nodes: list[Json], name: str) -> Json:
-    for node in nodes:
-        if node["metadata"]["name"].lower() == name.lower():
-            return node
-    raise UserError(f'there is no node "{name}"', suggest(name, [node["metadata"]["name"] for node in nodes]))
 
 
 def file_views(reader: Reader) -> list[Json]:

@@ -64,7 +64,12 @@ def job_status(reader: Reader, record: JobRecord) -> Json:
         "priority": record.priority,
         "progress": progress(record),
         "progressMessage": record.progress_message,
-        "excludedNodes": [],
+        "excludedNodes": list(dict.fromkeys([*record.excluded_by_request, *record.excluded_automatically])),
+        "allocation": [
+            {"node": stay.node, "cores": stay.size.cores, "gpus": stay.size.gpus, "memory": stay.size.memory}
+            for stay in (reader.stays() if record.allocated_since is not None else ())
+            if stay.job_id == record.id
+        ],
         "conditions": conditions(reader, record),
         "counts": {name: getattr(counts, name) for name in ("queued", "running", "finished", "failed", "canceled")},
         "submittedAt": iso_time(record.submitted_at),
@@ -100,6 +105,10 @@ def conditions(reader: Reader, record: JobRecord) -> list[Json]:
         found.append(("ManifestMissing", "RemovalHeld", message))
     if record.manifest_removed:
         found.append(("ManifestMissing", "Removed", "its manifest was removed from the folder"))
+    if record.excluded_automatically:
+        found.append(("NodesExcluded", "Automatically", "; ".join(record.excluded_automatically.values())))
+    if record.release_failure:
+        found.append(("NodeReleaseFailed", "NodeReleaseFailed", record.release_failure))
     if record.purged:
         found.append(("Purged", "HistoryRetention", "its attempts, events and logs have been purged"))
     return [{"type": kind, "reason": reason, "message": message} for kind, reason, message in found]

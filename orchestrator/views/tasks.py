@@ -8,7 +8,7 @@ from itertools import groupby
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.records import Attempt, JobRecord, StoredTask
-from orchestrator.model.specs import Family, as_list
+from orchestrator.model.specs import NODE_TASKS, SWEEPS, Family, as_list
 from orchestrator.model.states import ENDED, SUBTASK_SENTENCES, Reason, State
 from orchestrator.model.subtasks import Mark, Run
 from orchestrator.store.reader import Reader
@@ -34,10 +34,18 @@ class TaskView:
 
     @property
     def is_sweep(self) -> bool:
+        return self.stored.record.family in SWEEPS
+
+    @property
+    def is_work(self) -> bool:
+        return self.stored.record.family not in NODE_TASKS
+
+    @property
+    def has_indexes(self) -> bool:
         return self.stored.record.family is not Family.BASIC
 
     def label(self, number: int) -> str:
-        return f"{self.name}/{self.stored.numbering.index(number)}" if self.is_sweep else self.name
+        return f"{self.name}/{self.stored.numbering.index(number)}" if self.has_indexes else self.name
 
     def reason(self, mark: Mark) -> Reason:
         return self.waits_for if mark.ready else mark.reason
@@ -137,7 +145,11 @@ def _subtask_view(task: TaskView, number: int, mark: Mark, attempt: Attempt | No
 
 def sentence(task: TaskView, reason: Reason) -> str:
     if reason is task.job.reason and reason not in SUBTASK_SENTENCES:
-        return f"the job {task.job.message}" if reason is not Reason.NEVER_FITS else task.job.message
+        return (
+            f"the job {task.job.message}"
+            if reason not in (Reason.NEVER_FITS, Reason.WAITING_FOR_NODES)
+            else task.job.message
+        )
     return SUBTASK_SENTENCES.get(reason, "failed")
 
 
@@ -156,6 +168,7 @@ def attempt_view(task: TaskView, attempt: Attempt) -> Json:
 def _attempt_facts(attempt: Attempt | None) -> Json:
     return {
         "node": attempt and attempt.node,
+        "nodes": [attempt.node, *(node for _, node, _ in attempt.other_parts)] if attempt else [],
         "exitCode": attempt and attempt.exit_code,
         "startedAt": attempt and iso_time(attempt.started_at),
         "endedAt": attempt and iso_time(attempt.ended_at),
@@ -176,7 +189,7 @@ def group_views(task: TaskView) -> list[Json]:
     return [
         {
             "task": task.name,
-            "indexes": _ranges_text(task, spans) if task.is_sweep else "",
+            "indexes": _ranges_text(task, spans) if task.has_indexes else "",
             "count": sum(last - first + 1 for first, last in spans),
             "state": state.value,
             "reason": reason.value,

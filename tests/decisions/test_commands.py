@@ -180,7 +180,7 @@ def test_a_submitted_job_is_never_pruned_and_no_manifest_may_take_its_name(rig):
     assert submit(rig, job()) == [1]
     rig.put(job("j", task("t", "other")))
     (file,) = rig.store.files()
-    assert (file.objects, [problem.code for problem in file.diagnostics]) == ([], ["name-taken"])
+    assert (file.objects, [problem.code for problem in file.diagnostics]) == ([], ["refused"])
     rig.remove("j.yaml")
     rig.advance(60)
     with pytest.raises(UserError, match="still active"):
@@ -225,3 +225,18 @@ def test_refusals(rig, kind, target, said):
         rig.do(kind, target)
     rig.exchange()
     assert (rig.running, rig.state()[0]) == ([], "Failed")
+
+
+def test_run_does_not_undo_a_resume(rig):
+    rig.put(document := job(desiredState="Canceled"))
+    rig.do("Resume", "j")
+    rig.run(document)
+    assert rig.drain() == ["j/t"]
+
+
+def test_rerunning_a_task_does_not_lift_a_hold(rig):
+    rig.put(PIPELINE)
+    rig.do("Hold", "j")
+    rig.drain()
+    rig.do("Rerun", "j/work/1")
+    assert (rig.running, rig.state()) == ([], ("Queued", "Held"))

@@ -112,12 +112,12 @@ def test_a_task_name_that_comes_back_with_another_command_runs(rig):
 
 def test_an_item_keeps_its_index_across_edits_and_runs(rig):
     def items():
-        return {held.grant.item: held.grant.index for held in rig.runner.starts}
+        return {held.grant.item: held.grant.index for held in rig.starts}
 
     finished(rig, job("j", task(sweep={"values": ["a", "c", "d"]})))
     rig.put(job("j", task(sweep={"values": ["a", "b", "c"]})))
     assert (rig.drain(), items()) == (["j/t/4"], {"a": 1, "c": 2, "d": 3, "b": 4})
-    rig.runner.starts.clear()
+    rig.starts.clear()
     finished(rig, job("j", task(sweep={"values": ["e", "c", "b"]}), run=2))
     assert items() == {"c": 2, "b": 4, "e": 5}
 
@@ -163,12 +163,12 @@ def test_running_sub_tasks_carry_on_and_count_as_ended_before_the_edit(rig):
 
 
 def test_sub_tasks_that_were_granted_ahead_get_the_new_text(rig):
-    rig.runner.task_duration = 0.001
+    rig.task_duration = 0.001
     rig.put(job("j", task("t", "old", sweep="1-9")))
     rig.end("j/t/1")
     rig.put(job("j", task("t", "new", sweep="1-9")))
     rig.drain()
-    assert [held.definition.program.command for held in rig.runner.starts] == ["old"] * 3 + ["new"] * 6
+    assert [held.definition.program.command for held in rig.starts] == ["old"] * 3 + ["new"] * 6
 
 
 @pytest.mark.parametrize("change", [{"command": "new"}, {"env": {"A": 1}}, {"stdout": "f"}, {"workDir": "d"}])
@@ -322,3 +322,49 @@ def test_no_job_is_admitted_while_the_first_cluster_manifest_is_invalid(rig):
     rig.put(cluster(pruneDelay=5))
     rig.put(job("k"))
     assert rig.running == ["j/t", "k/t"]
+
+
+def test_a_running_child_starts_nothing_more_while_its_parent_runs_again(rig):
+    rig.put(job("parent"), job("child", task(sweep="1-9"), dependsOn="parent"))
+    rig.end("parent/t")
+    rig.do("Rerun", "parent/t")
+    assert rig.drain(failing={"parent/t"}) == ["child/t/1", "child/t/2", "parent/t"]
+    assert rig.state("child") == ("Queued", "ParentFailed")
+
+
+@pytest.mark.parametrize(("sweep", "then"), [("1-1", ["j/merge"]), ({"values": ["a"]}, ["j/work/1", "j/merge"])])
+def test_nothing_that_follows_a_removed_sub_task_starts_until_it_is_gone(rig, sweep, then):
+    rig.put(pipeline(sweep="1-2"))
+    rig.end("j/work/1")
+    rig.put(pipeline(sweep=sweep))
+    rig.restart()
+    assert (rig.running, rig.drain()) == (["j/work/2"], then)
+
+
+def test_on_change_rerun_applies_to_a_job_that_failed_early(rig):
+    settings = {"onChange": "Rerun", "failOnTaskFailure": True}
+    finished(rig, pipeline(**settings), failing={"j/merge"})
+    rig.put(pipeline("new", **settings))
+    assert rig.drain() == ["j/work/1", "j/work/2", "j/work/3"]
+
+
+def test_desired_state_hurries_a_graceful_cancel(rig):
+    rig.put(job())
+    rig.do("Cancel", "j", "graceful")
+    rig.put(job(desiredState="Canceled"))
+    assert rig.held("j/t").stop_grace == 15
+
+
+def test_a_tasks_run_reaches_items_that_come_back_later(rig):
+    finished(rig, job("j", task(sweep="1-2", run=1)))
+    finished(rig, job("j", task(sweep="1-1", run=2)))
+    rig.put(job("j", task(sweep="1-2", run=2)))
+    assert rig.drain() == ["j/t/2"]
+
+
+def test_a_manifest_that_comes_back_with_its_axes_reordered_is_the_same_job(rig):
+    finished(rig, pipeline(sweep={"matrix": {"a": [1, 2], "b": [1, 2]}}))
+    rig.remove("j.yaml")
+    rig.advance(6)
+    rig.put(pipeline(sweep={"matrix": {"b": [1, 2], "a": [1, 2]}}, priority=1))
+    assert (rig.running, rig.status()["id"]) == ([], 1)

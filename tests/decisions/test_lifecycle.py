@@ -154,7 +154,7 @@ def test_a_job_that_finished_in_time_with_the_controller_away_is_finished(rig):
     rig.put(job(runTime="1m"))
     rig.load()
     rig.runner.end(rig.held("j/t"), Ending.SUCCEEDED)
-    rig.advance(3600)
+    rig.now = rig.now._replace(wall=rig.now.wall + 3600, monotonic=rig.now.monotonic + 3600)
     rig.restart()
     assert rig.state() == SUCCEEDED
 
@@ -162,7 +162,7 @@ def test_a_job_that_finished_in_time_with_the_controller_away_is_finished(rig):
 def test_a_lost_sub_task_starts_again_up_to_task_retry_count(rig):
     rig.put(cluster(taskRetryCount=2), job("j", task("again"), task("once", rerunnable=False, retries=5)))
     for _ in range(3):
-        rig.runner.reboot()
+        rig.reboot()
         rig.restart()
     assert rig.runner.start_counts == {"j/again": 3, "j/once": 1}
     assert set(rig.outcomes().values()) == {("Failed", "NodeLost")}
@@ -182,7 +182,7 @@ def test_a_grant_that_never_arrived_costs_nothing(rig):
     [({}, True), ({"rerunnable": False}, False), ({"maxParallel": 2}, False), ({"failJobAfter": 1}, False)],
 )
 def test_short_sub_tasks_are_granted_ahead_unless_that_breaks_a_promise(rig, fields, ahead):
-    rig.runner.task_duration = 0.01
+    rig.task_duration = 0.01
     rig.put(job("j", task(sweep="1-100", **fields)))
     rig.end("j/t/1")
     assert (len(rig.runner.held) > 2) is ahead
@@ -216,3 +216,27 @@ def test_ended_jobs_leave_the_cores_memory(rig):
     rig.put(job("a"), job("b"))
     rig.drain()
     assert rig.core.world.jobs == {}
+
+
+def test_time_in_which_nothing_could_run_for_want_of_a_controller_is_not_charged(make_rig):
+    rig = make_rig(cores=1)
+    rig.put(job("j", task(sweep="1-2"), runTime="1m"))
+    rig.advance(20)
+    rig.load()
+    rig.runner.end(rig.held("j/t/1"), Ending.SUCCEEDED)
+    rig.now = rig.now._replace(wall=rig.now.wall + 3600, monotonic=rig.now.monotonic + 3600)
+    rig.restart()
+    rig.advance(39)
+    assert rig.held("j/t/2").stop_grace is None
+    rig.advance(2)
+    assert rig.state() == ("Canceling", "RunTimeExceeded")
+
+
+def test_a_reboot_charges_nothing_to_sub_tasks_that_were_only_granted_ahead(rig):
+    rig.task_duration = 0.001
+    rig.put(cluster(taskRetryCount=0), job("j", task(sweep="1-20")))
+    rig.end("j/t/1")
+    rig.reboot()
+    rig.restart()
+    rig.drain()
+    assert rig.status()["counts"]["failed"] == 2

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.model.folder import ManifestFile
 from tests.support.manifests import job, text_of
 
 
@@ -68,3 +69,13 @@ def test_of_two_new_definitions_neither_runs_until_one_goes(rig):
     assert (rig.running, [len(file.diagnostics) for file in rig.store.files()]) == ([], [1, 1])
     rig.remove("a.yaml")
     assert rig.status()["priority"] == 1
+
+
+def test_a_removal_waits_for_a_new_file_that_is_still_being_written(rig):
+    rig.put(job())
+    rig.files.clear()
+    view = rig.view()
+    view.files["/jobs/renamed.yaml"] = ManifestFile("/jobs/renamed.yaml", settled=False)
+    steps = [rig.core.folder_seen(rig.now._replace(monotonic=rig.now.monotonic + after), view) for after in (0, 11, 21)]
+    rig.exchange()
+    assert [[step.action for step in found] for found in steps] == [[], [], ["cancel"]]

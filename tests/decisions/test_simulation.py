@@ -7,6 +7,7 @@ import copy
 import os
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -14,14 +15,15 @@ from orchestrator.core.clock import Now
 from orchestrator.model import commands
 from orchestrator.model.commands import Offer, Target
 from orchestrator.model.errors import UserError
-from orchestrator.model.messages import Ending
+from orchestrator.model.messages import Ending, Grant, Reports
 from orchestrator.model.records import Changes
-from orchestrator.model.states import ENDED, State
+from orchestrator.model.specs import Family
+from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.views.jobs import is_stuck
-from tests.support.manifests import cluster, document_of, job, task, text_of
-from tests.support.rig import NODE, ROOT
+from tests.support.manifests import cluster, document_of, job, node, task, template, text_of
+from tests.support.rig import ROOT
 
-STEPS = 150
+STEPS = 200
 JOBS = ["a", "b", "c", "d"]
 TASKS = ["w", "x", "y", "z"]
 
@@ -36,8 +38,20 @@ class Simulation:
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
         self.checked_starts = 0
-        rig.runner.task_duration = self.random.choice([0.005, 1.0])
+        self.owed = {}
+        rig.task_duration = self.random.choice([0.005, 1.0])
         rig.put(cluster(pruneDelay="2s", taskRetryCount=1))
+        self.has_nodes = seed % 4 >= 2
+        self.unknown = set()  # stays in which something was running at a reboot
+        if self.has_nodes:
+            hours = {
+                "timezone": "UTC",
+                "windows": [{"to": "00:00:08"}, {"from": "00:00:14", "to": "01:00"}],
+                "drain": "3s",
+            }
+            rig.put(node("big", cores=4, sockets=2, gpus=1, groups="x"), node("desk", cores=2, groups=["x", "y"]))
+            rig.put(template(nodes="desk", availability=hours))
+            rig.put(node("bad", cores=2))
 
     def step(self):
         actions = {
@@ -48,6 +62,7 @@ class Simulation:
             self.deliver_reports: 20,
             self.end_attempt: 25,
             self.repeat_message: 3,
+            self.disturb_node: 2,
             self.pass_time: 5,
             self.fault: 3,
         }
@@ -85,6 +100,8 @@ class Simulation:
             "failJobAfter": [None, None, 2],
             "dependsOn": [[other for other in tasks if other < name and self.chance(0.6)]],
         }
+        if self.has_nodes:
+            options |= {"spread": [True, False], "exclusive": [False, False, True], "requiredNodes": [None, "desk"]}
         if self.asks_for_repeats:
             options |= {"run": [1, 2], "command": ["true", "other"]}
         if "sweep" in entry and self.chance(0.4):
@@ -96,7 +113,9 @@ class Simulation:
     def edit(self):
         name, pick = self.random.choice(JOBS), self.random.choice
         spec = copy.deepcopy(self.documents[name]["spec"]) if name in self.documents else {"tasks": []}
-        tasks = {entry["name"]: entry for entry in spec["tasks"]}
+        tasks = {entry["name"]: entry for entry in spec["tasks"] if "type" not in entry}
+        kinds = {entry["type"] for entry in spec["tasks"] if "type" in entry}
+        kinds ^= {kind for kind in ("NodePrep", "NodeRelease", "Service") if self.chance(0.05 if tasks else 0.4)}
         options = {
             "priority": ["Lowest", "Normal", "Highest"],
             "desiredState": [None, None, "Running", "Held", "Canceled", "ForceCanceled", "Finished"],
@@ -106,8 +125,22 @@ class Simulation:
             "holdUntil": [None, "2027-01-01T00:00:15Z"],
             "dependsOn": [[other for other in JOBS if other < name and self.chance(0.3)]],
         }
+        if self.has_nodes:
+            options |= {
+                "resources": [None, {"min": 3}, {"max": 3}, {"unit": "Node"}, {"unit": "Socket", "min": 2, "max": 3}],
+                "excludedNodes": [None, "big", ["bad", "desk"]],
+                "nodeGroups": [None, ["y", "x"]],
+                "nodeGroupOp": ["Union", "Uniform"],
+                **{flag: [False, True] for flag in ("exclusive", "singleNode", "runUntilCanceled")},
+            }
         if self.asks_for_repeats:
             options |= {"run": [1, 2], "onChange": ["Keep", "Rerun", "Rerun"]}
+        if not tasks:
+            spec |= {
+                field: pick(values)
+                for field, values in options.items()
+                if field != "desiredState" and self.chance(0.15)
+            }
         if tasks and self.chance(0.3):
             field = pick(list(options))
             spec[field] = pick(options[field])
@@ -119,7 +152,7 @@ class Simulation:
             for task_name in self.random.sample(TASKS, 1 if tasks else 3):
                 self.edit_task(task_name, tasks)
         del spec["tasks"]
-        self.documents[name] = job(name, *tasks.values(), **spec)
+        self.documents[name] = job(name, *tasks.values(), *(task(kind, type=kind) for kind in sorted(kinds)), **spec)
         self.rig.files.pop(f"moved/{name}.yaml", None)
         self.rig.files[f"{name}.yaml"] = text_of(self.documents[name])
         self.scan()
@@ -160,6 +193,7 @@ class Simulation:
             commands.Resume(whole),
             commands.Modify(whole, {"priority": pick(["1", "3999"])}),
             commands.Modify(whole, tasks=[task(pick(["extra", "z"]), dependsOn=[pick("wx")])]),
+            commands.Modify(whole, add_excluded=[self.any_runner().name] * self.has_nodes, clear_excluded=True),
             commands.Submit([Offer(document_of(job("loose", task(sweep="1-3"))), ROOT)]),
         ]
         if self.asks_for_repeats:
@@ -174,44 +208,60 @@ class Simulation:
 
     # The runner, and the line to it
 
+    def any_runner(self):
+        return self.random.choice(list(self.rig.runners.values()))
+
     def deliver_orders(self):
-        rig = self.rig
-        if not rig.connected:
-            rig.connect()
-        for _ in range(self.random.randint(0, len(rig.orders) * 2)):
-            if rig.orders:
-                self.old_orders.append(rig.orders.popleft())
-                rig.runner.obey(self.old_orders[-1])
-        if self.chance(0.8):
-            rig.runner.start_what_fits()
+        if self.chance(0.5):
+            self.rig.connect()
+        for runner in self.rig.runners.values():
+            for _ in range(self.random.randint(0, len(runner.orders) * 3)):
+                if runner.orders:
+                    self.old_orders.append((runner, runner.orders.popleft()))
+                    runner.obey(self.old_orders[-1][1])
+            if self.chance(0.8):
+                runner.start_what_fits()
 
     def deliver_reports(self):
-        if self.rig.connected:
-            self.old_reports.append(self.rig.runner.flush())
-            self.rig.core.node_reported(self.rig.now, NODE, self.old_reports[-1])
+        for runner in self.rig.runners.values():
+            if runner.is_connected and self.chance(0.7):
+                self.old_reports.append((runner.name, runner.flush()))
+                self.rig.core.node_reported(self.rig.now, *self.old_reports[-1])
 
     def repeat_message(self):
-        grants = [order for order in self.old_orders if type(order).__name__ == "Grant"]
-        if grants:
-            self.rig.runner.obey(self.random.choice(grants))
+        if grants := [(runner, order) for runner, order in self.old_orders if isinstance(order, Grant)]:
+            runner, grant = self.random.choice(grants)
+            runner.obey(grant)
         if self.old_reports:
-            old = self.random.choice(self.old_reports)
-            self.rig.core.node_reported(self.rig.now, NODE, type(old)(0, old.reports))
+            name, old = self.random.choice(self.old_reports)
+            self.rig.core.node_reported(self.rig.now, name, Reports(0, old.reports))
 
     def end_attempt(self):
-        runner = self.rig.runner
-        if runner.running:
-            held = self.random.choice(runner.running)
-            ending = self.random.choices([Ending.SUCCEEDED, Ending.FAILED, Ending.LOST], [75, 22, 3])[0]
-            if runner.stays[held.grant.stay_id].time_left is not None and self.chance(0.1):
-                ending = Ending.EXPIRED
+        if self.rig.processes:
+            held = self.random.choice(self.rig.processes)
+            weights = [30, 67, 3] if held.runner.name == "bad" and held.is_work else [82, 15, 3]
+            ending = self.random.choices([Ending.SUCCEEDED, Ending.FAILED, Ending.LOST], weights)[0]
             self.end(held, Ending.STOPPED if held.stop_grace is not None and self.chance(0.8) else ending)
-            runner.start_what_fits()
+            held.runner.start_what_fits()
+
+    def disturb_node(self):
+        runner = self.any_runner()
+        if runner.stays and self.chance(0.4):
+            stay = self.random.choice(list(runner.stays.values()))
+            runner.evict(stay.id, Reason.USER_ACTIVE if stay.time_left is None else Reason.RUN_TIME_EXCEEDED)
+        elif self.has_nodes and self.chance(0.3):
+            if self.rig.files.pop("bad.yaml", None) is None:
+                self.rig.files["bad.yaml"] = text_of(node("bad", cores=2))
+            self.scan()
+        else:
+            with suppress(UserError):
+                state = self.random.choice(["Online", "Online", "Offline", "Forced"])
+                self.rig.core.command(self.rig.now, commands.SetNodeState([runner.name], state), "ada")
 
     def end(self, held, ending):
         self.check_starts()
         self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
-        self.rig.runner.end(held, ending)
+        held.runner.end(held, ending)
 
     def pass_time(self):
         seconds, now = self.random.uniform(0, 4), self.rig.now
@@ -219,19 +269,19 @@ class Simulation:
         self.scan()
 
     def fault(self):
-        rig = self.rig
+        rig, runner = self.rig, self.any_runner()
         kind = self.random.choice(["controller", "commit", "line", "runner", "machine"])
         if kind == "commit":
             self.deliver_reports()
             rig.core.decide(rig.now)
         elif kind == "runner":
-            rig.runner.crash()
+            runner.crash()
         elif kind == "machine":
-            rig.runner.reboot()
+            self.unknown |= {held.grant.stay_id for held in rig.processes}
+            rig.reboot()
             rig.now = Now(rig.now.wall + 1, 5.0)
-        rig.connected = False
-        rig.orders.clear()
-        rig.core.node_disconnected(NODE)
+        runner.hang_up()
+        rig.core.node_disconnected(runner.name)
         if kind in ("controller", "commit", "machine"):
             rig.load()
             self.scan()
@@ -243,40 +293,63 @@ class Simulation:
         return held.definition.job_id, held.grant.task_id, held.grant.index
 
     def check_starts(self):
-        starts = self.rig.runner.starts
+        starts = self.rig.starts
         for held in starts[self.checked_starts :]:
             assert self.asks_for_repeats or not self.succeeded[self.identity(held)], f"{held.label} ran twice"
         self.checked_starts = len(starts)
+        for kind in (Family.PREP, Family.RELEASE):
+            stays = Counter(held.grant.stay_id for held in starts if held.family is kind)
+            assert all(number == 1 or stay in self.unknown for stay, number in stays.items()), f"a {kind} ran twice"
         numbered = Counter((*self.identity(held), held.grant.attempt) for held in starts)
         assert set(numbered.values()) <= {1}, "one attempt started twice"
 
     def check(self):
         self.check_starts()
         self.rig.check_invariants()
+        self.check_releases()
         self.scan()
         self.rig.commit()
         steps = self.rig.core.folder_seen(self.rig.now, self.rig.view())
         assert [step for step in steps if step.action != "hold"] == [], "a second pass did something"
         assert self.rig.commit() == (Changes(), {}), "a second pass changed something"
 
+    def check_releases(self):
+        """No stay of a job with a NodeRelease ends without it, unless it was forced."""
+        world = self.rig.core.world
+        released = {held.grant.stay_id for held in self.rig.starts if held.family is Family.RELEASE}
+        for stay_id, stay in world.stays.items():
+            job = world.jobs[stay.record.job_id]
+            is_owed = Family.RELEASE in job.node_tasks and not (job.record.halt and job.record.halt.force)
+            self.owed[stay_id] = (
+                self.owed.get(stay_id, True) and is_owed and not (stay.record.released and stay_id not in released)
+            )
+        assert {stay_id for stay_id, is_owed in self.owed.items() if is_owed} - world.stays.keys() <= released
+
     def calm_down(self):
         rig = self.rig
-        rig.connect()
-        for _ in range(2000):
+        for name in rig.core.local_nodes:
+            with suppress(UserError):
+                rig.command(commands.SetNodeState([name], "Online"))
+        rig.put(template(nodes="desk"))
+        for _ in range(3000):
             rig.exchange()
-            if rig.runner.running:
-                held = rig.runner.running[0]
-                self.end(held, Ending.SUCCEEDED if held.stop_grace is None else Ending.STOPPED)
-                rig.runner.start_what_fits()
-            elif rig.core.seconds_to_next_timer(rig.now) is None and rig.core.next_prune() is None:
+            if endless := [job for job in rig.core.world.jobs.values() if job.runs_until_stopped and job.has_work]:
+                with suppress(UserError):
+                    rig.do("Cancel", str(endless[0].id))
+            if ending := [h for h in rig.processes if h.family is not Family.SERVICE or h.stop_grace is not None]:
+                self.end(ending[0], Ending.SUCCEEDED if ending[0].stop_grace is None else Ending.STOPPED)
+                ending[0].runner.start_what_fits()
+            elif not endless and rig.core.seconds_to_next_timer(rig.now) is None and rig.core.next_prune() is None:
                 break
             else:
                 rig.advance(5)
         self.check()
-        assert not rig.runner.held and not rig.runner.results and not rig.core.world.stays
+        assert not rig.core.world.stays
+        for runner in rig.runners.values():
+            assert not runner.held and not (runner.is_connected and runner.results)
         for record in rig.store.jobs():
             assert record.state in ENDED or is_stuck(rig.store, record), f"the queue did not drain: {record}"
-            assert record.reason != "NeverFits"
+            assert self.has_nodes or record.reason != "NeverFits"
             self.check_results(record)
 
     def check_results(self, record):
@@ -296,4 +369,4 @@ def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     for _ in range(STEPS):
         simulation.step()
     simulation.calm_down()
-    assert simulation.rig.runner.starts, "the simulation never ran anything"
+    assert simulation.rig.starts, "the simulation never ran anything"

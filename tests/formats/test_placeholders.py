@@ -159,7 +159,7 @@ def test_foreign_braces_show_both_ways_out(command):
 
 def test_every_listed_value_is_tried():
     (problem,) = problems("echo {{ item.size * 2 }}", sweep={"values": [{"size": 1}, {"size": "big"}, {"size": 3}]})
-    assert '"big"' in problem
+    assert 'for the item {"size":"big"}' in problem
 
 
 def test_a_basic_task_has_no_item():
@@ -174,6 +174,12 @@ def test_a_basic_task_has_no_item():
         ("echo ${a[*]}", {}, "suspicious-star"),
         ("cat {{ item }}/*.txt", {"sweep": {"values": ["a"]}}, "suspicious-star"),
         ("rm dir/^*", {"sweep": None}, "needless-escape"),
+        ("echo $(( {{ index }} * 2 ))", {}, "suspicious-star"),
+        ("echo $(( * + 2 ))", {}, None),
+        ("true", {"env": {"PATH": "$PATH:/x"}}, "unexpanded"),
+        ("true", {"workDir": "$HOME/x"}, "unexpanded"),
+        ("true", {"shell": "bash -c"}, "odd-shell"),
+        ("true", {"validExitCodes": [256]}, "impossible-exit-code"),
         ("true", {"stdout": "same.txt"}, "shared-output"),
         ("grep x f; echo next", {"validExitCodes": [0, 1]}, "skipped-commands"),
         ("echo $^* ${a[^*]} ${a[*+1]}", {}, None),

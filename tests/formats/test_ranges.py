@@ -36,8 +36,8 @@ def test_runs_match_a_list_and_so_do_their_saved_rows(changes):
         assert [subtasks[number] for number in range(1, SIZE + 1)] == expected
         assert +subtasks.counts == Counter(mark.state for mark in expected if not mark.removed)
         ready = [number for number, mark in enumerate(expected, 1) if mark.ready]
-        assert subtasks.ready == len(ready)
-        assert not ready or subtasks.next_ready()[0] == ready[0]
+        assert subtasks.ready.get("", 0) == len(ready)
+        assert not ready or subtasks.next_ready("")[0] == ready[0]
         if save:
             for run in subtasks.take_unsaved():
                 rows = {start: row for start, row in rows.items() if not run[0] <= start <= run[1]} | {run[0]: run}

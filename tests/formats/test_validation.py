@@ -10,6 +10,7 @@ from orchestrator.manifest.reading import read_manifests
 from orchestrator.manifest.schema import kinds, load_schema
 from orchestrator.manifest.together import check_together
 from orchestrator.model.specs import cluster_spec, job_spec
+from orchestrator.model.values import parse_duration
 from tests.support.manifests import cluster, document_of, job, job_text, read, task, text_of
 from tests.support.workspace import PROJECT
 
@@ -45,7 +46,7 @@ SCHEMAS = {path.name: json.loads(path.read_text()) for path in PROJECT.glob("sch
         (job("j", task(type="ParametricSweep")), "missing-field", "needs a sweep"),
         (job("j", task(type="Basic", sweep="1-2")), "invalid-value", "cannot have a sweep"),
         (job("j", task(sweep=["a"])), "wrong-type", "values"),
-        (job("j", task(sweep={"start": 1})), "invalid-value", "exactly one form"),
+        (job("j", task(sweep={"start": 1})), "invalid-value", "both start and end"),
         (job("j", task(sweep={"start": 5, "end": 1})), "invalid-value", "backwards"),
         (job("j", task(sweep={"values": ["a", "b", "a"]})), "duplicate-item", '"a"'),
         (job("j", task(sweep={"values": [{"a": 1, "b": 2}, {"b": 2, "a": 1}]})), "duplicate-item", "twice"),
@@ -153,7 +154,11 @@ def _defaults(schema):
 
 def test_the_defaults_that_editors_show_are_the_real_ones():
     schema = load_schema("Job")
-    spelled_out = job("j", task(**_defaults(schema["definitions"]["task"])), **_defaults(schema["properties"]["spec"]))
+    task_defaults = _defaults(schema["definitions"]["task"])
+    assert job_spec(document_of(job())).tasks[0].endpoint_retry_period == parse_duration(
+        task_defaults.pop("endpointRetryPeriod")
+    )
+    spelled_out = job("j", task(**task_defaults), **_defaults(schema["properties"]["spec"]))
     plain, full = (job_spec(document_of(document)) for document in (job(), spelled_out))
     assert repr(full).replace(full.tasks[0].recipe, plain.tasks[0].recipe) == repr(plain)
     settings = _defaults(load_schema("Cluster")["properties"]["spec"])

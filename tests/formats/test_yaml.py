@@ -132,6 +132,8 @@ def test_deliberate_comments_and_folds_pass_quietly(lines):
     ("source", "line", "said"),
     [
         (CLEAN.replace("  env", "\tenv"), 6, "tab"),
+        (CLEAN.replace("apiVersion: ", "apiVersion:\xa0"), 2, "non-breaking space"),
+        (f"```yaml\n{CLEAN}```\n", 1, "Markdown"),
         ("Nightly jobs\n" + CLEAN, 2, "title"),
         ("<<<<<<< HEAD\n" + CLEAN + "=======\n>>>>>>> other\n", 2, "merge conflict"),
         (CLEAN.encode("cp1252"), 6, "save it as UTF-8"),

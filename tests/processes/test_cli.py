@@ -92,7 +92,7 @@ def test_logs(history):
     whole = history.cli("logs", "render", "--tail", 1)
     assert (whole.stdout.split(), whole.stderr.count("==> frames/")) == (["10", "20", "30", "40", "50", "60"], 6)
     assert "add --stderr" in history.cli("logs", "note").stderr
-    assert "has not started" in history.cli("logs", "later").stderr
+    assert "has not run" in history.cli("logs", "later").stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Crashes, reboots and full disks, with real processes."""
 
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -127,7 +128,7 @@ def test_after_a_reboot_what_was_running_is_lost(workspace):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
     until(lambda: not workspace.processes())
-    spool = workspace.state / "runner/spool"
+    (spool,) = workspace.state.glob("runners/*/spool")
     spool.write_bytes(spool.read_bytes().replace(boot_id().encode(), b"0" * len(boot_id())))
     (workspace.jobs / "rebooted").touch()
     workspace.serve()
@@ -195,6 +196,16 @@ def test_on_a_full_disk_nothing_is_lost_and_work_resumes_unaided(workspace, smal
     workspace.reaches("Finished", "k")
     assert Counter(workspace.lines("ran")) == dict.fromkeys([*map(str, range(1, 301)), "k"], 1)
     assert len(workspace.json("get", "jobs")["items"]) == 2
+
+
+def test_on_a_nearly_full_disk_no_task_starts_only_to_fail_at_its_output(workspace, small_disk):
+    workspace.serve()
+    with open(small_disk / "filler", "wb") as filler:
+        filler.write(bytes(shutil.disk_usage(small_disk).free - 900_000))
+    workspace.put(job("j", task("t", "head -c 1000000 /dev/zero")))
+    until(lambda: "Paused: the disk is full" in workspace.log)
+    (small_disk / "filler").unlink()
+    workspace.reaches("Finished")
 
 
 def test_nothing_starts_while_its_log_cannot_be_made(workspace):

@@ -206,6 +206,14 @@ def test_a_file_written_in_pieces_waits_for_the_close(workspace):
     assert workspace.cli("logs", "j").stdout == "half and the rest\n"
 
 
+def test_sync_does_not_wait_for_yaml_that_tasks_go_on_writing(workspace):
+    workspace.put(job("j", task("t", "echo loss: * > result-*.yaml; sleep 0.1", sweep="1-10000")))
+    workspace.serve()
+    until(lambda: workspace.lines("result-3.yaml"))
+    workspace.put(job("new", desiredState="Held"))
+    assert after_a_pass(workspace, "new")["state"] == "Queued"
+
+
 class Clock:
     now = 100.0
 

@@ -44,6 +44,7 @@ def test_sub_tasks_really_run_in_parallel(workspace):
 
 
 def test_each_way_to_fail_has_its_own_reason(workspace):
+    os.mkfifo(workspace.jobs / "pipe")
     tasks = [
         task("ExitCode", "exit 3"),
         task("ExitCode.pipe", "false | cat; touch not-reached"),
@@ -54,6 +55,7 @@ def test_each_way_to_fail_has_its_own_reason(workspace):
         task("CommandNotStarted.shell", "true", shell="no-such-shell"),
         task("WorkDirMissing", workDir="nowhere"),
         task("FileNotOpened", stdin="nothing"),
+        task("FileNotOpened.pipe", stdin="pipe"),
         task("FileNotOpened.out", stdout="j.yaml/log"),
         task("PlaceholderFailed", "echo {{ 1 // (attempt - 2) }}; false", retries=1),
         task("Succeeded", "exit 12", validExitCodes=[0, "10..20"]),

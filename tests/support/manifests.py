@@ -20,6 +20,14 @@ def cluster(**spec):
     return {"apiVersion": "orchestrator/v1", "kind": "Cluster", "metadata": {"name": "cluster"}, "spec": spec}
 
 
+def node(name, **spec):
+    return cluster(**{"local": True, "cores": 1} | spec) | {"kind": "Node", "metadata": {"name": name}}
+
+
+def template(name="desks", **spec):
+    return cluster(**spec) | {"kind": "NodeTemplate", "metadata": {"name": name}}
+
+
 def text_of(*documents):
     return "\n---\n".join(d if isinstance(d, str) else json.dumps(d, ensure_ascii=False) for d in documents) + "\n"
 

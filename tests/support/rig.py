@@ -1,7 +1,7 @@
-"""The shipped core and the real store on a virtual clock, with a folder and a runner that exist only in memory."""
+"""The shipped core and the real store on a virtual clock, with a folder and runners that exist only in memory."""
 
 import posixpath
-from collections import Counter, deque
+from collections import Counter
 from functools import lru_cache
 
 from orchestrator.core.clock import Now
@@ -11,7 +11,7 @@ from orchestrator.model import commands
 from orchestrator.model.commands import Offer, parse_target
 from orchestrator.model.folder import Directory, FolderView
 from orchestrator.model.messages import Ending
-from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.resources import NOTHING, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
@@ -32,53 +32,77 @@ class Rig:
         connection = open_for_writing(state_dir)
         connection.execute("PRAGMA synchronous = OFF")
         self.store = Writer(connection)
-        self.size = Resources(cores, gpus, memory)
+        self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)])
+        self.boots = 0
+        self.starts = []
+        self.task_duration = 1.0
         self.now = Now(MIDNIGHT_2027, 1000.0)
-        self.runner = ModelRunner()
+        self.runners = {}
         self.files = {}
-        self.orders = deque()
         self.load()
         self.connect()
 
     # The controller
 
     def load(self):
-        self.core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.runner.boots}")
-        self.core.declare_local_node(NODE, self.size)
+        self.core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.boots}", self.machine)
         self.core.watch(ROOT)
-        self.connected = False
-        self.orders.clear()
+        for runner in self.runners.values():
+            runner.hang_up()
         self.commit()
 
     def connect(self):
-        self.orders.clear()
-        self.core.node_disconnected(NODE)
-        self.core.node_connected(self.now, NODE, self.runner.hello())
-        self.connected = True
-        self.commit()
+        for name in self.core.local_nodes:
+            runner = self.runners.setdefault(name, ModelRunner(name, self))
+            if not runner.is_connected:
+                self.core.node_connected(self.now, name, runner.hello())
+                self.commit()
 
     def commit(self):
         changes, orders = self.core.decide(self.now)
         self.store.commit(changes)
-        self.orders += orders.get(NODE, ())
+        for name, runner in self.runners.items():
+            runner.orders += orders.get(name, ())
+            if name not in self.core.local_nodes:
+                assert not runner.held
+                runner.hang_up()
         return changes, orders
 
     def restart(self):
         self.load()
-        self.core.folder_seen(self.now, self.view())
-        self.connect()
-        self.exchange()
+        self.scan()
+
+    def reboot(self):
+        self.boots += 1
+        for runner in self.runners.values():
+            runner.reboot()
 
     def exchange(self):
         """Passes messages both ways until there are none."""
         self.commit()
-        while self.connected and (self.orders or self.runner.pending):
-            while self.orders:
-                self.runner.obey(self.orders.popleft())
-            self.runner.start_what_fits()
-            if self.runner.pending:
-                self.core.node_reported(self.now, NODE, self.runner.flush())
-                self.commit()
+        self.connect()
+        for _ in range(1000):
+            busy = [
+                runner for runner in self.runners.values() if runner.is_connected and (runner.orders or runner.pending)
+            ]
+            if not busy:
+                return
+            for runner in busy:
+                while runner.orders:
+                    runner.obey(runner.orders.popleft())
+                runner.start_what_fits()
+                if runner.pending:
+                    self.core.node_reported(self.now, runner.name, runner.flush())
+            self.commit()
+        raise AssertionError("the controller and a runner never stop talking")
+
+    @property
+    def runner(self):
+        return self.runners[NODE]
+
+    @property
+    def processes(self):
+        return sorted((held for runner in self.runners.values() for held in runner.running), key=self.starts.index)
 
     def advance(self, seconds, wall=None):
         self.now = Now(self.now.wall + (seconds if wall is None else wall), self.now.monotonic + seconds)
@@ -119,28 +143,29 @@ class Rig:
         return self.command(commands.RunJobs([Offer(document_of(document), ROOT, path)], rerun))
 
     def held(self, label):
-        (held,) = [held for held in self.runner.running if held.label == label]
+        (held,) = [held for held in self.processes if held.label == label]
         return held
 
     def end(self, label, ending=Ending.SUCCEEDED):
-        self.runner.end(self.held(label), ending)
-        self.runner.start_what_fits()
+        held = self.held(label)
+        held.runner.end(held, ending)
+        held.runner.start_what_fits()
         self.exchange()
 
     def fail(self, label):
         self.end(label, Ending.FAILED)
 
     def let_stops_happen(self):
-        while stopping := [held for held in self.runner.running if held.stop_grace is not None]:
+        while stopping := [held for held in self.processes if held.stop_grace is not None]:
             self.end(stopping[0].label, Ending.STOPPED)
 
     def drain(self, failing=()):
-        """Ends everything that runs, until nothing does. Returns the labels in the order in which they ended."""
+        """Ends all that runs. Those named fail, as does all on a node named. Returns their labels."""
         ended = []
         self.let_stops_happen()
-        while self.runner.running:
-            ended.append(label := self.runner.running[0].label)
-            self.end(label, Ending.FAILED if label in failing else Ending.SUCCEEDED)
+        while self.processes:
+            ended.append(label := self.processes[0].label)
+            self.end(label, Ending.FAILED if {label, self.held(label).runner.name} & set(failing) else Ending.SUCCEEDED)
             self.let_stops_happen()
         return ended
 
@@ -148,7 +173,17 @@ class Rig:
 
     @property
     def running(self):
-        return [held.label for held in self.runner.running]
+        return [held.label for held in self.processes]
+
+    @property
+    def placed(self):
+        return {held.label: held.runner.name for held in self.processes}
+
+    def allocation(self, name="j"):
+        return {stay["node"]: stay["cores"] for stay in self.status(name)["allocation"]}
+
+    def node_states(self):
+        return {record.name: (record.state, record.reason) for record in self.store.nodes()}
 
     def status(self, name="j"):
         return job_view(self.store, find_job(self.store, str(name)))["status"]
@@ -163,7 +198,7 @@ class Rig:
     def subtasks(self, name="j"):
         tasks = select_tasks(self.store, find_job(self.store, str(name)))
         rows = ((task, view) for task in tasks for view in subtask_views(self.store, task))
-        return {f"{task.name}/{view['index']}" if task.is_sweep else task.name: view for task, view in rows}
+        return {f"{task.name}/{view['index']}" if task.has_indexes else task.name: view for task, view in rows}
 
     def outcomes(self, name="j"):
         return {label: (view["state"], view["reason"]) for label, view in self.subtasks(name).items()}
@@ -172,22 +207,25 @@ class Rig:
 
     def check_invariants(self):
         world = self.core.world
-        held = sum((stay.record.size for stay in world.stays.values()), NOTHING)
-        assert held == world.nodes[NODE].held
-        assert held.at_most(self.size) == held, "a core is given twice"
-        in_use = sum((held.grant.size for held in self.runner.running), NOTHING)
-        assert in_use.at_most(self.size) == in_use, "the runner uses more than the node has"
-        at_once = Counter((h.definition.job_id, h.grant.task_id, h.grant.index) for h in self.runner.held.values())
+        for node in world.nodes.values():
+            held = sum((stay.record.size for stay in node.stays.values()), NOTHING)
+            assert held == node.held
+            assert held.fits_in(node.size), "a core is given twice"
+            assert len(node.stays) < 2 or not any(stay.record.exclusive for stay in node.stays.values())
+            work = [held for held in self.processes if held.runner.name == node.name and held.is_work]
+            assert sum((held.grant.size for held in work), NOTHING).fits_in(held), "a runner uses more than is held"
+        granted = [held for runner in self.runners.values() for held in runner.held.values()]
+        at_once = Counter((held.definition.job_id, held.grant.task_id, held.grant.index) for held in granted)
         assert set(at_once.values()) <= {1}, "a sub-task is granted twice at once"
-        assert len({held.definition.job_id for held in self.runner.running}) == len(
-            {held.definition.job for held in self.runner.running}
-        ), "two runs of one job overlap"
-        assert self.runner.held.keys() <= world.attempts.keys(), "the runner holds something that the core forgot"
+        runs = {(held.definition.job, held.definition.job_id) for held in self.processes}
+        assert len(runs) == len(dict(runs)), "two runs of one job overlap"
+        assert {held.grant.id for held in granted} <= world.attempts.keys(), "a runner holds what the core forgot"
 
         saved = self.store.snapshot()
         assert {attempt.id: attempt for attempt in saved.attempts} == world.attempts
         assert saved.stays == [stay.record for _, stay in sorted(world.stays.items())]
         assert (saved.header, saved.declarations, saved.files) == (world.header, world.declarations, world.files)
+        assert {node.name: node for node in saved.nodes} == {name: node.record for name, node in world.nodes.items()}
         assert [job.record.id for job in saved.jobs] == sorted(world.jobs)
         for stored in saved.jobs:
             job = world.jobs[stored.record.id]
@@ -199,14 +237,14 @@ class Rig:
                 in_hand = {
                     number
                     for first, last, mark in task.runs
-                    if mark.reason in (Reason.STARTING, Reason.RUNNING)
+                    if mark.reason in (Reason.STARTING, Reason.RUNNING, Reason.WAITING_FOR_RELEASE)
                     for number in range(first, last + 1)
                 }
                 assert in_hand == loaded.live.keys(), "a sub-task is lost: marked as granted, with no attempt"
         for record in self.store.jobs():
             counted = Counter()
             for task in select_tasks(self.store, record):
-                counted += task.counts()
+                counted += task.counts() if task.is_work else Counter()
             for state in (State.QUEUED, State.RUNNING, *ENDED):
                 assert counted[state] == getattr(record.counts, state.lower())
             if record.state in ENDED:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
@@ -33,6 +35,12 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def needs_program(name):
+    if shutil.which(name) is None:
+        assert not os.environ.get("CI"), f"{name} is missing"
+        pytest.skip(f"{name} is not installed")
 
 
 def wait_for_file(name):
@@ -132,7 +140,7 @@ class Workspace:
 
     @property
     def runner(self):
-        return psutil.Process(int((self.state / "runner/runner.lock").read_text()))
+        return psutil.Process(int((next(self.state.glob("runners/*/runner.lock"))).read_text()))
 
     def processes(self):
         """Controllers, runners, slots and tasks all carry this workspace's state folder in their environment."""
@@ -155,5 +163,5 @@ class Workspace:
             return not left
 
         until(all_gone, "the workspace's processes to end")
-        runner_log = self.state / "runner/runner.log"
-        assert "Traceback" not in self.log + (runner_log.read_text() if runner_log.exists() else "")
+        logs = self.log + "".join(path.read_text() for path in self.state.glob("runners/*/runner.log"))
+        assert "Traceback" not in logs, logs

@@ -1,0 +1,92 @@
+"""Each node's state, from its settings, its window, its user and its runner."""
+
+from datetime import datetime
+
+from orchestrator.core import inventory
+from orchestrator.core.stopping import evict_stay, recall_grants
+from orchestrator.core.world import Node, World
+from orchestrator.model.records import Attempt
+from orchestrator.model.states import NodeState, Reason
+from orchestrator.model.windows import Moment, Phase, moment_at, zone_of
+
+_ALWAYS_OPEN = Moment(Phase.OPEN, None, None)
+
+
+def next_change(world: World) -> float | None:
+    return min((node.changes_at for node in world.nodes.values() if node.changes_at is not None), default=None)
+
+
+def update_states(world: World) -> None:
+    world.inventory_changed |= any(node.record.retiring and not node.stays for node in world.nodes.values())
+    inventory.take_stock(world)
+    due, now = next_change(world), world.now.wall
+    has_clock_gone_back = now < world.states_worked_out_at
+    if world.nodes_changed or has_clock_gone_back or (due is not None and due <= now):
+        world.nodes_changed, world.states_worked_out_at = False, now
+        for node in world.nodes.values():
+            _update(world, node)
+
+
+def _update(world: World, node: Node) -> None:
+    record = node.record
+    moment = moment_at(record.availability, world.now.wall) if record.availability else _ALWAYS_OPEN
+    node.changes_at, node.closes_at = moment.changes_at, moment.closes_at
+    before = record.state, record.reason, record.message
+    record.state, record.reason, record.message = _state(node, moment)
+    if eviction := _eviction(node, moment):
+        for stay in node.stays.values():
+            evict_stay(world, stay, eviction)
+    if (record.state, record.reason, record.message) == before:
+        return
+    world.save_node(node)
+    world.touch_all()
+    if (record.state, record.reason) != before[:2]:
+        is_routine = record.reason in ("RunnerAway", "Ready") and before[1] in ("", "RunnerAway", "Ready")
+        if not is_routine:
+            world.note_about("Node", node.name, record.state, record.message or "takes work")
+    if record.state is NodeState.DRAINING:
+        recall_grants(world, _work_on(world, node))
+
+
+def _work_on(world: World, node: Node) -> list[Attempt]:
+    jobs = (world.jobs[stay.record.job_id] for stay in node.stays.values())
+    return [attempt for job in jobs for attempt in job.live.values() if attempt.node == node.name]
+
+
+def _eviction(node: Node, moment: Moment) -> Reason | None:
+    if moment.phase is Phase.CLOSED:
+        return Reason.WINDOW_CLOSED
+    if node.busy:
+        return Reason.USER_ACTIVE
+    return Reason.NODE_OFFLINE if node.record.by_hand and node.record.by_hand.value == "Forced" else None
+
+
+def _state(node: Node, moment: Moment) -> tuple[NodeState, str, str]:
+    record = node.record
+    leaving = NodeState.DRAINING if node.stays else NodeState.OFFLINE
+    if not record.hosted:
+        return NodeState.UNREACHABLE, "NotLocal", "has no runner: only nodes with local: true can run work"
+    if not node.connected:
+        return NodeState.UNREACHABLE, "RunnerAway", "waits for its runner to start"
+    if record.retiring:
+        return NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end"
+    if node.kept_out:
+        return NodeState.OFFLINE if _eviction(node, moment) else leaving, *node.kept_out
+    if moment.phase is Phase.CLOSED:
+        return NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}"
+    if record.availability and record.availability.user_activity and node.busy != "":
+        return NodeState.OFFLINE, "UserActive", f"is not idle: {node.busy or 'its probes have yet to answer'}"
+    if moment.phase is Phase.DRAINING:
+        return NodeState.DRAINING, "WindowClosing", f"closes {_when(node, moment.closes_at)}"
+    return (
+        NodeState.ONLINE,
+        "Ready",
+        "" if moment.closes_at is None else f"is open until {_when(node, moment.closes_at)}",
+    )
+
+
+def _when(node: Node, timestamp: float | None) -> str:
+    assert node.record.availability
+    if timestamp is None:
+        return "never"
+    return datetime.fromtimestamp(timestamp, zone_of(node.record.availability)).strftime("%a %H:%M")

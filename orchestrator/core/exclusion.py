@@ -1,0 +1,39 @@
+"""Nodes that a job must keep off."""
+
+from orchestrator.core.candidates import is_excluded, options
+from orchestrator.core.job import Job
+from orchestrator.core.placement import held_units, least_units
+from orchestrator.core.stopping import evict_stay, halt_job
+from orchestrator.core.world import World
+from orchestrator.model.records import Halt
+from orchestrator.model.states import Reason, State
+
+
+def exclude_automatically(world: World, job: Job, node: str, why: str) -> None:
+    record = job.record
+    job.refresh()
+    if record.halt or is_excluded(job, node):
+        return
+    record.excluded_automatically = record.excluded_automatically | {node: why}
+    world.note(job, "NodeExcluded", why)
+    world.touch(job)
+    own_limit = job.spec.placement.max_excluded_nodes
+    limit = world.cluster.max_excluded_nodes if own_limit is None else own_limit
+    if not job.has_work:
+        return
+    if len(record.excluded_automatically) > limit:
+        message = f"more nodes were excluded than maxExcludedNodes, {limit}, allows; the last because {why}"
+        halt_job(world, job, Halt(State.FAILED, Reason.TOO_MANY_EXCLUDED_NODES, message))
+    elif not any(options(world, job)):
+        message = f"every node that it could use is excluded; the last because {why}"
+        halt_job(world, job, Halt(State.FAILED, Reason.ALL_NODES_EXCLUDED, message))
+
+
+def enforce(world: World, job: Job) -> None:
+    """Clears the job off its excluded nodes, and off all of them if what is left is below its minimum."""
+    excluded = [stay for name, stay in job.stays.items() if not stay.record.leaving and is_excluded(job, name)]
+    for stay in excluded:
+        evict_stay(world, stay, Reason.NODE_EXCLUDED)
+    if excluded and held_units(world, job) < max(least_units(job), 1):
+        for stay in job.stays.values():
+            evict_stay(world, stay, Reason.BELOW_MINIMUM)

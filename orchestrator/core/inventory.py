@@ -1,0 +1,129 @@
+"""Which nodes exist, and their settings: from the Node and NodeTemplate manifests and the controller's machine."""
+
+from msgspec.structs import replace
+
+from orchestrator.core.world import Node, World
+from orchestrator.model import messages
+from orchestrator.model.commands import SetNodeState
+from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.node_specs import (
+    NodeSpec,
+    NodeTemplateSpec,
+    by_hand_refusal,
+    node_spec,
+    node_template_spec,
+    template_of,
+)
+from orchestrator.model.records import Described, NodeRecord, Override
+from orchestrator.model.resources import NOTHING, Resources
+
+
+def describe(world: World, key: str, described: Described | None) -> bool:
+    """Puts a Node or NodeTemplate in force, or takes it out. Returns whether that changed anything."""
+    if world.described.get(key) == described:
+        return False
+    if described:
+        world.described[key] = described
+    else:
+        del world.described[key]
+    world.changes.described[key] = described
+    world.inventory_changed = True
+    return True
+
+
+def take_stock(world: World) -> None:
+    if not world.inventory_changed:
+        return
+    world.inventory_changed, world.nodes_changed = False, True
+    specs, templates = _node_specs(world), _templates(world)
+    known = {name.lower(): node for name, node in world.nodes.items()}
+    unclaimed = list(world.machine.gpus)
+    for name, spec in sorted(specs.items()):
+        node = known.pop(name, None) or world.nodes.setdefault(spec.name, Node(NodeRecord(spec.name)))
+        if not spec.local and node.stays:
+            known[name] = node  # its jobs must leave this machine first
+            continue
+        # Local nodes that state a number of GPUs each get devices of their own.
+        gpus = world.machine.gpus if spec.gpus is None else unclaimed[: spec.gpus]
+        if spec.gpus is not None and spec.local:
+            del unclaimed[: spec.gpus]
+            gpus = gpus if len(gpus) == spec.gpus else [str(number) for number in range(spec.gpus)]
+        _configure(world, node, spec, template_of(spec, templates), gpus)
+    for node in known.values():
+        node.record.retiring = True
+        world.save_node(node)
+        if not node.stays:
+            del world.nodes[node.name]
+            world.changes.nodes[node.name] = None
+    world.touch_all()
+
+
+def send_settings(world: World, node: Node) -> None:
+    world.send(node.name, messages.Configure(node.record.gpus, node.record.availability))
+
+
+def users_of_template(world: World, name: str) -> list[str]:
+    take_stock(world)
+    return [node.name for node in world.nodes.values() if (node.record.template or "").lower() == name.lower()]
+
+
+def set_by_hand(world: World, command: SetNodeState, user: str) -> list[str]:
+    take_stock(world)
+    known = {name.lower(): node for name, node in world.nodes.items()}
+    for name in command.names:
+        if name.lower() not in known:
+            raise UserError(f'there is no node "{name}"', suggest(name, world.nodes))
+        if (record := known[name.lower()].record).availability:
+            raise UserError(*by_hand_refusal(record.name, record.template or ""))
+    specs, said = _node_specs(world), []
+    for node in (known[name.lower()] for name in command.names):
+        declared = specs[node.name.lower()].desired_state if node.name.lower() in specs else None
+        node.record.by_hand = (
+            None if command.state == (declared or "Online") else Override(command.state, declared, user)
+        )
+        world.save_node(node)
+        how = {"Online": "is online", "Offline": "goes offline once its tasks end", "Forced": "is offline"}
+        said.append(f"{node.name} {how['Forced' if command.state == 'Offline' and not node.stays else command.state]}")
+        world.note_about("Node", node.name, "SetByHand", said[-1])
+    world.inventory_changed = True
+    return said
+
+
+def _templates(world: World) -> list[NodeTemplateSpec]:
+    found = [entry for entry in world.described.values() if entry.document["kind"] == "NodeTemplate"]
+    return [node_template_spec(entry.document, entry.folder) for entry in found]
+
+
+def _node_specs(world: World) -> dict[str, NodeSpec]:
+    found = [node_spec(entry.document) for entry in world.described.values() if entry.document["kind"] == "Node"]
+    specs = {spec.name.lower(): spec for spec in found}
+    machine = world.machine
+    if machine.is_node and not any(spec.local for spec in found):
+        specs[machine.name.lower()] = replace(specs.get(machine.name.lower(), NodeSpec(machine.name)), local=True)
+    return specs
+
+
+def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateSpec | None, gpus: list[str]) -> None:
+    record, machine = node.record, world.machine
+    availability = template.availability if template else None
+    if availability:
+        availability = replace(availability, timezone=availability.timezone or world.cluster.timezone)
+    if (availability and availability.user_activity) != (record.availability and record.availability.user_activity):
+        node.busy, record.probes = None, []
+    cores = spec.cores or machine.cores
+    size = Resources(cores, len(gpus), machine.memory if spec.memory is None else spec.memory)
+    record.size, record.sockets = size if spec.local else NOTHING, min(spec.sockets or machine.sockets, cores)
+    record.gpus, record.hosted, record.retiring, record.availability = gpus, spec.local, False, availability
+    record.template = template.name if template else None
+    record.groups = list(dict.fromkeys([*spec.groups, *(template.groups if template else ())]))
+    if record.by_hand and (availability or record.by_hand.masked != spec.desired_state):
+        record.by_hand = None
+    node.kept_out, node.connected = None, node.connected and spec.local
+    if spec.template and not template:
+        node.kept_out = "TemplateMissing", f'waits for its template "{spec.template}"'
+    elif record.by_hand and record.by_hand.value != "Online":
+        node.kept_out = "ByHand", f"was taken offline by {record.by_hand.by}"
+    elif spec.desired_state == "Offline" and not availability and not record.by_hand:
+        node.kept_out = "DesiredState", "has desiredState Offline"
+    world.save_node(node)
+    send_settings(world, node)

@@ -1,0 +1,124 @@
+"""Weekly windows of availability. The controller and a node's runner both work them out from here."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from enum import Enum, auto
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from orchestrator.model.errors import UserError
+
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+DAY = 86400
+
+_HORIZON_DAYS = 9  # more than a week, so that a span that reaches it never ends
+
+
+class Window(Struct, frozen=True):
+    """It belongs to the day it starts on, and ends the next day if `end` is not after `start`."""
+
+    days: list[int]  # Monday is 0
+    start: int  # seconds after midnight
+    end: int
+
+
+class UserActivity(Struct, frozen=True):
+    input_idle_for: float | None
+    cpu_below: float | None
+    cpu_idle_for: float
+    probe: str | None
+    folder: str  # where the probe runs
+
+
+class Availability(Struct, frozen=True):
+    timezone: str | None
+    windows: list[Window]
+    drain: float
+    user_activity: UserActivity | None
+
+
+class Phase(Enum):
+    OPEN = auto()
+    DRAINING = auto()
+    CLOSED = auto()
+
+
+class Moment(NamedTuple):
+    phase: Phase
+    changes_at: float | None
+    closes_at: float | None
+
+
+def parse_days(value: str | int) -> list[int]:
+    """`Mon`, `saturday`, `Sun-Fri`, or several with commas."""
+    days = []
+    for part in str(value).split(","):
+        first, last = _parse_day(part.partition("-")[0]), _parse_day(part.rpartition("-")[2])
+        days += [(first + step) % 7 for step in range((last - first) % 7 + 1)]
+    return days
+
+
+def _parse_day(text: str) -> int:
+    word = text.strip().lower()
+    for number, name in enumerate(DAYS):
+        if len(word) >= 3 and name.lower().startswith(word):
+            return number
+    raise UserError(f'"{text.strip()}" is not a day', "write Mon to Sun, or a range such as Mon-Fri")
+
+
+def parse_time_of_day(value: str | int) -> int:
+    match = re.fullmatch(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9]))?", str(value).strip())
+    seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0) if match else DAY + 1
+    if seconds > DAY:
+        raise UserError(f'"{value}" is not a time of day', "write HH:MM or HH:MM:SS on the 24-hour clock, like 18:00")
+    return seconds
+
+
+def zone_of(availability: Availability) -> ZoneInfo | None:
+    return ZoneInfo(availability.timezone) if availability.timezone else None
+
+
+def open_spans(availability: Availability, around: float) -> list[tuple[float, float]]:
+    """The merged spans from two days before `around` until the horizon."""
+    zone = zone_of(availability)
+    today = datetime.fromtimestamp(around, zone).date()
+    spans = sorted(
+        (instant(day, window.start, zone), instant(day, window.end + DAY * (window.end <= window.start), zone))
+        for day in (today + timedelta(days=offset) for offset in range(-2, _HORIZON_DAYS + 2))
+        for window in availability.windows
+        if day.weekday() in window.days
+    )
+    merged: list[tuple[float, float]] = []
+    for start, end in spans:
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        elif start < end:
+            merged.append((start, end))
+    return merged
+
+
+def moment_at(availability: Availability, now: float) -> Moment:
+    for start, end in open_spans(availability, now):
+        if now < start:
+            return Moment(Phase.CLOSED, start, None)
+        if end > now + _HORIZON_DAYS * DAY:
+            return Moment(Phase.OPEN, None, None)
+        if now < end - availability.drain:
+            return Moment(Phase.OPEN, end - availability.drain, end)
+        if now < end:
+            return Moment(Phase.DRAINING, end, end)
+    return Moment(Phase.CLOSED, None, None)
+
+
+def instant(day: date, seconds: int, zone: ZoneInfo | None) -> float:
+    """A wall time that repeats means its first instant, and one that is skipped means the next valid one."""
+    wall = datetime.combine(day, time()) + timedelta(seconds=seconds)
+    late, early = (int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
+    while late - early > 1:  # only inside a gap, where the two readings lie on either side of the change
+        middle = (early + late) // 2
+        early, late = (
+            (early, middle) if datetime.fromtimestamp(middle, zone).replace(tzinfo=None) >= wall else (middle, late)
+        )
+    return late

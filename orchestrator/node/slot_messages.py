@@ -1,0 +1,47 @@
+"""What a runner and its slots say to each other."""
+
+from msgspec import Struct
+
+from orchestrator.host import processes
+from orchestrator.model.messages import Ended, Up
+from orchestrator.model.specs import Family
+
+
+class Launch(Struct, tag=True, frozen=True):
+    id: int
+    argv: list[str]
+    env: dict[str, str]
+    work_dir: str
+    stdin: str | None
+    files: dict[str, str]  # the task's own files for stdout and stderr
+    logs: dict[str, str]  # ours, for whichever of the two has none
+    run_time: float | None
+    stop_signal: str
+    grace_period: float
+    valid_exit_codes: frozenset[tuple[int, int]]
+    family: Family
+    ready: tuple[list[str], dict[str, str]] | None  # arguments and environment
+
+
+class Running(Struct, tag=True, frozen=True):
+    at: float
+    process: processes.Identity | None
+
+
+class Postponed(Struct, tag=True, frozen=True):
+    """Nothing was started, because its output could not be kept."""
+
+    why: str
+
+
+class Lingering(Struct, tag=True, frozen=True):
+    """A NodePrep has ended. The processes that it left live on until they are told to stop."""
+
+    result: Ended
+
+
+class Cleared(Struct, tag=True, frozen=True):
+    """Those processes are gone."""
+
+
+SlotReport = Running | Up | Postponed | Lingering | Cleared | Ended

@@ -1,0 +1,79 @@
+"""What the runner holds: stays, and the grants within them."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from orchestrator.model.messages import Grant, Started
+from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.specs import NODE_TASKS, Family
+from orchestrator.model.states import Reason
+from orchestrator.node.launching import Launcher
+from orchestrator.node.pool import SlotHandle
+
+
+@dataclass(eq=False, slots=True)
+class Held:
+    grant: Grant
+    launcher: Launcher
+    stay: "Stay"
+    received_at: float
+    slot: SlotHandle | None = None
+    gpus: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    started: Started | None = None
+    is_up: bool = False
+    stopped: bool = False
+    eviction: Reason | None = None
+
+    @property
+    def family(self) -> Family:
+        return self.launcher.definition.program.family
+
+    @property
+    def takes(self) -> Resources:
+        return NOTHING if self.family in NODE_TASKS else self.grant.size
+
+
+@dataclass(eq=False, slots=True)
+class Stay:
+    id: int
+    size: Resources = NOTHING
+    used: Resources = NOTHING
+    gpus: list[str] = field(default_factory=list)
+    deadline: float | None = None
+    launchers: dict[int, Launcher] = field(default_factory=dict)
+    held: dict[int, Held] = field(default_factory=dict)
+    backlog: deque[Held] = field(default_factory=deque)
+    releases: list[Held] = field(default_factory=list)  # waiting for the stay to end
+    was_prepared: bool = False
+    lingering: tuple[int, SlotHandle] | None = None  # a NodePrep that left processes, and the slot that has them
+    grace_period: float = 0.0
+    eviction: Reason | None = None
+    is_told_to_leave: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_told_to_leave or self.eviction is not None
+
+    def next_to_start(self) -> Held | None:
+        if self.is_over and self.releases and len(self.releases) == len(self.held):
+            self.backlog.append(self.releases.pop(0))
+        has_room = self.backlog and self.backlog[0].takes.fits_in((self.size - self.used).at_least(NOTHING))
+        return self.backlog[0] if has_room else None
+
+    def gpus_for(self, held: Held) -> list[str]:
+        """Service instances share the stay's devices with its other tasks, but not with each other."""
+        if not held.grant.size.gpus:
+            return []
+        is_service = held.family is Family.SERVICE
+        taken = {
+            gpu for other in self.held.values() if (other.family is Family.SERVICE) == is_service for gpu in other.gpus
+        }
+        return [gpu for gpu in self.gpus if gpu not in taken][: held.grant.size.gpus]
+
+    def fit_gpus(self, unclaimed: list[str]) -> None:
+        """Gives back or claims devices until it has as many as its size says, keeping those in use."""
+        in_use = {gpu for held in self.held.values() for gpu in held.gpus}
+        self.gpus = (sorted(self.gpus, key=lambda gpu: gpu not in in_use) + unclaimed)[
+            : max(self.size.gpus, len(in_use))
+        ]

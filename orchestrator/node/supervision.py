@@ -1,0 +1,144 @@
+"""One attempt within a slot, from its start until none of its processes is left."""
+
+import math
+import os
+import signal
+import time
+from typing import Protocol
+
+from orchestrator.host import processes
+from orchestrator.model.messages import Ended, Ending, Stop, Up
+from orchestrator.model.specs import Family
+from orchestrator.model.states import Reason
+from orchestrator.model.values import format_duration
+from orchestrator.node.slot_messages import Cleared, Launch, Lingering, Running, SlotReport
+
+# A shorter attempt is reported once, when it ends.
+ANNOUNCE_AFTER = 0.02
+_KILL_INTERVAL = 0.05
+_UP_AFTER = 3.0  # a Service instance with no `ready` command is up once it has lived this long
+_READY_INTERVAL = 0.5
+
+
+class Host(Protocol):
+    """The slot that it runs in."""
+
+    inbox: list[Launch | Stop]
+    runner_is_gone: bool
+
+    def wait(self, seconds: float | None) -> None: ...
+
+    def report(self, message: SlotReport) -> None: ...
+
+    def spawn_ready(self, launch: Launch) -> int | None: ...
+
+
+class Supervision:
+    def __init__(self, slot: Host, launch: Launch, pid: int, began: float) -> None:
+        self.slot, self.launch, self.pid, self.began = slot, launch, pid, began
+        now = time.monotonic()
+        self.announce_at = now + ANNOUNCE_AFTER
+        self.time_out_at = math.inf if launch.run_time is None else now + launch.run_time
+        self.kill_at = math.inf
+        self.check_up_at = now + (0 if launch.ready else _UP_AFTER) if launch.family is Family.SERVICE else math.inf
+        self.ready_pid: int | None = None
+        self.is_stopping = self.is_lingering = False
+        self.interruption: Ending | None = None
+        self.exit_code: int | None = None
+        self.cpu_time, self.peak_memory = 0.0, 0
+
+    def run(self) -> Ended | Cleared:
+        while True:
+            if not self.slot.inbox:
+                self.slot.wait(
+                    min(self.announce_at, self.time_out_at, self.kill_at, self.check_up_at) - time.monotonic()
+                )
+            if not self._reap():
+                return Cleared() if self.is_lingering else self._outcome()
+            self._act(time.monotonic())
+
+    def _reap(self) -> bool:
+        reaped, any_left = processes.reap_children()
+        for pid, exit_code, usage in reaped:
+            self.cpu_time += usage.cpu_time
+            self.peak_memory = max(self.peak_memory, usage.peak_memory)
+            if pid == self.pid and self.exit_code is None:
+                self.exit_code = exit_code
+            elif pid == self.ready_pid and exit_code == 0:
+                self.slot.report(Up(self.launch.id))
+            elif pid == self.ready_pid:
+                self.check_up_at = time.monotonic() + _READY_INTERVAL
+        return any_left
+
+    def _act(self, now: float) -> None:
+        grace_period = self.launch.grace_period
+        if now >= self.announce_at:
+            self.announce_at = math.inf
+            self.slot.report(Running(self.began, processes.identify(self.pid)))
+        while self.slot.inbox:
+            if (order := self.slot.inbox.pop(0)).id == self.launch.id:
+                self._stop(now + order.grace_period, Ending.STOPPED, at_once=not order.grace_period)
+        if now >= self.time_out_at:
+            self._stop(now + grace_period, Ending.FAILED)
+        has_exited = self.exit_code is not None and not self.is_stopping and not self.is_lingering
+        if has_exited and self.launch.family is Family.PREP and not self.slot.runner_is_gone:
+            self.is_lingering, self.announce_at, self.time_out_at = True, math.inf, math.inf
+            self.slot.report(Lingering(self._outcome()))
+        elif has_exited or (self.slot.runner_is_gone and not self.is_stopping):
+            self._stop(now + grace_period, Ending.LOST)
+        if now >= self.check_up_at:
+            self._check_up(now)
+        if now >= self.kill_at:
+            processes.send_signal(processes.descendants(os.getpid()))
+            self.kill_at = now + _KILL_INTERVAL
+
+    def _check_up(self, now: float) -> None:
+        self.check_up_at = math.inf
+        if self.is_stopping:
+            return
+        if self.launch.ready is None:
+            self.slot.report(Up(self.launch.id))
+        elif (pid := self.slot.spawn_ready(self.launch)) is None:
+            self.check_up_at = now + _READY_INTERVAL
+        else:
+            self.ready_pid = pid
+
+    def _stop(self, kill_at: float, why: Ending, at_once: bool = False) -> None:
+        self.kill_at, self.time_out_at = min(self.kill_at, kill_at), math.inf
+        if not self.is_stopping:
+            self.is_stopping = True
+            # Leftovers are stopped too, but that does not change how the command itself ended.
+            self.interruption = why if self.exit_code is None else None
+            processes.signal_tree(self.pid, "SIGKILL" if at_once else self.launch.stop_signal)
+
+    def _outcome(self) -> Ended:
+        code, launch = self.exit_code, self.launch
+        assert code is not None
+        if self.interruption is Ending.FAILED:
+            limit = format_duration(launch.run_time or 0)
+            ending, reason, message = Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}"
+        elif self.interruption:
+            ending, reason, message = self.interruption, Reason.CANCELED, "was stopped"
+        elif code < 0:
+            ending, reason, message = Ending.FAILED, Reason.SIGNAL, f"was killed by {_signal_name(-code)}"
+        elif any(low <= code <= high for low, high in launch.valid_exit_codes):
+            ending, reason, message = Ending.SUCCEEDED, Reason.SUCCEEDED, ""
+        else:
+            ending, reason, message = Ending.FAILED, Reason.EXIT_CODE, f"exited with code {code}"
+            message += ", which is not among its validExitCodes" * (launch.valid_exit_codes != {(0, 0)})
+        return Ended(
+            id=launch.id,
+            ending=ending,
+            started_at=self.began,
+            ended_at=time.time(),
+            exit_code=code if code >= 0 else None,
+            reason=reason,
+            message=message,
+            cpu_time=round(self.cpu_time, 3),
+            peak_memory=self.peak_memory,
+            files=launch.files,
+        )
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

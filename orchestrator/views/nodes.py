@@ -1,0 +1,93 @@
+"""Nodes and their templates."""
+
+import time
+from datetime import datetime, timedelta
+
+from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.folder import object_key
+from orchestrator.model.records import NodeRecord, StayRecord
+from orchestrator.model.resources import NOTHING
+from orchestrator.model.windows import DAY, Availability, Phase, instant, moment_at, open_spans, zone_of
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import Json
+
+_STATE_IN = {Phase.OPEN: "Online", Phase.DRAINING: "Draining", Phase.CLOSED: "Offline"}
+
+
+def node_views(reader: Reader, has_controller: bool) -> list[Json]:
+    stays: dict[str, list[StayRecord]] = {}
+    for stay in reader.stays():
+        stays.setdefault(stay.node, []).append(stay)
+    described, views = reader.described(), []
+    for node in reader.nodes():
+        status = _status(node, stays.get(node.name, []))
+        if not has_controller:
+            status |= {"state": "Offline", "reason": "NoController", "message": "no controller is running"}
+        manifest = described.get(object_key("Node", node.name))
+        views.append((manifest.document if manifest else {"metadata": {"name": node.name}}) | {"status": status})
+    return views
+
+
+def find_node(nodes: list[Json], name: str) -> Json:
+    for node in nodes:
+        if node["metadata"]["name"].lower() == name.lower():
+            return node
+    raise UserError(f'there is no node "{name}"', suggest(name, [node["metadata"]["name"] for node in nodes]))
+
+
+def template_views(reader: Reader) -> list[Json]:
+    documents = [entry.document for entry in reader.described().values() if entry.document["kind"] == "NodeTemplate"]
+    nodes = reader.nodes()
+    return [
+        document | {"status": {"nodes": [node.name for node in nodes if node.template == document["metadata"]["name"]]}}
+        for document in documents
+    ]
+
+
+def _status(node: NodeRecord, stays: list[StayRecord]) -> Json:
+    held = node.size if any(stay.exclusive for stay in stays) else sum((stay.size for stay in stays), NOTHING)
+    free, policy, now = (node.size - held).at_least(NOTHING), node.availability, time.time()
+    return {
+        "state": node.state.value,
+        "reason": "Paused" if node.trouble else node.reason,
+        "message": node.trouble or node.message,
+        "cores": node.size.cores,
+        "freeCores": free.cores,
+        "gpus": node.size.gpus,
+        "freeGpus": free.gpus,
+        "memory": node.size.memory,
+        "freeMemory": free.memory,
+        "sockets": node.sockets,
+        "jobs": [stay.job_id for stay in stays],
+        "groups": node.groups,
+        "template": node.template,
+        "timezone": policy and policy.timezone,
+        "week": _week(policy, now) if policy else [],
+        "nextChange": policy and _next_change(policy, now),
+        "watchesUser": bool(policy and policy.user_activity),
+        "probes": node.probes,
+    }
+
+
+def _next_change(policy: Availability, now: float) -> Json | None:
+    at = moment_at(policy, now).changes_at
+    if at is None:
+        return None
+    local = datetime.fromtimestamp(at).astimezone(zone_of(policy))
+    return {"at": local.isoformat(timespec="seconds"), "state": _STATE_IN[moment_at(policy, at).phase]}
+
+
+def _week(policy: Availability, now: float) -> list[Json]:
+    """Today and the next six days, each with the wall times at which it is open."""
+    zone, spans = zone_of(policy), open_spans(policy, now)
+
+    def wall(at: float) -> str:
+        return datetime.fromtimestamp(at, zone).time().isoformat("seconds").removesuffix(":00")
+
+    days = []
+    for offset in range(7):
+        day = datetime.fromtimestamp(now, zone).date() + timedelta(days=offset)
+        first, last = instant(day, 0, zone), instant(day, DAY, zone)
+        today = [(max(start, first), end) for start, end in spans if start < last and end > first]
+        days.append({"date": day.isoformat(), "open": [[wall(a), "24:00" if b >= last else wall(b)] for a, b in today]})
+    return days

@@ -1,0 +1,125 @@
+"""Node states: by hand, by windows and by the user's presence. The clock starts at 00:00 UTC on a Friday."""
+
+import pytest
+
+from orchestrator.model.commands import SetNodeState
+from orchestrator.model.errors import UserError
+from tests.support.manifests import job, node, task, template
+
+HOUR = 3600
+ONLINE = ("Online", "Ready")
+SWEEP = job("j", task(sweep="1-3"))
+
+
+def nights(**availability):
+    hours = {"timezone": "UTC", "windows": [{"from": "18:00", "to": "07:00"}]}
+    return template(nodes="ws-*", availability=hours | availability)
+
+
+@pytest.mark.parametrize(("drain", "draining"), [("0s", "Online"), ("2h", "Draining")])
+def test_the_stop_signal_comes_at_the_windows_end_whatever_the_drain(rig, drain, draining):
+    rig.put(nights(drain=drain), node("ws-1", cores=2), SWEEP)
+    rig.advance(7 * HOUR - 1)
+    rig.end("j/t/1")
+    assert (rig.node_states()["ws-1"][0], "j/t/3" in rig.running) == (draining, draining == "Online")
+    assert rig.held("j/t/2").stop_grace is None
+    rig.advance(1)
+    assert rig.held("j/t/2").stop_grace == 15
+    assert (rig.drain(), rig.node_states()["ws-1"]) == ([], ("Offline", "WindowClosed"))
+    assert (rig.state(), "opens Fri 18:00" in rig.status()["message"]) == (("Queued", "WaitingForNodes"), True)
+    rig.advance(11 * HOUR)
+    assert (rig.drain(), rig.state()[0]) == (["j/t/2", "j/t/3"], "Finished")
+
+
+def test_a_task_that_is_not_rerunnable_fails_when_the_window_closes(rig):
+    rig.put(nights(), node("ws-1"), job("j", task(rerunnable=False, retries=3)))
+    rig.advance(7 * HOUR)
+    rig.drain()
+    assert rig.outcomes() == {"t": ("Failed", "WindowClosed")}
+
+
+def test_a_task_that_would_outlast_the_window_is_not_started_and_blocks_nobody(rig):
+    rig.put(nights(), node("ws-1"), job("j", task(runTime="8h")), job("short", task(runTime="7h")))
+    assert rig.drain() == ["short/t"]
+    rig.advance(7 * HOUR)
+    rig.advance(11 * HOUR)
+    assert rig.running == ["j/t"]
+
+
+def test_a_window_is_kept_when_the_wall_clock_jumps_back(rig):
+    rig.put(nights(), node("ws-1"))
+    rig.advance(1, wall=-12 * HOUR)
+    assert rig.node_states()["ws-1"] == ("Offline", "WindowClosed")
+
+
+def test_the_users_return_queues_work_again_at_no_cost(rig):
+    rig.put(nights(userActivity={"inputIdleFor": "10m"}), node("ws-1"), job())
+    assert (rig.running, rig.node_states()["ws-1"]) == ([], ("Offline", "UserActive"))
+    for busy in ("", "typing") * 5 + ("",):
+        rig.runners["ws-1"].see_user(busy)
+        rig.exchange()
+        rig.let_stops_happen()
+        assert rig.running == ([] if busy else ["j/t"])
+
+
+def test_offline_drains_first_and_force_stops(rig):
+    rig.put(node("a", cores=2), SWEEP)
+    rig.command(SetNodeState(["A"], "Offline"))
+    rig.end("j/t/1")
+    rig.restart()
+    assert (rig.node_states()["a"], rig.running) == (("Draining", "ByHand"), ["j/t/2"])
+    rig.command(SetNodeState(["a"], "Forced"))
+    assert (rig.drain(), rig.node_states()["a"]) == ([], ("Offline", "ByHand"))
+    rig.command(SetNodeState(["a"], "Online"))
+    assert rig.drain() == ["j/t/2", "j/t/3"]
+
+
+def test_a_command_lasts_until_the_manifest_changes_desired_state(rig):
+    rig.put(node("a", desiredState="Offline"))
+    assert rig.node_states()["a"] == ("Offline", "DesiredState")
+    rig.command(SetNodeState(["a"], "Online"))
+    rig.put(node("a", desiredState="Offline", cores=2))
+    assert rig.node_states()["a"] == ONLINE
+    rig.put(node("a"))
+    rig.put(node("a", desiredState="Offline"))
+    assert rig.node_states()["a"][0] == "Offline"
+
+
+@pytest.mark.parametrize("state", ["Online", "Offline"])
+def test_by_hand_is_refused_under_a_policy(rig, state):
+    rig.put(nights(), node("ws-1"), node("server"))
+    with pytest.raises(UserError, match='template "desks"'):
+        rig.command(SetNodeState(["server", "ws-1"], state))
+    assert set(rig.node_states().values()) == {ONLINE}
+
+
+def test_a_template_edit_reaches_all_its_nodes_and_a_nodes_own_template_wins(rig):
+    rig.put(node("WS-1"), node("ws-2"), node("ws-3", template="Servers"), node("other", template="desks"))
+    assert rig.node_states()["other"] == ("Offline", "TemplateMissing")
+    rig.put(nights(), template("servers"))
+    assert set(rig.node_states().values()) == {ONLINE}
+    rig.put(nights(windows=[{"days": "Sun"}]), template("servers"))
+    assert [name for name, state in rig.node_states().items() if state == ONLINE] == ["ws-3"]
+
+
+def test_a_removed_template_stays_in_force_until_it_is_unused(rig):
+    rig.put(nights(windows=[{"days": "Sun"}]))
+    rig.put(node("ws-1"))
+    rig.remove("desks.yaml")
+    rig.advance(60)
+    assert (rig.node_states()["ws-1"][1], "stays in force" in str(rig.store.files())) == ("WindowClosed", True)
+    rig.remove("ws-1.yaml")
+    for _ in range(3):
+        rig.advance(6)
+    assert rig.store.described() == {}
+
+
+def test_a_removed_node_drains_before_it_goes(rig):
+    rig.put(node("a"))
+    rig.put(node("b"))
+    rig.put(SWEEP)
+    rig.remove("a.yaml")
+    rig.advance(6)
+    assert rig.node_states()["a"] == ("Draining", "Removed")
+    rig.end("j/t/1")
+    assert (list(rig.node_states()), rig.placed) == (["b"], {"j/t/2": "b"})
