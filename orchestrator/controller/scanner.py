@@ -53,6 +53,7 @@ class Scanner:
 
     def scan(self, settle: bool = True) -> Scan:
         if settle and (busy := git.operation_under_way(self.root)):
+            self._in_flux_since = None
             return Scan(None, _LOOK_AGAIN, busy)
         # Resolved once, so that a link that is repointed meanwhile cannot mix two revisions.
         real_root = os.path.realpath(self.root)
@@ -78,8 +79,7 @@ class Scanner:
             self._in_flux_since = self._in_flux_since or now
             if now - self._in_flux_since < _WHOLE_PASS_WAITS:
                 return Scan(None, max(waits.values()))
-        else:
-            self._in_flux_since = None
+        self._in_flux_since = None
         found = {}
         for path, entry in entries.items():
             file = entry.file or (None if waits.get(path) else self._read(real_root, path, entry, now, settle))

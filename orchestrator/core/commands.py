@@ -2,21 +2,18 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
-from orchestrator.core import admission, allocation, inventory, overrides, stopping
+from orchestrator.core import admission, allocation, intake, inventory, overrides, stopping
 from orchestrator.core.job import Job, Task
 from orchestrator.core.lifecycle import DESIRED_HALTS
 from orchestrator.core.waiting import hold_ends
 from orchestrator.core.world import World
 from orchestrator.model import commands
-from orchestrator.model.commands import Offer, Reply, Target
+from orchestrator.model.commands import Reply, Target
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.folder import KINDS_IN_ORDER, object_key
 from orchestrator.model.numbering import Span
-from orchestrator.model.records import Halt, Origin, Source
-from orchestrator.model.specs import as_list, check_release_limit, cluster_spec, lower_names
-from orchestrator.model.states import ENDED, DesiredState, Reason, State
+from orchestrator.model.records import Halt
+from orchestrator.model.specs import as_list, check_release_limit, lower_names
+from orchestrator.model.states import DesiredState, Reason, State
 from orchestrator.model.values import count, parse_time, to_timestamp
 
 _PROGRESS_NOTED = "progress noted"
@@ -24,9 +21,9 @@ _PROGRESS_NOTED = "progress noted"
 
 def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
     if isinstance(command, commands.RunJobs):
-        return _run(world, command, user)
+        return intake.run(world, command, user)
     if isinstance(command, commands.Submit):
-        return _submit(world, command.offers, user)
+        return intake.submit(world, command.offers, user)
     if isinstance(command, commands.Follow):
         return Reply([job.id for job in map(world.job_by_id, command.job_ids) if job])
     if isinstance(command, commands.SetNodeState):
@@ -53,93 +50,6 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
     if not (isinstance(command, commands.Modify) and message == _PROGRESS_NOTED):  # too chatty for the events
         world.note(job, type(command).__name__, message)
     return Reply([job.id], [f"{job.record.name}: {message}"])
-
-
-def _run(world: World, command: commands.RunJobs, user: str) -> Reply:
-    clusters = [cluster_spec(offer.document) for offer in command.offers if offer.document["kind"] == "Cluster"]
-    for offer in command.offers:
-        _check_may_run(world, offer)
-        check_release_limit(offer.document.get("spec", {}).get("tasks", []), next(iter(clusters), world.cluster))
-    reply = Reply()
-    for offer in sorted(command.offers, key=lambda offer: KINDS_IN_ORDER.index(offer.document["kind"])):
-        kind, name = offer.document["kind"], offer.document["metadata"]["name"]
-        if kind != "Job":
-            admission.declare_setting(world, object_key(kind, name), offer.document, offer.folder)
-            continue
-        is_watched = world.watching and object_key("Job", name) in world.declarations
-        source = Source(Origin.FOLDER if is_watched else Origin.RUN, user, offer.folder, offer.file, offer.commit)
-        job, step = admission.declare_job(world, offer.document, source)
-        if step is None or step.action == "update":
-            if command.rerun:
-                job = admission.start_run(world, offer.document, source, job, "rerun")
-            else:
-                reply.messages.extend(_carry_on(world, job, source))
-        reply.job_ids.append(job.id)
-    return reply
-
-
-def _check_may_run(world: World, offer: Offer) -> None:
-    kind, name = offer.document["kind"], offer.document["metadata"]["name"]
-    if world.admission_blocked:
-        raise UserError(world.admission_blocked, "see: orchestrator get files")
-    if kind == "Job" and (record := world.newest_record(name)):
-        admission.refuse_submitted_name(record)
-    if not world.watching:
-        return
-    declaration = world.declarations.get(object_key(kind, name))
-    if declaration and declaration.file != offer.file:
-        raise UserError(f'{kind} "{name}" is defined by {declaration.file}', "run that file, or use another name")
-    is_in_folder = (offer.file or "").startswith(f"{world.header.folder}/")
-    if kind != "Job" and not is_in_folder:
-        raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")
-
-
-def _carry_on(world: World, job: Job, source: Source) -> list[str]:
-    """`run` on a job that is already known does what has not succeeded."""
-    notes = []
-    record = job.record
-    if record.source.folder != source.folder and job.has_ended:
-        notes.append(f"{record.name} is job {job.id}, which has run before from {record.source.folder}")
-        record.source = replace(record.source, folder=source.folder)
-    in_force = job.forms.overrides
-    stops = [
-        field
-        for field in ("desiredState", "holdUntil")
-        if field in in_force and in_force[field].value not in ("Running", None)
-    ]
-    if stops:
-        job.forms.overrides = {field: entry for field, entry in in_force.items() if field not in stops}
-        admission.readmit(world, job)
-    has_more_to_do = record.halt or record.counts.failed or record.counts.canceled
-    if has_more_to_do and job.spec.desired_state not in DESIRED_HALTS:
-        world.note(job, "Requeue", f"{count(admission.resume(world, job), 'sub-task')} queued again")
-    world.touch(job)
-    return notes
-
-
-def _submit(world: World, offers: list[Offer], user: str) -> Reply:
-    if world.admission_blocked:
-        raise UserError(world.admission_blocked, "see: orchestrator get files")
-    for offer in offers:
-        check_release_limit(offer.document["spec"]["tasks"], world.cluster)
-        name = offer.document["metadata"].get("name")
-        record = world.newest_record(name) if name else None
-        if record and (record.source.origin is not Origin.SUBMIT or record.state not in ENDED):
-            whose = "is still active" if record.source.origin is Origin.SUBMIT else "belongs to a manifest"
-            raise UserError(f'the job "{name}" {whose}', f"use another name, or: orchestrator rerun {name}")
-    reply = Reply()
-    for offer in offers:
-        metadata = {"name": _unused_name(world)} | offer.document["metadata"]
-        source = Source(Origin.SUBMIT, user, offer.folder, commit=offer.commit)
-        reply.job_ids.append(admission.start_run(world, offer.document | {"metadata": metadata}, source).id)
-    return reply
-
-
-def _unused_name(world: World) -> str:
-    name = f"job-{world.header.next_job_id}"
-    while world.newest_record(name):
-        name += "x"
-    return name
 
 
 def _cancellation(command: commands.Cancel, user: str) -> Halt:

@@ -327,6 +327,18 @@ def test_changes_wait_for_git_and_the_commit_is_recorded(workspace):
     assert (workspace.json("status")["folderNotice"], git(workspace, "status", "--short")) == ("", "")
 
 
+def test_what_a_long_git_operation_changed_is_applied_together(workspace, clock):
+    git(workspace, "init")
+    looker = Scanner(str(workspace.jobs), workspace.state)
+    workspace.put(job("early"))
+    assert settled_names(looker, clock, 0) == []
+    (lock := workspace.jobs / ".git/index.lock").touch()
+    assert settled_names(looker, clock, 60) == []
+    workspace.put(job("late"))
+    lock.unlink()
+    assert [settled_names(looker, clock, seconds) for seconds in (0, 0.5)] == [[], ["early", "late"]]
+
+
 @pytest.mark.parametrize("sign", ["index.lock", "rebase-merge", "rebase-apply"])
 def test_no_scan_is_made_in_the_middle_of_a_git_operation(workspace, sign):
     git(workspace, "init")
