@@ -87,7 +87,8 @@ def left(world: World, report: messages.Left) -> None:
 def announce(world: World, job: Job, stay: Stay) -> None:
     if stay.told_to_leave is None:
         left = time_left(world, job) if is_heard(world, job) else None
-        world.send(stay.record.node, messages.Stay(stay.record.id, stay.record.size, left))
+        has_guest = any(part[0] == stay.record.id for attempt in job.live.values() for part in attempt.other_parts)
+        world.send(stay.record.node, messages.Stay(stay.record.id, stay.record.size, left, has_guest))
 
 
 def announce_stays(world: World, job: Job) -> None:

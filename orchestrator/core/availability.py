@@ -19,6 +19,10 @@ def next_change(world: World) -> float | None:
 def update_states(world: World) -> None:
     world.inventory_changed |= any(node.record.retiring and not node.stays for node in world.nodes.values())
     inventory.take_stock(world)
+    for node in world.nodes.values():
+        if node.awaited_until is not None and (node.connected or node.awaited_until <= world.now.monotonic):
+            node.awaited_until = None
+            world.touch_all()
     due, now = next_change(world), world.now.wall
     has_clock_gone_back = now < world.states_worked_out_at
     if world.nodes_changed or has_clock_gone_back or (due is not None and due <= now):

@@ -81,6 +81,7 @@ class Core:
             (self.world.wall_timers.earliest(), availability.next_change(self.world)),
         )
         waits = [] if due is None else [due - now.monotonic]
+        waits += [node.awaited_until - now.monotonic for node in self.world.nodes.values() if node.awaited_until]
         waits += [min(wall_due - now.wall, _WALL_CLOCK_CHECK) for wall_due in wall_dues if wall_due is not None]
         return max(min(waits), 0.0) if waits else None
 

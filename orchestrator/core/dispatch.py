@@ -4,7 +4,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from orchestrator.core.allocation import release_time
+from orchestrator.core.allocation import announce, release_time
 from orchestrator.core.candidates import open_options
 from orchestrator.core.job import Job, Stay, Task
 from orchestrator.core.placement import Layout, Parts, held_units, least_units
@@ -93,11 +93,13 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: Parts) -> Non
     world.changes.attempts[attempt.id] = attempt
     item = task.numbering.item(subtask)
     index = item if task.numbering.is_range else subtask
-    elsewhere = sum(part.cores for _, part in others)
-    world.send(
-        node.name,
-        messages.Grant(attempt.id, stay.record.id, task.record.id, index, item, attempt.number, size, elsewhere),
-    )
+    order = messages.Grant(attempt.id, stay.record.id, task.record.id, index, item, attempt.number, size)
+    if others:
+        closes_at = min((other.closes_at for other, _ in others if other.closes_at), default=None)
+        order = replace(order, cores_elsewhere=sum(part.cores for _, part in others), closes_elsewhere=closes_at)
+    for other, _ in others:
+        announce(world, job, job.stays[other.name])
+    world.send(node.name, order)
 
 
 def define(world: World, job: Job, stay: Stay, task: Task) -> None:

@@ -1,8 +1,8 @@
 """Nodes that a job must keep off."""
 
-from orchestrator.core.candidates import is_excluded, options
+from orchestrator.core.candidates import is_excluded
 from orchestrator.core.job import Job
-from orchestrator.core.placement import held_units, least_units
+from orchestrator.core.placement import could_start, held_units, least_units
 from orchestrator.core.stopping import evict_stay, halt_job
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
@@ -14,6 +14,7 @@ def exclude_automatically(world: World, job: Job, node: str, why: str) -> None:
     job.refresh()
     if record.halt or is_excluded(job, node):
         return
+    could_run = could_start(world, job, now=False)
     record.excluded_automatically = record.excluded_automatically | {node: why}
     world.note(job, "NodeExcluded", why)
     world.touch(job)
@@ -24,8 +25,8 @@ def exclude_automatically(world: World, job: Job, node: str, why: str) -> None:
     if len(record.excluded_automatically) > limit:
         message = f"more nodes were excluded than maxExcludedNodes, {limit}, allows; the last because {why}"
         halt_job(world, job, Halt(State.FAILED, Reason.TOO_MANY_EXCLUDED_NODES, message))
-    elif not any(options(world, job)):
-        message = f"every node that it could use is excluded; the last because {why}"
+    elif could_run and not could_start(world, job, now=False):
+        message = f"the nodes that it needs are excluded; the last because {why}"
         halt_job(world, job, Halt(State.FAILED, Reason.ALL_NODES_EXCLUDED, message))
 
 

@@ -17,6 +17,8 @@ from orchestrator.model.node_specs import (
 from orchestrator.model.records import Described, NodeRecord, Override
 from orchestrator.model.resources import NOTHING, Resources
 
+_RUNNER_STARTS_WITHIN = 5.0
+
 
 def describe(world: World, key: str, described: Described | None) -> bool:
     """Puts a Node or NodeTemplate in force, or takes it out. Returns whether that changed anything."""
@@ -37,24 +39,20 @@ def take_stock(world: World) -> None:
     world.inventory_changed, world.nodes_changed = False, True
     specs, templates = _node_specs(world), _templates(world)
     known = {name.lower(): node for name, node in world.nodes.items()}
-    unclaimed = list(world.machine.gpus)
+    devices = _deal_gpus(world, specs)
     for name, spec in sorted(specs.items()):
         node = known.pop(name, None) or world.nodes.setdefault(spec.name, Node(NodeRecord(spec.name)))
         if not spec.local and node.stays:
             known[name] = node  # its jobs must leave this machine first
             continue
-        # Local nodes that state a number of GPUs each get devices of their own.
-        gpus = world.machine.gpus if spec.gpus is None else unclaimed[: spec.gpus]
-        if spec.gpus is not None and spec.local:
-            del unclaimed[: spec.gpus]
-            gpus = gpus if len(gpus) == spec.gpus else [str(number) for number in range(spec.gpus)]
-        _configure(world, node, spec, template_of(spec, templates), gpus)
+        _configure(world, node, spec, template_of(spec, templates), devices.get(name, world.machine.gpus))
     for node in known.values():
         node.record.retiring = True
         world.save_node(node)
         if not node.stays:
             del world.nodes[node.name]
             world.changes.nodes[node.name] = None
+    world.has_taken_stock = True
     world.touch_all()
 
 
@@ -103,6 +101,22 @@ def _node_specs(world: World) -> dict[str, NodeSpec]:
     return specs
 
 
+def _deal_gpus(world: World, specs: dict[str, NodeSpec]) -> dict[str, list[str]]:
+    """Local nodes that state a number of GPUs each get devices of their own, and keep those that they have."""
+    wanted = {name: spec.gpus for name, spec in sorted(specs.items()) if spec.local and spec.gpus is not None}
+    unclaimed, dealt = list(world.machine.gpus), {}
+    had = {name.lower(): node.record.gpus for name, node in world.nodes.items()}
+    for name, number in wanted.items():
+        dealt[name] = [gpu for gpu in had.get(name, ()) if gpu in unclaimed][:number]
+        unclaimed = [gpu for gpu in unclaimed if gpu not in dealt[name]]
+    for name, number in wanted.items():
+        # A node may state more than we can see. The rest are then named by their place.
+        spare = (gpu for gpu in (*unclaimed, *map(str, range(number))) if gpu not in dealt[name])
+        dealt[name] = list(dict.fromkeys([*dealt[name], *spare]))[:number]
+        unclaimed = [gpu for gpu in unclaimed if gpu not in dealt[name]]
+    return dealt
+
+
 def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateSpec | None, gpus: list[str]) -> None:
     record, machine = node.record, world.machine
     availability = template.availability if template else None
@@ -113,6 +127,8 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
     cores = spec.cores or machine.cores
     size = Resources(cores, len(gpus), machine.memory if spec.memory is None else spec.memory)
     record.size, record.sockets = size if spec.local else NOTHING, min(spec.sockets or machine.sockets, cores)
+    if spec.local and not node.connected and (not record.hosted or not world.has_taken_stock):
+        node.awaited_until = world.now.monotonic + _RUNNER_STARTS_WITHIN
     record.gpus, record.hosted, record.retiring, record.availability = gpus, spec.local, False, availability
     record.template = template.name if template else None
     record.groups = list(dict.fromkeys([*spec.groups, *(template.groups if template else ())]))

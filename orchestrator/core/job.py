@@ -71,6 +71,7 @@ class Stay:
     defined: dict[int, int] = field(default_factory=dict)  # task id to the revision that the runner was sent
     helpers: dict[int, Attempt] = field(default_factory=dict)  # attempts of its NodePrep, NodeRelease and Service
     told_to_leave: float | None = None  # with this grace period
+    stop_preparing_at: float | None = None
     # Its Service, in monotonic time:
     up: set[int] = field(default_factory=set)
     down_since: float | None = None

@@ -45,14 +45,27 @@ def tend(world: World, job: Job) -> None:
             world.send(stay.record.node, messages.Leave(stay.record.id, grace_period))
 
 
+def is_left_to_prepare(world: World, job: Job, stay: Stay) -> bool:
+    """A NodePrep that has begun is left to end; once the job has no work left, for one more grace period only."""
+    if job.record.halt or not job.helpers(stay, Family.PREP):
+        return False
+    now = world.now.monotonic
+    stay.stop_preparing_at = None if job.has_work else stay.stop_preparing_at or now + world.cluster.grace_period
+    return stay.stop_preparing_at is None or now < stay.stop_preparing_at
+
+
 def due_times(world: World, job: Job) -> list[float]:
+    now = world.now.monotonic
+    dues = [
+        stay.stop_preparing_at for stay in job.stays.values() if stay.stop_preparing_at and stay.stop_preparing_at > now
+    ]
     service = job.node_tasks.get(Family.SERVICE)
     if service is None or service.spec is None:
-        return []
+        return dues
     stays = [stay for stay in job.stays.values() if world.nodes[stay.record.node].connected]
     period = service.spec.endpoint_retry_period
-    dues = [stay.down_since + period + 1e-6 for stay in stays if stay.down_since is not None]
-    return dues + [stay.replace_at for stay in stays if stay.replace_at > world.now.monotonic]
+    dues += [stay.down_since + period + 1e-6 for stay in stays if stay.down_since is not None]
+    return dues + [stay.replace_at for stay in stays if stay.replace_at > now]
 
 
 def make_room_for_services(world: World, job: Job, stay: Stay, size: Resources) -> Resources:

@@ -25,7 +25,8 @@ def cores_per(unit: Unit, node: Node) -> int:
 
 
 def units_in(unit: Unit, node: Node, size: Resources) -> int:
-    return size.gpus if unit is Unit.GPU else -(-size.cores // cores_per(unit, node))
+    units = size.gpus if unit is Unit.GPU else -(-size.cores // cores_per(unit, node))
+    return min(units, node.record.sockets) if unit is Unit.SOCKET else units  # the cores may not divide evenly
 
 
 def size_of_units(unit: Unit, node: Node, number: int) -> Resources:
@@ -87,7 +88,8 @@ class Layout:
             while self.units < units:
                 size = self.sizes.get(node, NOTHING)
                 larger = size.at_least(size_of_units(self.unit, node, units_in(self.unit, node, size) + 1))
-                if larger == size or not larger.fits_in(self.limits[node]):
+                is_one_more = units_in(self.unit, node, larger) > units_in(self.unit, node, size)
+                if not is_one_more or not larger.fits_in(self.limits[node]):
                     break
                 self.sizes[node] = larger
                 self.units += 1

@@ -8,7 +8,7 @@ from orchestrator.core.dispatch import dispatch, usable_stays
 from orchestrator.core.job import Job
 from orchestrator.core.placement import Layout, Parts, fits, held_units, least_units, offer_of, wanted_units
 from orchestrator.core.world import Node, World
-from orchestrator.model.resources import NOTHING, Needs
+from orchestrator.model.resources import NOTHING, Needs, Resources
 
 
 def update_queue(world: World, job: Job) -> None:
@@ -27,7 +27,8 @@ def schedule(world: World) -> list[Job]:
     served = []
     reserved: Parts = {}
     turned_down: set[object] = set()  # what is on offer only shrinks, so a like job would fare no better
-    has_room = _has_room(world)
+    # Runners that start together are waited for, or a job would get whichever came first instead of its choice.
+    has_room = _has_room(world) and all(node.awaited_until is None for node in world.nodes.values())
     for _, job_id in world.queue:
         if not has_room:
             break
@@ -93,7 +94,7 @@ def _apply(world: World, job: Job, sizes: Parts) -> bool:
     shrank = False
     for name, stay in job.stays.items():
         node = world.nodes[name]
-        is_preparing = not stay.record.prepared and stay.helpers and not job.record.halt
+        is_preparing = node_tasks.is_left_to_prepare(world, job, stay)
         size = sizes.get(node, NOTHING)
         # A runner that is away says nothing of its node, and a NodePrep that has begun is left to end.
         if stay.record.leaving or (not node.connected and job.may_start_work) or (is_preparing and size == NOTHING):
@@ -107,6 +108,15 @@ def _apply(world: World, job: Job, sizes: Parts) -> bool:
     return shrank
 
 
+def _in_time(world: World, job: Job, node: Node) -> Resources:
+    """What the node will have for the job once other jobs have ended. Some never do."""
+    others = (stay.record for stay in node.stays.values() if stay.record.job_id != job.id and not stay.record.leaving)
+    lasting = [record for record in others if world.jobs[record.job_id].runs_until_stopped]
+    if lasting and (job.spec.placement.exclusive or lasting[0].exclusive):
+        return NOTHING
+    return (node.size - sum((record.size for record in lasting), NOTHING)).at_least(NOTHING)
+
+
 def _lack(world: World, job: Job) -> Parts:
     """What the job would need beyond its own to run its widest ready sub-task, on the nodes that are nearest to it."""
     held = {world.nodes[name]: stay.record.size for name, stay in job.stays.items() if not stay.record.leaving}
@@ -115,7 +125,9 @@ def _lack(world: World, job: Job) -> Parts:
             continue
         for nodes in options(world, job):
             by_room = sorted(nodes, key=lambda node: node.held.cores - held.get(node, NOTHING).cores - node.size.cores)
-            if layout := fits(world, job, {node: node.size for node in by_room if node.is_open}, needs):
+            if layout := fits(
+                world, job, {node: _in_time(world, job, node) for node in by_room if node.is_open}, needs
+            ):
                 sizes = {
                     node: node.size if job.spec.placement.exclusive else size for node, size in layout.sizes.items()
                 }

@@ -46,7 +46,7 @@ def why_queued(world: World, job: Job) -> Why:
         return Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free"
     nodes = list(world.nodes.values())[:_NODES_SHOWN]
     if could_start(world, job, now=False):
-        if not any(node.connected for node in nodes):
+        if any(node.record.reason == "RunnerAway" for node in nodes):
             return Reason.WAITING_FOR_RESOURCES, "waits for a runner to start"
         states = (f"{node.name} {node.record.message or 'is ' + node.record.state}" for node in nodes)
         return Reason.WAITING_FOR_NODES, f"no node that suits it is open for long enough: {'; '.join(states)}"

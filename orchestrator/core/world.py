@@ -25,6 +25,7 @@ class Node:
     stays: dict[int, Stay] = field(default_factory=dict)
     kept_out: tuple[str, str] | None = None  # the reason and message, if its manifests keep it offline
     busy: str | None = None  # what its runner last said of its user
+    awaited_until: float | None = None  # monotonic, while its runner first starts
     closes_at: float | None = None
     changes_at: float | None = None
 
@@ -58,6 +59,7 @@ class World:
         self.nodes = {record.name: Node(record) for record in snapshot.nodes}
         self.described = snapshot.described
         self.inventory_changed = True  # which nodes exist, or their settings
+        self.has_taken_stock = False
         self.nodes_changed = True  # their states need working out again
         self.states_worked_out_at = now.wall
 

@@ -43,6 +43,7 @@ class Stay(Message, frozen=True):
     id: int
     size: Resources
     time_left: float | None
+    has_guest: bool = False  # a task that started on another node uses it too
 
 
 class Define(Message, frozen=True):
@@ -71,6 +72,7 @@ class Grant(Message, frozen=True):
     attempt: int
     size: Resources
     cores_elsewhere: int = 0
+    closes_elsewhere: float | None = None  # the first end of a window on its other nodes
 
 
 class Recall(Message, frozen=True):

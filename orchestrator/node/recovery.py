@@ -6,13 +6,14 @@ from orchestrator.host import processes
 from orchestrator.model.messages import Ended, Ending, Returned
 from orchestrator.model.states import Reason
 from orchestrator.node.launching import MARKER
-from orchestrator.node.spool import Spool
+from orchestrator.node.spool import LeftBehind, Spool
 
 _POLL_INTERVAL = 0.02
 
 
 def recover(spool: Spool) -> None:
     started = [record for record in spool.held.values() if record]
+    started += [record.start for record in spool.left_behind.values() if record.start]
     if started:
         # A slot stops its tree by itself when its runner goes, and the task is owed its grace period.
         deadline = time.monotonic() + max(record.grace_period for record in started) + 1
@@ -20,6 +21,8 @@ def recover(spool: Spool) -> None:
             time.sleep(_POLL_INTERVAL)
         known = [record.slot for record in started] + [record.process for record in spool.spawned.values()]
         _kill_leftovers(known, {spool.marker(record.id) for record in started})
+    for attempt_id in list(spool.left_behind):
+        spool.add(LeftBehind(attempt_id, None))
     for attempt_id, record in list(spool.held.items()):
         spool.add(lost(attempt_id, record.at, "its runner died") if record else Returned(attempt_id))
 

@@ -17,13 +17,14 @@ from orchestrator.node.pool import Pool
 from orchestrator.node.presence import Presence
 from orchestrator.node.recovery import lost
 from orchestrator.node.slot_messages import Cleared, Lingering, Postponed, Running, SlotReport
-from orchestrator.node.spool import Accepted, Result, Spawned, Spool, Starting
+from orchestrator.node.spool import Accepted, LeftBehind, Result, Spawned, Spool, Starting
 from orchestrator.node.stays import Held, Stay
 from orchestrator.node.uplink import Uplink
 
 _BATCH_INTERVAL = 0.025  # results wait this long for company, but only while there is more to start
 _SYNC_AFTER = 1.0  # a result that no controller has taken by then is synced to our own disk
 _BACKLOG_PATIENCE = 1.0  # a grant that has waited this long for room may do better on another node
+_GUEST_MARGIN = 1.0
 _RETRY_INTERVAL = 0.5
 _FIRST_CALL_WITHIN = 10.0
 
@@ -90,7 +91,7 @@ class Runner:
                     self._accept(order)
                 case messages.Stay():
                     stay = self.stays.setdefault(order.id, Stay(order.id))
-                    stay.size = order.size
+                    stay.size, stay.has_guest = order.size, order.has_guest
                     stay.deadline = None if order.time_left is None else time.monotonic() + order.time_left
                     stay.fit_gpus([gpu for gpu in self.gpus if all(gpu not in s.gpus for s in self.stays.values())])
                 case messages.Define():
@@ -149,9 +150,11 @@ class Runner:
         for stay in list(self.stays.values()):
             is_out_of_time = stay.deadline is not None and stay.deadline <= now
             if not stay.is_over and (reason := Reason.RUN_TIME_EXCEEDED if is_out_of_time else self.presence.eviction):
-                stay.eviction = reason
+                stay.eviction, stay.guest_gone_at = reason, now + stay.grace_period + _GUEST_MARGIN
                 self.uplink.report(messages.Evicted(stay.id, reason))
                 self._clear_out(stay, reason)
+            if not self.uplink.is_connected:
+                wake_times += self._stand_in_for_controller(stay, now)
             if stay.is_over:
                 self._wind_down(stay)
                 continue
@@ -164,6 +167,19 @@ class Runner:
                 self._give_back(stay.backlog[-1])
             wake_times += [] if stay.deadline is None else [stay.deadline]
         return min(wake_times, default=None)
+
+    def _stand_in_for_controller(self, stay: Stay, now: float) -> list[float]:
+        """For tasks that span nodes, whose runners cannot speak to each other. Returns when to look again."""
+        stay.has_guest &= now < stay.guest_gone_at
+        wake_times = [stay.guest_gone_at] if stay.has_guest else []
+        for held in list(stay.held.values()):
+            if held.grant.closes_elsewhere and not held.stopped:
+                if (left := held.grant.closes_elsewhere - time.time()) > 0:
+                    wake_times.append(now + min(left, _GUEST_MARGIN))
+                else:
+                    held.eviction = Reason.WINDOW_CLOSED
+                    self._stop(held, stay.grace_period)
+        return wake_times
 
     def _wind_down(self, stay: Stay) -> None:
         """Once the NodeRelease has run, what the NodePrep left is stopped, and then the stay is free."""
@@ -227,6 +243,7 @@ class Runner:
     def _on_slot_report(self, attempt_id: int, report: SlotReport | None) -> None:
         held = self.held.get(attempt_id)
         if held is None or isinstance(report, Cleared):  # what a NodePrep left behind is gone
+            self.spool.add(LeftBehind(attempt_id, None))
             for stay in self.stays.values():
                 stay.lingering = None if stay.lingering and stay.lingering[0] == attempt_id else stay.lingering
             return
@@ -246,6 +263,7 @@ class Runner:
     def _on_end(self, held: Held, report: Ended | Lingering | Postponed | None) -> None:
         if isinstance(report, Lingering) and held.slot:
             held.stay.lingering = held.grant.id, held.slot
+            self.spool.add(LeftBehind(held.grant.id, self.spool.held[held.grant.id]))
         held.slot, held.gpus = None, []
         held.stay.used -= held.takes
         if isinstance(report, Postponed):

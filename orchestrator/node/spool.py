@@ -47,8 +47,15 @@ class Spawned(_Record, frozen=True):
     process: Identity
 
 
+class LeftBehind(_Record, frozen=True):
+    """The processes of a NodePrep outlive its result. Without a start, they are gone."""
+
+    id: int
+    start: Starting | None
+
+
 Result = Ended | Returned
-Record = Opened | Accepted | Starting | Spawned | Result
+Record = Opened | Accepted | Starting | Spawned | LeftBehind | Result
 
 
 class Spool:
@@ -57,6 +64,7 @@ class Spool:
         self.name, self.boot, self.last_grant = "", "", 0
         self.held: dict[int, Starting | None] = {}
         self.spawned: dict[int, Spawned] = {}
+        self.left_behind: dict[int, LeftBehind] = {}
         self.results: dict[int, Result] = {}
         self.trouble = ""  # why the file is behind memory
         self.unsynced_since: float | None = None
@@ -66,6 +74,7 @@ class Spool:
             self.name, self.boot = secrets.token_hex(8), boot
             self.held.clear()
             self.spawned.clear()
+            self.left_behind.clear()
         self.rewrite()
 
     def add(self, record: Record) -> bool:
@@ -104,6 +113,7 @@ class Spool:
     def rewrite(self) -> None:
         records: list[Record] = [Opened(self.name, self.boot, self.last_grant), Accepted(list(self.held))]
         records += [*filter(None, self.held.values()), *self.spawned.values(), *self.results.values()]
+        records += self.left_behind.values()
         data, draft = encode_frames(records), self.path.with_suffix(".new")
         descriptor: int | None = None
         try:
@@ -145,6 +155,10 @@ class Spool:
                 self.last_grant = max([self.last_grant, *record.ids])
             case Spawned():
                 self.spawned[record.id] = record
+            case LeftBehind() if record.start:
+                self.left_behind[record.id] = record
+            case LeftBehind():
+                self.left_behind.pop(record.id, None)
             case Opened():
                 self.name, self.boot, self.last_grant = record.name, record.boot, record.last_grant
 

@@ -1,5 +1,6 @@
 """What the runner holds: stays, and the grants within them."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -50,13 +51,16 @@ class Stay:
     grace_period: float = 0.0
     eviction: Reason | None = None
     is_told_to_leave: bool = False
+    has_guest: bool = False
+    guest_gone_at: float = math.inf  # with no controller to say so: when its own node has surely killed it
 
     @property
     def is_over(self) -> bool:
         return self.is_told_to_leave or self.eviction is not None
 
     def next_to_start(self) -> Held | None:
-        if self.is_over and self.releases and len(self.releases) == len(self.held):
+        is_clear = self.is_told_to_leave or (self.eviction and not self.has_guest)
+        if is_clear and self.releases and len(self.releases) == len(self.held):
             self.backlog.append(self.releases.pop(0))
         has_room = self.backlog and self.backlog[0].takes.fits_in((self.size - self.used).at_least(NOTHING))
         return self.backlog[0] if has_room else None

@@ -215,3 +215,18 @@ def test_a_node_where_no_instance_comes_up_is_excluded(rig):
     rig.advance(2)
     rig.let_stops_happen()
     assert (rig.status()["excludedNodes"], rig.placed) == (["a"], {"j/serve/2": "b", "j/serve/3": "c"})
+
+
+def test_a_prep_that_hangs_does_not_keep_a_finished_job_open(rig):
+    rig.put(job("j", PREP, task(sweep="1-2"), RELEASE))
+    for label in ("j/prep/1", "j/t/1", "j/t/2", "j/tidy/1"):
+        rig.end(label)
+    assert (rig.state()[0], rig.held("j/prep/2").stop_grace) == ("Finishing", None)
+    rig.advance(15)
+    assert (rig.drain(), rig.state()) == (["j/tidy/2"], SUCCEEDED)
+
+
+def test_the_job_fails_when_the_nodes_that_are_left_cannot_hold_it(rig):
+    rig.put(node("big", cores=4), job("j", PREP, task(cores=4)))
+    rig.drain(failing={"big"})
+    assert rig.state() == ("Failed", "AllNodesExcluded")

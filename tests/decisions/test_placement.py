@@ -157,3 +157,42 @@ def test_a_node_that_is_made_smaller_drains_down_to_its_size(make_rig):
     for index in (1, 2, 3):
         rig.end(f"j/t/{index}")
     assert rig.running == ["j/t/4"]
+
+
+def test_a_wide_job_does_not_wait_on_a_node_that_an_endless_job_has_part_of(make_rig):
+    rig = make_rig()
+    rig.put(node("a", cores=4), node("b", cores=4), job("endless", task(type="Service")))
+    for document in (job("busy", task(sweep="1-4"), requestedNodes="b"), job("j", task(cores=4)), job("small", MANY)):
+        rig.put(document)
+    for index in range(1, 5):
+        rig.end(f"busy/t/{index}")
+    assert rig.placed["j/t"] == "b"
+
+
+def test_a_job_gets_its_choice_of_the_runners_that_start_together(make_rig):
+    rig = make_rig()
+    rig.put(node("a"), node("b", cores=2), job(orderBy="Cores"))
+    assert rig.placed == {"j/t": "b"}
+
+
+def test_a_runner_that_never_starts_is_not_waited_for_long(make_rig):
+    rig = make_rig()
+    rig.put(node("a"))
+    rig.connect = lambda: None
+    rig.put(node("b"), job())
+    assert (rig.running, rig.core.seconds_to_next_timer(rig.now)) == ([], 5)
+    rig.advance(5)
+    assert rig.placed == {"j/t": "a"}
+
+
+def test_a_new_node_does_not_take_another_nodes_gpu(make_rig):
+    rig = make_rig(gpus=2)
+    rig.put(node("m", gpus=1))
+    rig.put(node("a", gpus=1))
+    assert {record.name: record.gpus for record in rig.store.nodes()} == {"m": ["0"], "a": ["1"]}
+
+
+def test_a_whole_node_is_all_its_sockets_even_if_its_cores_do_not_divide(make_rig):
+    rig = make_rig()
+    rig.put(node("a", cores=5, sockets=2), job("j", task(exclusive=True), resources={"unit": "Socket", "max": 2}))
+    assert rig.allocation() == {"a": 5}

@@ -1,6 +1,7 @@
 """Several nodes on one machine, with real runners and real processes."""
 
 import shutil
+import signal
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -226,3 +227,34 @@ def test_mpiexec_starts_a_rank_for_each_core_of_a_task_that_spans_nodes(workspac
     count_ranks = 'mpiexec -machinefile "$ORCHESTRATOR_HOSTFILE" echo rank | wc -l'
     workspace.run(job("j", task("t", count_ranks, nodes=2)))
     assert workspace.cli("logs", "j").stdout == "4\n"
+
+
+@pytest.mark.parametrize("controller", ["up", "down"])
+def test_a_task_that_spans_nodes_is_gone_before_its_second_node_is_released(workspace, controller):
+    release = task("tidy", "kill -0 $(cat pids) && echo alive >> released || echo gone >> released", type="NodeRelease")
+    policy, _ = closing_in(10)
+    policy["spec"]["nodes"] = "b"
+    spanning = task("t", f"trap '' TERM; {SLEEP}", nodes=2)
+    workspace.put(job("j", spanning, release), node("a"), node("b"), policy, cluster(taskCancelGracePeriod="1s"))
+    workspace.serve()
+    workspace.has_running()
+    if controller == "down":
+        workspace.kill()
+    until(lambda: workspace.lines("released"))
+    assert set(workspace.lines("released")) == {"gone"}
+
+
+@pytest.mark.parametrize("slots_too", [False, True])
+def test_what_a_prep_left_is_stopped_before_a_new_runner_starts_anything(workspace, slots_too):
+    alone = "for pid in $(cat daemons); do if grep -qs '^State:.[^Z]' /proc/$pid/status; then exit 1; fi; done"
+    prep = task("prep", f"{alone}; (trap '' TERM; exec sleep 1000) & echo $! >> daemons", type="NodePrep")
+    (workspace.jobs / "daemons").touch()
+    workspace.put(job("j", prep, task("t", SLEEP)), node("a"), cluster(taskCancelGracePeriod="2s"))
+    workspace.serve()
+    workspace.pids("pids", 1)
+    doomed = [workspace.runner, *(workspace.runner.children() if slots_too else ())]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in doomed:
+            process.send_signal(number)
+    workspace.pids("pids", 2)
+    assert [is_alive(pid) for pid in workspace.pids("daemons", 2)] == [False, True]
