@@ -25,16 +25,16 @@ def run(paths: tuple[str, ...], cores: int | None, rerun: bool, output: str, sta
     tasks at once.
     """
     from orchestrator.cli.loading import load_offers
-    from orchestrator.cli.running import Session
+    from orchestrator.cli.running import Follower
     from orchestrator.cli.summary import print_summary
 
     offers = load_offers(paths, state_dir)
     if not any(offer.document["kind"] == "Job" for offer in offers):
         raise UserError("these files hold no job", "`orchestrator init` writes one")
-    with Session(state_dir, cores) as session:
-        jobs = session.run(offers, rerun)
+    with Follower(state_dir, cores) as follower:
+        jobs = follower.run(offers, rerun)
     reader = open_reader(state_dir)
-    print_summary(reader, state_dir, jobs, session.began, paths)
+    print_summary(reader, state_dir, jobs, follower.began, paths)
     if output != "table":
         print_items((job_view(reader, job) for job in jobs), output)
     sys.exit(0 if all(job.state is State.FINISHED for job in jobs) else 1)

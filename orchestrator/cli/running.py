@@ -23,7 +23,7 @@ _SERVE_RETURNS_WITHIN = 10.0  # a restart of `serve` must not find its place tak
 _START_WITHIN = 60.0
 
 
-class Session:
+class Follower:
     def __init__(self, state_dir: Path, cores: int | None) -> None:
         self.began = time.time()
         self._state_dir, self._cores = state_dir, cores

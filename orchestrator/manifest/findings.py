@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from orchestrator.model.diagnostics import Diagnostic, Severity
-from orchestrator.model.errors import UserError
 
 _EXCERPT_LENGTH = 160
 
@@ -42,9 +41,6 @@ class Findings:
 
     def warning(self, at: Position, code: str, message: str, remedy: str) -> None:
         self._add(at, "warning", code, message, remedy)
-
-    def refusal(self, at: Position, code: str, error: UserError) -> None:
-        self.error(at, code, error.message, error.remedy)
 
     def in_file_order(self) -> list[Diagnostic]:
         return sorted(self.found.values(), key=lambda diagnostic: (diagnostic.line, diagnostic.column))
