@@ -23,8 +23,8 @@ PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
 Document = dict[str, Any]
 
-# The inside of {{ }}, where a quoted string may hold braces. Possessive, so that a failed match is quick.
-EXPRESSION = re.compile(r"""\{\{(?!\{)((?:[^'"}]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\}(?!\})){0,2000}+)\}\}""")
+# The inside of {{ }}, where a quoted string may hold braces. Early Python 3.11 gets possessive repeats wrong.
+EXPRESSION = re.compile(r"""\{\{(?!\{)((?:[^'"}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\}(?!\})){0,2000})\}\}""")
 _VARS_LOOKUP = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*\[\s*(['"])([\w .-]+)\2\s*\])?""")
 
 

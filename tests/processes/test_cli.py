@@ -74,7 +74,7 @@ def test_sweeps_print_as_ranges(history):
         (["--state-is", "finished,QUEUED"], ["note", "later"]),
         (["-l", "team=film"], ["render"]),
         (["-l", "team"], ["render", "note"]),
-        (["--owner", "nobody"], []),
+        (["--owner", "someone-else"], []),
         (["--sort", "name"], ["later", "note", "render"]),
         (["--sort", "-priority", "--limit", "2"], ["render", "note"]),
     ],
