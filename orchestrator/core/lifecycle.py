@@ -8,6 +8,7 @@ from orchestrator.core import allocation, availability, bad_nodes, exclusion, no
 from orchestrator.core.dispatch import dispatch
 from orchestrator.core.job import Job
 from orchestrator.core.outcomes import outdate
+from orchestrator.core.placement import could_start
 from orchestrator.core.scheduling import give_back_unused, schedule, update_queue
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
@@ -64,6 +65,8 @@ def _prepare(world: World, job: Job) -> None:
         job.refresh()
     if record.state is State.SUBMITTED or (job.has_ended and job.has_work and not record.halt):
         record.ended_at, record.run_time_used, record.purged, record.progress = None, 0.0, False, None
+        if not could_start(world, job, now=False):  # its last node may have been excluded as its work ran out
+            record.excluded_automatically = {}
         _move(world, job, State.QUEUED)
     job.resuming = False
     if not job.has_ended:

@@ -230,3 +230,12 @@ def test_the_job_fails_when_the_nodes_that_are_left_cannot_hold_it(rig):
     rig.put(node("big", cores=4), job("j", PREP, task(cores=4)))
     rig.drain(failing={"big"})
     assert rig.state() == ("Failed", "AllNodesExcluded")
+
+
+def test_a_job_that_comes_back_to_life_is_not_shut_out_by_an_old_exclusion(rig):
+    rig.put(job("j", PREP, task(), requestedNodes="a"))
+    rig.do("Cancel", "j/t")
+    rig.fail("j/prep/1")
+    assert (rig.state()[0], rig.status()["excludedNodes"]) == ("Failed", ["a"])
+    rig.do("Requeue", "j")
+    assert rig.drain() == ["j/prep/2", "j/t"]
