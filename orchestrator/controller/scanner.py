@@ -89,8 +89,8 @@ class Scanner:
             return Scan(None, _LOOK_AGAIN, busy)
         last = self._last_view
         if last is None or (last.files, last.directories) != (found, self.directories):
-            cycles = check_job_cycles(found.values()) + check_by_hand(found.values())
-            self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), cycles)
+            problems = check_job_cycles(found.values()) + check_by_hand(found.values())
+            self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), problems)
         return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
 
     def unsettled_at(self, time: float) -> list[str]:

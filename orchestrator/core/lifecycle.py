@@ -64,8 +64,9 @@ def _prepare(world: World, job: Job) -> None:
         world.note(job, "Rerun", f"{count(queued, 'sub-task')} queued again, as onChange is Rerun")
         job.refresh()
     if record.state is State.SUBMITTED or (job.has_ended and job.has_work and not record.halt):
-        record.ended_at, record.run_time_used, record.purged, record.progress = None, 0.0, False, None
-        if not could_start(world, job, now=False):  # its last node may have been excluded as its work ran out
+        record.run_time_used, record.purged, record.progress = 0.0, False, None
+        # Its last node may have been excluded just as its work ran out.
+        if record.excluded_automatically and not could_start(world, job, now=False):
             record.excluded_automatically = {}
         _move(world, job, State.QUEUED)
     job.resuming = False

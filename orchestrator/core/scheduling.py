@@ -56,7 +56,7 @@ def give_back_unused(world: World, job: Job) -> bool:
     placed = layout.pack()
     # A job that runs nothing, and can start nothing with what it holds, queues again for what fits.
     is_stalled = not job.live and ((job.ready and not placed) or held_units(world, job) < least_units(job))
-    if is_stalled and all(world.nodes[name].connected for name in job.stays):
+    if is_stalled and allocation.is_heard(world, job):
         return _apply(world, job, {})
     layout.pad(wanted_units(job))
     return _apply(world, job, layout.sizes)
