@@ -239,3 +239,9 @@ def test_a_job_that_comes_back_to_life_is_not_shut_out_by_an_old_exclusion(rig):
     assert (rig.state()[0], rig.status()["excludedNodes"]) == ("Failed", ["a"])
     rig.do("Requeue", "j")
     assert rig.drain() == ["j/prep/2", "j/t"]
+
+
+def test_the_cluster_sets_a_releases_default_run_time(rig):
+    rig.put(cluster(nodeReleaseTaskTimeout="40s"), job("j", task(), RELEASE))
+    rig.end("j/t")
+    assert rig.held("j/tidy/1").definition.program.run_time == 40

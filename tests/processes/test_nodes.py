@@ -258,3 +258,21 @@ def test_what_a_prep_left_is_stopped_before_a_new_runner_starts_anything(workspa
             process.send_signal(number)
     workspace.pids("pids", 2)
     assert [is_alive(pid) for pid in workspace.pids("daemons", 2)] == [False, True]
+
+
+def test_a_service_with_no_ready_command_is_up_once_it_has_lived_a_while(workspace):
+    command = "echo >> starts; [ $ORCHESTRATOR_NODE = a ] && exec sleep 1000"
+    service = task("s", command, type="Service", endpointRetryPeriod="8s")
+    workspace.put(job("j", service, resources={"max": 2}), node("a"), node("b"))
+    workspace.serve()
+    until(lambda: workspace.status().get("excludedNodes"))
+    until(lambda: len(workspace.status()["allocation"]) < 2)
+    assert (workspace.status()["state"], workspace.status()["excludedNodes"]) == ("Running", ["b"])
+
+
+def test_a_nodes_next_change_and_a_templates_nodes_are_shown(workspace):
+    policy, end = closing_in(3600, drain="20m")
+    workspace.run(job(), node("a"), policy)
+    change = workspace.json("describe", "node", "a")["status"]["nextChange"]
+    assert (change["state"], datetime.fromisoformat(change["at"]).timestamp()) == ("Draining", end - 1200)
+    assert [item["status"]["nodes"] for item in workspace.json("get", "templates")["items"]] == [["a"]]
