@@ -22,6 +22,7 @@ lint: $(VENV)/has-lint
 
 benchmark: install
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/scheduling.py
 
 $(VENV)/has-orchestrator: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -100,6 +100,8 @@ def test_each_example_is_valid_alone(workspace, name):
         ("retries", "report", "readings from east & west"),
         ("scratch-space", "scratch/tidy", "cleared out/scratch-1-"),
         ("workstations", "overnight", "frame 12 on "),
+        ("students", "homework", "exercise 3 is done"),
+        ("licence-check", "solve", "solved with two licences"),
         ("systemd", "service-check", "running as"),
     ],
 )

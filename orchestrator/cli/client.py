@@ -6,8 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from orchestrator.model import layout
-from orchestrator.model.commands import ControllerStatus, Reply, Request, Status
+from orchestrator.model.commands import ControllerStatus, Explain, Reply, Request, Status
 from orchestrator.model.errors import UserError
+from orchestrator.model.explanation import Explanation
 
 T = TypeVar("T")
 
@@ -24,6 +25,10 @@ def no_controller(state_dir: Path) -> NoController:
 
 def send(state_dir: Path, request: Request) -> Reply:
     return _call(state_dir, request, Reply, timeout=None)
+
+
+def explain(state_dir: Path, job: str) -> Explanation:
+    return _call(state_dir, Explain(job), Explanation, _STATUS_TIMEOUT)
 
 
 def controller_status(state_dir: Path) -> ControllerStatus | None:

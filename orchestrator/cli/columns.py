@@ -69,7 +69,9 @@ _NAME = Column(lambda item: item["metadata"]["name"])
 JOBS = Table(
     {
         "name": _NAME,
-        **_statuses("id", "state", "reason", "message", "owner", "file", "commit", "progressMessage"),
+        **_statuses(
+            "id", "state", "reason", "message", "owner", "file", "commit", "progressMessage", "template", "project"
+        ),
         **{name: _count(name) for name in ("queued", "running", "finished", "failed", "canceled")},
         "priority": _status("priority", format_priority),
         "progress": _status("progress", lambda percent: f"{percent}%"),
@@ -112,8 +114,13 @@ NODES = Table(
     "name,state,reason,cores,freeCores,gpus,memory,groups,message",
 )
 TEMPLATES = Table(
-    {"name": _NAME, **_fields("kind"), "nodes": _status("nodes", ",".join)},
-    "kind,name,nodes",
+    {
+        "name": _NAME,
+        **_fields("kind"),
+        "nodes": Column(lambda template: template["status"].get("nodes"), ",".join),
+        "jobs": Column(lambda template: template["status"].get("jobs"), len),
+    },
+    "kind,name,jobs,nodes",
 )
 FILES = Table(
     {

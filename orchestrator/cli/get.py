@@ -20,8 +20,9 @@ from orchestrator.model.states import NodeState, State
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
 from orchestrator.views.jobs import Json, find_job, job_status, job_view
-from orchestrator.views.nodes import find_node, node_views, template_views
+from orchestrator.views.nodes import find_node, node_views
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
+from orchestrator.views.templates import template_views
 
 _KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events"]
 _STATES = {

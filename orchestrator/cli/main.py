@@ -6,7 +6,20 @@ import sys
 
 import click
 
-from orchestrator.cli import authoring, control, describe, get, logs, run, serve, status, submit, wait
+from orchestrator.cli import (
+    authoring,
+    control,
+    describe,
+    explain,
+    get,
+    logs,
+    run,
+    serve,
+    simulate,
+    status,
+    submit,
+    wait,
+)
 from orchestrator.cli.client import NoController
 from orchestrator.cli.output import complain
 from orchestrator.model.errors import UserError
@@ -14,7 +27,7 @@ from orchestrator.model.errors import UserError
 _SECTIONS = {
     "Write jobs": [authoring.init, authoring.validate, authoring.expand, serve.plan],
     "Run them": [run.run, serve.serve, serve.sync, serve.prune, submit.submit, submit.copy],
-    "Look at them": [status.status, get.get, describe.describe, logs.logs, wait.wait, submit.export],
+    "Look at them": [status.status, get.get, describe.describe, explain.explain, logs.logs, wait.wait, submit.export],
     "Change them": [
         control.cancel,
         control.finish,
@@ -23,8 +36,8 @@ _SECTIONS = {
         control.hold,
         control.resume,
         control.modify,
-        control.node,
     ],
+    "Manage the cluster": [control.node, simulate.simulate],
 }
 
 

@@ -2,21 +2,26 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import click
 
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
-from orchestrator.cli.output import print_data, print_items
+from orchestrator.cli.output import complain, print_data, print_items, say
+from orchestrator.cli.wait import POLL_INTERVAL
+from orchestrator.core.overrides import overlay
 from orchestrator.model.commands import Offer, Submit, Target
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.records import JobRecord
 from orchestrator.model.specs import API_VERSION, Document
+from orchestrator.model.states import Reason, State
 from orchestrator.model.sweeps import parse_sweep
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job, job_view
 
+_VERDICT_WITHIN = 3.0  # a refusal is worth a short wait, but a slow filter must not hold up a script
 _HAS_COMMAND = "orchestrator.has_command"
 
 
@@ -121,10 +126,28 @@ def export(target: Target, output: str, state_dir: Path) -> None:
 def _submit(state_dir: Path, offers: list[Offer], output: str) -> None:
     job_ids = client.send(state_dir, Submit(offers)).job_ids
     if output == "table":
-        sys.stdout.write("".join(f"{job_id}\n" for job_id in job_ids))
-        return
+        click.echo("\n".join(map(str, job_ids)))
     reader = open_reader(state_dir)
-    print_items((job_view(reader, find_job(reader, str(job_id))) for job_id in job_ids), output)
+    give_up_at = time.monotonic() + _VERDICT_WITHIN
+    records = [_once_weighed(reader, job_id, give_up_at) for job_id in job_ids]
+    if output != "table":
+        print_items((job_view(reader, record) for record in records), output)
+    refused = [record for record in records if not record.is_admitted and record.state is State.FAILED]
+    for record in records:
+        if record in refused:
+            complain(f"{record.name} (job {record.id}) is refused: {record.message}")
+        elif record.state is State.SUBMITTED or record.filter_message:
+            say(f"{record.name} (job {record.id}): {record.filter_message or record.message}")
+    sys.exit(1 if refused else 0)
+
+
+def _once_weighed(reader: Reader, job_id: int, give_up_at: float) -> JobRecord:
+    while True:
+        record = find_job(reader, str(job_id))
+        is_with_filter = (record.state, record.reason) == (State.SUBMITTED, Reason.WAITING_FOR_FILTER)
+        if not is_with_filter or time.monotonic() >= give_up_at:
+            return record
+        time.sleep(POLL_INTERVAL)
 
 
 def _renamed(document: Document, name: str) -> Document:
@@ -132,12 +155,13 @@ def _renamed(document: Document, name: str) -> Document:
 
 
 def _manifest_of(reader: Reader, target: Target) -> tuple[JobRecord, Document]:
-    """With its overrides, except a cancel, hold or finish, which belongs to one run."""
+    """With its overrides, except a cancel, hold or finish, which belongs to one run. Not as policy rewrote it."""
     if target.index is not None:
         raise click.UsageError("name a JOB or a JOB/TASK, not a sub-task")
     job = find_job(reader, target.job)
     forms = reader.forms(job.id)
-    spec = dict(forms.admitted["spec"])
+    document = overlay(forms.declared, forms.overrides)
+    spec = dict(document["spec"])
     for field in forms.overrides.keys() & {"desiredState", "holdUntil"}:
         spec.pop(field, None)
     if target.task is not None:
@@ -145,4 +169,4 @@ def _manifest_of(reader: Reader, target: Target) -> tuple[JobRecord, Document]:
         if target.task not in tasks:
             raise UserError(f'{job.name} has no task "{target.task}"', suggest(target.task, tasks))
         spec["tasks"] = [{field: value for field, value in tasks[target.task].items() if field != "dependsOn"}]
-    return job, forms.admitted | {"spec": spec}
+    return job, document | {"spec": spec}

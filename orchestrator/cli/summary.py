@@ -12,7 +12,7 @@ from orchestrator.model.records import JobRecord
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
-from orchestrator.views.jobs import conditions
+from orchestrator.views.jobs import conditions, full_message
 from orchestrator.views.logs import last_lines, log_path, size_of
 from orchestrator.views.tasks import failed_attempts, group_views, select_tasks
 
@@ -22,6 +22,7 @@ _LINES_SHOWN = 5
 _WAITING_REMEDIES = {
     Reason.HELD: "take desiredState or holdUntil out of its manifest, or leave it to `orchestrator serve`",
     Reason.NEVER_FITS: "ask for less, or let it use more: other nodes, or --cores",
+    Reason.TEMPLATE_MISSING: "give `run` that template's manifest too",
     Reason.PARENT_MISSING: "give `run` that job's manifest too",
 }
 
@@ -33,14 +34,13 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
         is_old_news = job.ended_at is not None and job.ended_at < began
         took = "" if is_old_news or job.ended_at is None else f" in {format_duration(job.ended_at - began)}"
         heading = f"{job.name} (job {job.id}) {'was already ' * is_old_news}{coloured(job.state)}{took}"
-        click.echo(f"{heading}: {printable(job.message)}", err=True)
+        click.echo(f"{heading}: {printable(full_message(job))}", err=True)
         for condition in conditions(reader, job):
             say(f"  {condition['type']}: {condition['message']}")
-        if job.state is State.QUEUED:
+        if job.state in (State.SUBMITTED, State.QUEUED):
             say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
-        if (job.counts.failed or job.state is State.FAILED or job.release_failure) and (
-            command := _print_failures(reader, state_dir, job)
-        ):
+        has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure
+        if has_failures and job.is_admitted and (command := _print_failures(reader, state_dir, job)):
             next_steps.setdefault("read the whole log", command)
         if job.state is State.FAILED:
             next_steps["fix the cause, then run only what has not succeeded"] = again

@@ -1,6 +1,7 @@
 """Puts a controller together, and runs it until it is told to stop."""
 
 import asyncio
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.controller.api import serve_api
+from orchestrator.controller.filters import Filters
 from orchestrator.controller.loop import Loop, log, now
 from orchestrator.controller.retention import purge_history
 from orchestrator.controller.runner_link import RunnerLinks
@@ -45,6 +47,7 @@ async def run_controller(settings: Settings, stop: asyncio.Event, on_ready: Call
             await controller.run(stop, on_ready)
         finally:
             await api.cleanup()
+            await controller.filters.close()
         controller.links.wait_for_idle_runners()
 
 
@@ -74,11 +77,14 @@ class _Controller:
         self.scope: set[str] = set()
         self.loop = Loop(store, self._load_core)
         self.links = RunnerLinks(settings.state_dir, self.loop, self.machine.name)
-        self.loop.send = self.links.send
-        self.loop.on_reset.append(self.links.hang_up)
+        self.filters = Filters(settings.state_dir, self.loop)
+        self.tickets = itertools.count()
+        self.loop.on_saved += [lambda decisions: self.links.send(decisions.orders), self.filters.carry_out]
+        self.loop.on_reset += [self.links.hang_up, self.filters.cancel_all]
         self.watcher = Watcher(settings.folder, settings.state_dir, self.loop) if settings.folder else None
         if self.watcher:
             self.loop.on_reset.append(self.watcher.start_over)
+            self.loop.on_saved.append(self.watcher.offer_again)
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], object]) -> None:
         folder, state_dir = self.settings.folder, self.settings.state_dir
@@ -97,12 +103,23 @@ class _Controller:
         if isinstance(request, commands.Status):
             trouble = self.loop.trouble or self.links.trouble
             return commands.ControllerStatus(os.getpid(), self.settings.folder, self.started_at, trouble)
+        if isinstance(request, commands.Explain):
+            return await self.loop.submit(lambda core, at: core.explain(at, request.job))
         if not isinstance(request, commands.Sync):
-            return await self.loop.submit(lambda core, at: core.command(at, request, user))
+            return await self._command(request, user)
         if self.watcher is None:
             raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
         steps = await self.watcher.sync(request.confirm)
         return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
+
+    async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
+        if self.watcher:
+            await self.watcher.first_pass()  # the folder may hold the policy that applies to it
+        ticket = f"command {next(self.tickets)}"
+        while (reply := await self.loop.submit(lambda core, at: core.command(at, command, user, ticket))) is None:
+            while self.loop.core and self.loop.core.awaits_filter(ticket):
+                await self.filters.next_answer()
+        return reply
 
     async def _run_link(self) -> None:
         if self.watcher:

@@ -9,9 +9,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from orchestrator.core.clock import Now
-from orchestrator.core.core import Core
+from orchestrator.core.core import Core, Decisions
 from orchestrator.model.errors import UserError
-from orchestrator.model.messages import Order
 from orchestrator.model.records import Event
 from orchestrator.store.writer import Writer
 
@@ -50,7 +49,7 @@ class Loop:
         self.store = store
         self.core: Core | None = load_core()
         self.trouble = ""
-        self.send: Callable[[dict[str, list[Order]]], None] = lambda orders: None
+        self.on_saved: list[Callable[[Decisions], None]] = []
         self.on_reset: list[Callable[[], None]] = []  # the core was dropped: whoever fed it must start over
         self._load_core = load_core
         self._inbox: list[tuple[Callable[[Core, Now], Any], asyncio.Future[Any]]] = []
@@ -73,8 +72,8 @@ class Loop:
         try:
             core = self.core = self.core or self._load_core()
             outcomes = [_outcome(action, core) for action, _ in batch]
-            changes, orders = core.decide(now())
-            self.store.commit(changes)
+            decisions = core.decide(now())
+            self.store.commit(decisions.changes)
         except Exception as error:
             self._reset(error)
             outcomes = [NotSaved(self.trouble, "nothing was changed; work resumes once it can be saved")] * len(batch)
@@ -82,8 +81,9 @@ class Loop:
             if self.trouble:
                 self.trouble = ""
                 log.info("the state can be saved again")
-            self.send(orders)
-            for event in changes.events:
+            for carry_out in self.on_saved:
+                carry_out(decisions)
+            for event in decisions.changes.events:
                 log.info("%s", _line(event))
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             resolve(future, outcome)

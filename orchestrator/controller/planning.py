@@ -1,4 +1,4 @@
-"""`plan`: the pass that `serve` would make, on a core that is then thrown away."""
+"""`plan`, and `explain` with no controller: questions for a core that is then thrown away."""
 
 import math
 import os
@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from orchestrator.controller.loop import now
 from orchestrator.controller.scanner import Scanner
-from orchestrator.core.admission import Step
 from orchestrator.core.core import Core
 from orchestrator.host import hardware, processes
 from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.explanation import Explanation
+from orchestrator.model.folder import Step
 from orchestrator.store.reader import Reader
 
 
@@ -27,8 +28,18 @@ def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
     assert view
     at = now()
     with reader.moment():
-        core = Core(reader.snapshot(), reader, at, processes.boot_id(), hardware.machine())
+        core = _throwaway_core(reader)
+        core.skip_filters()
         # The second pass is the one after pruneDelay.
         steps = core.folder_seen(at, view) + core.folder_seen(at._replace(monotonic=math.inf), view)
     diagnostics = [entry for path in view.files for entry in core.world.files[path].diagnostics]
     return Plan(list(dict.fromkeys(steps)), diagnostics, core.world.header.folder_notice)
+
+
+def explain(reader: Reader, job: str) -> Explanation:
+    with reader.moment():
+        return _throwaway_core(reader).explain(now(), job)
+
+
+def _throwaway_core(reader: Reader) -> Core:
+    return Core(reader.snapshot(), reader, now(), processes.boot_id(), hardware.machine())

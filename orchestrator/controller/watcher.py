@@ -9,11 +9,10 @@ from pathlib import Path
 from orchestrator.controller.hints import Hints
 from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, resolve, wait_for
 from orchestrator.controller.scanner import UNCLOSED_AFTER, Scan, Scanner
-from orchestrator.core.admission import Step
 from orchestrator.core.clock import Now
-from orchestrator.core.core import Core
+from orchestrator.core.core import Core, Decisions
 from orchestrator.model.errors import UserError
-from orchestrator.model.folder import FolderView
+from orchestrator.model.folder import FolderView, Step
 
 RESCAN_INTERVAL = 5.0
 _MIN_GAP = 0.02
@@ -38,6 +37,7 @@ class Watcher:
         self._has_looked = asyncio.Event()
         self._waiters: list[_Waiter] = []
         self._delivered: FolderView | None = None
+        self._is_wanted = False
         self._prune_at: float | None = None
         self._busy_since: float | None = None
 
@@ -55,6 +55,11 @@ class Watcher:
     def start_over(self) -> None:
         self._delivered = None
         self._scan_within(RETRY_INTERVAL)
+
+    def offer_again(self, decisions: Decisions) -> None:
+        if decisions.wants_scan:
+            self._is_wanted = True
+            self._scan_within(0)
 
     async def run(self) -> None:
         event_loop = asyncio.get_running_loop()
@@ -98,9 +103,9 @@ class Watcher:
                 self._delivered = None
                 await self._loop.submit(lambda core, at: core.folder_busy(at, f"{scan.busy}; changes wait for it"))
             is_prune_due = self._prune_at is not None and now >= self._prune_at
-            if scan.view and (scan.view is not self._delivered or ready or is_prune_due):
+            if scan.view and (scan.view is not self._delivered or ready or is_prune_due or self._is_wanted):
                 confirm = any(waiter.confirm for waiter in ready)
-                self._delivered = scan.view
+                self._delivered, self._is_wanted = scan.view, False
                 steps = await self._loop.submit(partial(self._deliver, scan.view, confirm))
                 outcomes |= dict.fromkeys(ready, steps)
         except NotSaved as error:

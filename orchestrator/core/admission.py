@@ -1,28 +1,28 @@
 """Takes in a manifest as a new job, a new run, or an edit."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
-from orchestrator.core import allocation, inventory, overrides, stopping
-from orchestrator.core.edits import apply_spec
+from orchestrator.core import allocation, overrides, screening, stopping
+from orchestrator.core import forms as job_forms
+from orchestrator.core.forms import STOP_FIELDS, Change
 from orchestrator.core.job import Job
 from orchestrator.core.lifecycle import DESIRED_HALTS
+from orchestrator.core.questions import FOLDER
+from orchestrator.core.screening import Accepted, Refused, Undecided
 from orchestrator.core.world import World
 from orchestrator.model.errors import UserError
-from orchestrator.model.folder import CLUSTER_KEY
+from orchestrator.model.folder import Step
 from orchestrator.model.records import (
-    Described,
     Halt,
     JobForms,
     JobRecord,
     Origin,
-    Override,
+    Refusal,
     Source,
     StoredJob,
     StoredTask,
 )
-from orchestrator.model.specs import Document, Family, check_release_limit, cluster_spec, digest, job_spec
+from orchestrator.model.specs import Document, Family, check_release_limit, digest, job_spec
 from orchestrator.model.states import Reason, State
 from orchestrator.model.subtasks import Mark
 from orchestrator.model.sweeps import MatrixSweep, RangeSweep
@@ -31,46 +31,102 @@ from orchestrator.model.values import count
 _SUPERSEDED = Halt(State.CANCELED, Reason.SUPERSEDED, "a new run took its place")
 
 
-class Step(NamedTuple):
-    """One thing that was done to bring the state in line with a manifest. `plan` prints these."""
-
-    action: str
-    kind: str
-    name: str
-    message: str
-
-
 def declare_job(world: World, document: Document, source: Source) -> tuple[Job, Step | None]:
+    """Raises UserError if the manifest is refused, and Undecided while filters have yet to say."""
     name = document["metadata"]["name"]
     job = world.newest_run(name)
-    if job is None or digest(document) != job.forms.attempted:
-        check_release_limit(document["spec"]["tasks"], world.cluster)
     if job is None:
-        job = start_run(world, document, source)
-        return job, Step("submit", "Job", name, f"{count(job.record.counts.total, 'sub-task')} to run")
-    refuse_submitted_name(job.record)
+        check_release_limit(document["spec"]["tasks"], world.cluster)
+        job = start_run(world, Change(document, {}, Accepted(document)), source)
+        return job, _submission(world, job)
     forms, record = job.forms, job.record
-    is_same = digest(document) == forms.attempted
-    why_new_run = None if is_same else _why_new_run(job, document)
-    if why_new_run:
-        job = start_run(world, document, source, job, why_new_run)
-        return job, Step(
-            "rerun", "Job", name, f"{why_new_run}: all {count(job.record.counts.total, 'sub-task')} to run"
-        )
+    refuse_submitted_name(record)
+    change, why_new_run = _vet_file(world, job, document) if world.asker == FOLDER else vet_edit(world, job, document)
+    if forms.refusal:
+        forms.refusal, world.changes.forms[job.id] = None, forms
+    if change and why_new_run:
+        job = start_run(world, change, source, job, why_new_run)
+        total = count(job.record.counts.total, "sub-task")
+        return job, Step("rerun", "Job", name, f"{why_new_run}: all {total} to run")
 
     # A moved file leaves the job's folder alone, since its sub-tasks must agree on where their files are.
-    commit = record.source.commit if is_same else source.commit
+    commit = source.commit if change else record.source.commit
     moved = replace(record.source, origin=source.origin, file=source.file, commit=commit)
     if moved != record.source:
         record.source = moved
         world.touch(job)
     effects = _take_back(world, job) if record.manifest_removed else []
-    if not is_same:
-        effects += _edit(world, job, document)
+    if change:
+        effects += _edit(world, job, change)
     if not effects:
         return job, None
     world.note(job, "Updated", "; ".join(effects))
     return job, Step("update", "Job", name, "; ".join(effects))
+
+
+def vet_edit(world: World, job: Job, document: Document) -> tuple[Change | None, str]:
+    """The change, if there is one, and why it is a new run, if it is. Nothing is changed yet."""
+    if digest(document) == job.forms.digest:
+        return None, ""
+    check_release_limit(document["spec"]["tasks"], world.cluster)
+    if why := _why_new_run(job, document):
+        return vet_new_run(world, job, document), why
+    return job_forms.vet(world, job, document, overrides.surviving(job.forms.overrides, document)), ""
+
+
+def vet_new_run(world: World, previous: Job, document: Document) -> Change:
+    """The run in force is only given up for one that has been accepted."""
+    surviving = overrides.surviving(previous.forms.overrides, document)
+    kept = {field: entry for field, entry in surviving.items() if field not in STOP_FIELDS}  # those belong to one run
+    wanted = overrides.overlay(document, kept)
+    is_weighed = previous.record.is_admitted
+    return Change(
+        document, kept, job_forms.weigh(world, wanted, kept, previous.record) if is_weighed else Accepted(wanted)
+    )
+
+
+def _vet_file(world: World, job: Job, document: Document) -> tuple[Change | None, str]:
+    """Remembers a refusal, so that the filters do not see the same file on every pass."""
+    forms, refusal = job.forms, job.forms.refusal
+    try:
+        if refusal and refusal.attempted == screening.question_digest(world, document):
+            raise UserError(refusal.message, refusal.remedy)
+        return vet_edit(world, job, document)
+    except Refused as error:
+        if error.reason is not Reason.TEMPLATE_MISSING:
+            remedy = f"{error.remedy}; to offer it again as it is: orchestrator requeue {job.record.name}"
+            error.remedy = remedy if error.reason is Reason.REFUSED_BY_FILTER else error.remedy
+            forms.refusal = Refusal(screening.question_digest(world, document), error.message, error.remedy)
+            world.changes.forms[job.id] = forms
+            world.note(job, "EditRefused", error.message)
+            screening.drop(world, FOLDER, job.record.name)
+        _stop_meanwhile(world, job, document)
+        raise
+    except Undecided:
+        if not job.is_paused and not job.has_ended:
+            world.touch(job)
+        _stop_meanwhile(world, job, document)
+        raise
+
+
+def _stop_meanwhile(world: World, job: Job, document: Document) -> None:
+    """A cancel or hold does not wait for the rest of its edit, nor fall with it."""
+    declared, desired = job.forms.declared, document["spec"].get("desiredState", "Running")
+    if desired not in ("Running", declared["spec"].get("desiredState")) and not _why_new_run(job, document):
+        stopped = job_forms.with_stops(declared, declared["spec"] | {"desiredState": desired})
+        _edit(world, job, job_forms.vet(world, job, stopped, overrides.surviving(job.forms.overrides, stopped)))
+
+
+def _submission(world: World, job: Job) -> Step:
+    name, why = job.record.name, job_forms.admit(world, job)
+    if job.record.halt:
+        return Step("refuse", "Job", name, job.record.halt.message)
+    return Step(
+        "submit",
+        "Job",
+        name,
+        f"{count(job.record.counts.total, 'sub-task')} to run" + (f"; it {why[1]}" if why else ""),
+    )
 
 
 def refuse_submitted_name(record: JobRecord) -> None:
@@ -79,72 +135,32 @@ def refuse_submitted_name(record: JobRecord) -> None:
         raise UserError(message, "give this job another name")
 
 
-def start_run(world: World, document: Document, source: Source, previous: Job | None = None, why: str = "") -> Job:
-    kept: dict[str, Override] = {}
-    if previous:
-        if previous.has_work:
-            stopping.halt_job(world, previous, replace(_SUPERSEDED, force=_is_forced(previous)))
-        if source.origin is not Origin.SUBMIT or document is previous.forms.declared:
-            kept = overrides.surviving(previous.forms.overrides, document)
-            kept.pop("desiredState", None)  # a cancel, hold or finish belongs to one run
-            kept.pop("holdUntil", None)
+def start_run(world: World, change: Change, source: Source, previous: Job | None = None, why: str = "") -> Job:
+    """A first submission is admitted afterwards. A run that follows an admitted one already has been."""
+    document = change.declared
+    if previous and previous.has_work:
+        stopping.halt_job(world, previous, replace(_SUPERSEDED, force=_is_forced(previous)))
     record = JobRecord(world.header.next_job_id, document["metadata"]["name"], source, world.now.wall)
+    record.is_admitted = previous is not None and previous.record.is_admitted
     world.header.next_job_id += 1
     world.save_header()
     # A job starts empty and has its tasks added like any edit.
     empty: Document = document | {"spec": {"tasks": []}}
-    job = world.add_job(StoredJob(record, JobForms(document, digest(document), empty, kept), _inherit(previous)))
+    job = world.add_job(StoredJob(record, JobForms(document, digest(document), empty), _inherit(previous)))
     for task in job.tasks.values():
         task.definition_unsaved = True
         task.subtasks.grow(task.numbering.size, Mark(removed=True))
         job.note_changed(task)
-    readmit(world, job)
+    job_forms.put_in_force(world, job, change)
+    world.tell_dependents(job)
     world.note(job, "Submitted", f"{why + ': ' if why else ''}{count(record.counts.total, 'sub-task')} to run")
     return job
-
-
-def readmit(world: World, job: Job) -> list[str]:
-    """Puts the declared manifest, under its overrides, in force."""
-    job.forms.admitted = overrides.overlay(job.forms.declared, job.forms.overrides)
-    world.changes.forms[job.id] = job.forms
-    return apply_spec(world, job, job_spec(job.forms.admitted))
 
 
 def resume(world: World, job: Job) -> int:
     stopping.lift_halt(world, job)
     allocation.reset_run_time(world, job)
     return stopping.requeue(world, job, job.named.values())
-
-
-def declare_setting(world: World, key: str, document: Document | None, folder: str = "") -> Step | None:
-    """Any kind but Job. With no document, it is taken out of force."""
-    if key == CLUSTER_KEY:
-        return _declare_cluster(world, document)
-    old = world.described.get(key)
-    about = document or (old.document if old else None)
-    if about is None or not inventory.describe(world, key, Described(document, folder) if document else None):
-        return None
-    if old and old.document == document:  # only its file has moved
-        return None
-    kind, name = about["kind"], about["metadata"]["name"]
-    message = "settings applied" if document else "manifest removed"
-    world.note_about(kind, name, "Updated", message)
-    return Step("update" if document else "remove", kind, name, message)
-
-
-def _declare_cluster(world: World, document: Document | None) -> Step | None:
-    if document == world.header.cluster:
-        return None
-    name = (document or world.header.cluster or {})["metadata"]["name"]
-    world.header.cluster, world.cluster = document, cluster_spec(document)
-    world.inventory_changed = True
-    world.save_header()
-    for job in world.jobs.values():
-        allocation.announce_stays(world, job)
-    world.touch_all()
-    message = "settings applied" if document else "manifest removed: settings are back to their defaults"
-    world.note_about("Cluster", name, "Updated", message)
-    return Step("update" if document else "remove", "Cluster", name, message)
 
 
 def _is_forced(job: Job) -> bool:
@@ -193,16 +209,16 @@ def _take_back(world: World, job: Job) -> list[str]:
     return [f"the manifest came back: {count(queued, 'sub-task')} resumed"]
 
 
-def _edit(world: World, job: Job, document: Document) -> list[str]:
-    forms, was_stopped = job.forms, job.spec.desired_state in DESIRED_HALTS
-    effects = [_changed_fields(forms.declared, document)]
-    kept = overrides.surviving(forms.overrides, document)
-    effects += [f"the override of {field} ends" for field in forms.overrides if field not in kept]
-    forms.declared, forms.attempted, forms.overrides = document, digest(document), kept
-    effects += readmit(world, job)
+def _edit(world: World, job: Job, change: Change) -> list[str]:
+    forms, halt = job.forms, job.record.halt
+    was_refused = not job.record.is_admitted and halt is not None and halt.state is State.FAILED
+    was_stopped = job.spec.desired_state in DESIRED_HALTS or was_refused
+    effects = [_changed_fields(forms.declared, change.declared)]
+    effects += [f"the override of {field} ends" for field in forms.overrides if field not in change.overrides]
+    effects += job_forms.put_in_force(world, job, change)
     job.was_edited = True
     if was_stopped and job.spec.desired_state not in DESIRED_HALTS:
-        effects.append(f"{count(resume(world, job), 'sub-task')} resumed")
+        effects.append(f"{count(resume(world, job), 'sub-task')} {'submitted again' if was_refused else 'resumed'}")
     job.refresh()
     if outdated := job.record.counts.outdated:
         remedy = "to run again" if job.spec.rerun_on_change else f"(orchestrator rerun {job.record.name} --outdated)"

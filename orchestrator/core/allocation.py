@@ -1,5 +1,8 @@
 """A job's stays on nodes: opening, resizing and leaving them, and the run time that they use."""
 
+import math
+
+from orchestrator.core import licenses
 from orchestrator.core.job import Job, Stay
 from orchestrator.core.world import Node, World
 from orchestrator.model import messages
@@ -7,6 +10,8 @@ from orchestrator.model.records import StayRecord
 from orchestrator.model.resources import NOTHING, Resources
 from orchestrator.model.specs import Family
 from orchestrator.model.states import State
+
+_RUN_TIMES_KEPT = 2  # of each owner's finished jobs, for predictions
 
 
 def release_time(world: World, job: Job) -> float:
@@ -17,16 +22,23 @@ def release_time(world: World, job: Job) -> float:
     return world.cluster.release_timeout if own is None else min(own, world.cluster.release_limit)
 
 
+def run_time_left(world: World, job: Job) -> float:
+    if job.spec.run_time is None:
+        return math.inf
+    since = job.record.allocated_since
+    return job.spec.run_time - job.record.run_time_used - (0 if since is None else world.now.monotonic - since)
+
+
 def time_left(world: World, job: Job) -> float | None:
     """Until its tasks must stop, which is early enough for its NodeRelease to fit."""
     if job.spec.run_time is None:
         return None
-    since = job.record.allocated_since
-    used = job.record.run_time_used + (0 if since is None else world.now.monotonic - since)
-    return job.spec.run_time - min(release_time(world, job), job.spec.run_time / 2) - used
+    return run_time_left(world, job) - min(release_time(world, job), job.spec.run_time / 2)
 
 
 def reset_run_time(world: World, job: Job) -> None:
+    if job.live and "runTime" in world.template_of(job).constraints:
+        return  # or a timely `requeue` would let a sub-task run for ever
     job.record.run_time_used = 0.0
     job.record.allocated_since = world.now.monotonic if job.stays else None
     announce_stays(world, job)
@@ -63,7 +75,7 @@ def resize(world: World, job: Job, stay: Stay, size: Resources) -> None:
         stay.record.leaving = True
         world.save_stay(stay)
     elif size != stay.record.size:
-        world.nodes[stay.record.node].held += size - stay.record.size
+        world.nodes[stay.record.node].hold(size - stay.record.size)
         stay.record.size = size
         world.save_stay(stay)
         announce(world, job, stay)
@@ -75,12 +87,20 @@ def left(world: World, report: messages.Left) -> None:
         return
     job, node = world.jobs[stay.record.job_id], world.nodes[stay.record.node]
     del world.stays[report.stay_id], job.stays[node.name], node.stays[report.stay_id]
-    node.held -= stay.record.size
+    node.hold(NOTHING - stay.record.size)
     world.nodes_changed |= not node.is_open
     world.changes.stays[report.stay_id] = None
+    job.ceiling.pop(node.name, None)
+    licenses.recount(world, job)
+    if not job.stays:
+        del world.holders[job.id]
     if not job.stays and job.record.allocated_since is not None:
         job.record.run_time_used += world.now.monotonic - job.record.allocated_since
         job.record.allocated_since = None
+        if not job.record.halt and job.record.counts.finished == job.record.counts.total:
+            owner = job.record.source.owner
+            latest = [*world.run_times.get(owner, ()), job.record.run_time_used][-_RUN_TIMES_KEPT:]
+            world.run_times[owner] = world.changes.run_times[owner] = latest
     world.touch(job)
 
 

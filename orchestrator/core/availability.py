@@ -23,12 +23,16 @@ def update_states(world: World) -> None:
         if node.awaited_until is not None and (node.connected or node.awaited_until <= world.now.monotonic):
             node.awaited_until = None
             world.touch_all()
+    world.awaits_runners = any(node.awaited_until is not None for node in world.nodes.values())
     due, now = next_change(world), world.now.wall
     has_clock_gone_back = now < world.states_worked_out_at
     if world.nodes_changed or has_clock_gone_back or (due is not None and due <= now):
         world.nodes_changed, world.states_worked_out_at = False, now
         for node in world.nodes.values():
             _update(world, node)
+        world.empty_fits.clear()
+    elif due is not None:  # what fits before a window closes depends on the time
+        world.empty_fits.clear()
 
 
 def _update(world: World, node: Node) -> None:

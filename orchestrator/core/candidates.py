@@ -1,54 +1,94 @@
 """Which nodes a job may use, and in what order it prefers them."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from orchestrator.core.job import Job
 from orchestrator.core.world import Node, World
+from orchestrator.model.specs import Placement
+
+_CLASSES_KEPT = 256
+
+
+class Option(NamedTuple):
+    """A set of nodes that the job could run in. It must keep within one."""
+
+    key: str  # the group or the single node; empty if there is no choice
+    nodes: list[Node]
 
 
 def is_excluded(job: Job, name: str) -> bool:
-    record = job.record
-    return any(name.lower() == other.lower() for other in (*record.excluded_by_request, *record.excluded_automatically))
+    return name.lower() in job.excluded_nodes or any(
+        name.lower() == n.lower() for n in job.record.excluded_automatically
+    )
 
 
-def why_not(job: Job, node: Node) -> str:
-    """Empty for a candidate."""
+def why_not(job: Job, node: Node) -> tuple[str, str] | None:
+    """A code and a phrase; None for a candidate."""
     placement = job.spec.placement
-    if not node.record.hosted or node.record.retiring:
-        return "is not part of the cluster"
+    if not node.is_member:
+        return "NotInCluster", "is not part of the cluster"
     if is_excluded(job, node.name):
-        return "is excluded"
-    if placement.requested_nodes and node.name.lower() not in placement.requested_nodes:
-        return "is not in requestedNodes"
-    memberships = [_is_in(node, group) for group in placement.groups]
-    if memberships and not (all if placement.group_op == "Intersect" else any)(memberships):
-        return "is not in its nodeGroups"
-    (fewest, most), (least, greatest) = placement.cores, placement.memory
-    passes = fewest <= node.size.cores <= most and least <= node.size.memory <= greatest
-    return "" if passes else "does not pass its nodeFilter"
+        return "Excluded", "is excluded"
+    if placement.requested_nodes and node.key not in placement.requested_nodes:
+        return "NotRequested", "is not in requestedNodes"
+    if not _is_in_groups(placement, node):
+        return "WrongGroup", "is not in its nodeGroups"
+    return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")
 
 
-def options(world: World, job: Job) -> list[list[Node]]:
-    """The sets of nodes that the job could run in, best first. It must keep within one of them."""
-    placement = job.spec.placement
-    nodes = sorted((node for node in world.nodes.values() if not why_not(job, node)), key=lambda n: _rank(job, n))
+def class_ranks(world: World, job: Job) -> dict[Node, int]:
+    """The nodes that pass its groups and filter, best first. Jobs that agree on those share the answer."""
+    ranks = world.node_classes.get(job.node_class)
+    if ranks is None:
+        placement = job.spec.placement
+        nodes = [n for n in world.nodes.values() if _is_in_groups(placement, n) and _passes_filter(placement, n)]
+        nodes = sorted((node for node in nodes if node.is_member), key=lambda node: _rank(placement, node))
+        if len(world.node_classes) >= _CLASSES_KEPT:
+            world.node_classes.clear()
+        ranks = world.node_classes[job.node_class] = {node: rank for rank, node in enumerate(nodes)}
+    return ranks
+
+
+def candidates(world: World, job: Job, among: Iterable[Node] | None = None) -> list[Node]:
+    """Best first, and so starting with those that it already holds."""
+    ranks = class_ranks(world, job)
+    nodes = list(ranks) if among is None else sorted(filter(ranks.__contains__, among), key=ranks.__getitem__)
+    if requested := set(job.spec.placement.requested_nodes):
+        nodes = [node for node in nodes if node.key in requested]
+    if excluded := job.excluded_nodes.union(name.lower() for name in job.record.excluded_automatically):
+        nodes = [node for node in nodes if node.key not in excluded]
+    if job.stays:
+        nodes.sort(key=lambda node: node.record.name not in job.stays)
+    return nodes
+
+
+def options(world: World, job: Job, among: Iterable[Node] | None = None) -> list[Option]:
+    placement, nodes = job.spec.placement, candidates(world, job, among)
     if placement.single_node:
-        return [[node] for node in nodes]
+        return [Option(node.name, [node]) for node in nodes]
     if placement.group_op == "Uniform" and placement.groups:
-        return [[node for node in nodes if _is_in(node, group)] for group in placement.groups]
-    return [nodes]
+        return [Option(group, [node for node in nodes if _is_in(node, group)]) for group in placement.groups]
+    return [Option("", nodes)]
 
 
-def open_options(world: World, job: Job) -> list[list[Node]]:
+def open_options(world: World, job: Job, among: Iterable[Node] | None = None) -> list[Option]:
     """The same, cut down to where it may start something now, given the nodes that it already holds."""
-    found = options(world, job)
-    if job.spec.placement.single_node and job.stays:
-        found = [nodes for nodes in found if nodes[0].name in job.stays][:1]
-    elif len(found) > 1 and job.stays:
-        found = [max(found, key=lambda nodes: sum(node.name in job.stays for node in nodes))]
-    return [[node for node in nodes if is_open_to(job, node)] for nodes in found]
+    found, placement = options(world, job, among), job.spec.placement
+    if job.stays and (placement.single_node or len(found) > 1):
+        held = options(world, job, (world.nodes[name] for name in job.stays))
+        chosen = max(held, key=lambda option: len(option.nodes)).key if held else None
+        found = [option for option in found if option.key == chosen]
+    return [Option(key, [node for node in nodes if is_open_to(job, node)]) for key, nodes in found]
+
+
+def whole_option(world: World, job: Job, key: str) -> list[Node]:
+    among = [world.nodes[key]] if job.spec.placement.single_node else None
+    return next(nodes for other, nodes in options(world, job, among) if other == key)
 
 
 def is_open_to(job: Job, node: Node) -> bool:
-    stay = job.stays.get(node.name)
+    stay = job.stays.get(node.record.name)
     return node.is_open and not (stay and stay.record.leaving)
 
 
@@ -56,8 +96,17 @@ def _is_in(node: Node, group: str) -> bool:
     return any(group == name.lower() for name in node.record.groups)
 
 
-def _rank(job: Job, node: Node) -> tuple[bool, list[int], str]:
-    """Nodes that it already holds come first. `Memory` prefers the most, and `-Memory` the least."""
-    order = job.spec.placement.order_by
-    amounts = [getattr(node.size, key.lstrip("-")) * (1 if key.startswith("-") else -1) for key in order]
-    return node.name not in job.stays, amounts, node.name.lower()
+def _is_in_groups(placement: Placement, node: Node) -> bool:
+    combine = all if placement.group_op == "Intersect" else any
+    return not placement.groups or combine(_is_in(node, group) for group in placement.groups)
+
+
+def _passes_filter(placement: Placement, node: Node) -> bool:
+    (fewest, most), (least, greatest) = placement.cores, placement.memory
+    return fewest <= node.size.cores <= most and least <= node.size.memory <= greatest
+
+
+def _rank(placement: Placement, node: Node) -> tuple[list[int], str]:
+    """`Memory` prefers the most, and `-Memory` the least."""
+    order = placement.order_by
+    return [getattr(node.size, key.lstrip("-")) * (1 if key.startswith("-") else -1) for key in order], node.key

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.core import admission, allocation, intake, inventory, overrides, stopping
+from orchestrator.core import admission, allocation, forms, intake, inventory, overrides, stopping
 from orchestrator.core.job import Job, Task
 from orchestrator.core.lifecycle import DESIRED_HALTS
 from orchestrator.core.waiting import hold_ends
@@ -12,9 +12,9 @@ from orchestrator.model.commands import Reply, Target
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.numbering import Span
 from orchestrator.model.records import Halt
-from orchestrator.model.specs import as_list, check_release_limit, lower_names
+from orchestrator.model.specs import check_release_limit, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
-from orchestrator.model.values import count, parse_time, to_timestamp
+from orchestrator.model.values import as_list, count, parse_time, to_timestamp
 
 _PROGRESS_NOTED = "progress noted"
 
@@ -37,7 +37,8 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
             message = _stop(world, job, command.target, halt, user)
         case commands.Rerun() if command.target.task is None and not command.outdated:
             newest = _require_newest(world, job)
-            job = admission.start_run(world, newest.forms.declared, newest.record.source, newest, "rerun")
+            change = admission.vet_new_run(world, newest, newest.forms.declared)
+            job = admission.start_run(world, change, newest.record.source, newest, "rerun")
             return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"])
         case commands.Requeue() | commands.Rerun():
             message = _repeat(world, job, command, user)
@@ -106,7 +107,11 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
             _let_run(world, job, user)
         if isinstance(command, commands.Requeue):
             allocation.reset_run_time(world, job)
-    return f"{count(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+    said = f"{count(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+    if isinstance(command, commands.Requeue) and job.forms.refusal:
+        job.forms.refusal, world.changes.forms[job.id], world.wants_scan = None, job.forms, True
+        said += "; the edit that was refused is offered again"
+    return said
 
 
 def _hold(world: World, job: Job, until: str | None, user: str) -> str:
@@ -145,11 +150,18 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
             raise UserError(f"{job.record.name} has just been edited", "try again")
     fields = command.fields | {overrides.ADDED_TASK + task["name"]: task for task in command.tasks}
     changes = [f"{field} set to {value}" for field, value in command.fields.items()]
+    automatic = job.record.excluded_automatically
     if command.add_excluded or command.remove_excluded or command.clear_excluded:
-        fields["excludedNodes"] = _change_exclusions(world, job, command) or None
-        excluded = [*as_list(fields["excludedNodes"]), *job.record.excluded_automatically]
-        changes.append(f"excluded nodes: {', '.join(excluded) or 'none'}")
-    changes += _override(world, job, fields, user) if fields else []
+        requested, automatic = _new_exclusions(world, job, command)
+        fields["excludedNodes"] = requested or None
+        changes.append(f"excluded nodes: {', '.join([*requested, *automatic]) or 'none'}")
+    if fields:
+        change = forms.vet_overrides(world, job, fields, user)
+        admitted, job.record.excluded_automatically = change.accepted.document["spec"], automatic
+        changes += [
+            f"a filter made {f} {admitted.get(f, 'unset')}" for f, v in command.fields.items() if admitted.get(f) != v
+        ]
+        changes += forms.put_in_force(world, job, change)
     if command.progress is not None:
         job.record.progress = command.progress
     if command.message is not None:
@@ -158,29 +170,27 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
     return "; ".join(changes) or _PROGRESS_NOTED
 
 
-def _change_exclusions(world: World, job: Job, command: commands.Modify) -> list[str]:
-    """Lifts automatic ones, and returns the new `excludedNodes`."""
+def _new_exclusions(world: World, job: Job, command: commands.Modify) -> tuple[list[str], dict[str, str]]:
+    """The new `excludedNodes`, and the automatic ones that stay."""
     record = job.record
     known = {name.lower(): name for name in (*record.excluded_by_request, *record.excluded_automatically, *world.nodes)}
     for name in (*command.add_excluded, *command.remove_excluded):
         if name.lower() not in known:
             raise UserError(f'there is no node "{name}"', suggest(name, world.nodes))
     lifted = known if command.clear_excluded else lower_names(command.remove_excluded)
-    automatic = record.excluded_automatically
-    record.excluded_automatically = {name: why for name, why in automatic.items() if name.lower() not in lifted}
+    automatic = {name: why for name, why in record.excluded_automatically.items() if name.lower() not in lifted}
     kept = [name for name in lower_names(record.excluded_by_request) if name not in lifted]
-    return [known[name] for name in dict.fromkeys(kept + lower_names(command.add_excluded))]
+    return [known[name] for name in dict.fromkeys(kept + lower_names(command.add_excluded))], automatic
 
 
 def _let_run(world: World, job: Job, user: str) -> None:
     fields: dict[str, object] = {"holdUntil": None} if hold_ends(world, job) else {}
+    job.record.held_by_filter = None
     _override(world, job, fields | {"desiredState": "Running"}, user)
 
 
 def _override(world: World, job: Job, fields: Mapping[str, object], user: str) -> list[str]:
-    for field, value in fields.items():
-        overrides.set_override(job.forms, field, value, user)
-    return admission.readmit(world, job)
+    return forms.put_in_force(world, job, forms.vet_overrides(world, job, fields, user))
 
 
 def _require_newest(world: World, job: Job) -> Job:

@@ -6,12 +6,16 @@ core and build another from the store.
 
 from typing import NamedTuple
 
-from orchestrator.core import availability, commands, lifecycle, nodes, reconcile
-from orchestrator.core.admission import Step
+from orchestrator.core import activation, availability, commands, lifecycle, nodes, reconcile, screening
 from orchestrator.core.clock import Now
+from orchestrator.core.explain import explain
+from orchestrator.core.questions import FOLDER
 from orchestrator.core.world import CONTROLLER, World
 from orchestrator.model.commands import JobCommand, Reply
-from orchestrator.model.folder import FolderView
+from orchestrator.model.errors import UserError
+from orchestrator.model.explanation import Explanation
+from orchestrator.model.filter_calls import FilterCall, FilterResult
+from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.messages import Hello, Order, Reports
 from orchestrator.model.records import Archive, Changes, Snapshot
 from orchestrator.model.resources import Machine
@@ -22,6 +26,9 @@ _WALL_CLOCK_CHECK = 5.0  # it may jump, so a wait for it is never longer than th
 class Decisions(NamedTuple):
     changes: Changes
     orders: dict[str, list[Order]]
+    filter_calls: list[FilterCall]
+    canceled_calls: list[int]
+    wants_scan: bool  # the folder should be offered again, changed or not
 
 
 class Core:
@@ -46,17 +53,45 @@ class Core:
         """Starts work only for these jobs, those that commands go on to name, and their parents."""
         self.world.scope = names
 
-    def command(self, now: Now, command: JobCommand, user: str) -> Reply:
+    def skip_filters(self) -> None:
+        self.world.runs_filters = False
+
+    def command(self, now: Now, command: JobCommand, user: str, ticket: str = "command") -> Reply | None:
+        """None if it must be given again, with the same ticket, once `awaits_filter` says no."""
         world = self._begin(now, f"user {user}")
-        reply = commands.execute(world, command, user)
+        world.asker = ticket
+        try:
+            reply = commands.execute(world, command, user)
+        except screening.Undecided:
+            return None
+        except UserError:
+            screening.forget(world, ticket)
+            raise
+        screening.forget(world, ticket)
         self._widen_scope([world.jobs[job_id].record.name for job_id in reply.job_ids])
         return reply
+
+    def awaits_filter(self, ticket: str) -> bool:
+        return any(asked.call is not None for asked in self.world.screenings.get(ticket, {}).values())
+
+    def filter_answered(self, now: Now, result: FilterResult) -> None:
+        world = self._begin(now, "filter")
+        caller = world.callers.pop(result.id, None)
+        if isinstance(caller, int):
+            activation.answered(world, caller, result)
+        elif caller:
+            screening.answered(world, caller, result)
+
+    def explain(self, now: Now, job: str) -> Explanation:
+        world = self._begin(now, CONTROLLER)
+        return explain(world, world.find_job(job))
 
     def folder_seen(self, now: Now, view: FolderView, confirm: bool = False) -> list[Step]:
         return reconcile.reconcile(self._begin(now, "folder"), view, confirm)
 
     def folder_busy(self, now: Now, why: str) -> None:
         reconcile.set_notice(self._begin(now, "folder"), why)
+        screening.forget(self.world, FOLDER)
 
     def node_connected(self, now: Now, name: str, hello: Hello) -> None:
         nodes.connected(self._begin(now, f"node {name}"), name, hello)
@@ -67,13 +102,15 @@ class Core:
     def node_disconnected(self, name: str) -> None:
         nodes.disconnected(self.world, name)
 
-    def decide(self, now: Now) -> Decisions:
+    def decide(self, now: Now, with_pass: bool = True) -> Decisions:
         """Works out all that follows from the inputs so far, and from the time."""
         world = self._begin(now, CONTROLLER)
-        lifecycle.settle(world)
-        orders = dict(world.orders)
+        lifecycle.settle(world, with_pass)
+        calls = list(world.new_calls.values())
+        decisions = Decisions(world.take_changes(), dict(world.orders), calls, world.canceled_calls, world.wants_scan)
         world.orders.clear()
-        return Decisions(world.take_changes(), orders)
+        world.new_calls, world.canceled_calls, world.wants_scan = {}, [], False
+        return decisions
 
     def seconds_to_next_timer(self, now: Now) -> float | None:
         due, wall_dues = (
@@ -91,7 +128,7 @@ class Core:
         return min(since) + self.world.cluster.prune_delay if since else None
 
     def _begin(self, now: Now, cause: str) -> World:
-        self.world.now, self.world.cause = now, cause
+        self.world.now, self.world.cause, self.world.asker = now, cause, FOLDER
         return self.world
 
     def _widen_scope(self, names: list[str]) -> None:

@@ -1,13 +1,12 @@
 """Fills a job's allocation with sub-tasks."""
 
-from itertools import groupby
-
 from msgspec.structs import replace
 
 from orchestrator.core.allocation import announce, release_time
 from orchestrator.core.candidates import open_options
 from orchestrator.core.job import Job, Stay, Task
-from orchestrator.core.placement import Layout, Parts, held_units, least_units
+from orchestrator.core.placement import Layout
+from orchestrator.core.units import Parts, held_units, least_units
 from orchestrator.core.world import Node, World
 from orchestrator.model import messages
 from orchestrator.model.records import Attempt
@@ -24,18 +23,23 @@ def usable_stays(world: World, job: Job) -> dict[Node, Stay]:
     """Those in which the job may still start something, in its order of preference."""
     if not job.stays or not job.may_start_work:
         return {}
-    nodes = [node for nodes in open_options(world, job) for node in nodes]
+    nodes = [node for _, nodes in open_options(world, job, map(world.nodes.__getitem__, job.stays)) for node in nodes]
     # A node holds more than its size when that has just been lowered.
-    return {node: job.stays[node.name] for node in nodes if node.name in job.stays and node.held.fits_in(node.size)}
+    return {node: job.stays[node.name] for node in nodes if node.held.fits_in(node.size)}
+
+
+def allowed_size(job: Job, stay: Stay) -> Resources:
+    ceiling = job.ceiling.get(stay.record.node)
+    return stay.record.size if ceiling is None else stay.record.size.at_most(ceiling)
 
 
 def dispatch(world: World, job: Job) -> None:
-    if not job.ready or held_units(world, job) < least_units(job):
+    if not job.ready or not job.stays or job.is_paused or held_units(world, job) < least_units(job):
         return
     stays = {node: stay for node, stay in usable_stays(world, job).items() if stay.record.prepared}
-    limits = {node: stay.record.size for node, stay in stays.items() if stay.granted.fits_in(stay.record.size)}
-    for (task, avoid, parts), alike in groupby(Layout(world, job, limits).pack()):
-        _grant(world, job, task, avoid, parts, len(list(alike)))
+    limits = {node: allowed_size(job, stay) for node, stay in stays.items() if stay.granted.fits_in(stay.record.size)}
+    for placed in Layout(world, job, limits).pack():
+        _grant(world, job, *placed)
     job.refresh()
     for node, stay in stays.items():
         if len(job.ready) == 1:
@@ -52,7 +56,7 @@ def _room_ahead(job: Job, stay: Stay, task: Task) -> int:
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
     is_plain = spec.needs == Needs(amount=spec.max_amount) and job.spec.placement.max is None
-    if has_limits or not is_plain or task.typical_duration is None or job.record.trial:
+    if has_limits or not is_plain or task.typical_duration is None or job.record.trial or job.ceiling:
         return 0
     if stay.record.node in job.record.failures_in_a_row or any(attempt.other_parts for attempt in job.live.values()):
         return 0

@@ -57,8 +57,9 @@ def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
             job.note_changed(task)
 
     job.link(spec)
+    job.claims_made.clear()
     job.record.priority, job.record.excluded_by_request = spec.priority, spec.placement.excluded_nodes
-    world.index_parents(job)
+    world.index_spec(job)
     effects["queued again"] += stopping.rerun(world, job, to_rerun)
     if may_revive and had_failures and (failures_dealt_with or to_rerun):
         effects["queued again"] += stopping.requeue(world, job, job.named.values(), only=Reason.JOB_FAILED)

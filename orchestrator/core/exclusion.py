@@ -2,8 +2,9 @@
 
 from orchestrator.core.candidates import is_excluded
 from orchestrator.core.job import Job
-from orchestrator.core.placement import could_start, held_units, least_units
+from orchestrator.core.placement import could_start
 from orchestrator.core.stopping import evict_stay, halt_job
+from orchestrator.core.units import held_units, least_units
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
 from orchestrator.model.states import Reason, State

@@ -2,9 +2,12 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission
+from orchestrator.core import admission, forms
+from orchestrator.core.forms import Change
 from orchestrator.core.job import Job
 from orchestrator.core.lifecycle import DESIRED_HALTS
+from orchestrator.core.screening import Accepted, Refused, Undecided
+from orchestrator.core.settings import declare_setting
 from orchestrator.core.world import World
 from orchestrator.model import commands
 from orchestrator.model.commands import Offer, Reply
@@ -21,22 +24,43 @@ def run(world: World, command: commands.RunJobs, user: str) -> Reply:
     for offer in command.offers:
         _check_may_run(world, offer)
         check_release_limit(offer.document.get("spec", {}).get("tasks", []), next(iter(clusters), world.cluster))
-    reply = Reply()
     for offer in sorted(command.offers, key=lambda offer: KINDS_IN_ORDER.index(offer.document["kind"])):
-        kind, name = offer.document["kind"], offer.document["metadata"]["name"]
-        if kind != "Job":
-            admission.declare_setting(world, object_key(kind, name), offer.document, offer.folder)
-            continue
+        if (kind := offer.document["kind"]) != "Job":
+            declare_setting(world, object_key(kind, offer.document["metadata"]["name"]), offer.document, offer.folder)
+    offers = [offer for offer in command.offers if offer.document["kind"] == "Job"]
+    reruns = _vet_all(world, offers, command.rerun)
+    reply = Reply()
+    for offer in offers:
+        name = offer.document["metadata"]["name"]
         is_watched = world.watching and object_key("Job", name) in world.declarations
         source = Source(Origin.FOLDER if is_watched else Origin.RUN, user, offer.folder, offer.file, offer.commit)
-        job, step = admission.declare_job(world, offer.document, source)
-        if step is None or step.action == "update":
-            if command.rerun:
-                job = admission.start_run(world, offer.document, source, job, "rerun")
-            else:
+        if name in reruns:
+            job = admission.start_run(world, reruns[name], source, world.newest_run(name), "rerun")
+        else:
+            job, step = admission.declare_job(world, offer.document, source)
+            if step is None or step.action == "update":
                 reply.messages.extend(_carry_on(world, job, source))
         reply.job_ids.append(job.id)
     return reply
+
+
+def _vet_all(world: World, offers: list[Offer], rerun: bool) -> dict[str, Change]:
+    """No job is changed until all have passed. Returns the new runs that `rerun` asks for."""
+    reruns, is_undecided = {}, False
+    for offer in offers:
+        job = world.newest_run(name := offer.document["metadata"]["name"])
+        try:
+            if job and rerun:
+                reruns[name] = admission.vet_new_run(world, job, offer.document)
+            elif job:
+                admission.vet_edit(world, job, offer.document)
+        except Undecided:
+            is_undecided = True
+        except Refused as refusal:
+            raise UserError(f"{name}: {refusal.message}", refusal.remedy) from None
+    if is_undecided:
+        raise Undecided
+    return reruns
 
 
 def _check_may_run(world: World, offer: Offer) -> None:
@@ -63,14 +87,10 @@ def _carry_on(world: World, job: Job, source: Source) -> list[str]:
         notes.append(f"{record.name} is job {job.id}, which has run before from {record.source.folder}")
         record.source = replace(record.source, folder=source.folder)
     in_force = job.forms.overrides
-    stops = [
-        field
-        for field in ("desiredState", "holdUntil")
-        if field in in_force and in_force[field].value not in ("Running", None)
-    ]
-    if stops:
-        job.forms.overrides = {field: entry for field, entry in in_force.items() if field not in stops}
-        admission.readmit(world, job)
+    kept = {field: e for field, e in in_force.items() if field not in forms.STOP_FIELDS or e.value in ("Running", None)}
+    if kept != in_force:
+        forms.put_in_force(world, job, forms.vet(world, job, job.forms.declared, kept))
+    record.held_by_filter = None
     has_more_to_do = record.halt or record.counts.failed or record.counts.canceled
     if has_more_to_do and job.spec.desired_state not in DESIRED_HALTS:
         world.note(job, "Requeue", f"{count(admission.resume(world, job), 'sub-task')} queued again")
@@ -92,7 +112,8 @@ def submit(world: World, offers: list[Offer], user: str) -> Reply:
     for offer in offers:
         metadata = {"name": _unused_name(world)} | offer.document["metadata"]
         source = Source(Origin.SUBMIT, user, offer.folder, commit=offer.commit)
-        reply.job_ids.append(admission.start_run(world, offer.document | {"metadata": metadata}, source).id)
+        document = offer.document | {"metadata": metadata}
+        reply.job_ids.append(admission.start_run(world, Change(document, {}, Accepted(document)), source).id)
     return reply
 
 

@@ -14,29 +14,17 @@ from orchestrator.model.node_specs import (
     node_template_spec,
     template_of,
 )
-from orchestrator.model.records import Described, NodeRecord, Override
+from orchestrator.model.records import NodeRecord, Override
 from orchestrator.model.resources import NOTHING, Resources
 
 _RUNNER_STARTS_WITHIN = 5.0
-
-
-def describe(world: World, key: str, described: Described | None) -> bool:
-    """Puts a Node or NodeTemplate in force, or takes it out. Returns whether that changed anything."""
-    if world.described.get(key) == described:
-        return False
-    if described:
-        world.described[key] = described
-    else:
-        del world.described[key]
-    world.changes.described[key] = described
-    world.inventory_changed = True
-    return True
 
 
 def take_stock(world: World) -> None:
     if not world.inventory_changed:
         return
     world.inventory_changed, world.nodes_changed = False, True
+    world.node_classes.clear()
     specs, templates = _node_specs(world), _templates(world)
     known = {name.lower(): node for name, node in world.nodes.items()}
     devices = _deal_gpus(world, specs)
@@ -127,6 +115,7 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
     cores = spec.cores or machine.cores
     size = Resources(cores, len(gpus), machine.memory if spec.memory is None else spec.memory)
     record.size, record.sockets = size if spec.local else NOTHING, min(spec.sockets or machine.sockets, cores)
+    node.hold(NOTHING)
     if spec.local and not node.connected and (not record.hosted or not world.has_taken_stock):
         node.awaited_until = world.now.monotonic + _RUNNER_STARTS_WITHIN
     record.gpus, record.hosted, record.retiring, record.availability = gpus, spec.local, False, availability

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from orchestrator.core import marks
 from orchestrator.model.numbering import Numbering, Span
@@ -12,6 +13,25 @@ from orchestrator.model.resources import NOTHING, Needs, Resources
 from orchestrator.model.specs import NODE_TASKS, Family, JobSpec, TaskSpec, job_spec
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.subtasks import SubTasks
+
+Why = tuple[Reason, str]
+
+
+class Demand(NamedTuple):
+    """The least that would be of any use to a job in the queue."""
+
+    shape: object  # equal for jobs that a pass would treat alike
+    cores: int
+    part: Resources  # on one node
+    needs_empty_node: bool
+
+
+class Extent(NamedTuple):
+    """What a job holds and is not leaving."""
+
+    size: Resources
+    least: int  # the cores below which it cannot go on
+    grain: int  # the cores by which it grows and shrinks: its widest sub-task, or one of its units
 
 
 class Standing(Enum):
@@ -94,7 +114,12 @@ class Job:
         # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
         self.ready: dict[Needs, OrderedDict[int, Task]] = {}
         self.retries_due: list[tuple[float, int, int, int, int]] = []  # heap of due, task id, first, last, attempts
-        self.waits_for: tuple[Reason, str] | None = None  # what keeps it from starting anything
+        self.waits_for: Why | None = None  # what keeps it from starting anything
+        self.is_paused = False  # while filters weigh an edit, it keeps what it holds and starts nothing
+        self.ceiling: dict[str, Resources] = {}  # by node: what it may go on using, where another job has a claim
+        self.claims_made: dict[int, tuple[int, float]] = {}  # since it last got anywhere, by victim: how many, and when
+        self.demand = Demand(None, 0, NOTHING, False)
+        self.extent: Extent | None = None  # worked out when wanted, and dropped when the job changes
         self.place_in_queue: tuple[int, int] | None = None
         self._changed: dict[int, Task] = {}
         self._unsaved: dict[int, Task] = {}
@@ -106,6 +131,16 @@ class Job:
     @property
     def id(self) -> int:
         return self.record.id
+
+    @property
+    def reach_key(self) -> object:
+        """Equal for jobs that may use the same nodes."""
+        return (
+            self.node_class,
+            self.excluded_nodes,
+            (*self.spec.placement.requested_nodes,),
+            *self.record.excluded_automatically,
+        )
 
     @property
     def has_ended(self) -> bool:
@@ -131,7 +166,12 @@ class Job:
     def link(self, spec: JobSpec) -> None:
         """Takes a new spec. Tasks that it names must have been added to `tasks`."""
         self.spec = spec
-        self.placement_key = repr(spec.placement)
+        placement = spec.placement
+        self.placement_key = repr(placement)
+        self.node_class = repr(
+            (placement.groups, placement.group_op, placement.cores, placement.memory, placement.order_by)
+        )
+        self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
         self.unfinished_parents, self.parents_to_check = {}, set(spec.depends_on)
         present = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
         self.named = {name: task for name, task in present.items() if task.is_work}

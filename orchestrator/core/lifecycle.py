@@ -4,17 +4,33 @@ import heapq
 
 from msgspec.structs import replace
 
-from orchestrator.core import allocation, availability, bad_nodes, exclusion, node_tasks, stopping, waiting
+from orchestrator.core import (
+    activation,
+    allocation,
+    availability,
+    bad_nodes,
+    exclusion,
+    forms,
+    licenses,
+    node_tasks,
+    screening,
+    stopping,
+    waiting,
+)
 from orchestrator.core.dispatch import dispatch
 from orchestrator.core.job import Job
 from orchestrator.core.outcomes import outdate
 from orchestrator.core.placement import could_start
-from orchestrator.core.scheduling import give_back_unused, schedule, update_queue
+from orchestrator.core.queue import update_queue
+from orchestrator.core.scheduling import Outcome, schedule
+from orchestrator.core.sizing import give_back_unused
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
 from orchestrator.model.states import ENDED, JOB_TRANSITIONS, DesiredState, Reason, State
 from orchestrator.model.subtasks import Mark
 from orchestrator.model.values import count
+
+_MOST_EXTRA_PASSES = 100  # whatever the settings, the controller must get back to its other inputs
 
 DESIRED_HALTS = {
     DesiredState.CANCELED: Halt(State.CANCELED, Reason.CANCELED, "desiredState is Canceled"),
@@ -23,30 +39,38 @@ DESIRED_HALTS = {
 }
 
 
-def settle(world: World) -> None:
+def settle(world: World, with_pass: bool = True) -> None:
     for job_id in world.timers.take_due(world.now.monotonic) + world.wall_timers.take_due(world.now.wall):
         world.touch(world.jobs[job_id])
     availability.update_states(world)
-    cores_came_free = False
-    while world.touched or cores_came_free:
-        jobs: dict[int, Job] = {}
+    is_pass_due, extra_passes = False, 0
+    while world.touched or is_pass_due:
+        jobs: dict[Job, None] = {}
         while world.touched:
             # Oldest first, so that a parent that has come back to life is seen before its child starts.
             batch, world.touched = world.touched, {}
             for job in sorted(batch.values(), key=lambda job: job.id):
                 _prepare(world, job)
                 world.touched.pop(job.id, None)
-            jobs |= batch
-        served = {job.id: job for job in schedule(world)}
-        cores_came_free = False
-        for job in (jobs | served).values():
+                jobs[job] = None
+        # A job with nothing to start gives back first, so that no other is preempted for want of those cores.
+        sized = {job for job in jobs if not job.ready and job.stays}
+        for job in filter(sized.__contains__, jobs):
+            give_back_unused(world, job)
+            update_queue(world, job)
+        served, to_review, is_pass_due = schedule(world) if with_pass else Outcome([], [], False)
+        sized = sized.union(served).difference(to_review)
+        for job in {**jobs, **dict.fromkeys(served + to_review)}:
             world.unsaved[job.id] = job
-            if job.id not in served:
-                dispatch(world, job)
-                cores_came_free |= give_back_unused(world, job)
+            dispatch(world, job)
+            if job not in sized:
+                is_pass_due |= give_back_unused(world, job)
             node_tasks.tend(world, job)
             _conclude(world, job)
             update_queue(world, job)
+        licenses.wake_waiters(world)
+        extra_passes += is_pass_due
+        is_pass_due &= extra_passes < _MOST_EXTRA_PASSES
 
 
 def _prepare(world: World, job: Job) -> None:
@@ -63,20 +87,28 @@ def _prepare(world: World, job: Job) -> None:
         queued = stopping.rerun_outdated(world, job, job.named.values())
         world.note(job, "Rerun", f"{count(queued, 'sub-task')} queued again, as onChange is Rerun")
         job.refresh()
-    if record.state is State.SUBMITTED or (job.has_ended and job.has_work and not record.halt):
-        record.run_time_used, record.purged, record.progress = 0.0, False, None
+    if job.has_ended and job.has_work and not record.halt:
+        record.run_time_used, record.purged, record.progress, record.held_by_filter = 0.0, False, None, None
         # Its last node may have been excluded just as its work ran out.
         if record.excluded_automatically and not could_start(world, job, now=False):
             record.excluded_automatically = {}
-        _move(world, job, State.QUEUED)
-    job.resuming = False
+        _move(world, job, State.QUEUED if record.is_admitted else State.SUBMITTED)
+    job.resuming, job.waits_for = False, None
     if not job.has_ended:
         _enforce_limits(world, job)
+        if not record.is_admitted:
+            job.waits_for = forms.admit(world, job)
+            _enforce_limits(world, job)
+        if record.is_admitted and record.state is State.SUBMITTED:
+            _move(world, job, State.QUEUED)
+        licenses.recount(world, job)
         exclusion.enforce(world, job)
         bad_nodes.check_trial(world, job)
     if record.halt and record.counts.queued:
         stopping.cancel_waiting(job)
-    job.waits_for = waiting.obstacle(world, job) if job.has_work and not record.halt else None
+    if record.is_admitted and job.has_work and not record.halt:
+        job.waits_for = waiting.obstacle(world, job)
+    job.is_paused = screening.is_edit_with_filters(world, record.name)
     if job.waits_for:
         stopping.recall_grants(world, job.live.values())
     update_queue(world, job)
@@ -119,14 +151,14 @@ def _conclude(world: World, job: Job) -> None:
     elif job.stays:
         state = State.RUNNING
         record.reason, record.message = job.waits_for or (Reason.RUNNING, f"on {', '.join(sorted(job.stays)[:5])}")
-        record.started_at = record.started_at or world.now.wall
+        record.started_at = world.now.wall if record.started_at is None else record.started_at
     else:
-        state = State.QUEUED
+        state = State.QUEUED if record.is_admitted else State.SUBMITTED
         record.reason, record.message = waiting.why_queued(world, job)
     if job.has_ended and state is not record.state:
-        _move(world, job, State.QUEUED)
+        _move(world, job, State.QUEUED if record.is_admitted else State.SUBMITTED)
     _move(world, job, state)
-    is_routine = state is State.FINISHING or record.reason is Reason.WAITING_FOR_RESOURCES
+    is_routine = state is State.FINISHING or record.reason in (Reason.WAITING_FOR_RESOURCES, Reason.WAITING_FOR_FILTER)
     if (state, record.reason) != before and not is_routine:
         world.note(job, state, record.message)
     if state is State.FINISHED and record.has_new_results:
@@ -152,15 +184,12 @@ def _move(world: World, job: Job, state: State) -> None:
     if state is record.state:
         return
     assert state in JOB_TRANSITIONS[record.state], f"job {job.id} cannot go from {record.state} to {state}"
-    concerns_others = state in ENDED or record.state in ENDED or record.state is State.SUBMITTED
+    concerns_others = state in ENDED or record.state in ENDED
     record.state = state
     record.ended_at = world.now.wall if state in ENDED else None
     if concerns_others:
-        for other_id in world.runs[record.name] | world.children.get(record.name, set()):
-            other = world.jobs.get(other_id)
-            if other and other is not job and not other.has_ended:
-                other.parents_to_check.add(record.name)
-                world.touch(other)
+        world.tell_dependents(job)
+        world.wants_scan |= job.spec.template in world.kept_templates
 
 
 def _outdate_children(world: World, job: Job) -> None:
@@ -176,7 +205,7 @@ def _outdate_children(world: World, job: Job) -> None:
 def _set_timers(world: World, job: Job) -> None:
     dues = []
     if not job.has_ended and not job.record.halt:
-        dues += node_tasks.due_times(world, job)
+        dues += [*node_tasks.due_times(world, job), *filter(None, [activation.due_time(world, job)])]
         if job.retries_due:
             dues.append(job.retries_due[0][0])
         left = allocation.time_left(world, job)

@@ -1,10 +1,10 @@
 """The tasks that start for each node or unit of an allocation: NodePrep, Service and NodeRelease."""
 
 from orchestrator.core import exclusion
-from orchestrator.core.dispatch import define, grant, usable_stays
+from orchestrator.core.dispatch import allowed_size, define, grant, usable_stays
 from orchestrator.core.job import Job, Stay, Task
-from orchestrator.core.placement import size_of_units, units_in
 from orchestrator.core.stopping import evict, evict_stay, stop_attempt, subtask_halt
+from orchestrator.core.units import size_of_units, units_in
 from orchestrator.core.world import World
 from orchestrator.model import messages
 from orchestrator.model.messages import Ended, Ending
@@ -158,7 +158,7 @@ def _keep_services_up(world: World, job: Job, stay: Stay) -> None:
         exclusion.exclude_automatically(world, job, stay.record.node, why)
     elif now >= stay.replace_at:
         unit, node = job.spec.placement.unit, world.nodes[stay.record.node]
-        for _ in range(units_in(unit, node, stay.record.size) - len(job.helpers(stay, Family.SERVICE))):
+        for _ in range(units_in(unit, node, allowed_size(job, stay)) - len(job.helpers(stay, Family.SERVICE))):
             _start(world, job, stay, task, size_of_units(unit, node, 1))
 
 

@@ -92,7 +92,7 @@ def reported(world: World, name: str, batch: messages.Reports) -> None:
 
 def _trouble(world: World, node: Node, message: str) -> None:
     if message != node.record.trouble:
-        node.record.trouble = message
+        node.record.trouble, world.nodes_changed = message, True
         world.save_node(node)
         world.note_about("Node", node.record.name, "Paused" if message else "Resumed", message or "starts work again")
         for stay in node.stays.values():

@@ -72,6 +72,8 @@ def ended(world: World, report: Ended) -> None:
     else:
         mark = _fail(world, job, task, attempt, mark, is_lost=report.ending is not Ending.FAILED)
     _set_mark(world, job, task, attempt, mark)
+    if job.claims_made and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
+        job.claims_made.clear()
     if len(world.nodes) > 1 and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
         bad_nodes.weigh(world, job, task, attempt)
         mark = task.subtasks[attempt.subtask]

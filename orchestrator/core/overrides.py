@@ -1,9 +1,11 @@
 """Fields set by commands, laid over what the manifest declares."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.model.records import JobForms, Override
-from orchestrator.model.specs import Document, as_list
+from orchestrator.model.specs import Document
+from orchestrator.model.values import as_list
 
 ADDED_TASK = "tasks."
 
@@ -14,12 +16,10 @@ def declared_value(document: Document, field: str) -> Any:
     return document["spec"].get(field, "Running" if field == "desiredState" else None)
 
 
-def set_override(forms: JobForms, field: str, value: Any, by: str) -> None:
-    masked = declared_value(forms.declared, field)
-    if value == masked:
-        forms.overrides.pop(field, None)
-    else:
-        forms.overrides[field] = Override(value, masked, by)
+def with_fields(forms: JobForms, fields: Mapping[str, Any], by: str) -> dict[str, Override]:
+    """A field that is set back to its declared value needs no override."""
+    changed = {field: Override(value, declared_value(forms.declared, field), by) for field, value in fields.items()}
+    return {field: entry for field, entry in (forms.overrides | changed).items() if entry.value != entry.masked}
 
 
 def surviving(overrides: dict[str, Override], document: Document) -> dict[str, Override]:

@@ -4,12 +4,12 @@ import posixpath
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission, stopping
-from orchestrator.core.admission import Step
+from orchestrator.core import stopping
 from orchestrator.core.inventory import users_of_template
+from orchestrator.core.settings import declare_setting
 from orchestrator.core.world import World
 from orchestrator.model.diagnostics import has_errors
-from orchestrator.model.folder import FolderView, ManifestFile
+from orchestrator.model.folder import CLUSTER_KEY, FolderView, ManifestFile, Step
 from orchestrator.model.records import Declaration, Halt
 from orchestrator.model.states import ENDED, Reason, State
 
@@ -43,6 +43,7 @@ def save_declaration(world: World, key: str, declaration: Declaration) -> None:
 
 def prune(world: World, view: FolderView, absent: list[str], defined: set[str], confirm: bool) -> list[Step]:
     """`absent` are the objects in force that this pass could not apply; `defined` are all that some valid file has."""
+    world.kept_templates.clear()
     if not absent:
         return []
     world.cause = "prune --confirm" if confirm else "folder"
@@ -63,10 +64,15 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             fault = fault_of(in_broken_files[key], key)
         if not fault and declaration.kind == "NodeTemplate" and (users := users_of_template(world, declaration.name)):
             fault = f"it was removed, but stays in force while nodes use it: {', '.join(users[:5])}"
+        if not fault and declaration.kind == "JobTemplate" and (users := _jobs_using(world, declaration.name)):
+            fault = f"it was removed, but stays in force while jobs use it: {', '.join(users[:5])}"
+            world.kept_templates.add(declaration.name.lower())
         if fault:
             updated = replace(declaration, fault=fault, removal_held="", needs_confirming=False)
         else:
             updated = _with_hold(view, replace(declaration, fault=""), file, occupied)
+            if key == CLUSTER_KEY and not updated.removal_held and world.cluster.guards_jobs:
+                updated = replace(updated, removal_held="it sets filters", needs_confirming=True)
             (held if updated.removal_held else gone).append(key)
         if fault or updated.removal_held:
             world.missing_since.pop(key, None)
@@ -87,6 +93,11 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             message = f"removal held, as {declaration.removal_held}; allow it with: orchestrator prune --confirm"
             steps.append(Step("hold", declaration.kind, declaration.name, message))
     return [step for step in steps if step]
+
+
+def _jobs_using(world: World, template: str) -> list[str]:
+    jobs = (job for job in world.jobs.values() if job.spec.template == template.lower() and not job.has_ended)
+    return [job.record.name for job in jobs]
 
 
 def _folders_above(view: FolderView, path: str) -> list[str]:
@@ -143,7 +154,7 @@ def _remove(world: World, key: str) -> Step | None:
     world.applied_digests.pop(key, None)
     world.missing_since.pop(key, None)
     if declaration.kind != "Job":
-        return admission.declare_setting(world, key, None)
+        return declare_setting(world, key, None)
     job = world.newest_run(declaration.name)
     if job is None or job.record.source.file != declaration.file:  # `run` has since taken it from another file
         return None

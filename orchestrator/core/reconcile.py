@@ -2,22 +2,39 @@
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission
-from orchestrator.core.admission import Step
+from orchestrator.core import admission, screening
 from orchestrator.core.pruning import fault_of, is_out_of_sight, prune, save_declaration
+from orchestrator.core.questions import FOLDER
+from orchestrator.core.screening import Undecided
+from orchestrator.core.settings import declare_setting
 from orchestrator.core.world import World
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import UserError
-from orchestrator.model.folder import CLUSTER_KEY, KINDS_IN_ORDER, FolderView, Manifest, ManifestFile, duplicate_object
+from orchestrator.model.folder import (
+    CLUSTER_KEY,
+    KINDS_IN_ORDER,
+    FolderView,
+    Manifest,
+    ManifestFile,
+    Step,
+    duplicate_object,
+    object_key,
+)
+from orchestrator.model.policy import DEFAULT_TEMPLATE
 from orchestrator.model.records import Declaration, FileRecord, Origin, Source
 
 _Definition = tuple[ManifestFile, Manifest]
 _Problems = defaultdict[str, list[Diagnostic]]
 
-_CLUSTER_INVALID = "no job is admitted while the Cluster manifest is invalid and none has been accepted"
+# Each applies to jobs that do not name it, so its absence would let them past its filters and limits.
+_GATEKEEPERS = {
+    CLUSTER_KEY: "the Cluster manifest",
+    object_key("JobTemplate", DEFAULT_TEMPLATE): f'the JobTemplate "{DEFAULT_TEMPLATE}"',
+}
 
 
 def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Step]:
@@ -35,14 +52,15 @@ def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Ste
     in_order = sorted(chosen.values(), key=lambda definition: KINDS_IN_ORDER.index(definition[1].kind))
     steps = [_apply(world, view, *one, problems) for one in in_order if one[1].kind != "Job"]
     for key in [key for key in (CLUSTER_KEY, *world.described) if key not in world.declarations]:
-        steps.append(admission.declare_setting(world, key, None))  # what `run` brought gives way to the folder
-    is_cluster_broken = CLUSTER_KEY in definitions or any(
-        CLUSTER_KEY in file.mentions and has_errors(file.diagnostics) for file in view.files.values()
-    )
-    world.admission_blocked = _CLUSTER_INVALID if is_cluster_broken and world.header.cluster is None else ""
+        steps.append(declare_setting(world, key, None))  # what `run` brought gives way to the folder
+    if (why_blocked := _why_blocked(world, view, definitions)) != world.admission_blocked:
+        world.admission_blocked = why_blocked
+        world.touch_all()
     set_notice(world, world.admission_blocked or _folder_trouble(view))
     if not world.admission_blocked:
         steps += [_apply(world, view, *one, problems) for one in in_order if one[1].kind == "Job"]
+    unapplied = [m.name for _, m in in_order if m.kind == "Job" and world.applied_digests.get(m.key) != m.digest]
+    screening.forget(world, FOLDER, keep=() if world.admission_blocked else unapplied)
     steps += prune(world, view, [key for key in world.declarations if key not in chosen], set(definitions), confirm)
     _record_files(world, view, problems)
     return [step for step in steps if step]
@@ -54,6 +72,15 @@ def set_notice(world: World, notice: str) -> None:
         world.header.folder_notice = notice
         world.save_header()
         world.note_about("Folder", world.header.folder or "", "Waiting" if notice else "Ready", notice or "is in use")
+
+
+def _why_blocked(world: World, view: FolderView, defined: Collection[str]) -> str:
+    for key, subject in _GATEKEEPERS.items():
+        is_in_force = world.header.cluster is not None if key == CLUSTER_KEY else key in world.described
+        broken = (file for file in view.files.values() if key in file.mentions and has_errors(file.diagnostics))
+        if not is_in_force and (key in defined or any(broken)):
+            return f"no job is admitted while {subject} is invalid and none has been accepted"
+    return ""
 
 
 def _folder_trouble(view: FolderView) -> str:
@@ -94,12 +121,18 @@ def _apply(world: World, view: FolderView, file: ManifestFile, manifest: Manifes
     if world.applied_digests.get(key) != manifest.digest or known is None or known.file != file.path:
         world.cause = f"file {posixpath.relpath(file.path, view.root)}"
         if manifest.kind != "Job":
-            step = admission.declare_setting(world, key, manifest.document, folder)
+            step = declare_setting(world, key, manifest.document, folder)
         else:
             source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit)
             try:
                 step = admission.declare_job(world, manifest.document, source)[1]
+            except Undecided:
+                world.applied_digests.pop(key, None)
+                if known:
+                    save_declaration(world, key, replace(known, fault="", removal_held=""))
+                return Step("filter", "Job", manifest.name, "its edit waits for a submission filter")
             except UserError as error:
+                world.applied_digests.pop(key, None)
                 at = file.path, manifest.line, manifest.column
                 problems[file.path].append(Diagnostic(*at, "error", "refused", error.message, error.remedy))
                 if known:

@@ -1,135 +1,274 @@
-"""The queue, and the pass that sizes allocations from it: by priority, then by submit time."""
+"""The pass that sizes allocations from the queue."""
 
-from bisect import bisect_left, insort
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import islice
+from operator import itemgetter
+from typing import NamedTuple
 
-from orchestrator.core import allocation, node_tasks
-from orchestrator.core.candidates import open_options, options
-from orchestrator.core.dispatch import dispatch, usable_stays
-from orchestrator.core.job import Job
-from orchestrator.core.placement import Layout, Parts, fits, held_units, least_units, offer_of, wanted_units
-from orchestrator.core.world import Node, World
-from orchestrator.model.resources import NOTHING, Needs, Resources
+from orchestrator.core import activation, licenses
+from orchestrator.core.activation import Stance
+from orchestrator.core.forecast import wants_of
+from orchestrator.core.job import Job, Why
+from orchestrator.core.placement import Caps, Layout
+from orchestrator.core.pools import Pools
+from orchestrator.core.predictions import predicted_left
+from orchestrator.core.preemption import Preemption
+from orchestrator.core.queue import demand_of
+from orchestrator.core.reservation import Access, Reservation
+from orchestrator.core.room import Room
+from orchestrator.core.shares import Shares
+from orchestrator.core.sizing import Growth, apply_sizes, extra_of, with_surplus
+from orchestrator.core.units import extent_of, held_cores, held_units, is_running, least_units
+from orchestrator.core.victims import Rights
+from orchestrator.core.world import World
+from orchestrator.model.policy import Backfill
+from orchestrator.model.states import Reason
+
+_FIRST_TRY = 8  # nodes; most jobs need no more, and there may be thousands
+_BALANCING_ROUNDS = 3
 
 
-def update_queue(world: World, job: Job) -> None:
-    is_short = held_units(world, job) < wanted_units(job) and (job.stays or job.runs_until_stopped)
-    place = (-job.spec.priority, job.id) if job.may_start_work and (job.ready or is_short) else None
-    if place != job.place_in_queue:
-        if job.place_in_queue:
-            del world.queue[bisect_left(world.queue, job.place_in_queue)]
-        if place:
-            insort(world.queue, place)
-        job.place_in_queue = place
+class Outcome(NamedTuple):
+    served: list[Job]
+    to_review: list[Job]  # their ceilings or reasons may have changed
+    is_unfinished: bool  # another pass would do more
 
 
-def schedule(world: World) -> list[Job]:
-    """Starts and grows jobs in queue order, and returns those that got something."""
-    served = []
-    reserved: Parts = {}
-    turned_down: set[object] = set()  # what is on offer only shrinks, so a like job would fare no better
+class _Stage(NamedTuple):
+    """The terms of one walk down the queue."""
+
+    rights: Rights
+    minimal: bool  # jobs only start, with no more than they must
+    most_cores: Callable[[Job], float]
+
+
+def schedule(world: World) -> Outcome:
+    world.passes += 1
+    scheduling = _Pass(world)
     # Runners that start together are waited for, or a job would get whichever came first instead of its choice.
-    has_room = _has_room(world) and all(node.awaited_until is None for node in world.nodes.values())
-    for _, job_id in world.queue:
-        if not has_room:
-            break
-        job = world.jobs[job_id]
-        is_plain = not job.stays and not job.record.excluded_automatically and not job.record.trial
-        likeness = (job.placement_key, job.runs_until_stopped, *job.ready) if is_plain else job.id
-        if likeness in turned_down:
-            continue
-        if any(_grow(world, job, nodes, reserved) for nodes in open_options(world, job)):
-            dispatch(world, job)
-            served.append(job)
-            has_room = _has_room(world)
-        else:
-            turned_down.add(likeness)
-        # The first job that must wait keeps what it lacks from those behind it, or small jobs would starve it.
-        reserved = reserved or _lack(world, job)
-    return served
+    if world.queue and not world.awaits_runners:
+        scheduling.run()
+    return scheduling.close()
 
 
-def give_back_unused(world: World, job: Job) -> bool:
-    """Shrinks the job to what it can use, down to its minimum. Returns whether cores came free."""
-    if not job.stays:
+class _Pass:
+    def __init__(self, world: World) -> None:
+        self.world, self.settings = world, world.cluster.scheduling
+        self.room, self.pools = Room(world), Pools(world)
+        self.blocker = activation.first_blocker(world)
+        self.served: dict[Job, None] = {}
+        self.preemption = Preemption(world, self.room, self.pools, spared=self.served)
+        self.promised_licenses: Counter[str] = Counter()
+        self.provided_for: dict[Job, None] = {}  # they have cores set aside, and get no more in this pass
+        self.claims: dict[int, Why] = {}
+        self.turned_down: set[object] = set()  # what is on offer only shrinks, so a like job would fare no better
+        self.full_pools: set[str] = set()
+        self.is_cut_short = False
+
+    def run(self) -> None:
+        world, is_balanced = self.world, self.settings.is_balanced
+        rights = Rights((lambda job: extent_of(world, job).least) if is_balanced else None, priority=True)
+        if any(self.pools.owed(pool) > 0 for pool in self.pools.guarantees):
+            owed = {name for name, template in world.templates.items() if self.pools.owed(template.pool) > 0}
+            jobs = (job for job in self._queue() if job.spec.template in owed)
+            self._walk(jobs, _Stage(rights._replace(guarantee=True), is_balanced, self._guaranteed))
+        self._walk(self._queue(), _Stage(rights, is_balanced, lambda _: math.inf))
+        if is_balanced and self.settings.grow:
+            self._balance()
+
+    def close(self) -> Outcome:
+        world = self.world
+        # A pass that a filter cut short has not looked at every claim, so the last ones stand.
+        to_review = self.preemption.carry_out(keeps_others=self.is_cut_short)
+        may_grow_again = any(not job.ceiling for job in to_review)
+        self.claims = world.claims | self.claims if self.is_cut_short else self.claims
+        changed = (
+            job_id for job_id in world.claims | self.claims if world.claims.get(job_id) != self.claims.get(job_id)
+        )
+        to_review += [world.jobs[job_id] for job_id in (*changed, *world.activations) if job_id in world.jobs]
+        world.claims, world.reserver = self.claims, self.room.reservation.job.id if self.room.reservation else None
+        return Outcome(
+            list(self.served), to_review, activation.tidy(world, self.served, self.is_cut_short) or may_grow_again
+        )
+
+    def _queue(self) -> Iterable[Job]:
+        return map(self.world.jobs.__getitem__, map(itemgetter(1), self.world.queue))
+
+    def _guaranteed(self, job: Job) -> float:
+        pool = self.pools.of(job)
+        owed = 0 if pool in self.full_pools else self.pools.owed(pool)
+        return owed + held_cores(self.world, job) if owed > 0 else 0
+
+    def _balance(self) -> None:
+        world = self.world
+        growing = [job for job in world.holders.values() if job.place_in_queue and is_running(job)]
+        growing.sort(key=lambda job: (-job.spec.priority, job.id))
+        if not growing or (self.room.is_full(Access.ALL) and not self.preemption.is_possible()):
+            return
+        shares, stuck = Shares(world, self.pools), set[Job]()
+        for _ in range(_BALANCING_ROUNDS):
+            left = self._grow_to(shares.work_out(stuck), growing)
+            if left <= stuck:
+                break
+            stuck |= left
+        self._walk(growing, _Stage(Rights(), False, lambda _: math.inf))  # no core stays idle for the sake of a share
+
+    def _grow_to(self, shares: dict[Job, int], jobs: list[Job]) -> set[Job]:
+        """Returns those that have no way to reach their share."""
+        short = [job for job in jobs if held_cores(self.world, job) < shares[job]]
+        rights = Rights(lambda job: shares.get(job, held_cores(self.world, job)), respects_pools=False)
+        self._walk(short, _Stage(rights, False, shares.__getitem__))
+        return {job for job in short if job not in self.provided_for and held_cores(self.world, job) < shares[job]}
+
+    def _walk(self, in_order: Iterable[Job], stage: _Stage) -> None:
+        room, jobs = self.room, iter(in_order)
+        self.turned_down.clear()
+        while room.reservation is None:
+            if (job := next(jobs, None)) is None or (room.is_full(Access.ALL) and not self.preemption.is_possible()):
+                return
+            self._consider(job, stage, Access.ALL)
+        room.look_again()
+        thresholds: dict[str, float] = {}
+
+        def may_claim(job: Job) -> bool:
+            if job.node_class not in thresholds:
+                thresholds[job.node_class] = self.preemption.threshold(job, stage.rights)
+            return job.spec.priority > thresholds[job.node_class]
+
+        if self.settings.backfill is not Backfill.NONE and not room.is_full(Access.ALL):
+            nearest = islice(jobs, self.settings.look_ahead)
+            for job in self._backfill_order(j for j in nearest if room.may_fit(j, Access.ALL) or may_claim(j)):
+                has_room = stage.most_cores(job) > 0 and room.may_fit(job, Access.ALL)
+                self._consider(job, stage, room.reservation.access_for(job) if has_room else Access.UNRESERVED)
+            room.look_again()
+        if not room.is_full(Access.UNRESERVED) or self.preemption.is_possible():
+            for job in jobs:
+                if room.may_fit(job, Access.UNRESERVED) or (may_claim(job) and self._may_still_claim(thresholds)):
+                    self._consider(job, stage, Access.UNRESERVED)
+
+    def _may_still_claim(self, thresholds: dict[str, float]) -> bool:
+        if not (is_possible := self.preemption.is_possible()):
+            thresholds.clear()
+        return is_possible
+
+    def _backfill_order(self, jobs: Iterable[Job]) -> Iterable[Job]:
+        if self.settings.backfill is not Backfill.PREDICTIVE:
+            return jobs
+        return sorted(jobs, key=lambda job: (-job.spec.priority, predicted_left(self.world, job)))
+
+    def _consider(self, job: Job, stage: _Stage, access: Access) -> None:
+        """Turns most jobs down cheaply."""
+        likeness, most = (job.demand.shape, access), stage.most_cores(job)
+        if not most or self.is_cut_short or likeness in self.turned_down or job in self.provided_for:
+            return
+        if self.blocker and (-job.spec.priority, job.id) > self.blocker:
+            return
+        has_room = self.room.may_fit(job, access)
+        is_hopeless = self.room.reservation and not has_room and not self.preemption.could_help(job, stage.rights)
+        if not (is_hopeless or self._is_sated(job, stage) or self._serve(job, stage, access, has_room)):
+            self.turned_down.add(likeness)
+
+    def _is_sated(self, job: Job, stage: _Stage) -> bool:
+        if not job.stays:
+            return False
+        if self.preemption.gives_up_all(job):
+            return True
+        held, most = held_units(self.world, job), job.spec.placement.max
+        if stage.minimal or not self.settings.grow:
+            return is_running(job) and held >= least_units(job)
+        return (
+            most is not None
+            and held >= most
+            and all(s.granted.cores >= s.record.size.cores for s in job.stays.values())
+        )
+
+    def _serve(self, job: Job, stage: _Stage, access: Access, has_room: bool) -> bool:
+        """Starts or grows the job, or else claims or reserves what it needs. Returns whether anything came of it."""
+        world, room = self.world, self.room
+        growth = self._growth(job, stage, access)
+        if growth is None:
+            return False
+        layout = self._from_free(growth, access) if has_room else None
+        if layout is None and has_room:
+            room.look_again()
+        elif layout and not self._is_cleared(job, layout, access):
+            return True
+        elif layout:
+            before, extra = held_cores(world, job), extra_of(job, layout)
+            apply_sizes(world, job, with_surplus(world, job, layout))
+            room.note_taken(extra, access)
+            self.pools.add(job, held_cores(world, job) - before)
+            self.served[job], job.demand = None, demand_of(world, job)
+        may_want_more = layout is None or (layout.could_use_more and not self._is_sated(job, stage))
+        if may_want_more and self.preemption.could_help(job, stage.rights):
+            self._claim(self._growth(job, stage, Access.UNRESERVED) if room.reservation else growth, stage.rights)
+        is_started = layout is not None and not job.live  # and so has room for all that is ready
+        if stage.rights.guarantee and growth.met_core_cap:
+            self.full_pools.add(self.pools.of(job))  # or smaller jobs behind it would keep its pool full for ever
+        elif not room.reservation and not is_started and job not in self.provided_for:
+            self._reserve(job, growth.caps, stage)
+        return layout is not None or job in self.provided_for
+
+    def _reserve(self, job: Job, caps: Caps, stage: _Stage) -> None:
+        if wants := wants_of(self.world, job, caps):
+            self.room.reservation = Reservation(self.world, job, wants, self.room.withheld)
+            self.provided_for[job] = None
+        elif stage.rights.guarantee and not is_running(job) and wants_of(self.world, job):
+            self.full_pools.add(self.pools.of(job))
+
+    def _growth(self, job: Job, stage: _Stage, access: Access) -> Growth | None:
+        world, reservation = self.world, self.room.reservation
+        units: float | None = math.inf
+        if job.spec.licenses:
+            reserved = Counter(reservation.licenses if reservation and access else {})
+            units = licenses.most_units(world, job, reserved + self.promised_licenses)
+        if units is None:
+            return None
+        approved = activation.approved_units(world, job)
+        caps = Caps(units if approved is None else min(units, approved), stage.most_cores(job))
+        ceiling = {world.nodes[name]: size for name, size in job.ceiling.items()} | self.preemption.ceilings.get(
+            job, {}
+        )
+        return Growth(world, job, caps, stage.minimal, ceiling, licensed=units)
+
+    def _from_free(self, growth: Growth, access: Access) -> Layout | None:
+        offers = self.room.offers(growth.job, access)
+        first = dict(islice(offers, _FIRST_TRY))
+        is_simple = not growth.job.stays and growth.job.spec.placement.group_op != "Uniform"
+        if len(first) == _FIRST_TRY and is_simple:
+            if (layout := growth.within(first)) and not layout.could_use_more:
+                return layout
+            growth.met_core_cap = False
+        return growth.within(first | dict(offers))
+
+    def _is_cleared(self, job: Job, layout: Layout, access: Access) -> bool:
+        """By its activation filters. If not, it may keep what was on offer."""
+        world = self.world
+        if activation.approved_units(world, job) is not None:
+            return True
+        if is_running(job) and layout.units <= held_units(world, job):
+            return True
+        stance = activation.ask(world, job, layout.units, is_backfill=self.room.reservation is not None)
+        if stance is not Stance.YIELD:
+            extra = extra_of(job, layout)
+            self.room.withhold({node: size.at_most(self.room.soon(node)) for node, size in extra.items()})
+            self.room.note_taken(extra, access)
+            self.promised_licenses.update(licenses.lacking(job, layout.units))
+        self.is_cut_short |= stance is Stance.AWAIT
+        if stance is Stance.BLOCK and job.place_in_queue:
+            self.blocker = min(self.blocker or job.place_in_queue, job.place_in_queue)
+        self.provided_for[job] = None
         return False
-    layout = Layout(world, job, {node: stay.record.size for node, stay in usable_stays(world, job).items()})
-    placed = layout.pack()
-    # A job that runs nothing, and can start nothing with what it holds, queues again for what fits.
-    is_stalled = not job.live and ((job.ready and not placed) or held_units(world, job) < least_units(job))
-    if is_stalled and allocation.is_heard(world, job):
-        return _apply(world, job, {})
-    layout.pad(wanted_units(job))
-    return _apply(world, job, layout.sizes)
 
-
-def _has_room(world: World) -> bool:
-    return any(node.is_open and node.size.cores > node.held.cores for node in world.nodes.values())
-
-
-def _grow(world: World, job: Job, nodes: list[Node], reserved: Parts) -> bool:
-    held = {node: job.stays[node.name].record.size for node in nodes if node.name in job.stays}
-    offers = {node: offer_of(job, node, (node.free - reserved.get(node, NOTHING)).at_least(NOTHING)) for node in nodes}
-    if all(offer == NOTHING for offer in offers.values()):
-        return False
-    limits = {node: (held.get(node, NOTHING) + offers[node]).at_most(node.size) for node in nodes}
-    if not held and not all(fits(world, job, limits, needs) for needs in _needs_to_meet(world, job, nodes)):
-        return False
-    layout = Layout(world, job, limits)
-    is_of_use = layout.pack() or job.live or not job.ready
-    layout.pad(wanted_units(job))
-    grows = any(not layout.sizes.get(node, NOTHING).fits_in(held.get(node, NOTHING)) for node in nodes)
-    if not is_of_use or not grows or layout.units < least_units(job):
-        return False
-    _apply(world, job, layout.sizes)
-    return True
-
-
-def _needs_to_meet(world: World, job: Job, nodes: list[Node]) -> list[Needs | None]:
-    """A job starts only with room for its widest ready sub-task, leaving out any that these nodes could never hold."""
-    whole = {node: node.size for node in nodes}
-    return [needs for needs in job.ready or [None] if fits(world, job, whole, needs)]
-
-
-def _apply(world: World, job: Job, sizes: Parts) -> bool:
-    shrank = False
-    for name, stay in job.stays.items():
-        node = world.nodes[name]
-        is_preparing = node_tasks.is_left_to_prepare(world, job, stay)
-        size = sizes.get(node, NOTHING)
-        # A runner that is away says nothing of its node, and a NodePrep that has begun is left to end.
-        if stay.record.leaving or (not node.connected and job.may_start_work) or (is_preparing and size == NOTHING):
-            continue
-        size = node_tasks.make_room_for_services(world, job, stay, size)
-        shrank |= size != NOTHING and not stay.record.size.fits_in(size)
-        allocation.resize(world, job, stay, size)
-    for node, size in sizes.items():
-        if node.name not in job.stays:
-            allocation.resize(world, job, allocation.join(world, job, node), size)
-    return shrank
-
-
-def _in_time(world: World, job: Job, node: Node) -> Resources:
-    """What the node will have for the job once other jobs have ended. Some never do."""
-    others = (stay.record for stay in node.stays.values() if stay.record.job_id != job.id and not stay.record.leaving)
-    lasting = [record for record in others if world.jobs[record.job_id].runs_until_stopped]
-    if lasting and (job.spec.placement.exclusive or lasting[0].exclusive):
-        return NOTHING
-    return (node.size - sum((record.size for record in lasting), NOTHING)).at_least(NOTHING)
-
-
-def _lack(world: World, job: Job) -> Parts:
-    """What the job would need beyond its own to run its widest ready sub-task, on the nodes that are nearest to it."""
-    held = {world.nodes[name]: stay.record.size for name, stay in job.stays.items() if not stay.record.leaving}
-    for needs in job.ready or [None]:
-        if held and fits(world, job, held, needs):
-            continue
-        for nodes in options(world, job):
-            by_room = sorted(nodes, key=lambda node: node.held.cores - held.get(node, NOTHING).cores - node.size.cores)
-            if layout := fits(
-                world, job, {node: _in_time(world, job, node) for node in by_room if node.is_open}, needs
-            ):
-                sizes = {
-                    node: node.size if job.spec.placement.exclusive else size for node, size in layout.sizes.items()
-                }
-                return {node: (size - held.get(node, NOTHING)).at_least(NOTHING) for node, size in sizes.items()}
-    return {}
+    def _claim(self, growth: Growth | None, rights: Rights) -> None:
+        claim = self.preemption.plan(growth, rights) if growth else None
+        if claim is None or not self._is_cleared(job := claim.layout.job, claim.layout, Access.UNRESERVED):
+            return
+        activation.keep_approval(self.world, job)
+        self.promised_licenses.update(licenses.lacking(job, claim.layout.units))
+        self.provided_for[job] = None
+        if victims := self.preemption.commit(job, claim):
+            names = ", ".join(f"{victim.record.name} (job {victim.id})" for victim in victims[:5])
+            self.claims[job.id] = Reason.WAITING_FOR_PREEMPTION, f"takes cores from {names}"

@@ -10,6 +10,7 @@ from orchestrator.core.world import World
 from orchestrator.model import messages
 from orchestrator.model.numbering import Span
 from orchestrator.model.records import Attempt, Halt
+from orchestrator.model.resources import Resources
 from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason, State
 
@@ -41,7 +42,7 @@ def evict_stay(world: World, stay: Stay, reason: Reason) -> None:
     """The job leaves the node now. Its NodeRelease is not touched."""
     job = world.jobs[stay.record.job_id]
     for attempt in job.live.values():
-        if stay.record.id in (attempt.stay_id, *(part[0] for part in attempt.other_parts)):
+        if any(stay_id == stay.record.id for stay_id, _, _ in attempt.parts):
             evict(world, attempt, reason)
     for attempt in job.helpers(stay, Family.PREP) + job.helpers(stay, Family.SERVICE):
         evict(world, attempt, reason)
@@ -49,6 +50,32 @@ def evict_stay(world: World, stay: Stay, reason: Reason) -> None:
         stay.record.leaving = True
         world.save_stay(stay)
         world.touch(job)
+
+
+def preempt_stay(world: World, job: Job, stay: Stay) -> None:
+    """The job leaves the node now, and skips its NodeRelease."""
+    if not stay.record.released:
+        stay.record.released = True
+        world.save_stay(stay)
+        for attempt in job.helpers(stay, Family.RELEASE):
+            stop_attempt(world, attempt, Halt(State.CANCELED, Reason.PREEMPTED))
+    evict_stay(world, stay, Reason.PREEMPTED)
+
+
+def make_way(world: World, job: Job, stay: Stay, excess: Resources, at_once: bool) -> None:
+    """Recalls what has yet to start in the stay. `at_once` also stops sub-tasks, those with least to lose first."""
+    sizes = {a.id: size for a in job.live.values() for at, _, size in a.parts if at == stay.record.id}
+    attempts = [job.live[attempt_id] for attempt_id in sizes]
+    recall_grants(world, attempts)
+
+    def loss(attempt: Attempt) -> tuple[bool, int]:
+        spec = job.tasks[attempt.task_id].spec
+        return attempt.state is State.RUNNING and spec is not None and not spec.rerunnable, -attempt.id
+
+    for attempt in sorted(attempts, key=loss) if at_once else ():
+        if not (attempt.eviction or attempt.halt) and (left := excess.beyond(sizes[attempt.id])) != excess:
+            evict(world, attempt, Reason.PREEMPTED)
+            excess = left
 
 
 def send_stop(world: World, attempt: Attempt) -> None:

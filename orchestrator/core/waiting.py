@@ -1,24 +1,24 @@
 """Why a job may not start work, whatever is free."""
 
 from datetime import datetime
+from itertools import islice
 
+from orchestrator.core import activation, licenses
 from orchestrator.core.candidates import why_not
-from orchestrator.core.job import Job
+from orchestrator.core.job import Job, Why
 from orchestrator.core.placement import could_start
+from orchestrator.core.units import is_running
 from orchestrator.core.world import World
 from orchestrator.model.states import DesiredState, Reason, State
-from orchestrator.model.values import to_timestamp
+from orchestrator.model.values import local_time, to_timestamp
 
 _NODES_SHOWN = 5
 
-Why = tuple[Reason, str]
-
 
 def hold_ends(world: World, job: Job) -> float | None:
-    """When `holdUntil` passes, if that is still to come."""
-    if job.spec.hold_until is None:
-        return None
-    until = to_timestamp(job.spec.hold_until, world.cluster.timezone)
+    """When `holdUntil` or a filter's hold passes, if that is still to come."""
+    until = to_timestamp(job.spec.hold_until, world.cluster.timezone) if job.spec.hold_until else 0
+    until = max(until, job.record.held_by_filter[0]) if job.record.held_by_filter else until
     return until if until > world.now.wall else None
 
 
@@ -29,12 +29,19 @@ def obstacle(world: World, job: Job) -> Why | None:
             return Reason.WAITING_FOR_PREVIOUS_RUN, f"waits for its previous run, job {earlier}, to end"
     if job.spec.desired_state is DesiredState.HELD:
         return Reason.HELD, "is held"
-    if hold_ends(world, job):
+    if until := hold_ends(world, job):
+        if (hold := job.record.held_by_filter) and hold[0] == until:
+            return Reason.HELD, f"is held until {local_time(until, world.cluster.timezone)}, as {hold[1]}"
         assert isinstance(job.spec.hold_until, datetime)
         return Reason.HELD, f"is held until {job.spec.hold_until.isoformat(sep=' ')}"
     if world.scope is not None and name not in world.scope:
         return Reason.WAITING_FOR_CONTROLLER, "waits for `orchestrator serve`, or a `run` that names it"
-    return _parent_obstacle(world, job)
+    if job.spec.template not in world.templates:
+        return Reason.TEMPLATE_MISSING, f'waits, as the template "{job.record.template}" no longer exists'
+    shortage = licenses.shortage(world, job)
+    # A queued job keeps its place while it waits for a licence, since one may come free at any moment.
+    is_final = shortage is not None and (shortage[0] is Reason.NEVER_FITS or is_running(job))
+    return _parent_obstacle(world, job) or (shortage if is_final else None)
 
 
 def why_queued(world: World, job: Job) -> Why:
@@ -43,8 +50,11 @@ def why_queued(world: World, job: Job) -> Why:
     if not job.ready and not job.runs_until_stopped:
         return Reason.RETRY_DELAY, "waits for a retryDelay to pass"
     if could_start(world, job, now=True):
-        return Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free"
-    nodes = list(world.nodes.values())[:_NODES_SHOWN]
+        why = world.claims.get(job.id) or licenses.shortage(world, job) or activation.why_waiting(world, job)
+        if job.is_paused:
+            return Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit"
+        return why or (Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
+    nodes = list(islice(world.nodes.values(), _NODES_SHOWN))
     if could_start(world, job, now=False):
         if any(node.record.reason == "RunnerAway" for node in nodes):
             return Reason.WAITING_FOR_RESOURCES, "waits for a runner to start"
@@ -53,7 +63,7 @@ def why_queued(world: World, job: Job) -> Why:
     placement = job.spec.placement
     wants = [f"task {next(iter(tasks.values())).record.name} needs {needs}" for needs, tasks in job.ready.items()][:1]
     wants += [f"the job needs at least {placement.unit.counted(placement.min)}"] if placement.min else []
-    offers = "; ".join(f"{node.name} {why_not(job, node) or f'has {node.size}'}" for node in nodes)
+    offers = "; ".join(f"{node.name} {(why_not(job, node) or ('', f'has {node.size}'))[1]}" for node in nodes)
     return Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}"
 
 

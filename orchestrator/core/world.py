@@ -1,15 +1,28 @@
 """All that the core knows, and what it has decided but not yet handed over."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from orchestrator.core.clock import Now, Timers
-from orchestrator.core.job import Job, Stay, Task
+from orchestrator.core.job import Job, Stay, Task, Why
+from orchestrator.core.questions import FOLDER, Activation, Screening
 from orchestrator.model.commands import as_job_id
 from orchestrator.model.errors import UserError
+from orchestrator.model.filter_calls import FilterCall
 from orchestrator.model.messages import Order
-from orchestrator.model.records import Archive, Attempt, Changes, Event, JobRecord, NodeRecord, Snapshot, StoredJob
+from orchestrator.model.policy import BUILT_IN_TEMPLATES, DEFAULT_TEMPLATE, Filter, JobTemplate, job_template
+from orchestrator.model.records import (
+    Archive,
+    Attempt,
+    Changes,
+    Described,
+    Event,
+    JobRecord,
+    NodeRecord,
+    Snapshot,
+    StoredJob,
+)
 from orchestrator.model.resources import NOTHING, Machine, Resources
 from orchestrator.model.specs import cluster_spec
 from orchestrator.model.states import NodeState, Reason
@@ -22,12 +35,31 @@ class Node:
     record: NodeRecord
     connected: bool = False
     held: Resources = NOTHING
+    free: Resources = NOTHING
     stays: dict[int, Stay] = field(default_factory=dict)
     kept_out: tuple[str, str] | None = None  # the reason and message, if its manifests keep it offline
     busy: str | None = None  # what its runner last said of its user
     awaited_until: float | None = None  # monotonic, while its runner first starts
     closes_at: float | None = None
     changes_at: float | None = None
+    key: str = field(init=False)  # names match in any letter case
+
+    def __post_init__(self) -> None:
+        self.key = self.record.name.lower()
+        self.hold(NOTHING)
+
+    def hold(self, change: Resources) -> None:
+        """Also after a change to its size or its stays."""
+        self.held += change
+        self.free = NOTHING if self.is_exclusive else self.record.size.beyond(self.held)
+
+    @property
+    def is_member(self) -> bool:
+        return self.record.hosted and not self.record.retiring
+
+    @property
+    def is_exclusive(self) -> bool:
+        return len(self.stays) == 1 and next(iter(self.stays.values())).record.exclusive
 
     @property
     def name(self) -> str:
@@ -41,12 +73,6 @@ class Node:
     def is_open(self) -> bool:
         return self.record.state is NodeState.ONLINE and not self.record.trouble
 
-    @property
-    def free(self) -> Resources:
-        if any(stay.record.exclusive for stay in self.stays.values()):
-            return NOTHING
-        return (self.size - self.held).at_least(NOTHING)
-
 
 class World:
     def __init__(self, snapshot: Snapshot, archive: Archive, now: Now, machine: Machine) -> None:
@@ -55,13 +81,17 @@ class World:
         self.now = now
         self.cause = CONTROLLER  # who or what brought about the input being handled
         self.header = snapshot.header
-        self.cluster = cluster_spec(snapshot.header.cluster)
+        self.cluster = cluster_spec(snapshot.header.cluster, snapshot.header.cluster_folder)
         self.nodes = {record.name: Node(record) for record in snapshot.nodes}
         self.described = snapshot.described
+        self.templates = _templates(self.described)  # by name in lower case
         self.inventory_changed = True  # which nodes exist, or their settings
         self.has_taken_stock = False
         self.nodes_changed = True  # their states need working out again
         self.states_worked_out_at = now.wall
+        self.awaits_runners = False
+        self.node_classes: dict[str, dict[Node, int]] = {}  # these two are answers kept until the nodes change
+        self.empty_fits: dict[object, int | None] = {}
 
         self.jobs: dict[int, Job] = {}  # those in play, and any ended one fetched since the last commit
         self.runs: defaultdict[str, set[int]] = defaultdict(set)  # the same, by name
@@ -69,9 +99,30 @@ class World:
         self.attempts: dict[int, Attempt] = {}
         self.stays: dict[int, Stay] = {}
         self.queue: list[tuple[int, int]] = []  # jobs that could use more, as sorted (-priority, id)
+        self.holders: dict[int, Job] = {}  # jobs with a stay
+        self.licensed: dict[int, Job] = {}  # jobs that ask for licences
+        self.licenses_in_use: Counter[str] = Counter()
+        self.licenses_changed = False
+        self.run_times = snapshot.run_times
         self.timers = Timers()
         self.wall_timers = Timers()
         self.scope: set[str] | None = None  # if set, only these jobs start work
+
+        # What the last pass left:
+        self.passes = 0
+        self.reserver: int | None = None
+        self.blocker: tuple[int, int] | None = None  # the place at which a filter has stopped the queue
+        self.claims: dict[int, Why] = {}
+        self.yielding: dict[Job, list[Job]] = {}  # each victim of a claim, with the jobs that it yields to
+
+        self.runs_filters = True
+        self.asker = FOLDER  # on whose behalf changes go to the submission filters
+        self.screenings: dict[str, dict[str, Screening]] = {}  # by asker, then by the job's name
+        self.activations: dict[int, Activation] = {}
+        self.callers: dict[int, Screening | int] = {}  # of each filter that runs: a screening, or a job's id
+        self.calls_made = 0
+        self.new_calls: dict[int, FilterCall] = {}
+        self.canceled_calls: list[int] = []
 
         self.declarations = snapshot.declarations
         self.files = snapshot.files
@@ -79,6 +130,8 @@ class World:
         self.applied_digests: dict[str, str] = {}  # what the folder last said of each object
         self.missing_since: dict[str, float] = {}
         self.admission_blocked = ""
+        self.wants_scan = False  # another look at the folder would do something, though it has not changed
+        self.kept_templates: set[str] = set()  # removed, but in force while jobs use them
 
         self.touched: dict[int, Job] = {}  # to be reviewed
         self.unsaved: dict[int, Job] = {}
@@ -96,7 +149,8 @@ class World:
     def add_job(self, stored: StoredJob) -> Job:
         job = self.jobs[stored.record.id] = Job(stored)
         self.runs[job.record.name].add(job.id)
-        self.index_parents(job)
+        self.index_spec(job)
+        self.licenses_in_use.update(job.record.licenses)
         self._fetched.append(job)
         for task in job.named.values():
             for first, last, mark in task.subtasks.runs():
@@ -104,7 +158,9 @@ class World:
                     self.delay_retry(job, task, first, last)
         return job
 
-    def index_parents(self, job: Job) -> None:
+    def index_spec(self, job: Job) -> None:
+        if job.spec.licenses:
+            self.licensed[job.id] = job
         for parent in job.spec.depends_on:
             self.children[parent].add(job.id)
 
@@ -117,7 +173,8 @@ class World:
         record = stay.record
         self.stays[record.id] = self.jobs[record.job_id].stays[record.node] = stay
         self.nodes[record.node].stays[record.id] = stay
-        self.nodes[record.node].held += record.size
+        self.holders[record.job_id] = self.jobs[record.job_id]
+        self.nodes[record.node].hold(record.size)
 
     def add_attempt(self, attempt: Attempt) -> None:
         job = self.jobs[attempt.job_id]
@@ -139,6 +196,41 @@ class World:
             self.stays[attempt.stay_id].granted -= attempt.size
             for stay_id, _, size in attempt.other_parts:
                 self.stays[stay_id].granted -= size
+
+    def describe(self, key: str, described: Described | None) -> bool:
+        """Puts a Node or a template in force, or takes it out. Returns whether that changed anything."""
+        if self.described.get(key) == described:
+            return False
+        kind = (described or self.described[key]).document["kind"]
+        if described:
+            self.described[key] = described
+        else:
+            del self.described[key]
+        self.changes.described[key] = described
+        if kind == "JobTemplate":
+            self.templates = _templates(self.described)
+            self.touch_all()
+        else:
+            self.inventory_changed = True
+        return True
+
+    def template_of(self, job: Job) -> JobTemplate:
+        return self.templates.get(job.spec.template) or BUILT_IN_TEMPLATES[DEFAULT_TEMPLATE]
+
+    def activation_filters(self, job: Job) -> list[Filter]:
+        return self.cluster.activation_filters + self.template_of(job).activation_filters
+
+    def is_admin(self, user: str) -> bool:
+        return user in ("root", self.machine.user)
+
+    def tell_dependents(self, job: Job) -> None:
+        """Has the job's other runs and its children reviewed."""
+        name = job.record.name
+        for other_id in self.runs[name] | self.children.get(name, set()):
+            other = self.jobs.get(other_id)
+            if other and other is not job and not other.has_ended:
+                other.parents_to_check.add(name)
+                self.touch(other)
 
     def save_stay(self, stay: Stay) -> None:
         self.changes.stays[stay.record.id] = stay.record
@@ -205,12 +297,18 @@ class World:
         for job in (*self.unsaved.values(), *self._fetched):
             if job.has_ended and job.id in self.jobs:
                 del self.jobs[job.id]
+                self.licensed.pop(job.id, None)
                 _discard(self.runs, job.record.name, job.id)
                 for parent in job.spec.depends_on:
                     _discard(self.children, parent, job.id)
         self.unsaved.clear()
         self._fetched.clear()
         return changes
+
+
+def _templates(described: dict[str, Described]) -> dict[str, JobTemplate]:
+    found = (job_template(e.document, e.folder) for e in described.values() if e.document["kind"] == "JobTemplate")
+    return BUILT_IN_TEMPLATES | {template.name.lower(): template for template in found}
 
 
 def _discard(index: defaultdict[str, set[int]], name: str, job_id: int) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.host import users
 from orchestrator.model.resources import Machine
 
 
@@ -22,9 +23,8 @@ def machine(cores: int | None = None, is_node: bool = True) -> Machine:
     for cpu in usable:
         with suppress(OSError):
             packages.add(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id").read_text())
-    return Machine(
-        host_name(), cores or len(usable), len(packages) or 1, psutil.virtual_memory().total, _gpus(), is_node
-    )
+    size = cores or len(usable), len(packages) or 1, psutil.virtual_memory().total
+    return Machine(host_name(), *size, _gpus(), is_node, users.user_name(os.geteuid()), users.groups_of)
 
 
 def _gpus() -> list[str]:

@@ -1,11 +1,13 @@
 """Accounts, and the environment that tasks start from."""
 
+import grp
 import os
 import pwd
 import socket
 import stat
 import struct
 import sysconfig
+from contextlib import suppress
 
 _KEPT_BY_ROOT = ("PATH", "LANG", "LANGUAGE", "TZ", "TMPDIR")
 
@@ -15,6 +17,15 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def groups_of(user: str) -> frozenset[str]:
+    names = set()
+    with suppress(KeyError):
+        for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
+            with suppress(KeyError):
+                names.add(grp.getgrgid(gid).gr_name)
+    return frozenset(names)
 
 
 def peer_name(connection: socket.socket) -> str:

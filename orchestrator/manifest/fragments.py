@@ -8,7 +8,7 @@ import yaml
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.reading import MAX_FILE_SIZE, read_manifests
 from orchestrator.manifest.schema import Schema, load_schema, to_data, types_of
-from orchestrator.manifest.yaml_tree import Node, Sequence, locate, read_documents
+from orchestrator.manifest.yaml_tree import Mapping, Node, Sequence, locate, read_documents
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.specs import Document
 
@@ -21,6 +21,17 @@ def validated(document: Document) -> Document:
         if diagnostic.severity == "error":
             raise UserError(diagnostic.message, diagnostic.help)
     return file.manifests[0].document
+
+
+def read_rewrite(path: str, stream: BinaryIO, job: Document) -> Document:
+    """`job` with the settings that a filter left in its file. Its name, tasks and owner are not the filter's."""
+    roots = _parse(path, stream.read(4 * MAX_FILE_SIZE))
+    settings = roots[0].get("spec") if len(roots) == 1 and isinstance(roots[0], Mapping) else None
+    if not isinstance(settings, Mapping):
+        raise UserError(f'{path} no longer holds a job with a "spec"')
+    spec = to_data(settings, load_schema("Job")["properties"]["spec"])
+    spec.pop("owner", None)
+    return validated(job | {"spec": spec | {"tasks": job["spec"]["tasks"]}})
 
 
 def read_added_tasks(path: str, stream: BinaryIO, job: Document) -> list[Document]:

@@ -8,9 +8,9 @@ from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.specs import NODE_TASKS, Document, as_list, task_spec
+from orchestrator.model.specs import NODE_TASKS, Document, task_spec
 from orchestrator.model.sweeps import item_key, parse_sweep
-from orchestrator.model.values import parse_duration
+from orchestrator.model.values import as_list, parse_duration
 
 # Without these a trial rendering would only report the first mistake again in other words.
 _NEEDED_TO_RENDER = frozenset({"command", "sweep", "vars", "templating", "shell", "type"})

@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 from orchestrator.manifest.findings import START, Findings
 from orchestrator.manifest.job_checks import check_job
+from orchestrator.manifest.policy_checks import check_template
 from orchestrator.manifest.schema import kinds, load_schema, to_data
 from orchestrator.manifest.schema_errors import check_schema
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence, locate, read_documents
@@ -86,6 +87,8 @@ def _read_manifest(root: Mapping, findings: Findings) -> Manifest | None:
     refused = check_schema(kind, document, root, findings)
     if kind == "Job":
         check_job(document, root, refused, findings)
+    elif kind == "JobTemplate" and not refused:
+        check_template(document, root, findings)
     elif kind == "NodeTemplate" and not refused:
         activity = document.get("spec", {}).get("availability", {}).get("userActivity", {})
         if "cpuIdleFor" in activity and "cpuBelow" not in activity:
@@ -94,7 +97,9 @@ def _read_manifest(root: Mapping, findings: Findings) -> Manifest | None:
     if refused:
         return None
     at = locate(root, ("metadata", "name"))[1].at
-    return Manifest(kind, document["metadata"]["name"], document, digest(document), at.line, at.column)
+    spec = root.get("spec") if kind == "Job" else None
+    places = {field: key.at[:2] for field, (key, _) in spec.entries.items()} if isinstance(spec, Mapping) else {}
+    return Manifest(kind, document["metadata"]["name"], document, digest(document), at.line, at.column, places)
 
 
 def _kind_of(root: Mapping, findings: Findings) -> str | None:
@@ -112,7 +117,9 @@ def _mentions(findings: Findings) -> frozenset[str]:
     """A broken file may not parse at all, so this goes by its text."""
     text = "\n".join(findings.lines)
     names = re.findall(r"""\bname["']?:\s*["']?([\w.-]+)""", text)
-    keys = {object_key(kind, name) for kind in kinds() if kind != "Cluster" for name in names}
+    # The template "default" holds up every job while it is broken, so a mere name is not enough for that kind.
+    skipped = ("Cluster",) if "jobtemplate" in text.lower() else ("Cluster", "JobTemplate")
+    keys = {object_key(kind, name) for kind in kinds() if kind not in skipped for name in names}
     if re.search(r"""\bkind["']?:\s*["']?cluster(?![\w-])""", text, re.IGNORECASE):
         keys.add(CLUSTER_KEY)
     return frozenset(keys)

@@ -115,6 +115,19 @@ def _check_order(key: str | int) -> None:
         raise UserError(f'nodes cannot be ordered by "{key}"', "write a list of Memory, -Memory, Cores and -Cores")
 
 
+def _check_license_count(number: str | int) -> None:
+    if str(number).lower() != "perunit" and not (isinstance(number, int) and number >= 1):
+        raise UserError(f'"{number}" is not a number of licences', "write 1 or more, or PerUnit")
+
+
+def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
+    def check(value: str | int) -> None:
+        if not values.parse_duration(least) <= values.parse_duration(value) <= values.parse_duration(most):
+            raise UserError(f"{value} is out of range", f"use {least} to {most}")
+
+    return check
+
+
 _FORMATS: dict[str, Callable[[str | int], object]] = {
     "bound": _check_bound,
     "days": parse_days,
@@ -122,6 +135,9 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
     "exit-codes": values.parse_exit_codes,
+    "filter-timeout": _duration_between("1s", "120s"),
+    "hold-duration": _duration_between("1m", "1d"),
+    "license-count": _check_license_count,
     "iso-time": values.parse_time,
     "name": _check_name,
     "priority": values.parse_priority,

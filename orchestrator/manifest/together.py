@@ -3,11 +3,14 @@
 from collections.abc import Collection, Iterable
 
 from orchestrator.manifest.job_checks import find_cycle
+from orchestrator.manifest.policy_checks import check_policy
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import UserError
 from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, duplicate_object, object_key
 from orchestrator.model.node_specs import by_hand_refusal, node_spec, node_template_spec, template_of
-from orchestrator.model.specs import Document, as_list, check_release_limit, cluster_spec
+from orchestrator.model.policy import DEFAULT_TEMPLATE
+from orchestrator.model.specs import Document, check_release_limit, cluster_spec
+from orchestrator.model.values import as_list
 
 
 def check_together(
@@ -40,6 +43,7 @@ def check_together(
         except UserError as error:
             found.append(_about(path, manifest, "error", "limit", error.message, error.remedy))
     found += check_by_hand(files)
+    found += check_policy(list(first.values()), limits if CLUSTER_KEY in first or cluster else None)
     order = {file.path: position for position, file in enumerate(files)}
     return sorted(found + check_job_cycles(files), key=lambda entry: (order[entry.file], entry.line, entry.column))
 
@@ -74,7 +78,8 @@ def _nodes_and_templates(manifest: Manifest) -> list[tuple[str, str]]:
     if manifest.kind == "Node":
         return [("NodeTemplate", name) for name in as_list(spec.get("template"))]
     lists = [spec.get("requestedNodes"), *(task.get("requiredNodes") for task in spec.get("tasks", ()))]
-    return [("Node", name) for name in dict.fromkeys(name for names in lists for name in as_list(names))]
+    nodes = [("Node", name) for name in dict.fromkeys(name for names in lists for name in as_list(names))]
+    return nodes + [("JobTemplate", name) for name in as_list(spec.get("template")) if name.lower() != DEFAULT_TEMPLATE]
 
 
 def _parents(manifest: Manifest) -> list[str]:

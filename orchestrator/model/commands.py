@@ -107,12 +107,16 @@ class Sync(Command, frozen=True):
     confirm: bool = False
 
 
+class Explain(Command, frozen=True):
+    job: str
+
+
 class Status(Command, frozen=True):
     pass
 
 
 JobCommand = RunJobs | Follow | Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify | SetNodeState
-Request = JobCommand | Sync | Status
+Request = JobCommand | Sync | Status | Explain
 
 
 class Reply(Struct, frozen=True):

@@ -1,12 +1,14 @@
 """What one look at the watched folder found."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.specs import Document
 
 CLUSTER_KEY = "Cluster"
-KINDS_IN_ORDER = ["Cluster", "NodeTemplate", "Node", "Job"]  # as a pass applies them
+KINDS_IN_ORDER = ["Cluster", "JobTemplate", "NodeTemplate", "Node", "Job"]  # as a pass applies them
 
 
 def object_key(kind: str, name: str) -> str:
@@ -23,6 +25,7 @@ class Manifest(Struct, frozen=True):
     digest: str
     line: int
     column: int
+    field_places: dict[str, tuple[int, int]] = {}  # of a job: the line and column of each field under `spec`
 
     @property
     def key(self) -> str:
@@ -52,6 +55,15 @@ class FolderView(Struct, frozen=True):
     directories: dict[str, Directory]
     commit: str | None = None
     diagnostics: list[Diagnostic] = []  # about several files at once
+
+
+class Step(NamedTuple):
+    """One thing that was done to bring the state in line with a manifest. `plan` prints these."""
+
+    action: str
+    kind: str
+    name: str
+    message: str
 
 
 def duplicate_object(manifest: Manifest, path: str, other_path: str, other_line: int | None) -> Diagnostic:

@@ -2,6 +2,7 @@
 
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
+FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:
 RUNNER_LOCK = "runner.lock"

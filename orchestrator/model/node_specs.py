@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from orchestrator.model import values
-from orchestrator.model.specs import Document, as_list, lower_names, optional_duration
+from orchestrator.model.specs import Document, lower_names, optional_duration
+from orchestrator.model.values import as_list
 from orchestrator.model.windows import Availability, UserActivity, Window, parse_days, parse_time_of_day
 
 _ALL_DAY = {"days": "Mon-Sun", "from": "00:00", "to": "00:00"}

@@ -38,11 +38,20 @@ class Override(Struct, frozen=True):
     by: str
 
 
+class Refusal(Struct, frozen=True):
+    """The last edit of a job's file, if it was turned down."""
+
+    attempted: str  # a digest of the edit and of the policy, so that the same question is never put twice
+    message: str
+    remedy: str
+
+
 class JobForms(Struct):
     declared: Document
-    attempted: str  # digest of the last document offered, so that the same one is never weighed twice
-    admitted: Document  # in force: the declared document under its overrides
+    digest: str  # of the declared document
+    admitted: Document  # in force: the declared document under its overrides, filters and template
     overrides: dict[str, Override] = {}  # by field, or "tasks.NAME" for an added task
+    refusal: Refusal | None = None
 
 
 class Halt(Struct, frozen=True):
@@ -118,6 +127,12 @@ class JobRecord(Struct):
     trial: Trial | None = None
     cleared_nodes: list[str] = []  # tried and not to blame; not tried again until something succeeds
     release_failure: str = ""
+    is_admitted: bool = False  # it has passed its submission filters and its template
+    template: str = ""
+    project: str = ""
+    filter_message: str = ""  # what filters printed as they let it pass
+    held_by_filter: tuple[float, str] | None = None  # until when, and why
+    licenses: dict[str, int] = {}  # those that it holds
     manifest_removed: bool = False
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
 
@@ -172,6 +187,10 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     cpu_time: float | None = None
     peak_memory: int | None = None
     files: dict[str, str] = {}  # streams that went to the task's own files
+
+    @property
+    def parts(self) -> list[tuple[int, str, Resources]]:
+        return [(self.stay_id, self.node, self.size), *self.other_parts]
 
 
 class StayRecord(Struct):
@@ -229,7 +248,7 @@ class Declaration(Struct):
 
 
 class Described(Struct, frozen=True):
-    """A Node or NodeTemplate in force."""
+    """A Node, NodeTemplate or JobTemplate in force."""
 
     document: Document
     folder: str
@@ -248,6 +267,7 @@ class Header(Struct):
     next_grant_id: int = 1  # attempts and stays share it
     boot: str = ""  # monotonic times in other records belong to this boot
     cluster: Document | None = None
+    cluster_folder: str = ""
     folder: str | None = None
     folder_notice: str = ""
 
@@ -272,6 +292,7 @@ class Changes(Struct):
     described: dict[str, Described | None] = {}
     declarations: dict[str, Declaration | None] = {}
     files: dict[str, FileRecord | None] = {}
+    run_times: dict[str, list[float]] = {}
     events: list[Event] = []
 
 
@@ -286,6 +307,7 @@ class Snapshot(Struct):
     described: dict[str, Described] = {}
     declarations: dict[str, Declaration] = {}
     files: dict[str, FileRecord] = {}
+    run_times: dict[str, list[float]] = {}  # of each owner's latest finished jobs
 
 
 class Archive(Protocol):

@@ -1,5 +1,6 @@
 """Amounts of cores, GPUs and memory."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Self
 
@@ -18,6 +19,14 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
 
     def __sub__(self, other: Self) -> "Resources":
         return Resources(self.cores - other.cores, self.gpus - other.gpus, self.memory - other.memory)
+
+    def __mul__(self, times: int) -> "Resources":
+        return Resources(self.cores * times, self.gpus * times, self.memory * times)
+
+    def beyond(self, other: Self) -> "Resources":
+        return Resources(
+            max(self.cores - other.cores, 0), max(self.gpus - other.gpus, 0), max(self.memory - other.memory, 0)
+        )
 
     def at_most(self, other: Self) -> "Resources":
         return Resources(min(self.cores, other.cores), min(self.gpus, other.gpus), min(self.memory, other.memory))
@@ -49,6 +58,8 @@ class Machine(Struct, frozen=True):
     memory: int
     gpus: list[str]
     is_node: bool = True  # with no local Node declared, it is one itself
+    user: str = "root"  # the controller's
+    groups_of: Callable[[str], frozenset[str]] = lambda user: frozenset()
 
 
 class Unit(StrEnum):

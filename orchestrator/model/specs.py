@@ -11,9 +11,11 @@ from msgspec import Struct
 
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
+from orchestrator.model.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.resources import Needs, Unit
 from orchestrator.model.states import DesiredState
 from orchestrator.model.sweeps import RangeSweep, Sweep, item_key, parse_sweep
+from orchestrator.model.values import as_list
 
 API_VERSION = "orchestrator/v1"
 DEFAULT_SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
@@ -109,6 +111,9 @@ class JobSpec(Struct, frozen=True):
     fail_dependent_tasks: bool
     run_until_canceled: bool
     placement: Placement
+    template: str  # in lower case, as are licences
+    preemptable: bool
+    licenses: dict[str, int | None]  # None for one on each unit
 
 
 class ClusterSpec(Struct, frozen=True):
@@ -121,18 +126,20 @@ class ClusterSpec(Struct, frozen=True):
     release_timeout: float
     release_limit: float
     max_excluded_nodes: int
+    licenses: dict[str, int]
+    submission_filters: list[Filter]
+    activation_filters: list[Filter]
+    default_hold: float
+    scheduling: Scheduling
+
+    @property
+    def guards_jobs(self) -> bool:
+        return bool(self.submission_filters or self.activation_filters)
 
 
 def digest(data: Any) -> str:
     """Equal for equal data, whatever the order of its keys."""
     return hashlib.blake2b(item_key(data), digest_size=10).hexdigest()
-
-
-def as_list(value: Any) -> list[Any]:
-    """Reads a field that is a list, or one entry alone."""
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
 
 
 def lower_names(value: Any) -> list[str]:
@@ -154,6 +161,9 @@ def job_spec(document: Document) -> JobSpec:
         fail_dependent_tasks=spec.get("failDependentTasks", True),
         run_until_canceled=spec.get("runUntilCanceled", False),
         placement=_placement(spec),
+        template=template_name(document).lower(),
+        preemptable=spec.get("preemptable", True),
+        licenses={name.lower(): n if isinstance(n, int) else None for name, n in spec.get("licenses", {}).items()},
     )
 
 
@@ -217,7 +227,7 @@ def task_spec(declared: Document, job: Document) -> TaskSpec:
     )
 
 
-def cluster_spec(document: Document | None) -> ClusterSpec:
+def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
     spec = (document or {}).get("spec", {})
     return ClusterSpec(
         timezone=spec.get("timezone"),
@@ -229,6 +239,11 @@ def cluster_spec(document: Document | None) -> ClusterSpec:
         release_timeout=values.parse_duration(spec.get("nodeReleaseTaskTimeout", "15s")),
         release_limit=values.parse_duration(spec.get("nodeReleaseTaskLimit", "15m")),
         max_excluded_nodes=spec.get("maxExcludedNodes", 10),
+        licenses={name.lower(): number for name, number in spec.get("licenses", {}).items()},
+        submission_filters=filters_of(spec.get("submissionFilter"), folder),
+        activation_filters=filters_of(spec.get("activationFilter"), folder),
+        default_hold=values.parse_duration(spec.get("defaultHoldDuration", "15m")),
+        scheduling=scheduling_spec(spec.get("scheduling", {})),
     )
 
 

@@ -21,13 +21,13 @@ _WINDING_DOWN = frozenset({State.FINISHING, State.CANCELING})
 _AT_WORK = frozenset({State.QUEUED, State.RUNNING})
 
 JOB_TRANSITIONS: dict[State, frozenset[State]] = {
-    State.SUBMITTED: frozenset({State.QUEUED}),
+    State.SUBMITTED: ENDED | {State.QUEUED},
     State.QUEUED: ENDED | {State.RUNNING},
     State.RUNNING: _WINDING_DOWN | ENDED | {State.QUEUED},
     State.FINISHING: ENDED | _AT_WORK | {State.CANCELING},
     State.CANCELING: ENDED | _AT_WORK | {State.FINISHING},
-    # An ended job comes back only by way of the queue.
-    **dict.fromkeys(ENDED, frozenset({State.QUEUED})),
+    # An ended job comes back only by way of the queue or, if it never got that far, of admission.
+    **dict.fromkeys(ENDED, frozenset({State.QUEUED, State.SUBMITTED})),
 }
 
 
@@ -49,6 +49,11 @@ class Reason(StrEnum):
     WAITING_FOR_CONTROLLER = "WaitingForController"
     WAITING_FOR_NODES = "WaitingForNodes"
     WAITING_FOR_RELEASE = "WaitingForRelease"
+    WAITING_FOR_FILTER = "WaitingForFilter"
+    WAITING_FOR_LICENSE = "WaitingForLicense"
+    WAITING_FOR_PREEMPTION = "WaitingForPreemption"
+    BLOCKED_BY_FILTER = "BlockedByFilter"
+    TEMPLATE_MISSING = "TemplateMissing"
     PARENT_MISSING = "ParentMissing"
     PARENT_FAILED = "ParentFailed"
     NEVER_FITS = "NeverFits"
@@ -72,6 +77,9 @@ class Reason(StrEnum):
     NODE_OFFLINE = "NodeOffline"
     WINDOW_CLOSED = "WindowClosed"
     USER_ACTIVE = "UserActive"
+    PREEMPTED = "Preempted"
+    REFUSED_BY_FILTER = "RefusedByFilter"
+    REFUSED_BY_TEMPLATE = "RefusedByTemplate"
     BELOW_MINIMUM = "BelowMinimum"
     TOO_MANY_EXCLUDED_NODES = "TooManyExcludedNodes"
     ALL_NODES_EXCLUDED = "AllNodesExcluded"
@@ -106,6 +114,7 @@ SUBTASK_SENTENCES = {
     Reason.NODE_OFFLINE: "was stopped, because its node was taken offline",
     Reason.WINDOW_CLOSED: "was stopped, because its node's window closed",
     Reason.USER_ACTIVE: "was stopped, because its node's user came back",
+    Reason.PREEMPTED: "was stopped, to make room for another job",
     Reason.BELOW_MINIMUM: "was stopped, because the job fell below its minimum",
     Reason.NODE_LOST: "was lost with its node",
     Reason.NOT_NEEDED: "was stopped, because the job no longer needed it there",

@@ -4,6 +4,8 @@ import re
 import signal
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from orchestrator.model.errors import UserError, suggest
@@ -24,7 +26,11 @@ _SECONDS_PER_UNIT = {
     for spelling in spellings.split()
 }
 
+# Every task of every job is read with these, mostly for the same few values.
+_cached = lru_cache(maxsize=1024, typed=True)
 
+
+@_cached
 def parse_duration(value: str | int) -> float:
     """Seconds."""
     text = str(value).strip()
@@ -56,6 +62,7 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{number}{unit}" for number, unit in parts[:2] if number)
 
 
+@_cached
 def parse_size(value: str | int) -> int:
     """Bytes."""
     text = str(value).strip()
@@ -96,6 +103,10 @@ def to_timestamp(time: datetime, timezone: str | None) -> float:
     return time.timestamp()
 
 
+def local_time(timestamp: float, timezone: str | None) -> str:
+    return f"{datetime.fromtimestamp(timestamp, ZoneInfo(timezone) if timezone else None):%Y-%m-%d %H:%M:%S}"
+
+
 def parse_timezone(value: str | int) -> str:
     try:
         return ZoneInfo(str(value)).key
@@ -105,6 +116,7 @@ def parse_timezone(value: str | int) -> str:
         raise UserError(f'unknown time zone "{value}"', suggest(str(value), sorted(available_timezones()))) from None
 
 
+@_cached
 def parse_priority(value: str | int) -> int:
     text = str(value).strip()
     bands = {name.lower(): number for name, number in PRIORITY_BANDS.items()}
@@ -125,6 +137,7 @@ def format_priority(priority: int) -> str:
     return f"{band}+{priority % 1000}" if priority % 1000 else band
 
 
+@_cached
 def parse_exit_codes(value: str | int) -> tuple[int, int]:
     """One code or `low..high`, as an inclusive range."""
     match = re.fullmatch(r"(-?[0-9]{1,10})(?: ?\.\. ?(-?[0-9]{1,10}))?", str(value).strip())
@@ -136,12 +149,20 @@ def parse_exit_codes(value: str | int) -> tuple[int, int]:
     return low, high
 
 
+@_cached
 def parse_signal(value: str | int) -> str:
     """The signal's name, since numbers differ between machines."""
     name = "SIG" + str(value).strip().upper().removeprefix("SIG")
     if name not in signal.Signals.__members__:
         raise UserError(f'unknown signal "{value}"', "use a name such as SIGTERM, SIGINT or SIGUSR1")
     return name
+
+
+def as_list(value: Any) -> list[Any]:
+    """Reads a field that is a list, or one entry alone."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def count(number: int, noun: str) -> str:

@@ -87,8 +87,8 @@ class Slot:
             try:
                 os.chdir(launch.work_dir)
             except OSError as error:
-                node = launch.env["ORCHESTRATOR_NODE"]
-                message = f"could not enter its workDir {launch.work_dir} on node {node}: {error.strerror}"
+                where = f" on node {node}" if (node := launch.env.get("ORCHESTRATOR_NODE")) else ""
+                message = f"could not enter its workDir {launch.work_dir}{where}: {error.strerror}"
                 raise _NotStarted(Reason.WORK_DIR_MISSING, message) from None
             cleanup.callback(os.chdir, "/")
             streams = self._open_streams(launch, cleanup)
@@ -151,3 +151,8 @@ def _open(path: str, flags: int, cleanup: ExitStack) -> int:
     cleanup.callback(os.close, descriptor)
     os.set_blocking(descriptor, True)
     return descriptor
+
+
+if __name__ == "__main__":  # a controller has threads, so it cannot fork one for its filters
+    processes.adopt_orphans()
+    Slot(socket.socket(fileno=0)).serve(lowered=False)

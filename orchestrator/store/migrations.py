@@ -7,8 +7,8 @@ MIGRATIONS = [
                        record TEXT NOT NULL);
     CREATE INDEX jobs_by_name ON jobs (name, id);
     CREATE INDEX jobs_by_end ON jobs (purged, ended_at);
-    CREATE TABLE forms (job_id INTEGER PRIMARY KEY, attempted TEXT NOT NULL, overrides TEXT NOT NULL,
-                        metadata TEXT NOT NULL, declared TEXT NOT NULL, admitted TEXT);
+    CREATE TABLE forms (job_id INTEGER PRIMARY KEY, digest TEXT NOT NULL, overrides TEXT NOT NULL,
+                        refusal TEXT NOT NULL, metadata TEXT NOT NULL, declared TEXT NOT NULL, admitted TEXT);
     CREATE TABLE parents (parent TEXT NOT NULL, child TEXT NOT NULL, PRIMARY KEY (parent, child)) WITHOUT ROWID;
     CREATE TABLE tasks (job_id INTEGER, id INTEGER, record TEXT NOT NULL, numbering TEXT NOT NULL,
                         PRIMARY KEY (job_id, id));
@@ -22,6 +22,7 @@ MIGRATIONS = [
     CREATE TABLE described (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE declarations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE files (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE run_times (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, job_id INTEGER,
                          record TEXT NOT NULL);
     CREATE INDEX events_by_job ON events (job_id, id);

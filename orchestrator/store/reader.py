@@ -20,6 +20,7 @@ from orchestrator.model.records import (
     JobRecord,
     NodeRecord,
     Override,
+    Refusal,
     Snapshot,
     StayRecord,
     StoredJob,
@@ -58,6 +59,7 @@ class Reader:
             described=self.described(),
             declarations=self.declarations(),
             files=self._by_key(FileRecord, "files"),
+            run_times=self._by_key(list[float], "run_times"),
         )
 
     def header(self) -> Header:
@@ -106,11 +108,12 @@ class Reader:
         return StoredJob(record, self.forms(job_id), self.tasks(job_id)) if record else None
 
     def forms(self, job_id: int) -> JobForms:
-        query = "SELECT declared, attempted, admitted, overrides FROM forms WHERE job_id = ?"
-        declared, attempted, admitted, overrides = self.connection.execute(query, (job_id,)).fetchone()
+        query = "SELECT declared, digest, admitted, overrides, refusal FROM forms WHERE job_id = ?"
+        declared, digest, admitted, overrides, refusal = self.connection.execute(query, (job_id,)).fetchone()
         document = decode(declared)
         in_force = decode(admitted) if admitted else document
-        return JobForms(document, attempted, in_force, decode(overrides, type=dict[str, Override]))
+        by_field = decode(overrides, type=dict[str, Override])
+        return JobForms(document, digest, in_force, by_field, decode(refusal, type=Refusal | None))
 
     def metadata(self, job_id: int) -> Document:
         return next(self._records(Document, "SELECT metadata FROM forms WHERE job_id = ?", job_id))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from orchestrator.model.records import Attempt, Changes, JobForms, JobRecord, Origin, TaskChange
-from orchestrator.model.specs import as_list
+from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 
 _encoder = msgspec.json.Encoder()
@@ -38,6 +38,7 @@ class Writer(Reader):
             self._save_by_key("described", changes.described)
             self._save_by_key("declarations", changes.declarations)
             self._save_by_key("files", changes.files)
+            self._save_by_key("run_times", changes.run_times)
             self.connection.executemany(
                 "INSERT INTO events (time, job_id, record) VALUES (?, ?, ?)",
                 [(event.time, event.job_id, _json(event)) for event in changes.events],
@@ -88,8 +89,8 @@ class Writer(Reader):
     def _save_forms(self, job_id: int, forms: JobForms) -> None:
         metadata = forms.declared["metadata"]
         admitted = None if forms.admitted is forms.declared else _json(forms.admitted)
-        row = job_id, forms.attempted, _json(forms.overrides), _json(metadata), _json(forms.declared), admitted
-        self.connection.execute("REPLACE INTO forms VALUES (?, ?, ?, ?, ?, ?)", row)
+        row = job_id, forms.digest, *map(_json, (forms.overrides, forms.refusal, metadata, forms.declared)), admitted
+        self.connection.execute("REPLACE INTO forms VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         parents = [(parent, metadata["name"]) for parent in as_list(forms.admitted["spec"].get("dependsOn"))]
         self.connection.executemany("INSERT OR IGNORE INTO parents VALUES (?, ?)", parents)
 

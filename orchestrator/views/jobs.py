@@ -5,16 +5,16 @@ from typing import Any
 
 from orchestrator.model.commands import as_job_id
 from orchestrator.model.errors import UserError, closest
+from orchestrator.model.explanation import Explanation
 from orchestrator.model.folder import object_key
 from orchestrator.model.records import JobRecord, Origin, Override
-from orchestrator.model.specs import as_list
 from orchestrator.model.states import Reason, State
-from orchestrator.model.values import count
+from orchestrator.model.values import as_list, count
 from orchestrator.store.reader import Reader
 
 Json = dict[str, Any]
 
-_NEEDS_A_PERSON = (Reason.HELD, Reason.PARENT_FAILED, Reason.PARENT_MISSING, Reason.NEVER_FITS)
+_NEEDS_A_PERSON = (Reason.TEMPLATE_MISSING, Reason.HELD, Reason.PARENT_FAILED, Reason.PARENT_MISSING, Reason.NEVER_FITS)
 
 
 def iso_time(timestamp: float | None) -> str | None:
@@ -60,7 +60,10 @@ def job_status(reader: Reader, record: JobRecord) -> Json:
         "owner": record.source.owner,
         "state": record.state.value,
         "reason": record.reason.value,
-        "message": record.message,
+        "message": full_message(record),
+        "template": record.template,
+        "project": record.project or None,
+        "licenses": record.licenses,
         "priority": record.priority,
         "progress": progress(record),
         "progressMessage": record.progress_message,
@@ -79,6 +82,18 @@ def job_status(reader: Reader, record: JobRecord) -> Json:
         "file": record.source.file,
         "folder": record.source.folder,
         "commit": record.source.commit,
+    }
+
+
+def full_message(record: JobRecord) -> str:
+    return record.message + (f"; a filter said: {record.filter_message}" if record.filter_message else "")
+
+
+def explanation_view(explanation: Explanation) -> Json:
+    return {
+        **{key: getattr(explanation, key) for key in ("id", "name", "state", "reason", "message", "help", "position")},
+        "estimatedStart": "never" if explanation.never_starts else iso_time(explanation.starts_at),
+        "nodes": [{"name": node.name, "reason": node.reason, "message": node.message} for node in explanation.nodes],
     }
 
 
@@ -124,4 +139,4 @@ def is_stuck(reader: Reader, record: JobRecord) -> bool:
         if not unfinished:
             return False
         record = unfinished[0]
-    return record.id in seen or (record.state is State.QUEUED and record.reason in _NEEDS_A_PERSON)
+    return record.id in seen or (record.state in (State.SUBMITTED, State.QUEUED) and record.reason in _NEEDS_A_PERSON)

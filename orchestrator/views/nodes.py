@@ -1,4 +1,4 @@
-"""Nodes and their templates."""
+"""Nodes."""
 
 import time
 from datetime import datetime, timedelta
@@ -33,15 +33,6 @@ def find_node(nodes: list[Json], name: str) -> Json:
         if node["metadata"]["name"].lower() == name.lower():
             return node
     raise UserError(f'there is no node "{name}"', suggest(name, [node["metadata"]["name"] for node in nodes]))
-
-
-def template_views(reader: Reader) -> list[Json]:
-    documents = [entry.document for entry in reader.described().values() if entry.document["kind"] == "NodeTemplate"]
-    nodes = reader.nodes()
-    return [
-        document | {"status": {"nodes": [node.name for node in nodes if node.template == document["metadata"]["name"]]}}
-        for document in documents
-    ]
 
 
 def _status(node: NodeRecord, stays: list[StayRecord]) -> Json:

@@ -8,9 +8,10 @@ from itertools import groupby
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.records import Attempt, JobRecord, StoredTask
-from orchestrator.model.specs import NODE_TASKS, SWEEPS, Family, as_list
+from orchestrator.model.specs import NODE_TASKS, SWEEPS, Family
 from orchestrator.model.states import ENDED, SUBTASK_SENTENCES, Reason, State
 from orchestrator.model.subtasks import Mark, Run
+from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import Json, iso_time
 

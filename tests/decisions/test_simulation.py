@@ -15,12 +15,13 @@ from orchestrator.core.clock import Now
 from orchestrator.model import commands
 from orchestrator.model.commands import Offer, Target
 from orchestrator.model.errors import UserError
+from orchestrator.model.filter_calls import FilterResult
 from orchestrator.model.messages import Ending, Grant, Reports
 from orchestrator.model.records import Changes
 from orchestrator.model.specs import Family
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.views.jobs import is_stuck
-from tests.support.manifests import cluster, document_of, job, node, task, template, text_of
+from tests.support.manifests import cluster, document_of, job, job_template, node, task, template, text_of
 from tests.support.rig import ROOT
 
 STEPS = 200
@@ -40,7 +41,13 @@ class Simulation:
         self.checked_starts = 0
         self.owed = {}
         rig.task_duration = self.random.choice([0.005, 1.0])
+        self.has_policy = seed % 8 >= 4
+        self.is_calm = False
+        rig.filters = {"submission": self.submission_filter, "activation": self.activation_filter}
         rig.put(cluster(pruneDelay="2s", taskRetryCount=1))
+        if self.has_policy:
+            rig.put(job_template("tight", pool="b", constraints={"runTime": {"max": "1h"}, "priority": {"max": 3000}}))
+            self.edit_policy()
         self.has_nodes = seed % 4 >= 2
         self.unknown = set()  # stays in which something was running at a reboot
         if self.has_nodes:
@@ -65,6 +72,8 @@ class Simulation:
             self.disturb_node: 2,
             self.pass_time: 5,
             self.fault: 3,
+            self.edit_policy: 1 * self.has_policy,
+            self.rig.answer_filters: 40 * self.has_policy,
         }
         # Like the controller, it may take several inputs in one commit.
         batch = self.random.choices(list(actions), list(actions.values()), k=self.random.choice([1, 1, 2, 4]))
@@ -76,6 +85,29 @@ class Simulation:
 
     def chance(self, probability):
         return self.random.random() < probability
+
+    # Policy
+
+    def edit_policy(self):
+        pick = self.random.choice
+        scheduling = {
+            "mode": pick(["Queued", "Balanced"]),
+            "preemption": pick(["Graceful", "Immediate", "TaskLevel", "None"]),
+            "backfill": pick(["Easy", "Predictive", "None"]),
+            "pools": pick([{}, {"default": 1, "b": 2}]),
+            **{setting: self.chance(0.8) for setting in ("grow", "shrink")},
+        }
+        filters = {f"{kind}Filter": {"command": kind} for kind in self.rig.filters if self.chance(0.5)}
+        settings = {"pruneDelay": "2s", "taskRetryCount": 1, "licenses": {"x": 3}, "defaultHoldDuration": "1m"}
+        self.rig.files["cluster.yaml"] = text_of(cluster(scheduling=scheduling, **settings, **filters))
+        self.scan()
+
+    def submission_filter(self, call):
+        rewrite = FilterResult(call.id, 1, rewritten=call.job | {"spec": call.job["spec"] | {"priority": 5}})
+        return 0 if self.is_calm else self.random.choice([0, 0, 0, 0, rewrite, rewrite, 2, None])
+
+    def activation_filter(self, call):
+        return 0 if self.is_calm or self.chance(0.85) else self.random.choice([1, 2, 3, 4, None])
 
     # Edits
 
@@ -133,6 +165,9 @@ class Simulation:
                 "nodeGroupOp": ["Union", "Uniform"],
                 **{flag: [False, True] for flag in ("exclusive", "singleNode", "runUntilCanceled")},
             }
+        if self.has_policy:
+            licenses = [None, {"x": 1}, {"x": 2}, {"x": "PerUnit"}]
+            options |= {"template": [None, "tight"], "preemptable": [True, True, False], "licenses": licenses}
         if self.asks_for_repeats:
             options |= {"run": [1, 2], "onChange": ["Keep", "Rerun", "Rerun"]}
         if not tasks:
@@ -202,7 +237,11 @@ class Simulation:
             offer = Offer(document_of(self.documents[name]), ROOT, f"{ROOT}/{name}.yaml")
             options.append(commands.RunJobs([offer], self.asks_for_repeats and self.chance(0.3)))
         try:
-            self.rig.core.command(self.rig.now, pick(options), "ada")
+            command = pick(options)
+            while self.rig.core.command(self.rig.now, command, "ada") is None:
+                self.rig.commit()
+                self.rig.answer_filters()
+                self.is_lone_input = False
         except UserError:
             assert not self.is_lone_input or self.rig.commit()[0] == Changes(), "a refused command changed something"
 
@@ -307,10 +346,11 @@ class Simulation:
         self.check_starts()
         self.rig.check_invariants()
         self.check_releases()
+        assert self.rig.core.world.licenses_in_use["x"] <= 3, "a licence is given twice"
         self.scan()
         self.rig.commit()
         steps = self.rig.core.folder_seen(self.rig.now, self.rig.view())
-        assert [step for step in steps if step.action != "hold"] == [], "a second pass did something"
+        assert [step for step in steps if step.action not in ("hold", "filter")] == [], "a second pass did something"
         assert self.rig.commit() == (Changes(), {}), "a second pass changed something"
 
     def check_releases(self):
@@ -326,7 +366,7 @@ class Simulation:
         assert {stay_id for stay_id, is_owed in self.owed.items() if is_owed} - world.stays.keys() <= released
 
     def calm_down(self):
-        rig = self.rig
+        rig, self.is_calm = self.rig, True
         for name in rig.core.local_nodes:
             with suppress(UserError):
                 rig.command(commands.SetNodeState([name], "Online"))
@@ -349,7 +389,7 @@ class Simulation:
             assert not runner.held and not (runner.is_connected and runner.results)
         for record in rig.store.jobs():
             assert record.state in ENDED or is_stuck(rig.store, record), f"the queue did not drain: {record}"
-            assert self.has_nodes or record.reason != "NeverFits"
+            assert self.has_nodes or self.has_policy or record.reason != "NeverFits"
             self.check_results(record)
 
     def check_results(self, record):

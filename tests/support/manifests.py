@@ -28,6 +28,10 @@ def template(name="desks", **spec):
     return cluster(**spec) | {"kind": "NodeTemplate", "metadata": {"name": name}}
 
 
+def job_template(name="students", **spec):
+    return cluster(**spec) | {"kind": "JobTemplate", "metadata": {"name": name}}
+
+
 def text_of(*documents):
     return "\n---\n".join(d if isinstance(d, str) else json.dumps(d, ensure_ascii=False) for d in documents) + "\n"
 

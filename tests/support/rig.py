@@ -4,18 +4,21 @@ import posixpath
 from collections import Counter
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from orchestrator.core.clock import Now
 from orchestrator.core.core import Core
 from orchestrator.manifest.reading import read_manifests
 from orchestrator.model import commands
 from orchestrator.model.commands import Offer, parse_target
+from orchestrator.model.filter_calls import FilterResult
 from orchestrator.model.folder import Directory, FolderView
 from orchestrator.model.messages import Ending
 from orchestrator.model.resources import NOTHING, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
-from orchestrator.views.jobs import find_job, job_view
+from orchestrator.views.jobs import explanation_view, find_job, job_view
 from orchestrator.views.tasks import select_tasks, subtask_views
 from tests.support.manifests import document_of, text_of
 from tests.support.model_runner import ModelRunner
@@ -27,18 +30,24 @@ MIDNIGHT_2027 = 1798761600.0  # 2027-01-01T00:00Z
 _read = lru_cache(maxsize=512)(read_manifests)
 
 
+def _groups_of(user):
+    return frozenset(["students"] if user == "ada" else [])
+
+
 class Rig:
     def __init__(self, state_dir, cores=2, gpus=0, memory=8 * 2**30):
         connection = open_for_writing(state_dir)
         connection.execute("PRAGMA synchronous = OFF")
         self.store = Writer(connection)
-        self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)])
+        self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)], groups_of=_groups_of)
         self.boots = 0
         self.starts = []
         self.task_duration = 1.0
         self.now = Now(MIDNIGHT_2027, 1000.0)
         self.runners = {}
         self.files = {}
+        self.calls = []
+        self.filters = {}  # by command: given a call, each returns an exit code, a FilterResult, or None to hang
         self.load()
         self.connect()
 
@@ -47,6 +56,7 @@ class Rig:
     def load(self):
         self.core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.boots}", self.machine)
         self.core.watch(ROOT)
+        self.unanswered, self.wants_scan = [], False
         for runner in self.runners.values():
             runner.hang_up()
         self.commit()
@@ -59,7 +69,10 @@ class Rig:
                 self.commit()
 
     def commit(self):
-        changes, orders = self.core.decide(self.now)
+        changes, orders, calls, canceled, wants_scan = self.core.decide(self.now)
+        self.wants_scan |= wants_scan
+        self.calls += calls
+        self.unanswered = [call for call in self.unanswered + calls if call.id not in canceled]
         self.store.commit(changes)
         for name, runner in self.runners.items():
             runner.orders += orders.get(name, ())
@@ -85,7 +98,7 @@ class Rig:
             busy = [
                 runner for runner in self.runners.values() if runner.is_connected and (runner.orders or runner.pending)
             ]
-            if not busy:
+            if not busy and not self.answer_filters():
                 return
             for runner in busy:
                 while runner.orders:
@@ -95,6 +108,20 @@ class Rig:
                     self.core.node_reported(self.now, runner.name, runner.flush())
             self.commit()
         raise AssertionError("the controller and a runner never stop talking")
+
+    def answer_filters(self):
+        """Returns whether the core has been told anything."""
+        for call in self.unanswered:
+            if (answer := self.filters[call.filter.command](call)) is not None:
+                self.unanswered.remove(call)
+                self.core.filter_answered(
+                    self.now, FilterResult(call.id, answer) if isinstance(answer, int) else answer
+                )
+                return True
+        wants_scan, self.wants_scan = self.wants_scan, False
+        if wants_scan:
+            self.core.folder_seen(self.now, self.view())
+        return wants_scan
 
     @property
     def runner(self):
@@ -112,7 +139,7 @@ class Rig:
 
     def view(self):
         paths = {posixpath.join(ROOT, name): text for name, text in sorted(self.files.items())}
-        files = {path: _read(path, text.encode()) for path, text in paths.items()}
+        files = {path: replace(_read(path, text.encode()), owner="ada") for path, text in paths.items()}
         return FolderView(ROOT, files, {folder: Directory("1") for folder in (ROOT, *map(posixpath.dirname, files))})
 
     def scan(self, confirm=False):
@@ -130,13 +157,20 @@ class Rig:
 
     # People and processes
 
-    def do(self, kind, target, *arguments, **fields):
-        return self.command(getattr(commands, kind)(parse_target(target), *arguments, **fields))
+    def do(self, kind, target, *arguments, user="ada", **fields):
+        return self.command(getattr(commands, kind)(parse_target(target), *arguments, **fields), user)
 
-    def command(self, command):
-        reply = self.core.command(self.now, command, "ada")
-        self.exchange()
+    def command(self, command, user="ada"):
+        try:
+            while (reply := self.core.command(self.now, command, user)) is None:
+                self.exchange()
+                assert not self.core.awaits_filter("command")
+        finally:
+            self.exchange()
         return reply
+
+    def submit(self, document):
+        return self.command(commands.Submit([Offer(document_of(document), ROOT)]))
 
     def run(self, document, rerun=False):
         path = f"{ROOT}/{document['metadata']['name']}.yaml"
@@ -182,6 +216,18 @@ class Rig:
     def allocation(self, name="j"):
         return {stay["node"]: stay["cores"] for stay in self.status(name)["allocation"]}
 
+    def cores(self, name="j"):
+        return sum(self.allocation(name).values())
+
+    def explain(self, name="j"):
+        return explanation_view(self.core.explain(self.now, name))
+
+    def faults(self):
+        return [entry.message for file in self.store.files() for entry in file.diagnostics]
+
+    def spec(self, name="j"):
+        return job_view(self.store, find_job(self.store, name))["spec"]
+
     def node_states(self):
         return {record.name: (record.state, record.reason) for record in self.store.nodes()}
 
@@ -214,6 +260,9 @@ class Rig:
             assert len(node.stays) < 2 or not any(stay.record.exclusive for stay in node.stays.values())
             work = [held for held in self.processes if held.runner.name == node.name and held.is_work]
             assert sum((held.grant.size for held in work), NOTHING).fits_in(held), "a runner uses more than is held"
+        in_use = sum((Counter(job.record.licenses) for job in world.jobs.values()), Counter())
+        assert in_use == +world.licenses_in_use
+        assert sorted(world.holders) == sorted({stay.record.job_id for stay in world.stays.values()})
         granted = [held for runner in self.runners.values() for held in runner.held.values()]
         at_once = Counter((held.definition.job_id, held.grant.task_id, held.grant.index) for held in granted)
         assert set(at_once.values()) <= {1}, "a sub-task is granted twice at once"

@@ -1,0 +1,68 @@
+"""Times the scheduler on a full cluster with a long queue. Run it with `make benchmark`."""
+
+import random
+import statistics
+import time
+
+from orchestrator.simulation.stand_ins import PaperCluster, manifest
+
+NODES, CORES = 1000, 16
+PASSES = 40
+POLICIES = {
+    "Queued, Easy, Graceful (the defaults)": {},
+    "Predictive, TaskLevel": {"backfill": "Predictive", "preemption": "TaskLevel"},
+    "Balanced": {"mode": "Balanced"},
+    "pools, no backfill": {"pools": {"default": 1, "other": 1}, "backfill": "None"},
+}
+
+
+def random_job(chance: random.Random, number: int) -> dict:
+    task = {"name": "work", "command": "work", "cores": chance.choice([2, 3, 4, 6, 8, 12, 16])}
+    task["memory"] = f"{chance.randint(1, 32)}Gi"
+    spec = {"runTime": f"{chance.randint(1, 600)}m", "priority": chance.choice(["BelowNormal", "Normal", "Highest"])}
+    kind = chance.random()
+    if kind < 0.03:
+        task |= {"cores": chance.randint(17, 200), "spread": True}
+    elif kind < 0.13:
+        task["sweep"] = f"1-{chance.randint(2, 10)}"
+    if chance.random() < 0.3:
+        spec["nodeGroups"] = f"rack-{chance.randrange(10)}"
+    if chance.random() < 0.5:
+        spec["template"] = "other"
+    return manifest("Job", f"job-{number}", spec | {"tasks": [task]})
+
+
+def pass_times(scheduling: dict, queued: int) -> list[float]:
+    """Seconds for all that follows from one sub-task's end, once the nodes are full and `queued` jobs wait."""
+    chance = random.Random(1)
+    node = {"local": True, "cores": CORES, "memory": "128Gi"}
+    settings = [manifest("Node", f"n{n}", node | {"groups": f"rack-{n % 10}"}) for n in range(NODES)]
+    settings += [manifest("Cluster", "cluster", {"scheduling": scheduling})]
+    cluster = PaperCluster([*settings, manifest("JobTemplate", "other", {"pool": "other"})], start=0.0)
+    world, times = cluster.core.world, []
+    while len(world.jobs) - len(world.holders) < queued:
+        for _ in range(max(queued - len(world.jobs) + len(world.holders), 100)):
+            cluster.submit(random_job(chance, world.header.next_job_id), f"user{chance.randrange(20)}")
+        cluster.settle()
+    while len(times) < PASSES:
+        cluster.move_to(cluster.now.wall + 1)
+        cluster.succeed([(chance.choice(list(world.attempts)), 0.0)])
+        began, passes = time.perf_counter(), world.passes
+        cluster.decide()
+        if world.passes > passes:  # a sub-task that ends inside an allocation may need none
+            times.append((time.perf_counter() - began) / (world.passes - passes))
+        cluster.settle()
+    return times
+
+
+def main() -> None:
+    print(f"One scheduling pass on {NODES:,} nodes, in ms: the median and the slowest of {PASSES}")
+    for name, scheduling in POLICIES.items():
+        few, many = (pass_times(scheduling, queued) for queued in (1000, 10_000))
+        cells = [f"{1000 * figure(times):.0f}" for times in (few, many) for figure in (statistics.median, max)]
+        ratio = statistics.median(many) / statistics.median(few)
+        print(f"{name}: 1,000 jobs {cells[0]}, {cells[1]}; 10,000 jobs {cells[2]}, {cells[3]}; ratio {ratio:.1f}")
+
+
+if __name__ == "__main__":
+    main()

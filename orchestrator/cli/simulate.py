@@ -1,0 +1,69 @@
+"""`simulate`: replays a workload trace through the scheduler."""
+
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import click
+
+from orchestrator.cli.options import output_option
+from orchestrator.cli.output import print_data, say
+from orchestrator.model.policy import Backfill
+from orchestrator.model.values import count, format_duration
+
+
+@click.command()
+@click.argument("stream", metavar="TRACE.swf", type=click.File("rb"))
+@click.option(
+    "--backfill",
+    type=click.Choice([kind.lower() for kind in Backfill], case_sensitive=False),
+    default="easy",
+    show_default=True,
+    help="The policy to try.",
+)
+@click.option("--cores", type=click.IntRange(1, 10**9), metavar="N", help="The machine's size. Default: the trace's.")
+@click.option("--state", hidden=True, expose_value=False)  # every command takes it; this one needs no state
+@output_option
+def simulate(stream: BinaryIO, backfill: str, cores: int | None, output: str) -> None:
+    """Replay a Standard Workload Format trace through the scheduler, on a virtual clock."""
+    import json
+
+    from orchestrator.simulation.replay import replay
+    from orchestrator.simulation.trace import read_trace
+
+    data = stream.read()
+    lines = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace")
+    trace = read_trace(stream.name, lines, cores)
+    if trace.skipped:
+        say(f"Skipped {count(trace.skipped, 'job')} with no duration or size, or wider than {trace.cores:,} cores.")
+    with _progress_bar(len(trace.jobs)) as show:
+        results = replay(trace, Backfill(backfill.title()), show)
+    if output == "table":
+        click.echo(f"Jobs:                   {results.jobs:,} on {count(trace.cores, 'core')}")
+        click.echo(f"Mean wait:              {_seconds(results.mean_wait)}")
+        click.echo(f"Longest wait:           {_seconds(results.max_wait)}")
+        click.echo(f"Mean bounded slowdown:  {results.mean_bounded_slowdown:,.2f}")
+        click.echo(f"Utilization:            {results.utilization:.1%}")
+    else:
+        keys = ("jobs", "meanWait", "maxWait", "meanBoundedSlowdown", "utilization")
+        print_data(dict(zip(keys, results, strict=True)) | {"skipped": trace.skipped, "cores": trace.cores}, output)
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.0f} s" + f" ({format_duration(seconds)})" * (seconds >= 60)
+
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    if not sys.stderr.isatty():
+        yield lambda started: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
+        bar = display.add_task("Replaying", total=total)
+        yield lambda started: display.update(bar, completed=started)

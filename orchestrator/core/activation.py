@@ -1,0 +1,153 @@
+"""Activation filters: asking them when resources are ready for a job, and what their answers mean."""
+
+import math
+from collections.abc import Container
+from enum import Enum, auto
+
+from orchestrator.core.filtering import call_filter, cancel_call
+from orchestrator.core.job import Job, Why
+from orchestrator.core.questions import Activation
+from orchestrator.core.queue import position_of
+from orchestrator.core.stopping import halt_job
+from orchestrator.core.units import held_units, is_running
+from orchestrator.core.world import World
+from orchestrator.model.filter_calls import FilterResult, account_of
+from orchestrator.model.records import Halt
+from orchestrator.model.states import Reason, State
+
+ASK_AGAIN_AFTER = 3.0
+# Until its first answer a filter may yet block the queue, so the jobs behind wait, but not for one that hangs.
+PATIENCE = 5.0
+_UNUSED_YES_PAUSE = 1.0
+
+_START, _BLOCK, _RESERVE, _HOLD, _FAIL = range(5)
+_MEANINGS = {
+    _BLOCK: "stopped the queue at this job",
+    _RESERVE: "has not let it start",
+    _HOLD: "held it",
+    _FAIL: "refused it",
+}
+
+
+class Stance(Enum):
+    """Of a job that may not start or grow yet."""
+
+    AWAIT = auto()  # the pass ends here
+    BLOCK = auto()  # it keeps what is on offer, and nothing behind it in the queue starts
+    RESERVE = auto()
+    YIELD = auto()
+
+
+def approved_units(world: World, job: Job) -> float | None:
+    """How large an allocation the filters have just allowed."""
+    if not world.activation_filters(job):
+        return math.inf
+    state = world.activations.get(job.id)
+    return state.units if state and state.verdict == _START and state.document == job.forms.admitted else None
+
+
+def keep_approval(world: World, job: Job) -> None:
+    """While other jobs leave the cores that it was for."""
+    if state := world.activations.get(job.id):
+        state.wanted_in = world.passes
+
+
+def ask(world: World, job: Job, units: int, is_backfill: bool) -> Stance:
+    state = world.activations.setdefault(job.id, Activation(job.forms.admitted, world.now.monotonic + PATIENCE))
+    state.wanted_in = world.passes
+    if state.call is None and (state.verdict in (None, _START) or state.ask_at <= world.now.monotonic):
+        offer = units - held_units(world, job)
+        state.arguments = [str(world.passes), str(position_of(world, job)), str(is_backfill).lower(), str(offer)]
+        state.document, state.units, state.to_ask = job.forms.admitted, units, list(world.activation_filters(job))
+        state.verdict = None if state.verdict == _START else state.verdict
+        _call_next(world, job, state)
+    return _stance(world, job, state)
+
+
+def first_blocker(world: World) -> tuple[int, int] | None:
+    """The place in the queue behind which nothing starts."""
+    jobs = ((world.jobs.get(job_id), state) for job_id, state in world.activations.items())
+    blockers = [job for job, state in jobs if job and job.place_in_queue and _stance(world, job, state) is Stance.BLOCK]
+    return min(filter(None, (job.place_in_queue for job in blockers)), default=None)
+
+
+def answered(world: World, job_id: int, result: FilterResult) -> None:
+    job, state = world.jobs[job_id], world.activations[job_id]
+    program, state.call = state.to_ask.pop(0), None
+    world.touch(job)
+    if state.document != job.forms.admitted or job.record.halt:
+        del world.activations[job_id]
+        return
+    verdict = result.exit_code if result.exit_code in (_START, *_MEANINGS) else _RESERVE
+    assert verdict is not None
+    if verdict == _START:
+        job.record.filter_message = result.output or job.record.filter_message
+        if state.to_ask:
+            _call_next(world, job, state)
+        else:
+            state.verdict, state.message = _START, ""
+        return
+    message = account_of("activation", program, result, "denied it more" if is_running(job) else _MEANINGS[verdict])
+    if message != state.message and (is_running(job) or verdict in (_BLOCK, _RESERVE)):
+        world.note(job, "ActivationDenied", message)
+    state.verdict, state.message, state.ask_at = verdict, message, world.now.monotonic + ASK_AGAIN_AFTER
+    if not is_running(job) and verdict in (_HOLD, _FAIL):
+        del world.activations[job_id]
+        if verdict == _FAIL:
+            halt_job(world, job, Halt(State.FAILED, Reason.REFUSED_BY_FILTER, message))
+        else:
+            job.record.held_by_filter = world.now.wall + world.cluster.default_hold, message
+
+
+def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
+    """Forgets the answers that this pass had no use for. Returns whether that calls for another pass."""
+    is_due = False
+    for job_id, state in list(world.activations.items()):
+        job = world.jobs.get(job_id)
+        is_asked_for = job and job.has_work and not job.record.halt
+        if state.call is not None and job and is_asked_for and state.to_ask[0] in world.activation_filters(job):
+            continue
+        if job and state.verdict == _START and not (job in served or was_cut_short or state.wanted_in == world.passes):
+            # What was on offer has gone. Asking again at once could go on for ever.
+            state.verdict, state.ask_at, is_due = _RESERVE, world.now.monotonic + _UNUSED_YES_PAUSE, True
+            world.touch(job)
+        is_standing = (
+            was_cut_short or state.wanted_in == world.passes or (state.verdict and state.ask_at > world.now.monotonic)
+        )
+        if state.call is not None or not (job and is_asked_for and is_standing and world.activation_filters(job)):
+            cancel_call(world, state.call)
+            del world.activations[job_id]
+            is_due = True
+            if job:
+                world.touch(job)
+    if (blocker := first_blocker(world)) != world.blocker:
+        world.blocker = blocker
+        world.touch_all()
+    return is_due
+
+
+def why_waiting(world: World, job: Job) -> Why | None:
+    if (state := world.activations.get(job.id)) and state.verdict != _START:
+        return Reason.WAITING_FOR_FILTER, state.message or "waits for its activation filter to answer"
+    if world.blocker and (-job.spec.priority, job.id) > world.blocker:
+        return Reason.BLOCKED_BY_FILTER, f"waits behind job {world.blocker[1]}, where a filter has stopped the queue"
+    return None
+
+
+def due_time(world: World, job: Job) -> float | None:
+    state = world.activations.get(job.id)
+    if state is None or state.verdict == _START:
+        return None
+    due = state.patient_until if state.verdict is None else state.ask_at
+    return due if due > world.now.monotonic else None
+
+
+def _call_next(world: World, job: Job, state: Activation) -> None:
+    state.call = call_filter(world, job.id, state.to_ask[0], state.document, job.record, state.arguments)
+
+
+def _stance(world: World, job: Job, state: Activation) -> Stance:
+    is_awaited = state.verdict is None and world.now.monotonic < state.patient_until
+    if is_running(job):
+        return Stance.RESERVE if is_awaited else Stance.YIELD
+    return Stance.AWAIT if is_awaited else Stance.BLOCK if state.verdict == _BLOCK else Stance.RESERVE

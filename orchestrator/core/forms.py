@@ -1,0 +1,96 @@
+"""Puts a job's forms in force: the first time, and after each change by file or by command."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from orchestrator.core import overrides, screening, stopping
+from orchestrator.core.edits import apply_spec
+from orchestrator.core.job import Job, Why
+from orchestrator.core.questions import FIRST_SUBMISSION
+from orchestrator.core.screening import Accepted, Refused, Undecided
+from orchestrator.core.world import World
+from orchestrator.model.policy import template_name
+from orchestrator.model.records import Halt, JobRecord, Override
+from orchestrator.model.specs import Document, digest, job_spec
+from orchestrator.model.states import Reason, State
+
+STOP_FIELDS = ("desiredState", "holdUntil")  # a change to these alone needs no filter or template
+
+
+class Change(NamedTuple):
+    """Forms that may be put in force."""
+
+    declared: Document
+    overrides: dict[str, Override]
+    accepted: Accepted
+
+
+def vet(world: World, job: Job, declared: Document, in_force: dict[str, Override]) -> Change:
+    """Changes nothing of the job. Raises Refused or Undecided."""
+    forms, wanted = job.forms, overrides.overlay(declared, in_force)
+    if not job.record.is_admitted:
+        return Change(declared, in_force, Accepted(wanted))
+    before = overrides.overlay(forms.declared, forms.overrides)
+    if with_stops(before, wanted["spec"]) != wanted:
+        return Change(declared, in_force, weigh(world, wanted, in_force, job.record))
+    stops = {f: wanted["spec"].get(f) for f in STOP_FIELDS if wanted["spec"].get(f) != before["spec"].get(f)}
+    admitted = wanted if forms.admitted == before else with_stops(forms.admitted, forms.admitted["spec"] | stops)
+    return Change(declared, in_force, Accepted(admitted, job.record.filter_message))
+
+
+def vet_overrides(world: World, job: Job, fields: Mapping[str, object], user: str) -> Change:
+    in_force = overrides.with_fields(job.forms, fields, user)
+    change = vet(world, job, job.forms.declared, in_force)
+    # A hold that came from a filter or a template ends when someone resumes the job, like any other.
+    admitted, stops = change.accepted.document, {field: fields[field] for field in STOP_FIELDS if field in fields}
+    if any(overrides.declared_value(admitted, field) != value for field, value in stops.items()):
+        return change._replace(
+            accepted=change.accepted._replace(document=with_stops(admitted, admitted["spec"] | stops))
+        )
+    return change
+
+
+def weigh(
+    world: World, document: Document, in_force: dict[str, Override], record: JobRecord, asker: str = ""
+) -> Accepted:
+    is_set_by_admin = "priority" in in_force and world.is_admin(in_force["priority"].by)
+    return screening.weigh(world, asker or world.asker, document, record, ["priority"] * is_set_by_admin)
+
+
+def put_in_force(world: World, job: Job, change: Change) -> list[str]:
+    """Says in phrases what that did to the sub-tasks."""
+    forms, record = job.forms, job.record
+    if change.declared is not forms.declared:
+        forms.declared, forms.digest = change.declared, digest(change.declared)
+    forms.overrides, (forms.admitted, record.filter_message) = change.overrides, change.accepted
+    record.template, record.project = template_name(forms.admitted), forms.admitted["spec"].get("project", "")
+    world.changes.forms[job.id] = forms
+    return apply_spec(world, job, job_spec(forms.admitted))
+
+
+def admit(world: World, job: Job) -> Why | None:
+    """Takes a first submission as far as it will go, and says what it waits for. A refusal fails the job."""
+    forms, record, asker = job.forms, job.record, f"{FIRST_SUBMISSION} {job.id}"
+    if job.has_work and not record.halt:
+        if world.admission_blocked:
+            return Reason.WAITING_FOR_FILTER, world.admission_blocked
+        try:
+            accepted = weigh(world, forms.admitted, forms.overrides, record, asker)
+        except Undecided:
+            return Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer"
+        except Refused as refusal:
+            if refusal.reason is Reason.TEMPLATE_MISSING:
+                return refusal.reason, f"waits, as {refusal.message} yet"
+            stopping.halt_job(world, job, Halt(State.FAILED, refusal.reason, refusal.message))
+        else:
+            record.is_admitted, record.filter_message = True, accepted.message
+            if accepted.document is not forms.admitted:
+                put_in_force(world, job, Change(forms.declared, forms.overrides, accepted))
+    screening.forget(world, asker)
+    return None
+
+
+def with_stops(document: Document, spec: Document) -> Document:
+    """The document with the `desiredState` and `holdUntil` of `spec`."""
+    others = {field: value for field, value in document["spec"].items() if field not in STOP_FIELDS}
+    return document | {"spec": others | {field: spec[field] for field in STOP_FIELDS if spec.get(field) is not None}}

@@ -1,0 +1,42 @@
+"""Puts the manifests that are not jobs in force: the Cluster, templates and nodes."""
+
+from orchestrator.core import allocation
+from orchestrator.core.world import World
+from orchestrator.model.folder import CLUSTER_KEY, Step
+from orchestrator.model.records import Described
+from orchestrator.model.specs import Document, cluster_spec
+
+
+def declare_setting(world: World, key: str, document: Document | None, folder: str = "") -> Step | None:
+    """Any kind but Job. With no document, it is taken out of force."""
+    if key == CLUSTER_KEY:
+        return _declare_cluster(world, document, folder)
+    old = world.described.get(key)
+    about = document or (old.document if old else None)
+    if about is None or not world.describe(key, Described(document, folder) if document else None):
+        return None
+    if old and old.document == document:  # only its file has moved
+        return None
+    kind, name = about["kind"], about["metadata"]["name"]
+    message = "settings applied" if document else "manifest removed"
+    world.note_about(kind, name, "Updated", message)
+    return Step("update" if document else "remove", kind, name, message)
+
+
+def _declare_cluster(world: World, document: Document | None, folder: str) -> Step | None:
+    header = world.header
+    if (document, folder) == (header.cluster, header.cluster_folder):
+        return None
+    has_only_moved = document == header.cluster
+    name = (document or world.header.cluster or {})["metadata"]["name"]
+    header.cluster, header.cluster_folder, world.cluster = document, folder, cluster_spec(document, folder)
+    world.inventory_changed = True
+    world.save_header()
+    for job in world.jobs.values():
+        allocation.announce_stays(world, job)
+    world.touch_all()
+    if has_only_moved:
+        return None
+    message = "settings applied" if document else "manifest removed: settings are back to their defaults"
+    world.note_about("Cluster", name, "Updated", message)
+    return Step("update" if document else "remove", "Cluster", name, message)

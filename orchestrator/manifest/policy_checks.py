@@ -1,0 +1,48 @@
+"""Checks on job templates, and on jobs under the templates that stand beside them."""
+
+from collections.abc import Iterator
+
+from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.yaml_tree import Node, locate
+from orchestrator.model.constraints import ORDERED, apply_template, check_value, value_at
+from orchestrator.model.diagnostics import Diagnostic, Severity
+from orchestrator.model.errors import suggest
+from orchestrator.model.folder import Manifest
+from orchestrator.model.policy import BUILT_IN_TEMPLATES, DEFAULT_POOL, DEFAULT_TEMPLATE, job_template, template_name
+from orchestrator.model.specs import ClusterSpec, Document
+from orchestrator.model.widths import job_conflict
+
+
+def check_template(document: Document, root: Node, findings: Findings) -> None:
+    template = job_template(document, "")
+    if conflict := job_conflict(template.defaults):
+        findings.error(locate(root, ("spec", "defaults", *conflict[0]))[1].at, "invalid-value", *conflict[1:])
+    for field, rule in template.constraints.items():
+        if "min" in rule and "max" in rule and ORDERED[field](rule["min"]) > ORDERED[field](rule["max"]):
+            at = locate(root, ("spec", "constraints", field, "min"))[1].at
+            findings.error(at, "invalid-value", f"the min of {field} is more than its max", "swap them")
+        elif (value := value_at(template.defaults, field)) is not None:
+            for violation in check_value(template, field, rule, value, f"the default {field}"):
+                at = locate(root, ("spec", "defaults", *field.split(".")))[1].at
+                findings.error(at, "template-constraint", violation.message, "change the default, or the constraint")
+
+
+def check_policy(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None) -> Iterator[Diagnostic]:
+    """Who may use a template is left to admission, since the owner depends on how the job gets there."""
+    declared = [(path, m, job_template(m.document, "")) for path, m in found if m.kind == "JobTemplate"]
+    templates = BUILT_IN_TEMPLATES | {template.name.lower(): template for _, _, template in declared}
+    for path, manifest, template in declared:
+        if cluster and template.pool not in (DEFAULT_POOL, *cluster.scheduling.pools):
+            message = f'the Cluster has no pool "{template.pool}", so these jobs are guaranteed nothing'
+            remedy = suggest(template.pool, cluster.scheduling.pools)
+            yield Diagnostic(path, manifest.line, manifest.column, "warning", "unknown-pool", message, remedy)
+    for path, manifest in found:
+        own = templates.get(template_name(manifest.document).lower()) if manifest.kind == "Job" else None
+        if own is None:
+            continue
+        may_be_rewritten = bool(own.submission_filters or (cluster and cluster.submission_filters))
+        severity: Severity = "warning" if may_be_rewritten else "error"
+        for field, message, remedy in apply_template(manifest.document, own, templates[DEFAULT_TEMPLATE])[1]:
+            at = manifest.field_places.get(field.partition(".")[0], (manifest.line, manifest.column))
+            remedy += "; it will be refused unless a submission filter changes that" * may_be_rewritten
+            yield Diagnostic(path, *at, severity, "template-constraint", message, remedy)

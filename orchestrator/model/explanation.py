@@ -1,0 +1,22 @@
+"""Why a job waits, as `explain` prints it."""
+
+from msgspec import Struct
+
+
+class NodeVerdict(Struct, frozen=True):
+    name: str
+    reason: str
+    message: str
+
+
+class Explanation(Struct, frozen=True):
+    id: int
+    name: str
+    state: str
+    reason: str
+    message: str
+    help: str = ""
+    position: int | None = None  # in the queue, from 1
+    starts_at: float | None = None
+    never_starts: bool = False
+    nodes: list[NodeVerdict] = []

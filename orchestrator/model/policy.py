@@ -1,0 +1,102 @@
+"""What an administrator decides: job templates, filters and the settings of the queue."""
+
+import posixpath
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from orchestrator.model.values import as_list, parse_duration
+
+DEFAULT_TEMPLATE = "default"
+DEFAULT_POOL = "default"
+
+_WEIGHT_BASES = {"None": 1, "Medium": 2, "High": 10}
+
+
+class Backfill(StrEnum):
+    NONE = "None"
+    EASY = "Easy"
+    PREDICTIVE = "Predictive"
+
+
+class PreemptionKind(StrEnum):
+    NONE = "None"
+    GRACEFUL = "Graceful"
+    IMMEDIATE = "Immediate"
+    TASK_LEVEL = "TaskLevel"
+
+
+class Scheduling(Struct, frozen=True):
+    is_balanced: bool
+    preemption: PreemptionKind
+    backfill: Backfill
+    predictive_wait_limit: float
+    look_ahead: int
+    weight_base: int
+    grow: bool
+    shrink: bool
+    pools: dict[str, int]  # names in lower case
+
+
+class Filter(Struct, frozen=True):
+    command: str  # as written
+    folder: str
+    timeout: float
+
+    @property
+    def program(self) -> str:
+        return posixpath.join(self.folder, self.command)
+
+
+class JobTemplate(Struct, frozen=True):
+    name: str
+    users: list[str] = []
+    groups: list[str] = []
+    pool: str = DEFAULT_POOL
+    defaults: dict[str, Any] = {}
+    constraints: dict[str, dict[str, Any]] = {}
+    submission_filters: list[Filter] = []
+    activation_filters: list[Filter] = []
+
+
+# It always exists, and a JobTemplate of the same name takes its place.
+BUILT_IN_TEMPLATES = {DEFAULT_TEMPLATE: JobTemplate(DEFAULT_TEMPLATE)}
+
+
+def scheduling_spec(spec: dict[str, Any]) -> Scheduling:
+    return Scheduling(
+        is_balanced=spec.get("mode") == "Balanced",
+        preemption=PreemptionKind(spec.get("preemption", "Graceful")),
+        backfill=Backfill(spec.get("backfill", "Easy")),
+        predictive_wait_limit=parse_duration(spec.get("predictiveWaitLimit", "24h")),
+        look_ahead=spec.get("backfillLookAhead", 1000),
+        weight_base=_WEIGHT_BASES[spec.get("priorityBias", "Medium")],
+        grow=spec.get("grow", True),
+        shrink=spec.get("shrink", True),
+        pools={name.lower(): weight for name, weight in spec.get("pools", {}).items()},
+    )
+
+
+def filters_of(declared: Any, folder: str) -> list[Filter]:
+    return [
+        Filter(entry["command"], folder, parse_duration(entry.get("timeout", "15s"))) for entry in as_list(declared)
+    ]
+
+
+def job_template(document: dict[str, Any], folder: str) -> JobTemplate:
+    spec = document.get("spec", {})
+    return JobTemplate(
+        name=document["metadata"]["name"],
+        users=as_list(spec.get("users")),
+        groups=as_list(spec.get("groups")),
+        pool=spec.get("pool", DEFAULT_POOL).lower(),
+        defaults=spec.get("defaults", {}),
+        constraints=spec.get("constraints", {}),
+        submission_filters=filters_of(spec.get("submissionFilters"), folder),
+        activation_filters=filters_of(spec.get("activationFilters"), folder),
+    )
+
+
+def template_name(job: dict[str, Any]) -> str:
+    return str(job["spec"].get("template", DEFAULT_TEMPLATE))

@@ -1,0 +1,57 @@
+"""Workload traces, and `simulate`."""
+
+import pytest
+
+from orchestrator.model.errors import UserError
+from orchestrator.simulation.trace import TraceJob, read_trace
+from tests.support.workspace import PROJECT
+
+KTH = PROJECT.parent / "shared/data/workloads/KTH-SP2.swf"
+
+
+def row(submitted=0, duration=10, used=1, asked=-1, run_time=-1, owner=1):
+    return f"1 {submitted} -1 {duration} {used} -1 -1 {asked} {run_time} -1 1 {owner} -1 -1 -1 -1 -1 -1"
+
+
+def test_what_is_taken_from_each_field_and_what_is_skipped():
+    rows = [row(5, 30, 1, 2, 20, 7), row(5), row(0, used=4), row(duration=0), row(used=-1), row(used=5)]
+    trace = read_trace("t", ["; MaxNodes: 2", "; MaxProcs: 4", *rows])
+    assert trace == (4, [TraceJob(0, 4, 10, 10, "1"), TraceJob(5, 2, 20, 20, "7"), TraceJob(5, 1, 10, 10, "1")], 3)
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ([row()], "how large the machine is"),
+        (["; MaxProcs: 4"], "holds no job"),
+        (["; MaxProcs: 4", row(used=9)], "fits 4 cores"),
+        (["; MaxProcs: 4", row()[:-3]], "t:2: a job has 18 fields, but this line has 17"),
+        (["; MaxProcs: 4", row(duration="nan")], "t:2: field 4"),
+        (["; MaxProcs: 4", row(duration="1e99")], "t:2: field 4"),
+        (["; MaxProcs: 4", row(used=1.5)], "1.5 processors"),
+    ],
+)
+def test_a_trace_that_cannot_be_used_says_why(lines, said):
+    with pytest.raises(UserError, match=said):
+        read_trace("t", lines)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_trace_as_an_editor_saves_it(workspace, encoding):
+    text = f";maxprocs:1\r\n\r\n{row().replace(' ', chr(9))}\r\n  {row(duration='20.0')} ; a remark\r\n"
+    (workspace.path / "t.swf").write_bytes(text.encode(encoding))
+    assert workspace.json("simulate", "t.swf") == {
+        "jobs": 2,
+        "meanWait": 5,
+        "maxWait": 10,
+        "meanBoundedSlowdown": 1.25,
+        "utilization": 1,
+        "skipped": 0,
+        "cores": 1,
+    }
+
+
+@pytest.mark.skipif(not KTH.exists(), reason="the KTH trace is not beside the project")
+def test_easy_on_a_public_trace_matches_an_independent_simulator(workspace):
+    results = workspace.json("simulate", KTH, "--backfill", "easy")
+    assert (results["jobs"], round(results["meanBoundedSlowdown"], 2), results["maxWait"]) == (28481, 92.69, 262194)
