@@ -20,15 +20,16 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: install
+benchmark: $(VENV)/has-cluster
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/scheduling.py
+	$(BIN)/python benchmarks/cluster.py
 
 $(VENV)/has-orchestrator: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-orchestrator
+$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-cluster: $(VENV)/has-%: $(VENV)/has-orchestrator
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@

@@ -79,7 +79,8 @@ def test_the_reference_names_every_field_reason_filter_and_option():
     assert [word for word in words if f"`{word}`" not in manual] == []
     for name, command in orchestrator.commands.items():
         assert f"`{name}" in manual
-        flags = [parameter.opts for parameter in command.params if parameter.param_type_name == "option"]
+        parameters = [one for part in (command, *getattr(command, "commands", {}).values()) for one in part.params]
+        flags = [parameter.opts for parameter in parameters if parameter.param_type_name == "option"]
         assert [spellings for spellings in flags if not any(flag in manual for flag in spellings)] == []
 
 

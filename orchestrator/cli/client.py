@@ -1,14 +1,15 @@
 """Talks to the controller over the socket in the state folder."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from orchestrator.model import layout
-from orchestrator.model.commands import ControllerStatus, Explain, Reply, Request, Status
+from orchestrator.model.commands import ControllerStatus, Explain, GetLog, Query, Reply, Request, Status
 from orchestrator.model.errors import UserError
 from orchestrator.model.explanation import Explanation
+from orchestrator.model.messages import LogPiece
 
 T = TypeVar("T")
 
@@ -24,7 +25,12 @@ def no_controller(state_dir: Path) -> NoController:
 
 
 def send(state_dir: Path, request: Request) -> Reply:
-    return _call(state_dir, request, Reply, timeout=None)
+    try:
+        return _call(state_dir, request, Reply, timeout=None)
+    except KeyboardInterrupt:
+        raise UserError(
+            "interrupted, but the command may still take effect", "check with: orchestrator get events"
+        ) from None
 
 
 def explain(state_dir: Path, job: str) -> Explanation:
@@ -38,7 +44,19 @@ def controller_status(state_dir: Path) -> ControllerStatus | None:
         return None
 
 
+def get_log(state_dir: Path, request: GetLog) -> LogPiece:
+    return _call(state_dir, request, LogPiece, _STATUS_TIMEOUT)
+
+
+def query(state_dir: Path, name: str, arguments: list[Any]) -> bytes:
+    return _exchange(state_dir, Query(name, arguments), _STATUS_TIMEOUT)
+
+
 def _call(state_dir: Path, request: Request, answer: type[T], timeout: float | None) -> T:
+    return msgspec.json.decode(_exchange(state_dir, request, timeout), type=answer)
+
+
+def _exchange(state_dir: Path, request: Request, timeout: float | None) -> bytes:
     import http.client
 
     from orchestrator.host import sockets
@@ -61,7 +79,9 @@ def _call(state_dir: Path, request: Request, answer: type[T], timeout: float | N
     finally:
         connection.close()
     if response.status == 200:
-        return msgspec.json.decode(body, type=answer)
+        return body
+    if response.status == layout.UNAVAILABLE:
+        raise NoController("this node has no connection to its controller", "see the log of `orchestrator node join`")
     if response.headers.get_content_type() != "application/json":
         raise UserError(f"the controller answered: {response.status} {response.reason}", "see its log")
     raise UserError(**msgspec.json.decode(body))

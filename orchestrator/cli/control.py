@@ -8,6 +8,7 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, comma_separated, job_argument, open_reader, state_option, target_argument
 from orchestrator.cli.output import say
+from orchestrator.cli.verdicts import once_weighed, report_verdicts
 from orchestrator.model import commands
 from orchestrator.model.commands import Target
 from orchestrator.model.values import parse_duration, parse_priority, parse_time
@@ -15,8 +16,11 @@ from orchestrator.views.jobs import find_job
 
 
 def _send(state_dir: Path, command: commands.JobCommand) -> None:
-    for message in client.send(state_dir, command).messages:
+    reply = client.send(state_dir, command)
+    for message in reply.messages:
         say(message)
+    if reply.is_submission:
+        report_verdicts(once_weighed(open_reader(state_dir), reply.job_ids))
 
 
 @click.command()
@@ -114,18 +118,3 @@ def modify(
         reader = open_reader(state_dir)
         tasks = read_added_tasks(add_tasks.name, add_tasks, reader.forms(find_job(reader, job).id).admitted)
     _send(state_dir, commands.Modify(Target(job), fields, tasks, progress, message, *exclusions))
-
-
-@click.command()
-@click.argument("state", metavar="online|offline", type=click.Choice(["online", "offline"], case_sensitive=False))
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("--force", is_flag=True, help="With offline: stop its tasks now, and queue them again.")
-@state_option
-def node(state: str, names: tuple[str, ...], force: bool, state_dir: Path) -> None:
-    """Bring nodes online, or drain them and take them offline."""
-    if force and state == "online":
-        raise click.UsageError("--force goes with offline")
-    _send(
-        state_dir,
-        commands.SetNodeState(list(names), "Forced" if force else "Online" if state == "online" else "Offline"),
-    )

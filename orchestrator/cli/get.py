@@ -19,7 +19,7 @@ from orchestrator.model.errors import suggest
 from orchestrator.model.states import NodeState, State
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
-from orchestrator.views.jobs import Json, find_job, job_status, job_view
+from orchestrator.views.jobs import Json, find_job, job_summary, job_view
 from orchestrator.views.nodes import find_node, node_views
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
 from orchestrator.views.templates import template_views
@@ -160,10 +160,11 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Json]:
         return [cluster.event_view(*event) for event in events]
     if query.kind == "jobs":
         jobs = [record for record in ([job] if job else reader.jobs()) if query.owner in (None, record.source.owner)]
-        if query.output == "table":
-            views = ({"metadata": reader.metadata(job.id), "status": job_status(reader, job)} for job in jobs)
-        else:
-            views = (job_view(reader, job) for job in jobs)
+        is_whole = query.output != "table"
+        views = (
+            job_view(reader, one) if is_whole and (job or not one.is_withheld) else job_summary(reader, one)
+            for one in jobs
+        )
         return (view for view in views if _has_labels(view["metadata"].get("labels", {}), query.labels))
     assert job
     tasks = select_tasks(reader, job, target)

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import click
 
+from orchestrator.cli.log_source import log_source
 from orchestrator.cli.options import open_reader, state_option, target_argument
-from orchestrator.cli.output import say
+from orchestrator.cli.output import complain, say
 from orchestrator.cli.wait import POLL_INTERVAL, Patience
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import UserError
 from orchestrator.model.records import Attempt
 from orchestrator.model.states import ENDED, State
+from orchestrator.model.values import count
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-from orchestrator.views.logs import log_path, read_from, size_of, tail_offset
+from orchestrator.views.logs import Log, ReadPiece
 from orchestrator.views.tasks import TaskView, attempts_of, select_tasks
 
 
@@ -36,7 +38,7 @@ def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: i
     if job.purged:
         raise UserError(f"the logs of {job.name} have been purged", "historyRetention sets how long they are kept")
     is_single = sum(task.counts().total() for task in tasks) == 1
-    printer = _Printer(state_dir, stream, tail, with_headings=not is_single)
+    printer = _Printer(log_source(state_dir, job), stream, tail, with_headings=not is_single)
     if follow:
         _follow(reader, state_dir, tasks, attempt, printer)
     else:
@@ -45,6 +47,8 @@ def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: i
                 for _, attempts in attempts_of(reader, task, first, last):
                     for chosen in _choose(attempts, attempt):
                         printer.print_new(task, chosen)
+    if printer.faults:
+        raise UserError(f"{count(len(printer.faults), 'log')} could not be read in full")
     if not printer.attempt_id and attempt:
         raise UserError(f"{target} has no attempt {attempt}", f"see: orchestrator describe job {target}")
     if not printer.has_printed and tail != 0:
@@ -59,27 +63,40 @@ def _choose(attempts: list[Attempt], number: int | None) -> list[Attempt]:
 class _Printer:
     """Bytes go to standard output untouched, and headings to standard error."""
 
-    def __init__(self, state_dir: Path, stream: str, tail: int | None, with_headings: bool) -> None:
-        self._state_dir, self._stream, self._tail, self._with_headings = state_dir, stream, tail, with_headings
+    def __init__(self, source: ReadPiece, stream: str, tail: int | None, with_headings: bool) -> None:
+        self._source, self._stream, self._tail, self._with_headings = source, stream, tail, with_headings
         self.attempt_id = self._offset = 0
         self._heading = ""
+        self.faults: dict[int, str] = {}  # by attempt
         self.has_printed = self.saw_stderr = False
 
     def print_new(self, task: TaskView, attempt: Attempt) -> None:
-        path = log_path(self._state_dir, attempt, self._stream)
+        """One node's absence does not keep the other logs from being printed."""
+        try:
+            self._print_new(task, attempt)
+            self.faults.pop(attempt.id, None)
+        except UserError as error:
+            if not attempt.is_remote:
+                raise
+            if error.message not in self.faults.values():
+                complain(f"{task.label(attempt.subtask)}: {error.message}", error.remedy, "warning")
+            self.faults[attempt.id] = error.message
+
+    def _print_new(self, task: TaskView, attempt: Attempt) -> None:
+        log = Log(self._source, attempt, self._stream)
         if attempt.id != self.attempt_id:
-            self.attempt_id, self._offset = attempt.id, 0 if self._tail is None else tail_offset(path, self._tail)
+            self.attempt_id, self._offset = attempt.id, 0 if self._tail is None else log.tail_offset(self._tail)
             again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
             needs_heading = self._with_headings or self.has_printed
             self._heading = f"==> {task.label(attempt.subtask)}{again} <==" if needs_heading else ""
-        for chunk in read_from(path, self._offset):
+        for chunk in log.read_from(self._offset):
             if self._heading:
                 say(self._heading)
             self._heading, self._offset, self.has_printed = "", self._offset + len(chunk), True
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
         if not self.has_printed and not self.saw_stderr:
-            self.saw_stderr = size_of(log_path(self._state_dir, attempt, "stderr")) > 0
+            self.saw_stderr = Log(self._source, attempt, "stderr").size() > 0
 
 
 def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int | None, printer: _Printer) -> None:

@@ -13,6 +13,7 @@ from orchestrator.cli import (
     explain,
     get,
     logs,
+    node,
     run,
     serve,
     simulate,
@@ -37,7 +38,7 @@ _SECTIONS = {
         control.resume,
         control.modify,
     ],
-    "Manage the cluster": [control.node, simulate.simulate],
+    "Manage the cluster": [node.node, simulate.simulate],
 }
 
 

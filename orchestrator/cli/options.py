@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from orchestrator.cli import client
+from orchestrator.model import layout
 from orchestrator.model.commands import parse_target
 from orchestrator.model.errors import UserError
-from orchestrator.store.database import open_for_reading
+from orchestrator.store.database import FILE_NAME, open_for_reading
 from orchestrator.store.reader import Reader
 
 STATE_FOLDER = ".orchestrator"
@@ -24,6 +27,15 @@ def find_state(given: str | None) -> Path:
 
 
 def open_reader(state_dir: Path) -> Reader:
+    """Other users, and tasks on other machines, read through the controller."""
+    database = state_dir / FILE_NAME
+    is_locked_out = os.path.isdir(state_dir) and not os.access(
+        database if os.path.exists(database) else state_dir, os.R_OK
+    )
+    if is_locked_out or os.path.exists(state_dir / layout.MACHINE_ID):
+        from orchestrator.store.remote import RemoteReader
+
+        return RemoteReader(partial(client.query, state_dir))
     return Reader(open_for_reading(state_dir))
 
 
@@ -61,7 +73,7 @@ state_option = click.option(
     "--state",
     "state_dir",
     envvar="ORCHESTRATOR_STATE",
-    type=click.Path(file_okay=False),
+    type=click.Path(file_okay=False, readable=False),
     metavar="DIR",
     callback=lambda _ctx, _param, value: find_state(value),
     help=f"The state folder. Default: $ORCHESTRATOR_STATE, or the nearest {STATE_FOLDER}.",

@@ -115,3 +115,17 @@ def _as_yaml(data: Any) -> str:
 
     Dumper.add_representer(str, represent_text)
     return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10**9)
+
+
+def log_to_stderr() -> None:
+    import logging
+
+    class OneLine(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return printable(super().formatMessage(record).replace("\n", " "))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log = logging.getLogger("orchestrator")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

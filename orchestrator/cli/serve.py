@@ -1,16 +1,18 @@
 """`serve`, and the commands about the folder that it watches: `plan`, `sync` and `prune`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 import click
 
 from orchestrator.cli import client
-from orchestrator.cli.options import cores_option, open_reader, output_option, state_option
-from orchestrator.cli.output import complain, print_data, print_diagnostics, print_table, printable, say
+from orchestrator.cli.options import Parsed, cores_option, open_reader, output_option, state_option
+from orchestrator.cli.output import complain, log_to_stderr, print_data, print_diagnostics, print_table, printable, say
 from orchestrator.model.commands import Sync
 from orchestrator.model.diagnostics import has_errors
+from orchestrator.model.errors import UserError
 from orchestrator.store.reader import Reader
 from orchestrator.views.cluster import diagnostic_view, held_removals
 from orchestrator.views.jobs import Json, conditions, describe_override
@@ -23,37 +25,53 @@ _folder_argument = click.argument(
 )
 
 
+def _host_and_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:tls://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", text.strip())
+    if not match or int(match[3]) > 65535:
+        raise UserError(f'"{text}" is not HOST:PORT', "give the address that nodes will dial, such as 10.0.0.1:8786")
+    return match[1] or match[2], int(match[3])
+
+
 @click.command()
 @_folder_argument
 @cores_option
 @click.option("--no-local-node", is_flag=True, help="Run nothing on this machine unless a local Node is declared.")
+@click.option(
+    "--listen", type=Parsed("HOST:PORT", _host_and_port), help="Let invited machines join here, with mutual TLS."
+)
+@click.option("--dask", metavar="ADDRESS", help="Make the workers of this existing Dask scheduler nodes.")
 @state_option
-def serve(folder: str, cores: int | None, no_local_node: bool, state_dir: Path) -> None:
+def serve(
+    folder: str,
+    cores: int | None,
+    no_local_node: bool,
+    listen: tuple[str, int] | None,
+    dask: str | None,
+    state_dir: Path,
+) -> None:
     """Watch a folder and run its jobs, until stopped.
 
     Stopping it leaves running tasks alone. The next controller adopts them and collects their results.
     """
     import asyncio
-    import logging
     import signal
 
     from orchestrator.controller.controller import Settings, run_controller
     from orchestrator.controller.loop import log
+    from orchestrator.controller.network import Network
 
-    class OneLine(logging.Formatter):
-        def formatMessage(self, record: logging.LogRecord) -> str:
-            return printable(super().formatMessage(record).replace("\n", " "))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    if listen and dask:
+        raise click.UsageError("choose one of --listen and --dask")
+    if dask is not None and not re.fullmatch(r"(\w+://)?\S+:[0-9]{1,5}", dask):
+        raise click.BadParameter("write it like tls://10.0.0.1:8786", param_hint="--dask")
+    settings = Settings(state_dir, cores, folder, not no_local_node, Network(listen, dask) if listen or dask else None)
+    log_to_stderr()
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_controller(Settings(state_dir, cores, folder, not no_local_node), stop, on_ready=lambda: None)
+        await run_controller(settings, stop, on_ready=lambda: None)
 
     asyncio.run(until_signalled())
     log.info("stopped; any running tasks go on, and the next controller collects their results")
@@ -113,14 +131,16 @@ def prune(confirm: bool, state_dir: Path) -> None:
         _make_pass(state_dir, confirm=True)
     elif held := held_removals(open_reader(state_dir)):
         print_table(["kind", "name", "held because"], [list(entry.values()) for entry in held])
-        say("Nothing was changed. To cancel these: orchestrator prune --confirm")
+        say("Nothing was changed. To let these removals go ahead: orchestrator prune --confirm")
     else:
         say("No removal is held.")
 
 
 def _make_pass(state_dir: Path, confirm: bool) -> None:
-    say("\n".join(client.send(state_dir, Sync(confirm)).messages) or "In step with the folder.")
+    steps = client.send(state_dir, Sync(confirm)).messages
     reader = open_reader(state_dir)
+    errors = [entry for file in reader.files() for entry in file.diagnostics if entry.severity == "error"]
+    say("\n".join(steps) or f"In step with the folder{', but for the errors below' * bool(errors)}.")
     if notice := reader.header().folder_notice:
         complain(notice, severity="warning")
-    print_diagnostics(entry for file in reader.files() for entry in file.diagnostics if entry.severity == "error")
+    print_diagnostics(errors)

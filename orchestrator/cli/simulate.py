@@ -10,6 +10,7 @@ import click
 
 from orchestrator.cli.options import output_option
 from orchestrator.cli.output import print_data, say
+from orchestrator.model.errors import UserError
 from orchestrator.model.policy import Backfill
 from orchestrator.model.values import count, format_duration
 
@@ -34,6 +35,8 @@ def simulate(stream: BinaryIO, backfill: str, cores: int | None, output: str) ->
     from orchestrator.simulation.trace import read_trace
 
     data = stream.read()
+    if data.startswith(b"\x1f\x8b"):
+        raise UserError(f"{stream.name} is compressed", f"zcat {stream.name} | orchestrator simulate -")
     lines = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace")
     trace = read_trace(stream.name, lines, cores)
     if trace.skipped:

@@ -44,6 +44,7 @@ def _status_view(reader: Reader, state_dir: Path, controller: ControllerStatus |
                 "folder": controller.folder,
                 "startedAt": iso_time(controller.started_at),
                 "trouble": controller.trouble,
+                "address": controller.address,
             },
             "state": str(state_dir),
             "folder": header.folder,
@@ -60,6 +61,7 @@ def _lines(view: Json) -> list[tuple[str, str]]:
     if controller := view["controller"]:
         kind = "`serve`" if controller["folder"] else "an `orchestrator run`"
         lines = [("Controller", f"{kind}, process {controller['pid']}, since {short_time(controller['startedAt'])}")]
+        lines += [("Network", controller["address"])] * bool(controller["address"])
         lines += [("Trouble", controller["trouble"])] * bool(controller["trouble"])
     else:
         lines = [("Controller", "none is running; start one with: orchestrator serve DIR")]

@@ -1,27 +1,23 @@
 """`submit`, `copy` and `export`: jobs that have no watched file."""
 
 import os
-import sys
-import time
 from pathlib import Path
 
 import click
 
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
-from orchestrator.cli.output import complain, print_data, print_items, say
-from orchestrator.cli.wait import POLL_INTERVAL
+from orchestrator.cli.output import print_data, print_items
+from orchestrator.cli.verdicts import once_weighed, report_verdicts
 from orchestrator.core.overrides import overlay
 from orchestrator.model.commands import Offer, Submit, Target
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.records import JobRecord
 from orchestrator.model.specs import API_VERSION, Document
-from orchestrator.model.states import Reason, State
 from orchestrator.model.sweeps import parse_sweep
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job, job_view
 
-_VERDICT_WITHIN = 3.0  # a refusal is worth a short wait, but a slow filter must not hold up a script
 _HAS_COMMAND = "orchestrator.has_command"
 
 
@@ -128,26 +124,10 @@ def _submit(state_dir: Path, offers: list[Offer], output: str) -> None:
     if output == "table":
         click.echo("\n".join(map(str, job_ids)))
     reader = open_reader(state_dir)
-    give_up_at = time.monotonic() + _VERDICT_WITHIN
-    records = [_once_weighed(reader, job_id, give_up_at) for job_id in job_ids]
+    records = once_weighed(reader, job_ids)
     if output != "table":
         print_items((job_view(reader, record) for record in records), output)
-    refused = [record for record in records if not record.is_admitted and record.state is State.FAILED]
-    for record in records:
-        if record in refused:
-            complain(f"{record.name} (job {record.id}) is refused: {record.message}")
-        elif record.state is State.SUBMITTED or record.filter_message:
-            say(f"{record.name} (job {record.id}): {record.filter_message or record.message}")
-    sys.exit(1 if refused else 0)
-
-
-def _once_weighed(reader: Reader, job_id: int, give_up_at: float) -> JobRecord:
-    while True:
-        record = find_job(reader, str(job_id))
-        is_with_filter = (record.state, record.reason) == (State.SUBMITTED, Reason.WAITING_FOR_FILTER)
-        if not is_with_filter or time.monotonic() >= give_up_at:
-            return record
-        time.sleep(POLL_INTERVAL)
+    report_verdicts(records)
 
 
 def _renamed(document: Document, name: str) -> Document:

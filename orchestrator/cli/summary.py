@@ -2,18 +2,21 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import click
 
+from orchestrator.cli.log_source import log_source
 from orchestrator.cli.output import coloured, printable, say
+from orchestrator.model.errors import UserError
 from orchestrator.model.records import JobRecord
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import conditions, full_message
-from orchestrator.views.logs import last_lines, log_path, size_of
+from orchestrator.views.logs import last_lines
 from orchestrator.views.tasks import failed_attempts, group_views, select_tasks
 
 _FAILURES_SHOWN = 3
@@ -64,10 +67,10 @@ def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | No
     for task, attempt in islice(failed_attempts(reader, tasks), _FAILURES_SHOWN):
         target = f"{job.name}/{task.label(attempt.subtask)}"
         tries = f", on attempt {attempt.number}" if attempt.number > 1 else ""
-        lines = last_lines(state_dir, attempt, _LINES_SHOWN)
+        stream, lines = "stdout", list[str]()
+        with suppress(UserError):  # its node may be away
+            stream, lines = last_lines(log_source(state_dir, job), attempt, _LINES_SHOWN)
         say("\n".join([f"\n  {target} {attempt.message}{tries}", *(f"    | {line[:300]}" for line in lines)]))
         if lines and command is None:
-            command = f"orchestrator logs {target}" + " --stderr" * bool(
-                size_of(log_path(state_dir, attempt, "stderr"))
-            )
+            command = f"orchestrator logs {target}" + " --stderr" * (stream == "stderr")
     return command

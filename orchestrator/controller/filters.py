@@ -74,7 +74,7 @@ class Filters:
         self._wake_waiters()
 
     async def _run(self, call: FilterCall) -> FilterResult:
-        if why := await asyncio.to_thread(trust.why_unusable, call.filter.program):
+        if why := await asyncio.to_thread(trust.why_unusable, call.filter.program, self._loop.is_admin):
             return FilterResult(call.id, None, fault=f"is unusable, as {why}")
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:
@@ -125,5 +125,7 @@ def _with_rewrite(call: FilterCall, result: FilterResult, job_file: Path) -> Fil
     try:
         with open(job_file, "rb") as stream:
             return msgspec.structs.replace(result, rewritten=read_rewrite("its file", stream, call.job))
+    except OSError as error:
+        return msgspec.structs.replace(result, fault=f"exited with 1, but its file cannot be read: {error.strerror}")
     except UserError as error:
         return msgspec.structs.replace(result, fault=f"rewrote the job to something invalid ({error.message})")

@@ -47,13 +47,18 @@ def resolve(future: asyncio.Future[T], outcome: T | UserError) -> None:
 class Loop:
     def __init__(self, store: Writer, load_core: Callable[[], Core]) -> None:
         self.store = store
-        self.core: Core | None = load_core()
+        self.core: Core | None = (core := load_core())
+        self.machine, self._cluster = core.world.machine, core.world.cluster
         self.trouble = ""
         self.on_saved: list[Callable[[Decisions], None]] = []
         self.on_reset: list[Callable[[], None]] = []  # the core was dropped: whoever fed it must start over
         self._load_core = load_core
         self._inbox: list[tuple[Callable[[Core, Now], Any], asyncio.Future[Any]]] = []
         self._wake = asyncio.Event()
+
+    def is_admin(self, user: str) -> bool:
+        """By the Cluster that was last saved. Any thread may ask."""
+        return self._cluster.has_admin(user, self.machine)
 
     def submit(self, action: Callable[[Core, Now], T]) -> asyncio.Future[T]:
         """Its result comes once what it changed is on disk."""
@@ -81,6 +86,7 @@ class Loop:
             if self.trouble:
                 self.trouble = ""
                 log.info("the state can be saved again")
+            self._cluster = core.world.cluster
             for carry_out in self.on_saved:
                 carry_out(decisions)
             for event in decisions.changes.events:

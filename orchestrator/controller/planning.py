@@ -24,11 +24,10 @@ class Plan(NamedTuple):
 def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
     watched = reader.header().folder
     root = watched if watched and os.path.realpath(watched) == os.path.realpath(folder) else folder
-    view = Scanner(root, state_dir).scan(settle=False).view
-    assert view
-    at = now()
     with reader.moment():
         core = _throwaway_core(reader)
+        view, at = Scanner(root, state_dir, core.world.is_admin).scan(settle=False).view, now()
+        assert view
         core.skip_filters()
         # The second pass is the one after pruneDelay.
         steps = core.folder_seen(at, view) + core.folder_seen(at._replace(monotonic=math.inf), view)

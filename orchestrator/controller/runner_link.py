@@ -1,22 +1,18 @@
 """The controller's connection to a local node's runner, which it starts when there is none."""
 
 import asyncio
-import socket
 import subprocess
-import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from msgspec import DecodeError
 
+from orchestrator.controller.conversation import OTHER_RELEASE, Conversation
 from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, log, wait_for
-from orchestrator.core.clock import Now
-from orchestrator.core.core import Core
-from orchestrator.host import sockets, users
+from orchestrator.host import users
 from orchestrator.model import layout
-from orchestrator.model.frames import FrameReader, encode_frames
-from orchestrator.model.messages import PROTOCOL, Answer, Hello, Order, Welcome
+from orchestrator.model.messages import Order, Welcome
+from orchestrator.node.starter import RunnerStarter
 
 _CONNECT_INTERVAL = 0.01
 
@@ -38,6 +34,10 @@ class RunnerLinks:
             self._links[name][0].send(orders[name])
         if self._loop.core and self._links.keys() != set(self._loop.core.local_nodes):
             self._changed.set()
+
+    def any_conversation(self) -> Conversation | None:
+        """Local nodes share their logs."""
+        return next((link.conversation for link, _ in self._links.values() if link.conversation), None)
 
     def hang_up(self) -> None:
         for link, _ in self._links.values():
@@ -66,23 +66,26 @@ class RunnerLinks:
 
 class RunnerLink:
     def __init__(self, state_dir: Path, loop: Loop, welcome: Welcome) -> None:
-        self.folder = state_dir / layout.runner_folder(welcome.node)
         self.loop, self.welcome = loop, welcome
         self.trouble = ""
+        self.conversation: Conversation | None = None
+        self._starter = RunnerStarter(state_dir / layout.runner_folder(welcome.node), self._note)
         self._writer: asyncio.StreamWriter | None = None
-        self._process: subprocess.Popen[bytes] | None = None
 
     def send(self, orders: list[Order]) -> None:
-        if self._writer and not self._writer.is_closing():
-            self._writer.write(encode_frames(orders))
+        if self.conversation:
+            self.conversation.send(orders)
 
     def hang_up(self) -> None:
-        if self._writer:
+        if self._writer and self.conversation:
             self._writer.close()
+            self.conversation.end()
+            self.conversation = None
 
     async def run(self) -> None:
         while True:
-            reader, self._writer = await asyncio.open_unix_connection(sock=await self._connect())
+            reader, self._writer = await asyncio.open_unix_connection(sock=await self._starter.connect())
+            self.conversation = Conversation(self.welcome.node, self.loop, self._write)
             pause = _CONNECT_INTERVAL
             try:
                 await self._listen(reader)
@@ -91,7 +94,7 @@ class RunnerLink:
             except NotSaved:
                 pause = RETRY_INTERVAL
             except DecodeError:
-                self._note("the runner is from another release; it exits when its tasks end, and work resumes then")
+                self._note(OTHER_RELEASE)
                 pause = RETRY_INTERVAL
             finally:
                 self.hang_up()
@@ -101,56 +104,22 @@ class RunnerLink:
 
     def wait_for_exit(self) -> None:
         """For a runner that we started and that has nothing left to do."""
-        if self._process:
+        if process := self._starter.process:
             if self._writer is None:  # it is still starting, and would wait for a call
-                self._process.terminate()
+                process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(2)
+                process.wait(2)
+
+    def _write(self, data: bytes) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(data)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
-        frames: FrameReader[Answer] = FrameReader(Answer)
         self.send([self.welcome])
-        while data := await reader.read(2**20):
-            answers = list(frames.feed(data))
-            if any(isinstance(answer, Hello) and answer.protocol != PROTOCOL for answer in answers):
-                raise DecodeError
-            self.trouble = ""
-            await self.loop.submit(partial(self._deliver, answers))
-
-    def _deliver(self, answers: list[Answer], core: Core, now: Now) -> None:
-        for answer in answers:
-            if isinstance(answer, Hello):
-                core.node_connected(now, self.welcome.node, answer)
-            else:
-                core.node_reported(now, self.welcome.node, answer)
-
-    async def _connect(self) -> socket.socket:
-        while True:
-            with suppress(OSError):
-                return sockets.connect(self.folder / layout.RUNNER_SOCKET)
-            if self._process and (self._process.poll() or 0) > 0:
-                self._note(f"the runner failed; see {self.folder / layout.RUNNER_LOG}")
-                await asyncio.sleep(RETRY_INTERVAL)
-            if self._process is None or self._process.poll() is not None:
-                await self._start()
-            await asyncio.sleep(_CONNECT_INTERVAL)
-
-    async def _start(self) -> None:
-        try:
-            (self.folder).mkdir(parents=True, exist_ok=True)
-            with open(self.folder / layout.RUNNER_LOG, "ab") as output:
-                # Its own session, so that neither Ctrl-C nor our end reaches it or its tasks.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-m", "orchestrator.node", self.folder],
-                    cwd="/",
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            self._note(f"cannot start the runner: {error}")
-            await asyncio.sleep(RETRY_INTERVAL)
+        while (data := await reader.read(2**20)) and self.conversation:
+            saving, self.trouble = self.conversation.hear(data), ""
+            if saving:
+                await saving
 
     def _note(self, trouble: str) -> None:
         if trouble != self.trouble:

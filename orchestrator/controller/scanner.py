@@ -1,7 +1,9 @@
 """Looks at the watched folder. It reads only files that changed, and only once they have stopped changing."""
 
 import os
+import stat
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,8 +40,8 @@ class Scan:
 
 
 class Scanner:
-    def __init__(self, root: str, state_dir: Path) -> None:
-        self.root = root
+    def __init__(self, root: str, state_dir: Path, is_admin: Callable[[str], bool]) -> None:
+        self.root, self._is_admin = root, is_admin
         # What events have said, by path relative to the root. The watcher's thread keeps these up.
         self.being_written: set[str] = set()
         self.renamed_in: set[str] = set()
@@ -57,7 +59,7 @@ class Scanner:
             return Scan(None, _LOOK_AGAIN, busy)
         # Resolved once, so that a link that is repointed meanwhile cannot mix two revisions.
         real_root = os.path.realpath(self.root)
-        listing = list_folder(real_root, self._skip)
+        listing = list_folder(real_root, self._skip, lambda uid: self._is_admin(users.user_name(uid)))
         self.directories = self._directories(real_root, listing)
         now = time.monotonic()
         entries = {}
@@ -126,8 +128,12 @@ class Scanner:
                 if settle and now - entry.since < UNCLOSED_AFTER and self._has_writer(path, stream.fileno()):
                     return None
                 status = os.fstat(stream.fileno())
-                if why := users.why_untrusted(status, os.lstat(real_path)):
+                link = os.lstat(real_path)
+                if why := users.why_untrusted(status, link):
                     file = unusable_file(name, "untrusted", f"refused: {why}", "change its owner or its permissions")
+                    file = replace(file, owner=users.user_name(link.st_uid))
+                elif not stat.S_ISREG(status.st_mode) or _has_left(real_root, real_path, stream.fileno(), link):
+                    return None
                 else:
                     file = replace(read_stream(name, stream), owner=users.user_name(status.st_uid))
                 if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
@@ -142,6 +148,13 @@ class Scanner:
     def _has_writer(self, path: str, descriptor: int) -> bool:
         answer = None if self._is_on_network else files.has_writer(descriptor)
         return path in self.being_written if answer is None else answer
+
+
+def _has_left(real_root: str, path: str, descriptor: int, link: os.stat_result) -> bool:
+    """Whether a link was put on the way since the listing, which could make us open another user's file elsewhere."""
+    if stat.S_ISLNK(link.st_mode):
+        return not Path(os.path.realpath(os.path.dirname(path))).is_relative_to(real_root)
+    return link.st_ino != os.fstat(descriptor).st_ino or not Path(files.path_of(descriptor)).is_relative_to(real_root)
 
 
 def _signature(status: os.stat_result | OSError) -> _Signature:

@@ -30,8 +30,8 @@ class _Waiter:
 
 class Watcher:
     def __init__(self, root: str, state_dir: Path, loop: Loop) -> None:
-        self._loop = loop
-        self._scanner = Scanner(root, state_dir)
+        self.root, self._loop = root, loop
+        self._scanner = Scanner(root, state_dir, loop.is_admin)
         self._due = 0.0
         self._wake = asyncio.Event()
         self._has_looked = asyncio.Event()

@@ -33,7 +33,7 @@ class Stance(Enum):
     """Of a job that may not start or grow yet."""
 
     AWAIT = auto()  # the pass ends here
-    BLOCK = auto()  # it keeps what is on offer, and nothing behind it in the queue starts
+    BLOCK = auto()  # it keeps what is on offer, and nothing of equal or lower priority starts
     RESERVE = auto()
     YIELD = auto()
 
@@ -65,10 +65,14 @@ def ask(world: World, job: Job, units: int, is_backfill: bool) -> Stance:
 
 
 def first_blocker(world: World) -> tuple[int, int] | None:
-    """The place in the queue behind which nothing starts."""
+    """The place in the queue of the job whose filter has stopped it."""
     jobs = ((world.jobs.get(job_id), state) for job_id, state in world.activations.items())
     blockers = [job for job, state in jobs if job and job.place_in_queue and _stance(world, job, state) is Stance.BLOCK]
     return min(filter(None, (job.place_in_queue for job in blockers)), default=None)
+
+
+def is_blocked(job: Job, blocker: tuple[int, int] | None) -> bool:
+    return blocker is not None and -job.spec.priority >= blocker[0] and job.id != blocker[1]
 
 
 def answered(world: World, job_id: int, result: FilterResult) -> None:
@@ -129,7 +133,7 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
 def why_waiting(world: World, job: Job) -> Why | None:
     if (state := world.activations.get(job.id)) and state.verdict != _START:
         return Reason.WAITING_FOR_FILTER, state.message or "waits for its activation filter to answer"
-    if world.blocker and (-job.spec.priority, job.id) > world.blocker:
+    if world.blocker and is_blocked(job, world.blocker):
         return Reason.BLOCKED_BY_FILTER, f"waits behind job {world.blocker[1]}, where a filter has stopped the queue"
     return None
 

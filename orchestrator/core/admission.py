@@ -140,6 +140,9 @@ def start_run(world: World, change: Change, source: Source, previous: Job | None
     document = change.declared
     if previous and previous.has_work:
         stopping.halt_job(world, previous, replace(_SUPERSEDED, force=_is_forced(previous)))
+    if previous:
+        first = job_forms.source_for(previous, change.accepted.document)
+        source = replace(source, owner=first.owner, submitter=first.submitter)
     record = JobRecord(world.header.next_job_id, document["metadata"]["name"], source, world.now.wall)
     record.is_admitted = previous is not None and previous.record.is_admitted
     world.header.next_job_id += 1
@@ -155,6 +158,11 @@ def start_run(world: World, change: Change, source: Source, previous: Job | None
     world.tell_dependents(job)
     world.note(job, "Submitted", f"{why + ': ' if why else ''}{count(record.counts.total, 'sub-task')} to run")
     return job
+
+
+def was_refused(job: Job) -> bool:
+    halt = job.record.halt
+    return halt is not None and halt.reason in (Reason.REFUSED_BY_FILTER, Reason.REFUSED_BY_TEMPLATE)
 
 
 def resume(world: World, job: Job) -> int:
@@ -210,15 +218,14 @@ def _take_back(world: World, job: Job) -> list[str]:
 
 
 def _edit(world: World, job: Job, change: Change) -> list[str]:
-    forms, halt = job.forms, job.record.halt
-    was_refused = not job.record.is_admitted and halt is not None and halt.state is State.FAILED
-    was_stopped = job.spec.desired_state in DESIRED_HALTS or was_refused
+    forms, is_retry = job.forms, was_refused(job)
+    was_stopped = job.spec.desired_state in DESIRED_HALTS or is_retry
     effects = [_changed_fields(forms.declared, change.declared)]
     effects += [f"the override of {field} ends" for field in forms.overrides if field not in change.overrides]
     effects += job_forms.put_in_force(world, job, change)
     job.was_edited = True
     if was_stopped and job.spec.desired_state not in DESIRED_HALTS:
-        effects.append(f"{count(resume(world, job), 'sub-task')} {'submitted again' if was_refused else 'resumed'}")
+        effects.append(f"{count(resume(world, job), 'sub-task')} {'submitted again' if is_retry else 'resumed'}")
     job.refresh()
     if outdated := job.record.counts.outdated:
         remedy = "to run again" if job.spec.rerun_on_change else f"(orchestrator rerun {job.record.name} --outdated)"

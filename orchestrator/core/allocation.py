@@ -83,20 +83,25 @@ def resize(world: World, job: Job, stay: Stay, size: Resources) -> None:
 
 def left(world: World, report: messages.Left) -> None:
     stay = world.stays.get(report.stay_id)
-    if stay is None or stay.told_to_leave is None or stay.helpers:
-        return
+    if stay and stay.told_to_leave is not None and not stay.helpers:
+        close(world, stay)
+
+
+def close(world: World, stay: Stay) -> None:
     job, node = world.jobs[stay.record.job_id], world.nodes[stay.record.node]
-    del world.stays[report.stay_id], job.stays[node.name], node.stays[report.stay_id]
+    del world.stays[stay.record.id], job.stays[node.name], node.stays[stay.record.id]
     node.hold(NOTHING - stay.record.size)
     world.nodes_changed |= not node.is_open
-    world.changes.stays[report.stay_id] = None
+    world.changes.stays[stay.record.id] = None
     job.ceiling.pop(node.name, None)
     licenses.recount(world, job)
     if not job.stays:
         del world.holders[job.id]
+        job.record.needs_activating = False
     if not job.stays and job.record.allocated_since is not None:
         job.record.run_time_used += world.now.monotonic - job.record.allocated_since
         job.record.allocated_since = None
+        job.refresh()
         if not job.record.halt and job.record.counts.finished == job.record.counts.total:
             owner = job.record.source.owner
             latest = [*world.run_times.get(owner, ()), job.record.run_time_used][-_RUN_TIMES_KEPT:]

@@ -17,7 +17,7 @@ def next_change(world: World) -> float | None:
 
 
 def update_states(world: World) -> None:
-    world.inventory_changed |= any(node.record.retiring and not node.stays for node in world.nodes.values())
+    world.inventory_changed |= any(_is_due_to_go(world, node) for node in world.nodes.values())
     inventory.take_stock(world)
     for node in world.nodes.values():
         if node.awaited_until is not None and (node.connected or node.awaited_until <= world.now.monotonic):
@@ -35,6 +35,12 @@ def update_states(world: World) -> None:
         world.empty_fits.clear()
 
 
+def _is_due_to_go(world: World, node: Node) -> bool:
+    if node.record.retiring or node.is_moving:
+        return not node.stays and not (node.is_moving and node.record.lost)
+    return node.record.lost_at is not None and inventory.is_gone(world, node)
+
+
 def _update(world: World, node: Node) -> None:
     record = node.record
     moment = moment_at(record.availability, world.now.wall) if record.availability else _ALWAYS_OPEN
@@ -50,6 +56,7 @@ def _update(world: World, node: Node) -> None:
     world.touch_all()
     if (record.state, record.reason) != before[:2]:
         is_routine = record.reason in ("RunnerAway", "Ready") and before[1] in ("", "RunnerAway", "Ready")
+        is_routine |= record.reason == "Disconnected" and before[1] != "Ready"
         if not is_routine:
             world.note_about("Node", node.name, record.state, record.message or "takes work")
     if record.state is NodeState.DRAINING:
@@ -72,10 +79,10 @@ def _eviction(node: Node, moment: Moment) -> Reason | None:
 def _state(node: Node, moment: Moment) -> tuple[NodeState, str, str]:
     record = node.record
     leaving = NodeState.DRAINING if node.stays else NodeState.OFFLINE
-    if not record.hosted:
-        return NodeState.UNREACHABLE, "NotLocal", "has no runner: only nodes with local: true can run work"
     if not node.connected:
-        return NodeState.UNREACHABLE, "RunnerAway", "waits for its runner to start"
+        return NodeState.UNREACHABLE, *_why_away(node)
+    if record.lost:
+        return NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
     if record.retiring:
         return NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end"
     if node.kept_out:
@@ -91,6 +98,18 @@ def _state(node: Node, moment: Moment) -> tuple[NodeState, str, str]:
         "Ready",
         "" if moment.closes_at is None else f"is open until {_when(node, moment.closes_at)}",
     )
+
+
+def _why_away(node: Node) -> tuple[str, str]:
+    if node.record.hosted:
+        return "RunnerAway", "waits for its runner to start"
+    if node.refusal:
+        return "Refused", f"was turned away: {node.refusal}"
+    if node.record.joined is None:
+        return "NotJoined", f"has not joined; see: orchestrator node invite {node.name}"
+    if node.record.lost_at is not None:
+        return "Lost", "was silent for longer than nodeTimeout"
+    return "Disconnected", "is not connected; its work stays there for nodeTimeout"
 
 
 def _when(node: Node, timestamp: float | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.core import admission, allocation, forms, intake, inventory, overrides, stopping
+from orchestrator.core import admission, allocation, forms, intake, inventory, overrides, permissions, stopping
 from orchestrator.core.job import Job, Task
 from orchestrator.core.lifecycle import DESIRED_HALTS
 from orchestrator.core.waiting import hold_ends
@@ -27,8 +27,10 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
     if isinstance(command, commands.Follow):
         return Reply([job.id for job in map(world.job_by_id, command.job_ids) if job])
     if isinstance(command, commands.SetNodeState):
+        permissions.require_admin(world, user, "take nodes online or offline")
         return Reply(messages=inventory.set_by_hand(world, command, user))
     job = world.find_job(command.target.job)
+    permissions.require_own(world, job.record, user)
     match command:
         case commands.Cancel():
             message = _stop(world, job, command.target, _cancellation(command, user), user)
@@ -39,7 +41,7 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
             newest = _require_newest(world, job)
             change = admission.vet_new_run(world, newest, newest.forms.declared)
             job = admission.start_run(world, change, newest.record.source, newest, "rerun")
-            return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"])
+            return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"], not job.record.is_admitted)
         case commands.Requeue() | commands.Rerun():
             message = _repeat(world, job, command, user)
         case commands.Hold():
@@ -50,7 +52,8 @@ def execute(world: World, command: commands.JobCommand, user: str) -> Reply:
             message = _modify(world, job, command, user)
     if not (isinstance(command, commands.Modify) and message == _PROGRESS_NOTED):  # too chatty for the events
         world.note(job, type(command).__name__, message)
-    return Reply([job.id], [f"{job.record.name}: {message}"])
+    is_submission = job.has_ended and not job.record.is_admitted and not job.record.halt
+    return Reply([job.id], [f"{job.record.name}: {message}"], is_submission)
 
 
 def _cancellation(command: commands.Cancel, user: str) -> Halt:
@@ -95,6 +98,9 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
         if job.is_blocked(task):
             message = f"{task.record.name} depends on a task that did not succeed"
             raise UserError(message, f"requeue that one, or the whole job: orchestrator requeue {job.record.name}")
+    if isinstance(command, commands.Rerun) and job.record.is_admitted:  # work that nobody has yet been asked about
+        wanted = overrides.overlay(job.forms.declared, job.forms.overrides)
+        forms.weigh(world, wanted, job.forms.overrides, job.record)
     if isinstance(command, commands.Requeue):
         queued = stopping.requeue(world, job, tasks, span)
     elif command.outdated:
@@ -162,6 +168,9 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str) -> str:
             f"a filter made {f} {admitted.get(f, 'unset')}" for f, v in command.fields.items() if admitted.get(f) != v
         ]
         changes += forms.put_in_force(world, job, change)
+        if admission.was_refused(job):
+            admission.resume(world, job)
+            changes.append("submitted again")
     if command.progress is not None:
         job.record.progress = command.progress
     if command.message is not None:

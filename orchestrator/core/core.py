@@ -6,7 +6,17 @@ core and build another from the store.
 
 from typing import NamedTuple
 
-from orchestrator.core import activation, availability, commands, lifecycle, nodes, reconcile, screening
+from orchestrator.core import (
+    activation,
+    availability,
+    commands,
+    lifecycle,
+    losses,
+    nodes,
+    permissions,
+    reconcile,
+    screening,
+)
 from orchestrator.core.clock import Now
 from orchestrator.core.explain import explain
 from orchestrator.core.questions import FOLDER
@@ -18,7 +28,7 @@ from orchestrator.model.filter_calls import FilterCall, FilterResult
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.messages import Hello, Order, Reports
 from orchestrator.model.records import Archive, Changes, Snapshot
-from orchestrator.model.resources import Machine
+from orchestrator.model.resources import Hardware, Machine
 
 _WALL_CLOCK_CHECK = 5.0  # it may jump, so a wait for it is never longer than this
 
@@ -44,6 +54,12 @@ class Core:
     def local_nodes(self) -> list[str]:
         """Each needs a runner."""
         return [name for name, node in self.world.nodes.items() if node.record.hosted]
+
+    @property
+    def expected_nodes(self) -> list[str]:
+        """Those on other machines whose silence would be news."""
+        nodes = self.world.nodes.values()
+        return [node.name for node in nodes if node.record.joined and node.record.lost_at is None]
 
     def watch(self, folder: str) -> None:
         self.world.watching, self.world.header.folder = True, folder
@@ -82,9 +98,11 @@ class Core:
         elif caller:
             screening.answered(world, caller, result)
 
-    def explain(self, now: Now, job: str) -> Explanation:
+    def explain(self, now: Now, job: str, user: str = "root") -> Explanation:
         world = self._begin(now, CONTROLLER)
-        return explain(world, world.find_job(job))
+        found = world.find_job(job)
+        permissions.require_own(world, found.record, user, "read")
+        return explain(world, found)
 
     def folder_seen(self, now: Now, view: FolderView, confirm: bool = False) -> list[Step]:
         return reconcile.reconcile(self._begin(now, "folder"), view, confirm)
@@ -92,6 +110,17 @@ class Core:
     def folder_busy(self, now: Now, why: str) -> None:
         reconcile.set_notice(self._begin(now, "folder"), why)
         screening.forget(self.world, FOLDER)
+
+    def node_joined(self, now: Now, name: str, hardware: Hardware) -> str:
+        return nodes.joined(self._begin(now, f"node {name}"), name, hardware)
+
+    def node_refused(self, now: Now, name: str, why: str) -> None:
+        nodes.refused(self._begin(now, f"node {name}"), name, why)
+
+    def node_lost(self, now: Now, name: str) -> None:
+        if name in self.expected_nodes:
+            nodes.disconnected(self._begin(now, CONTROLLER), name)
+            losses.lose(self.world, self.world.nodes[name])
 
     def node_connected(self, now: Now, name: str, hello: Hello) -> None:
         nodes.connected(self._begin(now, f"node {name}"), name, hello)

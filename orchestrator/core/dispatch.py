@@ -34,7 +34,13 @@ def allowed_size(job: Job, stay: Stay) -> Resources:
 
 
 def dispatch(world: World, job: Job) -> None:
-    if not job.ready or not job.stays or job.is_paused or held_units(world, job) < least_units(job):
+    if (
+        not job.ready
+        or not job.stays
+        or job.is_paused
+        or not world.has_scheduled
+        or held_units(world, job) < least_units(job)
+    ):
         return
     stays = {node: stay for node, stay in usable_stays(world, job).items() if stay.record.prepared}
     limits = {node: allowed_size(job, stay) for node, stay in stays.items() if stay.granted.fits_in(stay.record.size)}
@@ -92,6 +98,7 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: Parts) -> Non
         stay_id=stay.record.id,
         size=size,
         other_parts=[(job.stays[other.name].record.id, other.name, part) for other, part in others],
+        is_remote=not node.record.hosted,
     )
     world.add_attempt(attempt)
     world.changes.attempts[attempt.id] = attempt
@@ -100,20 +107,24 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: Parts) -> Non
     order = messages.Grant(attempt.id, stay.record.id, task.record.id, index, item, attempt.number, size)
     if others:
         closes_at = min((other.closes_at for other, _ in others if other.closes_at), default=None)
-        order = replace(order, cores_elsewhere=sum(part.cores for _, part in others), closes_elsewhere=closes_at)
+        hosts = [(n.record.joined.host if n.record.joined else world.machine.name, part.cores) for n, part in others]
+        order = replace(order, elsewhere=hosts, closes_elsewhere=closes_at)
     for other, _ in others:
         announce(world, job, job.stays[other.name])
     world.send(node.name, order)
 
 
 def define(world: World, job: Job, stay: Stay, task: Task) -> None:
+    if stay.defined.get(task.record.id) != task.record.revision:
+        stay.defined[task.record.id] = task.record.revision
+        world.send(stay.record.node, definition_of(world, job, stay.record.id, task))
+
+
+def definition_of(world: World, job: Job, stay_id: int, task: Task) -> messages.Define:
     assert task.spec
-    if stay.defined.get(task.record.id) == task.record.revision:
-        return
-    stay.defined[task.record.id] = task.record.revision
     program = task.spec.program
-    definition = messages.Define(
-        stay_id=stay.record.id,
+    return messages.Define(
+        stay_id=stay_id,
         task_id=task.record.id,
         task=task.record.name,
         job=job.record.name,
@@ -123,5 +134,5 @@ def define(world: World, job: Job, stay: Stay, task: Task) -> None:
         program=replace(program, run_time=release_time(world, job)) if program.family is Family.RELEASE else program,
         cluster_env=world.cluster.env,
         grace_period=world.cluster.grace_period,
+        account=world.machine.account_for(job.record.source.owner),
     )
-    world.send(stay.record.node, definition)

@@ -56,6 +56,8 @@ def apply_spec(world: World, job: Job, spec: JobSpec) -> list[str]:
             task.record.in_spec, task.definition_unsaved = False, True
             job.note_changed(task)
 
+    asks_for_more = any(job.spec.licenses.get(name, 0) != number for name, number in spec.licenses.items())
+    job.record.needs_activating |= bool(job.stays) and (asks_for_more or spec.template != job.spec.template)
     job.link(spec)
     job.claims_made.clear()
     job.record.priority, job.record.excluded_by_request = spec.priority, spec.placement.excluded_nodes

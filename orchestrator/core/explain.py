@@ -49,6 +49,8 @@ def explain(world: World, job: Job) -> Explanation:
     elif record.reason is Reason.WAITING_FOR_LICENSE:
         holders = [other for other in world.holders.values() if other.record.licenses.keys() & job.spec.licenses.keys()]
         message += f": {_named(holders)}"
+    elif record.reason is Reason.NEVER_FITS and could_start(world, job, now=False):
+        advice = "check the licence's name and number, or add to the Cluster's licenses"
     elif job.ceiling:
         message += "; it is giving up cores to another job"
     elif (activation := world.activations.get(job.id)) and activation.message and not is_waiting:
@@ -70,15 +72,17 @@ def explain(world: World, job: Job) -> Explanation:
 def _in_queue(world: World, job: Job) -> tuple[str, str]:
     settings, ahead = world.cluster.scheduling, (position_of(world, job) or 1) - 1
     reserver = world.jobs.get(world.reserver or 0)
-    if reserver is job or not ahead:
+    before = [world.jobs[job_id] for _, job_id in world.queue[:ahead]]
+    keepers = {
+        other: None for node in world.nodes.values() if _has_room(job, node) for other in _keepers(world, job, node)
+    }
+    if not keepers and (reserver is job or not ahead):
         may_preempt = settings.preemption is not PreemptionKind.NONE
         advice = "ask for less" + ", or raise its priority above that of preemptable jobs that run" * may_preempt
-        return "is first in line, and waits for resources to come free", advice
-    message = f"waits behind {_named([world.jobs[job_id] for _, job_id in world.queue[:ahead]])}"
-    if reserver:
-        message += f"; what is free is reserved for {_named([reserver])}" * any(
-            _has_room(job, node) for node in world.nodes.values()
-        )
+        return f"{'has the first turn' if ahead else 'is first in line'}, and waits for resources to come free", advice
+    message = f"waits behind {_named(before)}" if before else "waits"
+    message += f"; what is free is reserved for {_named([*keepers])}" if keepers else ""
+    reserver = None if reserver is job else reserver
     advice = "raise its priority"
     if reserver and settings.backfill is not Backfill.NONE:
         forecast = Forecast(world, {}, leave_out=reserver)
@@ -162,11 +166,16 @@ def _state_of(world: World, job: Job, node: Node) -> tuple[str, str]:
     others = [world.jobs[stay.record.job_id] for stay in node.stays.values()]
     if not _has_room(job, node):
         return "Busy", f"is busy with {_named(others)}"
-    reserver = world.jobs.get(world.reserver or 0)
-    if reserver and reserver is not job and job.record.reason is Reason.WAITING_FOR_RESOURCES:
-        return "Reserved", f"has {node.free} free, which is reserved for {_named([reserver])}"
-    is_short = job.record.reason in (Reason.WAITING_FOR_RESOURCES, Reason.NEVER_FITS) and could_start(world, job, True)
+    if (keepers := _keepers(world, job, node)) and job.record.reason is Reason.WAITING_FOR_RESOURCES:
+        return "Reserved", f"has {node.free} free, which is reserved for {_named(keepers)}"
+    is_short = job.record.reason is Reason.WAITING_FOR_RESOURCES or not could_start(world, job, now=False)
     return "Free", f"has {node.free} free" + ", which is not enough by itself" * is_short
+
+
+def _keepers(world: World, job: Job, node: Node) -> list[Job]:
+    """The other jobs for which the last pass kept something of this node."""
+    reserver = world.jobs.get(world.reserver or 0) if world.is_reserved(node) else None
+    return [other for other in dict.fromkeys([*world.set_aside.get(node, ()), reserver]) if other and other is not job]
 
 
 def _has_room(job: Job, node: Node) -> bool:

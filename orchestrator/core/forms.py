@@ -1,7 +1,9 @@
 """Puts a job's forms in force: the first time, and after each change by file or by command."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from orchestrator.core import overrides, screening, stopping
 from orchestrator.core.edits import apply_spec
@@ -10,7 +12,7 @@ from orchestrator.core.questions import FIRST_SUBMISSION
 from orchestrator.core.screening import Accepted, Refused, Undecided
 from orchestrator.core.world import World
 from orchestrator.model.policy import template_name
-from orchestrator.model.records import Halt, JobRecord, Override
+from orchestrator.model.records import Halt, JobRecord, Override, Source
 from orchestrator.model.specs import Document, digest, job_spec
 from orchestrator.model.states import Reason, State
 
@@ -25,14 +27,22 @@ class Change(NamedTuple):
     accepted: Accepted
 
 
-def vet(world: World, job: Job, declared: Document, in_force: dict[str, Override]) -> Change:
+def vet(
+    world: World, job: Job, declared: Document, in_force: dict[str, Override], exempt: Sequence[str] = ()
+) -> Change:
     """Changes nothing of the job. Raises Refused or Undecided."""
     forms, wanted = job.forms, overrides.overlay(declared, in_force)
     if not job.record.is_admitted:
         return Change(declared, in_force, Accepted(wanted))
     before = overrides.overlay(forms.declared, forms.overrides)
     if with_stops(before, wanted["spec"]) != wanted:
-        return Change(declared, in_force, weigh(world, wanted, in_force, job.record))
+        accepted = weigh(world, wanted, in_force, job.record, exempt=exempt)
+        if (owner := source_for(job, accepted.document).owner) != job.record.source.owner:
+            message = f"the job runs as {job.record.source.owner}, and this would make it run as {owner}"
+            raise Refused(
+                Reason.REFUSED_BY_TEMPLATE, message, "a run keeps its owner: change `run` too, or use a new name"
+            )
+        return Change(declared, in_force, accepted)
     stops = {f: wanted["spec"].get(f) for f in STOP_FIELDS if wanted["spec"].get(f) != before["spec"].get(f)}
     admitted = wanted if forms.admitted == before else with_stops(forms.admitted, forms.admitted["spec"] | stops)
     return Change(declared, in_force, Accepted(admitted, job.record.filter_message))
@@ -40,7 +50,9 @@ def vet(world: World, job: Job, declared: Document, in_force: dict[str, Override
 
 def vet_overrides(world: World, job: Job, fields: Mapping[str, object], user: str) -> Change:
     in_force = overrides.with_fields(job.forms, fields, user)
-    change = vet(world, job, job.forms.declared, in_force)
+    # Whatever else the template has come to forbid since, an administrator may set any priority.
+    exempt = [*world.template_of(job).constraints] if fields.keys() == {"priority"} and world.is_admin(user) else []
+    change = vet(world, job, job.forms.declared, in_force, exempt)
     # A hold that came from a filter or a template ends when someone resumes the job, like any other.
     admitted, stops = change.accepted.document, {field: fields[field] for field in STOP_FIELDS if field in fields}
     if any(overrides.declared_value(admitted, field) != value for field, value in stops.items()):
@@ -51,15 +63,36 @@ def vet_overrides(world: World, job: Job, fields: Mapping[str, object], user: st
 
 
 def weigh(
-    world: World, document: Document, in_force: dict[str, Override], record: JobRecord, asker: str = ""
+    world: World,
+    document: Document,
+    in_force: dict[str, Override],
+    record: JobRecord,
+    asker: str = "",
+    exempt: Sequence[str] = (),
 ) -> Accepted:
     is_set_by_admin = "priority" in in_force and world.is_admin(in_force["priority"].by)
-    return screening.weigh(world, asker or world.asker, document, record, ["priority"] * is_set_by_admin)
+    return screening.weigh(world, asker or world.asker, document, record, [*exempt, *["priority"] * is_set_by_admin])
+
+
+def source_for(job: Job, document: Document) -> Source:
+    """A job keeps its first owner unless another is named. One that a template lent goes with the template."""
+    source = job.record.source
+    was_lent = "owner" in job.forms.admitted["spec"] and "owner" not in job.forms.declared["spec"]
+    return run_as(
+        source, document["spec"].get("owner", source.submitter if was_lent and source.submitter else source.owner)
+    )
+
+
+def run_as(source: Source, owner: str) -> Source:
+    submitter = source.submitter or source.owner
+    return replace(source, owner=owner, submitter="" if submitter == owner else submitter)
 
 
 def put_in_force(world: World, job: Job, change: Change) -> list[str]:
     """Says in phrases what that did to the sub-tasks."""
     forms, record = job.forms, job.record
+    if not record.is_admitted or record.state is State.SUBMITTED:
+        record.source = source_for(job, change.accepted.document)
     if change.declared is not forms.declared:
         forms.declared, forms.digest = change.declared, digest(change.declared)
     forms.overrides, (forms.admitted, record.filter_message) = change.overrides, change.accepted

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission, forms
+from orchestrator.core import admission, forms, permissions
 from orchestrator.core.forms import Change
 from orchestrator.core.job import Job
 from orchestrator.core.lifecycle import DESIRED_HALTS
@@ -20,6 +20,8 @@ from orchestrator.model.values import count
 
 
 def run(world: World, command: commands.RunJobs, user: str) -> Reply:
+    for offer in command.offers:
+        permissions.check_offer(world, offer.document, user)
     clusters = [cluster_spec(offer.document) for offer in command.offers if offer.document["kind"] == "Cluster"]
     for offer in command.offers:
         _check_may_run(world, offer)
@@ -73,7 +75,10 @@ def _check_may_run(world: World, offer: Offer) -> None:
         return
     declaration = world.declarations.get(object_key(kind, name))
     if declaration and declaration.file != offer.file:
-        raise UserError(f'{kind} "{name}" is defined by {declaration.file}', "run that file, or use another name")
+        subject, other_way = (
+            ("the Cluster", "edit it") if kind == "Cluster" else (f'{kind} "{name}"', "use another name")
+        )
+        raise UserError(f"{subject} is defined by {declaration.file}", f"run that file, or {other_way}")
     is_in_folder = (offer.file or "").startswith(f"{world.header.folder}/")
     if kind != "Job" and not is_in_folder:
         raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")
@@ -102,6 +107,9 @@ def submit(world: World, offers: list[Offer], user: str) -> Reply:
     if world.admission_blocked:
         raise UserError(world.admission_blocked, "see: orchestrator get files")
     for offer in offers:
+        if offer.document["kind"] != "Job":
+            raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
+        permissions.check_offer(world, offer.document, user)
         check_release_limit(offer.document["spec"]["tasks"], world.cluster)
         name = offer.document["metadata"].get("name")
         record = world.newest_record(name) if name else None
@@ -109,6 +117,9 @@ def submit(world: World, offers: list[Offer], user: str) -> Reply:
             whose = "is still active" if record.source.origin is Origin.SUBMIT else "belongs to a manifest"
             raise UserError(f'the job "{name}" {whose}', f"use another name, or: orchestrator rerun {name}")
     reply = Reply()
+    names = [name for offer in offers if (name := offer.document["metadata"].get("name"))]
+    if len(set(names)) < len(names):
+        raise UserError("two of these jobs have the same name", "rename one of them")
     for offer in offers:
         metadata = {"name": _unused_name(world)} | offer.document["metadata"]
         source = Source(Origin.SUBMIT, user, offer.folder, commit=offer.commit)

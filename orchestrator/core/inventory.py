@@ -6,6 +6,7 @@ from orchestrator.core.world import Node, World
 from orchestrator.model import messages
 from orchestrator.model.commands import SetNodeState
 from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.folder import object_key
 from orchestrator.model.node_specs import (
     NodeSpec,
     NodeTemplateSpec,
@@ -18,6 +19,7 @@ from orchestrator.model.records import NodeRecord, Override
 from orchestrator.model.resources import NOTHING, Resources
 
 _RUNNER_STARTS_WITHIN = 5.0
+_WORKER_KEPT_FOR = 3600.0
 
 
 def take_stock(world: World) -> None:
@@ -30,9 +32,13 @@ def take_stock(world: World) -> None:
     devices = _deal_gpus(world, specs)
     for name, spec in sorted(specs.items()):
         node = known.pop(name, None) or world.nodes.setdefault(spec.name, Node(NodeRecord(spec.name)))
-        if not spec.local and node.stays:
+        node.is_moving = False
+        if not spec.local and node.record.hosted and node.stays:
             known[name] = node  # its jobs must leave this machine first
             continue
+        if spec.local and node.record.joined and (node.stays or node.record.lost):
+            spec = replace(spec, local=False)  # or that machine
+            node.is_moving = True
         _configure(world, node, spec, template_of(spec, templates), devices.get(name, world.machine.gpus))
     for node in known.values():
         node.record.retiring = True
@@ -86,7 +92,24 @@ def _node_specs(world: World) -> dict[str, NodeSpec]:
     machine = world.machine
     if machine.is_node and not any(spec.local for spec in found):
         specs[machine.name.lower()] = replace(specs.get(machine.name.lower(), NodeSpec(machine.name)), local=True)
+    for node in world.nodes.values():
+        if node.record.joined and not is_gone(world, node):
+            specs.setdefault(node.key, NodeSpec(node.name))
     return specs
+
+
+def is_gone(world: World, node: Node) -> bool:
+    """Whether a node that joined, and has no manifest, has been lost for long enough to be forgotten."""
+    record = node.record
+    if (
+        record.joined is None
+        or record.lost_at is None
+        or record.by_hand
+        or object_key("Node", node.key) in world.described
+    ):
+        return False
+    is_passing = record.joined.is_worker and not any(lost.owes_release or lost.attempts for lost in record.lost)
+    return world.now.wall - record.lost_at > (_WORKER_KEPT_FOR if is_passing else world.cluster.history_retention)
 
 
 def _deal_gpus(world: World, specs: dict[str, NodeSpec]) -> dict[str, list[str]]:
@@ -106,15 +129,26 @@ def _deal_gpus(world: World, specs: dict[str, NodeSpec]) -> dict[str, list[str]]
 
 
 def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateSpec | None, gpus: list[str]) -> None:
-    record, machine = node.record, world.machine
+    record = node.record
+    if spec.local != record.hosted:
+        node.connected, record.spool = False, ""
+    record.joined, record.lost_at = (None, None) if spec.local else (record.joined, record.lost_at)
+    machine = record.joined or world.machine
+    if record.joined:
+        own = record.joined.gpus
+        gpus = own if spec.gpus is None else list(dict.fromkeys([*own, *map(str, range(spec.gpus))]))[: spec.gpus]
     availability = template.availability if template else None
     if availability:
-        availability = replace(availability, timezone=availability.timezone or world.cluster.timezone)
+        timezone = availability.timezone or world.cluster.timezone or (None if spec.local else world.machine.timezone)
+        availability = replace(availability, timezone=timezone)
     if (availability and availability.user_activity) != (record.availability and record.availability.user_activity):
         node.busy, record.probes = None, []
     cores = spec.cores or machine.cores
     size = Resources(cores, len(gpus), machine.memory if spec.memory is None else spec.memory)
-    record.size, record.sockets = size if spec.local else NOTHING, min(spec.sockets or machine.sockets, cores)
+    record.size, record.sockets = (
+        size if spec.local or record.joined else NOTHING,
+        min(spec.sockets or machine.sockets, cores),
+    )
     node.hold(NOTHING)
     if spec.local and not node.connected and (not record.hosted or not world.has_taken_stock):
         node.awaited_until = world.now.monotonic + _RUNNER_STARTS_WITHIN
@@ -123,8 +157,10 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
     record.groups = list(dict.fromkeys([*spec.groups, *(template.groups if template else ())]))
     if record.by_hand and (availability or record.by_hand.masked != spec.desired_state):
         record.by_hand = None
-    node.kept_out, node.connected = None, node.connected and spec.local
-    if spec.template and not template:
+    node.kept_out = None
+    if node.is_moving:
+        node.kept_out = "Removed", "is to be a local node, once its tasks have ended"
+    elif spec.template and not template:
         node.kept_out = "TemplateMissing", f'waits for its template "{spec.template}"'
     elif record.by_hand and record.by_hand.value != "Online":
         node.kept_out = "ByHand", f"was taken offline by {record.by_hand.by}"

@@ -18,6 +18,11 @@ def lacking(job: Job, units: int) -> dict[str, int]:
     return {name: max(number - job.record.licenses.get(name, 0), 0) for name, number in needed(job, units).items()}
 
 
+def has_room_for(world: World, job: Job, more_units: int) -> bool:
+    wanted = needed(job, held_units(world, job) + more_units)
+    return all(number <= _within_reach(world, job, name) for name, number in wanted.items())
+
+
 def recount(world: World, job: Job) -> None:
     """Takes what its allocation needs, if all of that is free, and gives back what nothing of it can be using."""
     held = job.record.licenses

@@ -24,6 +24,7 @@ from orchestrator.core.placement import could_start
 from orchestrator.core.queue import update_queue
 from orchestrator.core.scheduling import Outcome, schedule
 from orchestrator.core.sizing import give_back_unused
+from orchestrator.core.victims import peace_ends
 from orchestrator.core.world import World
 from orchestrator.model.records import Halt
 from orchestrator.model.states import ENDED, JOB_TRANSITIONS, DesiredState, Reason, State
@@ -205,7 +206,11 @@ def _outdate_children(world: World, job: Job) -> None:
 def _set_timers(world: World, job: Job) -> None:
     dues = []
     if not job.has_ended and not job.record.halt:
-        dues += [*node_tasks.due_times(world, job), *filter(None, [activation.due_time(world, job)])]
+        dues += [
+            *node_tasks.due_times(world, job),
+            *peace_ends(world, job),
+            *filter(None, [activation.due_time(world, job)]),
+        ]
         if job.retries_due:
             dues.append(job.retries_due[0][0])
         left = allocation.time_left(world, job)

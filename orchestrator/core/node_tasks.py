@@ -86,28 +86,36 @@ def came_up(world: World, report: messages.Up) -> None:
 
 def ended(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -> None:
     stay = world.stays[attempt.stay_id]
-    attempt.state = {Ending.SUCCEEDED: State.FINISHED, Ending.FAILED: State.FAILED, Ending.LOST: State.FAILED}.get(
-        report.ending, State.CANCELED
-    )
-    if attempt.state is State.CANCELED:
-        attempt.reason = attempt.halt.reason if attempt.halt else attempt.eviction or Reason.NOT_NEEDED
-        attempt.message = SUBTASK_SENTENCES[attempt.reason]
-    failure = f"{task.record.name} {attempt.message} on node {attempt.node}"
+    conclude(world, job, task, attempt, report)
     world.save_stay(stay)
     if task.record.family is Family.SERVICE:
         _note_service_exit(world, task, stay, attempt)
     elif task.record.family is Family.RELEASE:
         stay.record.released = True
         evict_stay(world, stay, Reason.NOT_NEEDED)
-        if attempt.state is State.FAILED:
-            job.record.release_failure = failure
-            world.note(job, "NodeReleaseFailed", failure)
     elif attempt.state is State.FINISHED:
         stay.record.prepared = True
     else:
         evict_stay(world, stay, Reason.NOT_NEEDED)
         if report.ending is Ending.FAILED and attempt.revision == task.record.revision and task.spec:
-            exclusion.exclude_automatically(world, job, attempt.node, failure)
+            exclusion.exclude_automatically(world, job, attempt.node, _failure(task, attempt))
+
+
+def conclude(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -> None:
+    """What holds with or without the stay."""
+    attempt.state = {Ending.SUCCEEDED: State.FINISHED, Ending.FAILED: State.FAILED, Ending.LOST: State.FAILED}.get(
+        report.ending, State.CANCELED
+    )
+    if attempt.state is State.CANCELED:
+        attempt.reason = attempt.halt.reason if attempt.halt else attempt.eviction or Reason.NOT_NEEDED
+        attempt.message = SUBTASK_SENTENCES[attempt.reason]
+    elif attempt.state is State.FAILED and task.record.family is Family.RELEASE:
+        job.record.release_failure = _failure(task, attempt)
+        world.note(job, "NodeReleaseFailed", job.record.release_failure)
+
+
+def _failure(task: Task, attempt: Attempt) -> str:
+    return f"{task.record.name} {attempt.message} on node {attempt.node}"
 
 
 def _start(world: World, job: Job, stay: Stay, task: Task, size: Resources, reason: Reason = Reason.STARTING) -> None:

@@ -1,9 +1,12 @@
 """Nodes coming and going, and the meeting at which the controller and a runner square what each remembers."""
 
-from orchestrator.core import allocation, inventory, node_tasks, outcomes
+from orchestrator.core import allocation, inventory, losses, node_tasks, outcomes
 from orchestrator.core.stopping import evict_stay, send_stop
 from orchestrator.core.world import Node, World
 from orchestrator.model import messages
+from orchestrator.model.errors import UserError
+from orchestrator.model.records import NodeRecord
+from orchestrator.model.resources import Hardware
 from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason, State
 
@@ -13,6 +16,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     if node is None:  # removed while its runner was on the way
         return
     node.busy = None
+    losses.adopt(world, node, hello)
     for stay in node.stays.values():
         stay.told_to_leave = stay.down_since = None
     reported(world, name, hello.backlog)
@@ -24,14 +28,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
         if (remembers_everything and attempt.id > hello.last_grant) or (is_release and attempt.state is State.QUEUED):
             outcomes.returned(world, messages.Returned(attempt.id))
         else:
-            if attempt.state is State.QUEUED:  # granted, but not known to have started: it costs no retry
-                attempt.eviction = attempt.eviction or Reason.NODE_LOST
-            message = "was lost: the machine restarted, or its runner's records are gone"
-            began = attempt.started_at or world.now.wall
-            lost = messages.Ended(
-                attempt.id, messages.Ending.LOST, began, world.now.wall, None, Reason.NODE_LOST, message
-            )
-            outcomes.ended(world, lost)
+            losses.end_as_lost(world, attempt, "the machine restarted, or its runner's records are gone")
 
     node.connected, node.record.spool, world.nodes_changed = True, hello.spool, True
     world.save_node(node)
@@ -40,14 +37,16 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     world.save_header()
     world.send(name, messages.Acknowledge(hello.backlog.number))
     inventory.send_settings(world, node)
-    for attempt_id in hello.held:
+    releases = {lost.release.id for lost in node.record.lost if lost.release}
+    for attempt_id in (attempt_id for attempt_id in hello.held if attempt_id not in releases):
         adopted = world.attempts.get(attempt_id)
         if adopted is None:
-            world.send(name, messages.Stop(attempt_id, 0))
+            world.send(name, messages.Stop(attempt_id, world.cluster.grace_period if node.record.lost else 0))
         elif adopted.halt or adopted.eviction:
             send_stop(world, adopted)
         elif adopted.recalled and adopted.state is State.QUEUED:
             world.send(name, messages.Recall(attempt_id))
+    losses.wind_up(world, node, hello)
     for stay_id, stay in node.stays.items():
         job = world.jobs[stay.record.job_id]
         if stay_id not in hello.stays and stay.record.prepared and Family.PREP in job.node_tasks:
@@ -56,6 +55,27 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
             allocation.refund_idle_time(world, job)
         allocation.announce_stays(world, job)
     world.touch_all()
+
+
+def joined(world: World, name: str, hardware: Hardware) -> str:
+    """A machine asks to be this node. Returns the name as the cluster spells it."""
+    inventory.take_stock(world)
+    node = next((node for node in world.nodes.values() if node.key == name.lower()), None)
+    if node and node.record.hosted:
+        raise UserError(f"{node.name} is a node on the controller's own machine; invite this one under another name")
+    node = node or world.nodes.setdefault(name, Node(NodeRecord(name)))
+    if node.record.joined != hardware:
+        node.record.joined, world.inventory_changed = hardware, True
+        world.note_about("Node", node.name, "Joined", f"from {hardware.host}, with {hardware.size}")
+    node.refusal = ""
+    return node.name
+
+
+def refused(world: World, name: str, why: str) -> None:
+    world.note_about("Node", name, "Refused", why)
+    for node in world.nodes.values():
+        if node.key == name.lower() and not node.connected:
+            node.refusal, world.nodes_changed = why, True
 
 
 def disconnected(world: World, name: str) -> None:
@@ -69,6 +89,7 @@ def reported(world: World, name: str, batch: messages.Reports) -> None:
     if node is None:
         return
     for report in batch.reports:
+        losses.take_report(world, node, report)
         match report:
             case messages.Ended():
                 outcomes.ended(world, report)

@@ -25,7 +25,7 @@ def started(world: World, report: Started) -> None:
     task = job.tasks[attempt.task_id]
     mark = task.subtasks[attempt.subtask]
     running = replace(mark, state=State.RUNNING, reason=Reason.RUNNING, attempts=attempt.number)
-    _set_mark(world, job, task, attempt, running)
+    set_mark(world, job, task, attempt, running)
     if task.record.family is Family.RELEASE:  # only a stay that has ended runs it
         evict_stay(world, world.stays[attempt.stay_id], Reason.NOT_NEEDED)
 
@@ -37,11 +37,11 @@ def returned(world: World, report: Returned) -> None:
     job, task = _release(world, attempt)
     world.changes.attempts[attempt.id] = None
     if not task.is_work:
-        _set_mark(world, job, task, attempt, Mark(State.CANCELED, Reason.NOT_NEEDED, removed=True))
+        set_mark(world, job, task, attempt, Mark(State.CANCELED, Reason.NOT_NEEDED, removed=True))
         return
     task.typical_duration = None  # whatever held it up, granting ahead did not pay
     mark = _queued(task.subtasks[attempt.subtask])
-    _set_mark(world, job, task, attempt, marks.halted(mark, attempt.halt, attempt.recipe) if attempt.halt else mark)
+    set_mark(world, job, task, attempt, marks.halted(mark, attempt.halt, attempt.recipe) if attempt.halt else mark)
 
 
 def ended(world: World, report: Ended) -> None:
@@ -51,12 +51,11 @@ def ended(world: World, report: Ended) -> None:
     if report.ending is Ending.EVICTED and report.reason:
         evicted(world, Evicted(attempt.stay_id, report.reason))
     job, task = _release(world, attempt)
-    _record(attempt, report)
+    take_facts(world, attempt, report)
     job.record.last_activity = max(job.record.last_activity, report.ended_at)
-    world.changes.attempts[attempt.id] = attempt
     if not task.is_work:
         node_tasks.ended(world, job, task, attempt, report)
-        _set_mark(world, job, task, attempt, Mark(attempt.state, attempt.reason, attempts=1))
+        set_mark(world, job, task, attempt, Mark(attempt.state, attempt.reason, attempts=1))
         return
     mark = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="")
     halt = attempt.halt
@@ -71,7 +70,7 @@ def ended(world: World, report: Ended) -> None:
         mark = _evict(world, job, task, attempt, mark)
     else:
         mark = _fail(world, job, task, attempt, mark, is_lost=report.ending is not Ending.FAILED)
-    _set_mark(world, job, task, attempt, mark)
+    set_mark(world, job, task, attempt, mark)
     if job.claims_made and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
         job.claims_made.clear()
     if len(world.nodes) > 1 and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
@@ -108,7 +107,8 @@ def _release(world: World, attempt: Attempt) -> tuple[Job, Task]:
     return job, job.tasks[attempt.task_id]
 
 
-def _record(attempt: Attempt, report: Ended) -> None:
+def take_facts(world: World, attempt: Attempt, report: Ended) -> None:
+    world.changes.attempts[attempt.id] = attempt
     attempt.started_at, attempt.ended_at = report.started_at, report.ended_at
     attempt.exit_code, attempt.message = report.exit_code, report.message
     attempt.cpu_time, attempt.peak_memory = report.cpu_time, report.peak_memory
@@ -145,6 +145,7 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -
 def outdate(world: World, job: Job, tasks: list[Task]) -> None:
     for task in tasks:
         job.change(task, marks.outdate)
+        world.disown(job, task)
         for attempt in task.live.values():
             attempt.stale = True
             world.changes.attempts[attempt.id] = attempt
@@ -190,6 +191,6 @@ def _queued(mark: Mark) -> Mark:
     return replace(mark, state=State.QUEUED, reason=Reason.WAITING_FOR_RESOURCES)
 
 
-def _set_mark(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -> None:
+def set_mark(world: World, job: Job, task: Task, attempt: Attempt, mark: Mark) -> None:
     job.change(task, lambda _: mark, (attempt.subtask, attempt.subtask))
     world.touch(job)

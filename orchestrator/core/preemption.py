@@ -11,7 +11,7 @@ from orchestrator.core.candidates import Option, is_open_to, why_not
 from orchestrator.core.job import Job
 from orchestrator.core.placement import Layout
 from orchestrator.core.pools import Pools
-from orchestrator.core.reservation import Access
+from orchestrator.core.reservation import Access, Reservation
 from orchestrator.core.room import Room
 from orchestrator.core.sizing import Growth, extra_of
 from orchestrator.core.units import Parts, is_running, least_units, size_of_units, units_in
@@ -39,7 +39,7 @@ class Preemption:
         settings = world.cluster.scheduling
         self._is_on = settings.preemption is not PreemptionKind.NONE or (settings.is_balanced and settings.shrink)
         self._effort_left = _EFFORT
-        self._is_narrowed = False
+        self._narrowed_for: Reservation | None = None
         self.ceilings: dict[Job, Parts] = {}
         self._takers: dict[Job, list[Job]] = {}
         self._kinds: dict[Job, PreemptionKind] = {}
@@ -55,9 +55,9 @@ class Preemption:
     def is_possible(self) -> bool:
         if not self._is_on or self._effort_left <= self._victims.looked_at:
             return False
-        if self._room.reservation and not self._is_narrowed:
+        if self._room.reservation is not self._narrowed_for:
             # Whatever came free on a node that the reserving job can use would be its own.
-            self._is_narrowed = True
+            self._narrowed_for = self._room.reservation
             self._victims.keep_to(self._is_unreserved)
             self._coming = [node for node in self._room.coming if self._is_unreserved(node)]
         return bool(self._victims or self._coming)
@@ -129,7 +129,7 @@ class Preemption:
                     self._take(victim, node, taken, kind)
                     victims[victim] = None
                     self._kinds[victim] = max(kind, self._kinds.get(victim, kind), key=_BY_SEVERITY.index)
-            self._room.withhold({node: size})
+            self._room.withhold(job, {node: size})
             self._pools.add(job, size.cores)
         for victim in victims:
             self._takers.setdefault(victim, []).append(job)
@@ -140,7 +140,12 @@ class Preemption:
         world, changed = self._world, []
         for job, parts in self.ceilings.items():
             takers, kind = self._takers[job], self._kinds[job]
-            for taker in takers:
+            is_idle = any(
+                s.record.size.cores > max(s.granted.cores, size.cores)
+                for node, size in parts.items()
+                if (s := job.stays[node.name])
+            )
+            for taker in takers if is_idle or kind is not PreemptionKind.GRACEFUL else ():
                 if taker not in world.yielding.get(job, ()):
                     note_claim(world, taker, job)
             if not job.ceiling:
@@ -159,7 +164,8 @@ class Preemption:
         return is_open_to(job, node) and self._is_unreserved(node) and why_not(job, node) is None
 
     def _is_unreserved(self, node: Node) -> bool:
-        return self._room.reservation is None or self._room.reservation.closed(node) == NOTHING
+        reservation = self._room.reservation
+        return reservation is None or reservation.allows_claims or reservation.closed(node) == NOTHING
 
     def _take(self, victim: Job, node: Node, size: Resources, kind: PreemptionKind) -> None:
         before, unit = self._victims.holding(victim), victim.spec.placement.unit

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from orchestrator.core import stopping
 from orchestrator.core.inventory import users_of_template
+from orchestrator.core.permissions import may_change
 from orchestrator.core.settings import declare_setting
 from orchestrator.core.world import World
 from orchestrator.model.diagnostics import has_errors
@@ -58,6 +59,8 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             world.missing_since.pop(key, None)
             continue
         fault = fault_of(file, key) if file else ""
+        if not fault and file and not _may_remove(world, declaration, file.owner):
+            fault = f"{file.path} now belongs to {file.owner}, who may not remove it"
         if not fault and key in defined:
             fault = "it is defined more than once"
         if not fault and key in in_broken_files:  # perhaps moved and broken in one go
@@ -72,7 +75,7 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
         else:
             updated = _with_hold(view, replace(declaration, fault=""), file, occupied)
             if key == CLUSTER_KEY and not updated.removal_held and world.cluster.guards_jobs:
-                updated = replace(updated, removal_held="it sets filters", needs_confirming=True)
+                updated = replace(updated, removal_held="it sets filters or administrators", needs_confirming=True)
             (held if updated.removal_held else gone).append(key)
         if fault or updated.removal_held:
             world.missing_since.pop(key, None)
@@ -93,6 +96,11 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             message = f"removal held, as {declaration.removal_held}; allow it with: orchestrator prune --confirm"
             steps.append(Step("hold", declaration.kind, declaration.name, message))
     return [step for step in steps if step]
+
+
+def _may_remove(world: World, declaration: Declaration, user: str) -> bool:
+    is_job = declaration.kind == "Job"
+    return may_change(world, world.newest_record(declaration.name), user) if is_job else world.is_admin(user)
 
 
 def _jobs_using(world: World, template: str) -> list[str]:

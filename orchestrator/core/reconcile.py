@@ -1,12 +1,13 @@
 """One pass: compares the folder with the state, and acts on the difference. `plan` makes the same pass unsaved."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from orchestrator.core import admission, screening
+from orchestrator.core import admission, permissions, screening
 from orchestrator.core.pruning import fault_of, is_out_of_sight, prune, save_declaration
 from orchestrator.core.questions import FOLDER
 from orchestrator.core.screening import Undecided
@@ -38,7 +39,7 @@ _GATEKEEPERS = {
 
 
 def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Step]:
-    problems: _Problems = defaultdict(list)
+    view, problems = permissions.permitted_view(world, view), defaultdict[str, list[Diagnostic]](list)
     for diagnostic in view.diagnostics:
         problems[diagnostic.file].append(diagnostic)
     definitions: defaultdict[str, list[_Definition]] = defaultdict(list)
@@ -133,7 +134,10 @@ def _apply(world: World, view: FolderView, file: ManifestFile, manifest: Manifes
                 return Step("filter", "Job", manifest.name, "its edit waits for a submission filter")
             except UserError as error:
                 world.applied_digests.pop(key, None)
-                at = file.path, manifest.line, manifest.column
+                place = manifest.field_places.get(
+                    re.split(r"[ .,]", error.message)[0]
+                )  # a violation starts with its field
+                at = file.path, *(place or (manifest.line, manifest.column))
                 problems[file.path].append(Diagnostic(*at, "error", "refused", error.message, error.remedy))
                 if known:
                     save_declaration(world, key, replace(known, fault=error.message, removal_held=""))
@@ -155,7 +159,8 @@ def _record_files(world: World, view: FolderView, problems: _Problems) -> None:
         if file and not file.settled:
             continue
         diagnostics = _diagnostics(path, file, objects[path]) + problems[path]
-        record = FileRecord(path, [f"{entry.kind}/{entry.name}" for entry in objects[path]], diagnostics)
+        owner = file.owner if file else old.owner if old else ""
+        record = FileRecord(path, [f"{entry.kind}/{entry.name}" for entry in objects[path]], diagnostics, owner)
         if record == old:
             continue
         world.files[path] = world.changes.files[path] = record

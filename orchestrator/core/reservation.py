@@ -24,7 +24,8 @@ class Access(IntEnum):
 
 
 class Reservation:
-    def __init__(self, world: World, job: Job, wants: list[Want], withheld: Parts) -> None:
+    def __init__(self, world: World, job: Job, wants: list[Want], withheld: Parts, allows_claims: bool = False) -> None:
+        self.allows_claims = allows_claims  # by the jobs behind it, on nodes that it could use
         self.world, self.job, self._wants, self._withheld = world, job, wants, withheld
         self.licenses = licenses.lacking(job, wants[0].units)
         self._spare: Parts = {}

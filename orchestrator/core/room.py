@@ -25,6 +25,7 @@ class Room:
         self.world = world
         self.reservation: Reservation | None = None
         self.withheld: Parts = {}  # for jobs that wait for a filter, or for other jobs to leave
+        self.set_aside: dict[Node, list[Job]] = {}  # for whom
         self._roomy = [node for node in world.nodes.values() if node.held.cores < node.size.cores and node.is_open]
         self._has_exclusive_room = any(node.is_exclusive for node in self._roomy)
         self._by_class: dict[str, list[Node]] = {}
@@ -83,10 +84,16 @@ class Room:
             self.reservation.spend(extra)
         self._is_stale = True
 
-    def withhold(self, extra: Parts) -> None:
+    def withhold(self, job: Job, extra: Parts) -> None:
         for node, size in extra.items():
+            self.set_aside.setdefault(node, []).append(job)
             self.withheld[node] = self.withheld.get(node, NOTHING) + size
         self._is_stale = True
+
+    def replace_reservation(self, reservation: Reservation | None) -> None:
+        self.reservation = reservation
+        self._summaries.clear()
+        self._maybe_free.clear()
 
     def look_again(self) -> None:
         """After a summary has promised too much."""

@@ -23,7 +23,8 @@ from orchestrator.core.sizing import Growth, apply_sizes, extra_of, with_surplus
 from orchestrator.core.units import extent_of, held_cores, held_units, is_running, least_units
 from orchestrator.core.victims import Rights
 from orchestrator.core.world import World
-from orchestrator.model.policy import Backfill
+from orchestrator.model.policy import Backfill, PreemptionKind
+from orchestrator.model.resources import NOTHING
 from orchestrator.model.states import Reason
 
 _FIRST_TRY = 8  # nodes; most jobs need no more, and there may be thousands
@@ -48,6 +49,8 @@ def schedule(world: World) -> Outcome:
     world.passes += 1
     scheduling = _Pass(world)
     # Runners that start together are waited for, or a job would get whichever came first instead of its choice.
+    scheduling.is_cut_short = world.awaits_runners
+    world.has_scheduled |= not world.awaits_runners
     if world.queue and not world.awaits_runners:
         scheduling.run()
     return scheduling.close()
@@ -88,7 +91,9 @@ class _Pass:
             job_id for job_id in world.claims | self.claims if world.claims.get(job_id) != self.claims.get(job_id)
         )
         to_review += [world.jobs[job_id] for job_id in (*changed, *world.activations) if job_id in world.jobs]
-        world.claims, world.reserver = self.claims, self.room.reservation.job.id if self.room.reservation else None
+        world.claims, world.set_aside, reservation = self.claims, self.room.set_aside, self.room.reservation
+        world.reserver = reservation.job.id if reservation else None
+        world.is_reserved = lambda node: reservation is not None and reservation.closed(node) != NOTHING
         return Outcome(
             list(self.served), to_review, activation.tidy(world, self.served, self.is_cut_short) or may_grow_again
         )
@@ -113,14 +118,27 @@ class _Pass:
             if left <= stuck:
                 break
             stuck |= left
-        self._walk(growing, _Stage(Rights(), False, lambda _: math.inf))  # no core stays idle for the sake of a share
+        self._walk_running(
+            growing, _Stage(Rights(), False, lambda _: math.inf)
+        )  # no core stays idle for the sake of a share
 
     def _grow_to(self, shares: dict[Job, int], jobs: list[Job]) -> set[Job]:
         """Returns those that have no way to reach their share."""
         short = [job for job in jobs if held_cores(self.world, job) < shares[job]]
         rights = Rights(lambda job: shares.get(job, held_cores(self.world, job)), respects_pools=False)
-        self._walk(short, _Stage(rights, False, shares.__getitem__))
+        self._walk_running(short, _Stage(rights, False, shares.__getitem__))
         return {job for job in short if job not in self.provided_for and held_cores(self.world, job) < shares[job]}
+
+    def _walk_running(self, jobs: list[Job], stage: _Stage) -> None:
+        """The reservation, which an earlier walk has made, binds only the jobs behind it."""
+        reservation = self.room.reservation
+        place = reservation.job.place_in_queue if reservation and not reservation.allows_claims else None
+        ahead = {job: None for job in jobs if place and job.place_in_queue and job.place_in_queue < place}
+        if ahead:
+            self.room.replace_reservation(None)
+            self._walk(ahead, stage)
+            self.room.replace_reservation(reservation)
+        self._walk((job for job in jobs if job not in ahead), stage)
 
     def _walk(self, in_order: Iterable[Job], stage: _Stage) -> None:
         room, jobs = self.room, iter(in_order)
@@ -163,7 +181,7 @@ class _Pass:
         likeness, most = (job.demand.shape, access), stage.most_cores(job)
         if not most or self.is_cut_short or likeness in self.turned_down or job in self.provided_for:
             return
-        if self.blocker and (-job.spec.priority, job.id) > self.blocker:
+        if activation.is_blocked(job, self.blocker):
             return
         has_room = self.room.may_fit(job, access)
         is_hopeless = self.room.reservation and not has_room and not self.preemption.could_help(job, stage.rights)
@@ -187,7 +205,7 @@ class _Pass:
     def _serve(self, job: Job, stage: _Stage, access: Access, has_room: bool) -> bool:
         """Starts or grows the job, or else claims or reserves what it needs. Returns whether anything came of it."""
         world, room = self.world, self.room
-        growth = self._growth(job, stage, access)
+        growth = self._growth(job, stage)
         if growth is None:
             return False
         layout = self._from_free(growth, access) if has_room else None
@@ -203,10 +221,10 @@ class _Pass:
             self.served[job], job.demand = None, demand_of(world, job)
         may_want_more = layout is None or (layout.could_use_more and not self._is_sated(job, stage))
         if may_want_more and self.preemption.could_help(job, stage.rights):
-            self._claim(self._growth(job, stage, Access.UNRESERVED) if room.reservation else growth, stage.rights)
+            self._claim(growth, stage.rights)
         is_started = layout is not None and not job.live  # and so has room for all that is ready
         if stage.rights.guarantee and growth.met_core_cap:
-            self.full_pools.add(self.pools.of(job))  # or smaller jobs behind it would keep its pool full for ever
+            self._close_pool(job)
         elif not room.reservation and not is_started and job not in self.provided_for:
             self._reserve(job, growth.caps, stage)
         return layout is not None or job in self.provided_for
@@ -216,13 +234,21 @@ class _Pass:
             self.room.reservation = Reservation(self.world, job, wants, self.room.withheld)
             self.provided_for[job] = None
         elif stage.rights.guarantee and not is_running(job) and wants_of(self.world, job):
-            self.full_pools.add(self.pools.of(job))
+            self._close_pool(job)
 
-    def _growth(self, job: Job, stage: _Stage, access: Access) -> Growth | None:
+    def _close_pool(self, job: Job) -> None:
+        """Or smaller jobs behind this one would keep its pool full for ever, and starve it."""
+        pools, own = self.pools, self.pools.of(job)
+        is_lent = any(pools.owed(pool) < 0 for pool in pools.usage)
+        # One that is wider than the whole guarantee must not keep the pool from taking back its loans.
+        if not is_lent or is_running(job) or wants_of(self.world, job, Caps(cores=pools.guarantees[own])):
+            self.full_pools.add(own)
+
+    def _growth(self, job: Job, stage: _Stage) -> Growth | None:
         world, reservation = self.world, self.room.reservation
         units: float | None = math.inf
         if job.spec.licenses:
-            reserved = Counter(reservation.licenses if reservation and access else {})
+            reserved = Counter(reservation.licenses if reservation else {})
             units = licenses.most_units(world, job, reserved + self.promised_licenses)
         if units is None:
             return None
@@ -253,7 +279,7 @@ class _Pass:
         stance = activation.ask(world, job, layout.units, is_backfill=self.room.reservation is not None)
         if stance is not Stance.YIELD:
             extra = extra_of(job, layout)
-            self.room.withhold({node: size.at_most(self.room.soon(node)) for node, size in extra.items()})
+            self.room.withhold(job, {node: size.at_most(self.room.soon(node)) for node, size in extra.items()})
             self.room.note_taken(extra, access)
             self.promised_licenses.update(licenses.lacking(job, layout.units))
         self.is_cut_short |= stance is Stance.AWAIT
@@ -262,13 +288,21 @@ class _Pass:
         self.provided_for[job] = None
         return False
 
-    def _claim(self, growth: Growth | None, rights: Rights) -> None:
-        claim = self.preemption.plan(growth, rights) if growth else None
-        if claim is None or not self._is_cleared(job := claim.layout.job, claim.layout, Access.UNRESERVED):
+    def _claim(self, growth: Growth, rights: Rights) -> None:
+        world, room, job = self.world, self.room, growth.job
+        claim = self.preemption.plan(growth, rights)
+        if claim is None or not self._is_cleared(job, claim.layout, Access.UNRESERVED):
             return
-        activation.keep_approval(self.world, job)
-        self.promised_licenses.update(licenses.lacking(job, claim.layout.units))
+        activation.keep_approval(world, job)
         self.provided_for[job] = None
+        # Sub-tasks may take days to end, so it also keeps its turn on the nodes where it has no claim.
+        is_slow = any(portion.kind is PreemptionKind.GRACEFUL for portion in claim.portions)
+        if is_slow and not room.reservation and (wants := wants_of(world, job, growth.caps)):
+            room.reservation = Reservation(world, job, wants, dict(room.withheld), allows_claims=True)
+        else:
+            self.promised_licenses.update(licenses.lacking(job, claim.layout.units))
         if victims := self.preemption.commit(job, claim):
             names = ", ".join(f"{victim.record.name} (job {victim.id})" for victim in victims[:5])
             self.claims[job.id] = Reason.WAITING_FOR_PREEMPTION, f"takes cores from {names}"
+        elif job.id in world.claims:  # they are on their way out
+            self.claims[job.id] = world.claims[job.id]

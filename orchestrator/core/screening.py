@@ -44,8 +44,11 @@ def weigh(world: World, asker: str, document: Document, record: JobRecord, exemp
     template = world.templates.get(name.lower())
     if template is None:
         raise Refused(Reason.TEMPLATE_MISSING, f'the template "{name}" does not exist', "add it, or name another")
-    _check_right(world, template, record.source.owner)
+    _check_right(world, template, _user_of(document, record))
     admitted, violations = apply_template(accepted.document, template, world.templates[DEFAULT_TEMPLATE], exempt)
+    if (owner := admitted["spec"].get("owner", "root")) not in ("root", world.machine.account_for(owner)):
+        message = f"the job is to run as {owner}, but the controller is {world.machine.user}, not root"
+        raise Refused(Reason.REFUSED_BY_TEMPLATE, message, "take `owner` out")
     if violations:
         messages, remedies = (dict.fromkeys(violation[part] for violation in violations[:5]) for part in (1, 2))
         raise Refused(Reason.REFUSED_BY_TEMPLATE, "; ".join(messages), "; ".join(remedies))
@@ -122,6 +125,11 @@ def _chain(world: World, document: Document) -> list[tuple[str, int, Filter]]:
     template = world.templates.get(template_name(document).lower())
     own = [(template.name, *entry) for entry in enumerate(template.submission_filters)] if template else []
     return [("", 0, program) for program in world.cluster.submission_filters] + own
+
+
+def _user_of(document: Document, record: JobRecord) -> str:
+    """Whose right to a template counts: not that of an account which a template has lent."""
+    return str(document["spec"].get("owner") or record.source.submitter or record.source.owner)
 
 
 def _check_right(world: World, template: JobTemplate, owner: str) -> None:

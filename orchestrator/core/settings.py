@@ -29,8 +29,10 @@ def _declare_cluster(world: World, document: Document | None, folder: str) -> St
         return None
     has_only_moved = document == header.cluster
     name = (document or world.header.cluster or {})["metadata"]["name"]
+    admins = world.cluster.admin_users, world.cluster.admin_groups
     header.cluster, header.cluster_folder, world.cluster = document, folder, cluster_spec(document, folder)
     world.inventory_changed = True
+    world.wants_scan |= admins != (world.cluster.admin_users, world.cluster.admin_groups)  # other files may count now
     world.save_header()
     for job in world.jobs.values():
         allocation.announce_stays(world, job)

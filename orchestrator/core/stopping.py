@@ -10,7 +10,7 @@ from orchestrator.core.world import World
 from orchestrator.model import messages
 from orchestrator.model.numbering import Span
 from orchestrator.model.records import Attempt, Halt
-from orchestrator.model.resources import Resources
+from orchestrator.model.resources import NOTHING, Resources
 from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason, State
 
@@ -72,10 +72,16 @@ def make_way(world: World, job: Job, stay: Stay, excess: Resources, at_once: boo
         spec = job.tasks[attempt.task_id].spec
         return attempt.state is State.RUNNING and spec is not None and not spec.rerunnable, -attempt.id
 
+    chosen, freed = [], NOTHING
     for attempt in sorted(attempts, key=loss) if at_once else ():
-        if not (attempt.eviction or attempt.halt) and (left := excess.beyond(sizes[attempt.id])) != excess:
+        if not (attempt.eviction or attempt.halt) and excess.beyond(freed + sizes[attempt.id]) != excess.beyond(freed):
+            chosen.append(attempt)
+            freed += sizes[attempt.id]
+    for attempt in reversed(chosen):  # a wide one that came late may make narrow ones needless
+        if excess.fits_in(freed - sizes[attempt.id]):
+            freed -= sizes[attempt.id]
+        else:
             evict(world, attempt, Reason.PREEMPTED)
-            excess = left
 
 
 def send_stop(world: World, attempt: Attempt) -> None:
@@ -164,6 +170,7 @@ def rerun(world: World, job: Job, tasks: list[Task], span: Span | None = None) -
     for task, part in {**dict.fromkeys(tasks, span), **dict.fromkeys(job.downstream(tasks))}.items():
         queued += job.change(task, marks.requeue_ended, part)
         job.change(task, marks.forget_removed, part)
+        world.disown(job, task)
         for attempt in task.live_in(part):
             if not task.subtasks[attempt.subtask].removed:
                 stop_attempt(world, attempt, _RUN_AGAIN)

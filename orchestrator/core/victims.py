@@ -47,12 +47,13 @@ class Victims:
         jobs = [
             job
             for job in (world.holders.values() if has_any else ())
-            if (is_hurried or job.record.counts.queued or job.runs_until_stopped)
+            if (is_hurried or job.record.counts.queued or job.runs_until_stopped or not settings.shrink)
             and job.spec.preemptable
             and (not job.record.halt or (job.record.halt.graceful and is_hurried))
             and held_cores(world, job)
         ]
         self._jobs = sorted(jobs, key=lambda job: (job.spec.priority, -(job.record.allocated_since or 0), -job.id))
+        self._all = self._jobs
         self._names: dict[str, set[str]] = {}
         self._thresholds: dict[tuple[str, Rights], float] = {}
         self._surplus: dict[Rights, list[Job]] = {}
@@ -64,9 +65,9 @@ class Victims:
 
     def keep_to(self, is_open: Callable[[Node], bool]) -> None:
         names = (
-            {name for name, node in self._world.nodes.items() if node.stays and is_open(node)} if self._jobs else set()
+            {name for name, node in self._world.nodes.items() if node.stays and is_open(node)} if self._all else set()
         )
-        self._jobs = [job for job in self._jobs if not names.isdisjoint(job.stays)]
+        self._jobs = [job for job in self._all if not names.isdisjoint(job.stays)]
         self._thresholds.clear()
         self._surplus.clear()
 
@@ -154,6 +155,11 @@ class Victims:
 def note_claim(world: World, taker: Job, victim: Job) -> None:
     times, at = taker.claims_made.get(victim.id, (0, 0.0))
     taker.claims_made[victim.id] = 1 + times * (world.now.monotonic < at + PEACE), world.now.monotonic
+
+
+def peace_ends(world: World, taker: Job) -> list[float]:
+    ends = (at + PEACE + 1e-6 for times, at in taker.claims_made.values() if times >= FRUITLESS_CLAIMS)
+    return [end for end in ends if end > world.now.monotonic]
 
 
 def _is_left_in_peace(world: World, taker: Job, victim: Job) -> bool:

@@ -38,6 +38,11 @@ def obstacle(world: World, job: Job) -> Why | None:
         return Reason.WAITING_FOR_CONTROLLER, "waits for `orchestrator serve`, or a `run` that names it"
     if job.spec.template not in world.templates:
         return Reason.TEMPLATE_MISSING, f'waits, as the template "{job.record.template}" no longer exists'
+    if job.record.needs_activating and world.activation_filters(job):
+        return (
+            Reason.WAITING_FOR_FILTER,
+            "will queue again, as its activation filters have not seen this template or these licences",
+        )
     shortage = licenses.shortage(world, job)
     # A queued job keeps its place while it waits for a licence, since one may come free at any moment.
     is_final = shortage is not None and (shortage[0] is Reason.NEVER_FITS or is_running(job))
@@ -60,6 +65,8 @@ def why_queued(world: World, job: Job) -> Why:
             return Reason.WAITING_FOR_RESOURCES, "waits for a runner to start"
         states = (f"{node.name} {node.record.message or 'is ' + node.record.state}" for node in nodes)
         return Reason.WAITING_FOR_NODES, f"no node that suits it is open for long enough: {'; '.join(states)}"
+    if world.machine.has_network and not any(node.is_member for node in world.nodes.values()):
+        return Reason.WAITING_FOR_NODES, "waits for a node to join"
     placement = job.spec.placement
     wants = [f"task {next(iter(tasks.values())).record.name} needs {needs}" for needs, tasks in job.ready.items()][:1]
     wants += [f"the job needs at least {placement.unit.counted(placement.min)}"] if placement.min else []

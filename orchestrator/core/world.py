@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.core.clock import Now, Timers
@@ -38,6 +39,8 @@ class Node:
     free: Resources = NOTHING
     stays: dict[int, Stay] = field(default_factory=dict)
     kept_out: tuple[str, str] | None = None  # the reason and message, if its manifests keep it offline
+    refusal: str = ""  # why the machine that last asked to be this node was turned away
+    is_moving: bool = False  # it is to be local, once its jobs have left the other machine
     busy: str | None = None  # what its runner last said of its user
     awaited_until: float | None = None  # monotonic, while its runner first starts
     closes_at: float | None = None
@@ -55,7 +58,7 @@ class Node:
 
     @property
     def is_member(self) -> bool:
-        return self.record.hosted and not self.record.retiring
+        return (self.record.hosted or self.record.joined is not None) and not self.record.retiring
 
     @property
     def is_exclusive(self) -> bool:
@@ -90,6 +93,7 @@ class World:
         self.nodes_changed = True  # their states need working out again
         self.states_worked_out_at = now.wall
         self.awaits_runners = False
+        self.has_lost_stays = any(record.lost for record in snapshot.nodes)
         self.node_classes: dict[str, dict[Node, int]] = {}  # these two are answers kept until the nodes change
         self.empty_fits: dict[object, int | None] = {}
 
@@ -110,7 +114,10 @@ class World:
 
         # What the last pass left:
         self.passes = 0
+        self.has_scheduled = False  # until then, no job knows of the claims on it
         self.reserver: int | None = None
+        self.is_reserved: Callable[[Node], bool] = lambda node: False
+        self.set_aside: dict[Node, list[Job]] = {}  # for claims, and while filters are asked
         self.blocker: tuple[int, int] | None = None  # the place at which a filter has stopped the queue
         self.claims: dict[int, Why] = {}
         self.yielding: dict[Job, list[Job]] = {}  # each victim of a claim, with the jobs that it yields to
@@ -221,7 +228,14 @@ class World:
         return self.cluster.activation_filters + self.template_of(job).activation_filters
 
     def is_admin(self, user: str) -> bool:
-        return user in ("root", self.machine.user)
+        return self.cluster.has_admin(user, self.machine)
+
+    def disown(self, job: Job, task: Task) -> None:
+        """What the task ran on lost nodes is no longer what is wanted of it."""
+        for node in self.nodes.values() if self.has_lost_stays else ():
+            for lost in (lost for lost in node.record.lost if lost.stay.job_id == job.id):
+                lost.attempts = [entry for entry in lost.attempts if entry[0].task_id != task.record.id]
+                self.save_node(node)
 
     def tell_dependents(self, job: Job) -> None:
         """Has the job's other runs and its children reviewed."""

@@ -1,9 +1,11 @@
 """Locks, and what the system can tell about files and folders."""
 
+import errno
 import fcntl
 import os
 import re
 import signal
+import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,56 @@ _FS_IOC_GETVERSION = 0x80087601
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"9p", "afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre", "nfs", "nfs4", "smb3"}
 )
+
+
+def make_state_folder(path: Path) -> None:
+    """Under root, other users may pass through to the socket and to their own logs, though they can list nothing."""
+    mode = 0o700 if os.geteuid() else 0o711
+    for folder in reversed([folder for folder in (path, *path.parents) if not folder.exists()]):
+        with suppress(FileExistsError):
+            folder.mkdir(mode)
+            folder.chmod(mode)
+    if os.geteuid() == 0 and path.stat().st_uid:
+        raise PermissionError(errno.EPERM, "belongs to another user, so root cannot keep state in it", str(path))
+
+
+def ignore_in_git(folder: Path) -> None:
+    if not (ignore := folder / ".gitignore").exists():
+        ignore.write_text("*\n")
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Whole or not at all, and for its owner's eyes only."""
+    with open(os.open(draft := path.with_suffix(".new"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+
+
+def lasting_token(path: Path) -> str:
+    if not path.exists():
+        write_durably(path, os.urandom(8).hex().encode())
+    return path.read_text().strip()
+
+
+def read_piece(path: str, offset: int, length: int) -> tuple[int, bytes]:
+    """The file's size and some of it. What is missing, or is not a regular file, is empty."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+                data = os.pread(file.fileno(), length, offset)
+                return os.fstat(file.fileno()).st_size, data
+    return 0, b""
+
+
+def hold_open(folder: str) -> str:
+    """A path to it that works for this process whoever it goes on to become."""
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}"
+
+
+def path_of(descriptor: int) -> str:
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def try_lock(path: Path, holder: str) -> int | None:

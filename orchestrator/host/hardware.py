@@ -10,21 +10,35 @@ from pathlib import Path
 import psutil
 
 from orchestrator.host import users
-from orchestrator.model.resources import Machine
+from orchestrator.model.resources import Hardware, Machine
 
 
 def host_name() -> str:
     return socket.gethostname()
 
 
-def machine(cores: int | None = None, is_node: bool = True) -> Machine:
+def machine(cores: int | None = None, is_node: bool = True, has_network: bool = False) -> Machine:
+    found, user = of_node(cores), users.user_name(os.geteuid())
+    size = found.cores, found.sockets, found.memory, found.gpus
+    timezone = _timezone() if has_network else None
+    return Machine(found.host, *size, is_node, user, users.groups_of, timezone, has_network)
+
+
+def of_node(cores: int | None) -> Hardware:
     usable = os.sched_getaffinity(0)
     packages = set()
     for cpu in usable:
         with suppress(OSError):
             packages.add(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id").read_text())
-    size = cores or len(usable), len(packages) or 1, psutil.virtual_memory().total
-    return Machine(host_name(), *size, _gpus(), is_node, users.user_name(os.geteuid()), users.groups_of)
+    return Hardware(host_name(), cores or len(usable), len(packages) or 1, psutil.virtual_memory().total, _gpus())
+
+
+def _timezone() -> str | None:
+    import tzlocal
+
+    with suppress(LookupError, ValueError):
+        return tzlocal.get_localzone_name()
+    return None
 
 
 def _gpus() -> list[str]:

@@ -15,6 +15,14 @@ def listen(path: Path) -> socket.socket:
     return listener
 
 
+def listen_for_commands(path: Path) -> socket.socket:
+    """Root serves every user, and knows each by the socket's word for who is calling."""
+    listener = listen(path)
+    if os.geteuid() == 0:
+        path.chmod(0o666)
+    return listener
+
+
 def connect(path: Path) -> socket.socket:
     return _open(path, socket.socket.connect)
 

@@ -4,19 +4,21 @@ import grp
 import os
 import pwd
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from orchestrator.host.users import user_name
 
 _MOST_LINKS = 40
 
+_IsAdmin = Callable[[str], bool]
 
-def why_unusable(program: str) -> str:
+
+def why_unusable(program: str, is_admin: _IsAdmin) -> str:
     """Empty for a program that can be run, and that nobody but an administrator could rewrite or replace."""
     try:
         for path, status in _on_the_way(program):
-            if why := _why_open(path, status):
+            if why := _why_open(path, status, is_admin):
                 return why
         if not os.path.isfile(program):
             return f"{program} is not a file"
@@ -41,29 +43,25 @@ def _on_the_way(path: str) -> Iterator[tuple[str, os.stat_result]]:
             here, steps = "/" if target.startswith("/") else here, target.split("/") + steps
 
 
-def _why_open(path: str, status: os.stat_result) -> str:
-    if not _is_admin(user_name(status.st_uid)):
+def _why_open(path: str, status: os.stat_result, is_admin: _IsAdmin) -> str:
+    if not is_admin(user_name(status.st_uid)):
         return f"{path} belongs to {user_name(status.st_uid)}, who is not an administrator"
     # In a sticky folder only an entry's owner can replace it.
     if stat.S_ISLNK(status.st_mode) or (stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX):
         return ""
     if status.st_mode & stat.S_IWOTH:
         return f"anyone may write to {path} (chmod o-w it)"
-    if status.st_mode & stat.S_IWGRP and (_has_acl(path) or not _is_own_group(status)):
+    if status.st_mode & stat.S_IWGRP and (_has_acl(path) or not _is_own_group(status, is_admin)):
         return f"its group may write to {path} (chmod g-w it)"
     return ""
 
 
-def _is_admin(user: str) -> bool:
-    return user in ("root", user_name(os.geteuid()))
-
-
-def _is_own_group(status: os.stat_result) -> bool:
+def _is_own_group(status: os.stat_result, is_admin: _IsAdmin) -> bool:
     """Many systems give each user a group of their own, and let it write to all their files."""
     with suppress(KeyError):
         account, group = pwd.getpwuid(status.st_uid), grp.getgrgid(status.st_gid)
         is_own = status.st_uid != 0 and (account.pw_gid, account.pw_name) == (group.gr_gid, group.gr_name)
-        return is_own and all(map(_is_admin, group.gr_mem))
+        return is_own and all(map(is_admin, group.gr_mem))
     return False
 
 

@@ -7,9 +7,31 @@ import socket
 import stat
 import struct
 import sysconfig
+import time
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 _KEPT_BY_ROOT = ("PATH", "LANG", "LANGUAGE", "TZ", "TMPDIR")
+_GROUPS_KEPT_FOR = 5.0
+_UNUSED_ID = 65533
+
+
+class NoAccount(Exception):
+    pass
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+    shell: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"HOME": self.home, "SHELL": self.shell, "USER": self.name, "LOGNAME": self.name}
 
 
 def user_name(uid: int) -> str:
@@ -20,12 +42,47 @@ def user_name(uid: int) -> str:
 
 
 def groups_of(user: str) -> frozenset[str]:
+    """A directory service may be slow, so an answer is kept for a few seconds."""
+    return _groups_of(user, int(time.monotonic() / _GROUPS_KEPT_FOR))
+
+
+@lru_cache(maxsize=1024)
+def _groups_of(user: str, _period: int) -> frozenset[str]:
     names = set()
-    with suppress(KeyError):
+    with suppress(KeyError, ValueError):
         for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
             with suppress(KeyError):
                 names.add(grp.getgrgid(gid).gr_name)
     return frozenset(names)
+
+
+def account_named(name: str) -> Account | None:
+    """None if this process can do that user's work as it is. Raises NoAccount if it cannot do it at all."""
+    own = user_name(os.geteuid())
+    if name in (own, "root"):
+        return None
+    if os.geteuid():
+        raise NoAccount(f"its runner is {own}, and only root can act as {name}")
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise NoAccount(f"there is no account {name}") from None
+    groups = tuple(os.getgrouplist(name, entry.pw_gid))
+    return Account(name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
+
+
+def become(account: Account) -> None:
+    """For good."""
+    os.setgroups(account.groups)
+    os.setresgid(account.gid, account.gid, account.gid)
+    os.setresuid(account.uid, account.uid, account.uid)
+
+
+def give_up_root() -> None:
+    """For a process that needs no files. It takes an id that no account has, and so no task either."""
+    if os.geteuid() == 0:
+        os.chdir("/")
+        become(Account("", _UNUSED_ID, _UNUSED_ID, (), "/", ""))
 
 
 def peer_name(connection: socket.socket) -> str:
@@ -34,15 +91,16 @@ def peer_name(connection: socket.socket) -> str:
 
 
 def why_untrusted(file: os.stat_result, link: os.stat_result) -> str:
-    """Tasks run as the controller's user, so it takes work only from those who could already act as that user."""
+    """Why a manifest cannot be taken as its owner's word."""
+    owner, own = user_name(file.st_uid), user_name(os.geteuid())
+    if os.geteuid() == 0:
+        if link.st_uid != file.st_uid:
+            return f"it is a link of {user_name(link.st_uid)}'s to a file that is someone else's"
+        return f"anyone may write to it, and its tasks would run as {owner}" if file.st_mode & stat.S_IWOTH else ""
     for uid in (file.st_uid, link.st_uid):
         if uid not in (0, os.geteuid()):
-            return f"it belongs to {user_name(uid)}, and its tasks would run as {user_name(os.geteuid())}"
-    return "anyone may write to it, and its tasks would run as root" if _is_open_to_all(file) else ""
-
-
-def _is_open_to_all(file: os.stat_result) -> bool:
-    return os.geteuid() == 0 and bool(file.st_mode & stat.S_IWOTH)
+            return f"it belongs to {user_name(uid)}, and its tasks would run as {own}"
+    return ""
 
 
 def task_environment() -> dict[str, str]:
@@ -56,8 +114,7 @@ def task_environment() -> dict[str, str]:
     if os.geteuid() == 0:
         account = pwd.getpwuid(0)
         environment = {name: value for name, value in environment.items() if name in _KEPT_BY_ROOT or name[:3] == "LC_"}
-        environment |= {"HOME": account.pw_dir, "SHELL": account.pw_shell}
-        environment |= {"USER": account.pw_name, "LOGNAME": account.pw_name}
+        environment |= Account(account.pw_name, 0, 0, (), account.pw_dir, account.pw_shell).environment
     path = environment.get("PATH", os.defpath).split(os.pathsep)
     scripts = sysconfig.get_path("scripts")  # so that a task can call `orchestrator`
     return environment | {"PATH": os.pathsep.join(path if scripts in path else [*path, scripts])}

@@ -3,7 +3,10 @@
 import os
 import re
 import stat
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -12,7 +15,16 @@ IGNORE_FILE = ".orchestratorignore"
 _BACKUP = re.compile(r"^[#~]|(?:~|\.(?:bak|orig|tmp)|[._](?:BACKUP|BASE|LOCAL|REMOTE)[._][0-9]+)\.\w+$")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # such a name could be neither stored nor shown
 
-_Rules = list[tuple[str, GitIgnoreSpec]]  # each with the prefix of the folder that it stands in
+_MAX_IGNORE_FILE = 2**20
+
+
+class _Rule(NamedTuple):
+    prefix: str  # of the folder that the file stands in
+    spec: GitIgnoreSpec
+    only_for: int | None  # unless it is an administrator's, it hides only what belongs to its owner
+
+
+_Rules = list[_Rule]
 
 
 @dataclass
@@ -27,7 +39,7 @@ def is_manifest_name(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml")) and not name.startswith(".") and not _BACKUP.search(name)
 
 
-def list_folder(folder: str, skip: str | None = None) -> Listing:
+def list_folder(folder: str, skip: str | None = None, is_admin: Callable[[int], bool] = lambda uid: True) -> Listing:
     """`skip` is the state folder, which may lie inside under any name."""
     root = os.path.realpath(folder)
     listing = Listing()
@@ -39,7 +51,7 @@ def list_folder(folder: str, skip: str | None = None) -> Listing:
         try:
             with os.scandir(os.path.join(root, directory)) as scan:
                 entries = list(scan)
-            rules = rules + [(prefix, _read_rules(e.path)) for e in entries if e.name == IGNORE_FILE]
+            rules = rules + [r for e in entries if e.name == IGNORE_FILE for r in _read_rules(e, prefix, is_admin)]
         except OSError as error:
             listing.directories[directory] = error
             continue
@@ -49,9 +61,9 @@ def list_folder(folder: str, skip: str | None = None) -> Listing:
             if entry.name.startswith(".") or entry.path == skip or _NOT_UTF8.search(entry.name):
                 continue
             if entry.is_dir(follow_symlinks=False) or _is_way_into_hidden_folder(entry, root, followed):
-                if not _is_ignored(path + "/", rules):
+                if not _is_ignored(path + "/", entry, rules):
                     pending.append((path, rules))
-            elif is_manifest_name(entry.name) and not _is_ignored(path, rules):
+            elif is_manifest_name(entry.name) and not _is_ignored(path, entry, rules):
                 try:
                     if stat.S_ISREG((status := entry.stat()).st_mode):
                         listing.files[path] = status
@@ -72,17 +84,29 @@ def _is_way_into_hidden_folder(entry: os.DirEntry[str], root: str, followed: set
     return True
 
 
-def _read_rules(path: str) -> GitIgnoreSpec:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
+def _read_rules(entry: os.DirEntry[str], prefix: str, is_admin: Callable[[int], bool]) -> _Rules:
+    owner = entry.stat(follow_symlinks=False).st_uid
+    if is_admin(owner):
+        return [_Rule(prefix, _read_spec(entry.path, None), None)]
+    with suppress(OSError):  # one user's broken file must not hide a shared folder from all
+        return [_Rule(prefix, _read_spec(entry.path, owner), owner)]
+    return []
+
+
+def _read_spec(path: str, owner: int | None) -> GitIgnoreSpec:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8-sig", errors="replace") as file:
+        status = os.fstat(file.fileno())
+        is_usable = stat.S_ISREG(status.st_mode) and owner in (None, status.st_uid)
         try:
-            return GitIgnoreSpec.from_lines(file.read().splitlines())
+            return GitIgnoreSpec.from_lines(file.read(_MAX_IGNORE_FILE).splitlines() if is_usable else [])
         except (ValueError, re.error) as error:
             raise OSError(0, f"{IGNORE_FILE}: {error}") from None
 
 
-def _is_ignored(path: str, rules: _Rules) -> bool:
-    for prefix, spec in reversed(rules):
+def _is_ignored(path: str, entry: os.DirEntry[str], rules: _Rules) -> bool:
+    for prefix, spec, only_for in reversed(rules):
         verdict = spec.check_file(path.removeprefix(prefix)).include
-        if verdict is not None:
-            return verdict
+        with suppress(OSError):
+            if verdict is not None and (only_for is None or only_for == entry.stat(follow_symlinks=False).st_uid):
+                return verdict
     return False

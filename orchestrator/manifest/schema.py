@@ -85,21 +85,6 @@ def _scalar_data(node: Scalar, schema: Schema, types: list[str]) -> Any:
     return node.text
 
 
-def _check_task_name(name: str | int) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", str(name)):
-        example = re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("-._")[:40] or "my-job"
-        raise UserError(
-            f'"{str(name)[:140]}" cannot be a name',
-            f"use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit: {example}",
-        )
-
-
-def _check_name(name: str | int) -> None:
-    _check_task_name(name)
-    if str(name).isdigit():
-        raise UserError(f'the name "{name}" is all digits, like a job id', f"add a letter: job-{name}")
-
-
 def _check_variable(name: str | int) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
         raise UserError(f'"{name}" cannot be a variable name', "use letters, digits and _, and no digit first")
@@ -137,14 +122,15 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "exit-codes": values.parse_exit_codes,
     "filter-timeout": _duration_between("1s", "120s"),
     "hold-duration": _duration_between("1m", "1d"),
+    "node-timeout": _duration_between("1s", "1d"),
     "license-count": _check_license_count,
     "iso-time": values.parse_time,
-    "name": _check_name,
+    "name": values.check_name,
     "priority": values.parse_priority,
     "range": parse_range,
     "signal": values.parse_signal,
     "size": values.parse_size,
-    "task-name": _check_task_name,
+    "task-name": values.check_task_name,
     "timezone": values.parse_timezone,
     "variable": _check_variable,
 }

@@ -1,5 +1,6 @@
 """Validates a document against its schema, and words each failure for the person who wrote the YAML."""
 
+import re
 from typing import Any
 
 from jsonschema import ValidationError
@@ -70,6 +71,8 @@ def _unknown_fields(error: Any, path: Path, root: Node, findings: Findings) -> s
         job_fields = load_schema("Job")["properties"]["spec"]["properties"]
         if (usual := _OTHER_TOOLS_WORDS.get(name.lower())) in known:
             remedy = f'did you mean "{usual}"?'
+        elif f"{name}.max" in known or f"{name}.minCores" in known:
+            remedy = "name the whole field, as in resources.max: {max: 16}"
         elif "command" in known and name in job_fields:
             remedy = f"{name} belongs to the whole job: move it up, under spec"
         elif not closest(name, known) and (" " in name or error.instance[name] is None):
@@ -118,6 +121,10 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
     remedy = f"write {wanted[0]}"
     if types == ["array"]:
         remedy = 'start each entry on its own line with "- ", or write [a, b]'
+    elif types == ["object"] and re.search(r"\.constraints\.", where):
+        remedy = "write a rule, such as {allowed: [...]} or {max: ...}"
+    elif types == ["object"] and re.search(r"Filter(s\[\d+\])?$", where) and "nodeFilter" not in where:
+        remedy = "write {command: PATH}"
     elif types == ["object"]:
         remedy = 'write "name: value" pairs, with a space after each colon'
     elif where.endswith(".sweep"):

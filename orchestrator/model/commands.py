@@ -1,11 +1,13 @@
 """What the command line asks of a controller."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.specs import Document
+
+_Whole = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
 class Target(Struct, frozen=True):
@@ -50,7 +52,7 @@ class RunJobs(Command, frozen=True):
 class Follow(Command, frozen=True):
     """Has the controller of another `run` see to these jobs too."""
 
-    job_ids: list[int]
+    job_ids: list[_Whole]
 
 
 class Submit(Command, frozen=True):
@@ -89,7 +91,7 @@ class Modify(Command, frozen=True):
     target: Target
     fields: dict[str, Any] = {}
     tasks: list[Document] = []
-    progress: int | None = None
+    progress: Annotated[int, Meta(ge=0, le=100)] | None = None
     message: str | None = None
     add_excluded: list[str] = []
     remove_excluded: list[str] = []
@@ -111,17 +113,39 @@ class Explain(Command, frozen=True):
     job: str
 
 
+class Invite(Command, frozen=True):
+    node: str
+
+
+class Query(Command, frozen=True):
+    """One of the store's, from someone who cannot open it."""
+
+    name: str
+    arguments: list[int | str | None]
+
+
+class GetLog(Command, frozen=True):
+    job_id: _Whole
+    task_id: _Whole
+    subtask: _Whole
+    number: _Whole
+    stream: Literal["stdout", "stderr"]
+    offset: _Whole
+    length: _Whole
+
+
 class Status(Command, frozen=True):
     pass
 
 
 JobCommand = RunJobs | Follow | Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify | SetNodeState
-Request = JobCommand | Sync | Status | Explain
+Request = JobCommand | Sync | Status | Explain | Invite | Query | GetLog
 
 
 class Reply(Struct, frozen=True):
     job_ids: list[int] = []
     messages: list[str] = []
+    is_submission: bool = False  # the job had been refused, and goes to admission again
 
 
 class ControllerStatus(Struct, frozen=True):
@@ -129,3 +153,4 @@ class ControllerStatus(Struct, frozen=True):
     folder: str | None
     started_at: float
     trouble: str
+    address: str | None = None  # where nodes join

@@ -61,7 +61,13 @@ def value_at(spec: Document, field: str) -> Any:
     holder, _, name = field.rpartition(".")
     value = (spec.get(holder, {}) if holder else spec).get(name)
     is_auto = holder == "resources" and name != "unit" and not isinstance(value, int)
-    return None if is_auto or value in ("", [], {}) else list(value) if isinstance(value, dict) else value
+    return (
+        None
+        if value is None or is_auto or value in ([], {}) or not str(value).strip()
+        else list(value)
+        if isinstance(value, dict)
+        else value
+    )
 
 
 def check_value(template: JobTemplate, field: str, rule: Document, value: Any, subject: str) -> Iterator[Violation]:

@@ -2,6 +2,7 @@
 
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
+CLUSTER = "cluster"
 FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:
@@ -9,9 +10,17 @@ RUNNER_LOCK = "runner.lock"
 RUNNER_SOCKET = "runner.sock"
 RUNNER_LOG = "runner.log"
 LOGS = "logs"
+# A node that has joined from another machine has a folder like this one, with no database, and with:
+MACHINE_ID = "machine-id"
+RELAY_LOCK = "relay.lock"
 
 # The command line's way in. It is internal, unlike the JSON that commands print.
 COMMAND_ROUTE = "/internal/command"
+UNAVAILABLE = 503  # a node's answer while it has no controller
+
+
+def node_folder(cluster: str, node: str) -> str:
+    return f"nodes/{node.lower()}-{cluster}"
 
 
 def runner_folder(node: str) -> str:

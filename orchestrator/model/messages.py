@@ -15,6 +15,7 @@ from orchestrator.model.states import Reason
 from orchestrator.model.windows import Availability
 
 PROTOCOL = 1
+MAX_LOG_PIECE = 2**17
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -59,6 +60,7 @@ class Define(Message, frozen=True):
     program: Program
     cluster_env: dict[str, str]
     grace_period: float
+    account: str
 
 
 class Grant(Message, frozen=True):
@@ -71,8 +73,12 @@ class Grant(Message, frozen=True):
     item: Any
     attempt: int
     size: Resources
-    cores_elsewhere: int = 0
+    elsewhere: list[tuple[str, int]] = []  # the hosts of its other nodes, with its cores on each
     closes_elsewhere: float | None = None  # the first end of a window on its other nodes
+
+    @property
+    def cores_elsewhere(self) -> int:
+        return sum(cores for _, cores in self.elsewhere)
 
 
 class Recall(Message, frozen=True):
@@ -99,7 +105,23 @@ class Acknowledge(Message, frozen=True):
     number: int
 
 
-Order = Welcome | Configure | Stay | Define | Grant | Recall | Stop | Leave | Acknowledge
+class Ping(Message, frozen=True):
+    """The runner sends it back."""
+
+
+class ReadLog(Message, frozen=True):
+    id: int
+    account: str
+    path: str  # a relative one is in the runner's own logs
+    offset: int
+    length: int
+
+
+class DropLogs(Message, frozen=True):
+    job_ids: list[int]
+
+
+Order = Welcome | Configure | Stay | Define | Grant | Recall | Stop | Leave | Acknowledge | Ping | ReadLog | DropLogs
 
 
 class Ending(StrEnum):
@@ -185,6 +207,14 @@ class Hello(Message, frozen=True):
     held: list[int]
     stays: list[int]
     backlog: Reports
+    logged_jobs: list[int] = []
 
 
-Answer = Hello | Reports
+class LogPiece(Message, frozen=True):
+    id: int
+    size: int = 0  # of the whole log
+    data: bytes = b""
+    fault: str = ""
+
+
+Answer = Hello | Reports | Ping | LogPiece

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 from msgspec import Struct, field
 
 from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.errors import UserError
 from orchestrator.model.numbering import Numbering
-from orchestrator.model.resources import NOTHING, Resources
+from orchestrator.model.resources import NOTHING, Hardware, Resources
 from orchestrator.model.specs import Document, Family
 from orchestrator.model.states import NodeState, Reason, State
-from orchestrator.model.subtasks import Run
+from orchestrator.model.subtasks import Mark, Run
 from orchestrator.model.windows import Availability
 
 
@@ -28,6 +29,10 @@ class Source(Struct, frozen=True):
     folder: str  # relative paths in the job start here
     file: str | None = None
     commit: str | None = None
+    submitter: str = ""  # who first offered it, if it runs as someone else
+
+    def belongs_to(self, user: str) -> bool:
+        return user in (self.owner, self.submitter or self.owner)
 
 
 class Override(Struct, frozen=True):
@@ -132,9 +137,17 @@ class JobRecord(Struct):
     project: str = ""
     filter_message: str = ""  # what filters printed as they let it pass
     held_by_filter: tuple[float, str] | None = None  # until when, and why
+    needs_activating: bool = False  # its licences or template have changed since it started
     licenses: dict[str, int] = {}  # those that it holds
     manifest_removed: bool = False
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
+    is_withheld: bool = False  # only ever in the copy that another user is shown
+
+
+def not_yours(record: JobRecord, verb: str) -> UserError:
+    message = f"{record.name} (job {record.id}) belongs to {record.source.owner}"
+    remedy = "give your job another name" if verb == "replace" else "ask its owner"
+    return UserError(f"{message}: only its owner or an administrator may {verb} it", remedy)
 
 
 class TaskRecord(Struct):
@@ -186,6 +199,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     ended_at: float | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+    is_remote: bool = False  # its logs are on another machine
     files: dict[str, str] = {}  # streams that went to the task's own files
 
     @property
@@ -206,6 +220,15 @@ class StayRecord(Struct):
     released: bool = False  # its NodeRelease has run, or is skipped
 
 
+class LostStay(Struct):
+    """A stay that its job gave up when the node went silent."""
+
+    stay: StayRecord
+    attempts: list[tuple[Attempt, Mark]] = []  # as they were; they may yet be adopted
+    release: Attempt | None = None
+    owes_release: bool = False
+
+
 class NodeRecord(Struct):
     name: str
     size: Resources = NOTHING
@@ -215,6 +238,9 @@ class NodeRecord(Struct):
     template: str | None = None
     availability: Availability | None = None
     hosted: bool = False  # it has a runner on the controller's machine
+    joined: Hardware | None = None  # it has one on another
+    lost_at: float | None = None
+    lost: list[LostStay] = []
     retiring: bool = False  # no longer declared: it goes when its jobs have left
     by_hand: Override | None = None  # "Online", "Offline" or "Forced", over the manifest's desiredState
     state: NodeState = NodeState.UNREACHABLE
@@ -258,6 +284,7 @@ class FileRecord(Struct, frozen=True):
     path: str
     objects: list[str]
     diagnostics: list[Diagnostic]
+    owner: str = ""
 
 
 class Header(Struct):
@@ -287,6 +314,7 @@ class Changes(Struct):
     forms: dict[int, JobForms] = {}
     tasks: list[TaskChange] = []
     attempts: dict[int, Attempt | None] = {}
+    reopened: list[Attempt] = []  # were recorded as ended, and turn out not to have
     stays: dict[int, StayRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
     described: dict[str, Described | None] = {}

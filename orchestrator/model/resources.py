@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Self
+from typing import Annotated, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from orchestrator.model.values import count, format_size
 
@@ -49,6 +49,21 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
 NOTHING = Resources()
 
 
+class Hardware(Struct, frozen=True):
+    """What a node on another machine says of itself."""
+
+    host: str
+    cores: Annotated[int, Meta(ge=1)]
+    sockets: Annotated[int, Meta(ge=1)]
+    memory: int
+    gpus: list[str]
+    is_worker: bool = False  # of an existing Dask cluster, where they come and go
+
+    @property
+    def size(self) -> Resources:
+        return Resources(self.cores, len(self.gpus), self.memory)
+
+
 class Machine(Struct, frozen=True):
     """The controller's machine, which hosts the local nodes."""
 
@@ -60,6 +75,12 @@ class Machine(Struct, frozen=True):
     is_node: bool = True  # with no local Node declared, it is one itself
     user: str = "root"  # the controller's
     groups_of: Callable[[str], frozenset[str]] = lambda user: frozenset()
+    timezone: str | None = None  # for nodes on other machines, which may keep another
+    has_network: bool = False
+
+    def account_for(self, owner: str) -> str:
+        """Only root can act as another user. Any other controller runs root's work as itself."""
+        return owner if self.user == "root" else self.user
 
 
 class Unit(StrEnum):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
-from orchestrator.model.resources import Needs, Unit
+from orchestrator.model.resources import Machine, Needs, Unit
 from orchestrator.model.states import DesiredState
 from orchestrator.model.sweeps import RangeSweep, Sweep, item_key, parse_sweep
 from orchestrator.model.values import as_list
@@ -131,10 +131,18 @@ class ClusterSpec(Struct, frozen=True):
     activation_filters: list[Filter]
     default_hold: float
     scheduling: Scheduling
+    node_timeout: float
+    admin_users: list[str]
+    admin_groups: list[str]
+
+    def has_admin(self, user: str, machine: Machine) -> bool:
+        if user in ("root", machine.user, *self.admin_users):
+            return True
+        return bool(self.admin_groups) and not machine.groups_of(user).isdisjoint(self.admin_groups)
 
     @property
     def guards_jobs(self) -> bool:
-        return bool(self.submission_filters or self.activation_filters)
+        return bool(self.submission_filters or self.activation_filters or self.admin_users or self.admin_groups)
 
 
 def digest(data: Any) -> str:
@@ -244,6 +252,9 @@ def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
         activation_filters=filters_of(spec.get("activationFilter"), folder),
         default_hold=values.parse_duration(spec.get("defaultHoldDuration", "15m")),
         scheduling=scheduling_spec(spec.get("scheduling", {})),
+        node_timeout=values.parse_duration(spec.get("nodeTimeout", "30s")),
+        admin_users=as_list(spec.get("admins", {}).get("users")),
+        admin_groups=as_list(spec.get("admins", {}).get("groups")),
     )
 
 

@@ -70,6 +70,7 @@ class Reason(StrEnum):
     RUN_TIME_EXCEEDED = "RunTimeExceeded"
     COMMAND_NOT_STARTED = "CommandNotStarted"
     WORK_DIR_MISSING = "WorkDirMissing"
+    ACCOUNT_MISSING = "AccountMissing"
     FILE_NOT_OPENED = "FileNotOpened"
     PLACEHOLDER_FAILED = "PlaceholderFailed"
     NODE_LOST = "NodeLost"

@@ -158,6 +158,21 @@ def parse_signal(value: str | int) -> str:
     return name
 
 
+def check_task_name(name: str | int) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", str(name)):
+        example = re.sub(r"[^A-Za-z0-9._]+", "-", str(name)).strip("-._")[:40] or "my-job"
+        raise UserError(
+            f'"{str(name)[:140]}" cannot be a name',
+            f"use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit: {example}",
+        )
+
+
+def check_name(name: str | int) -> None:
+    check_task_name(name)
+    if str(name).isdigit():
+        raise UserError(f'the name "{name}" is all digits, like a job id', f"add a letter: job-{name}")
+
+
 def as_list(value: Any) -> list[Any]:
     """Reads a field that is a list, or one entry alone."""
     if value is None:

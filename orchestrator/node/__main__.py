@@ -18,7 +18,9 @@ def main(folder: Path) -> None:
     listener = sockets.listen(folder / layout.RUNNER_SOCKET)
     spool = Spool(folder / "spool", processes.boot_id())
     recover(spool)
-    Runner(listener, spool).run()
+    for host_file in folder.glob("hosts-*"):
+        host_file.unlink()
+    Runner(listener, spool, state_dir=folder.parents[1]).run()
 
 
 if __name__ == "__main__":

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from orchestrator.host.users import Account, account_named
 from orchestrator.model import layout
 from orchestrator.model.messages import Define, Grant, Welcome
-from orchestrator.model.specs import SWEEPS
+from orchestrator.model.specs import SWEEPS, digest
+from orchestrator.node import log_store
 from orchestrator.node.slot_messages import Launch
 from orchestrator.placeholders.program import CompiledProgram, Setting
 
@@ -24,20 +26,25 @@ class Launcher:
         self.welcome = welcome
         self.definition = definition
         self._compiled: CompiledProgram | None = None
-        self._host_files: dict[int, str] = {}
+        self._host_files: dict[tuple[tuple[str, int], ...], str] = {}
+        self.account: Account | None = None  # None for the runner's own
+        self._environment = welcome.environment
 
     def prepare(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
-        """Raises UserError if a placeholder fails, and OSError if the host file cannot be written."""
+        """Raises NoAccount; UserError if a placeholder fails; OSError if our own files cannot be written."""
         task, welcome = self.definition, self.welcome
         program = task.program
         if self._compiled is None:
+            self.account = account_named(task.account)
+            self._environment = welcome.environment | (self.account.environment if self.account else {})
+            log_store.make_room(welcome.state_dir, task.job_id, self.account)
             self._compiled = CompiledProgram(program, Setting(task.job, task.job_id, task.run, task.task, welcome.node))
         rendered = self._compiled.render(grant.index, grant.item, grant.attempt)
 
         def resolve(field: str, start: str) -> str:
             path = rendered.paths[field]
             if program.paths[field].partition("/")[0] == "~":
-                path = welcome.environment.get("HOME", "/") + path[1:]
+                path = self._environment.get("HOME", "/") + path[1:]
             return str(Path(start, path))
 
         work_dir = resolve("workDir", task.folder) if "workDir" in program.paths else task.folder
@@ -45,7 +52,7 @@ class Launcher:
         cores = grant.size.cores + grant.cores_elsewhere
         env = (
             {"OMP_NUM_THREADS": str(grant.size.cores)}
-            | welcome.environment
+            | self._environment
             | task.cluster_env
             | rendered.env
             | rendered.values
@@ -61,7 +68,7 @@ class Launcher:
             "ORCHESTRATOR_ATTEMPT": str(grant.attempt),
             "ORCHESTRATOR_NODE": welcome.node,
             "ORCHESTRATOR_CORES": str(cores),
-            "ORCHESTRATOR_HOSTFILE": self._host_file(cores),
+            "ORCHESTRATOR_HOSTFILE": self._host_file(((welcome.host, grant.size.cores), *grant.elsewhere)),
             MARKER: marker,
         }
         if gpus is not None:
@@ -86,17 +93,16 @@ class Launcher:
             ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
         )
 
-    def _host_file(self, cores: int) -> str:
-        """One line for each core. Local nodes are all this machine, whatever they are called."""
-        if cores not in self._host_files:
-            path = Path(
-                self.welcome.state_dir, layout.runner_folder(self.welcome.node), f"hosts-{self.welcome.host}-{cores}"
-            )
+    def _host_file(self, hosts: tuple[tuple[str, int], ...]) -> str:
+        """One line for each core."""
+        if hosts not in self._host_files:
+            path = Path(self.welcome.state_dir, layout.runner_folder(self.welcome.node), f"hosts-{digest(hosts)}")
             if not path.exists():
-                (draft := path.with_name("hosts.new")).write_text(f"{self.welcome.host}\n" * cores)
+                (draft := path.with_name("hosts.new")).write_text("".join(f"{host}\n" * cores for host, cores in hosts))
+                draft.chmod(0o644)
                 os.replace(draft, path)
-            self._host_files[cores] = str(path)
-        return self._host_files[cores]
+            self._host_files[hosts] = str(path)
+        return self._host_files[hosts]
 
 
 def _item_text(item: object) -> str:

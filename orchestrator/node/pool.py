@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.host import processes
 from orchestrator.model.frames import FrameReader, encode_frames
-from orchestrator.model.messages import Ended, Stop
-from orchestrator.node.slot import Slot
+from orchestrator.model.messages import Ended, LogPiece, ReadLog, Stop
+from orchestrator.node.slot import Slot, SlotKind
 from orchestrator.node.slot_messages import Cleared, Launch, Postponed, SlotReport
 
 _IDLE_LIFETIME = 10.0
@@ -22,12 +22,12 @@ _KILL_INTERVAL = 0.02
 class SlotHandle:
     identity: processes.Identity
     connection: socket.socket
-    lowered: bool
+    kind: SlotKind
     frames: FrameReader[SlotReport] = field(default_factory=lambda: FrameReader(SlotReport))
     attempt_id: int | None = None
     idle_since: float = 0.0
 
-    def send(self, message: Launch | Stop) -> None:
+    def send(self, message: Launch | Stop | ReadLog) -> None:
         with suppress(OSError):  # its death is noticed by reading
             self.connection.sendall(encode_frames([message]))
 
@@ -48,10 +48,12 @@ class Pool:
         self._idle: list[SlotHandle] = []  # longest idle first
         self._orphaned: list[int] = []
 
-    def take(self, attempt_id: int, lowered: bool) -> SlotHandle:
-        while self._idle and self._idle[-1].lowered != lowered:
-            self._retire(self._idle[-1])
-        slot = self._idle.pop() if self._idle else self._fork(lowered)
+    def take(self, attempt_id: int, kind: SlotKind) -> SlotHandle:
+        slot = next((slot for slot in reversed(self._idle) if slot.kind == kind), None)
+        if slot:
+            self._idle.remove(slot)
+        else:
+            slot = self._fork(kind)
         slot.attempt_id = attempt_id
         return slot
 
@@ -78,11 +80,11 @@ class Pool:
         for slot in list(self._slots):
             self._retire(slot)
 
-    def _fork(self, lowered: bool) -> SlotHandle:
+    def _fork(self, kind: SlotKind) -> SlotHandle:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = processes.fork_session(lambda: Slot(theirs).serve(lowered), theirs.fileno())
-        slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours, lowered)
+            pid = processes.fork_session(lambda: Slot(theirs).serve(kind), theirs.fileno())
+        slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours, kind)
         self._slots.add(slot)
         self._selector.register(ours, selectors.EVENT_READ, lambda _: self._read(slot))
         return slot
@@ -96,7 +98,7 @@ class Pool:
         for report in slot.frames.feed(data):
             attempt_id = slot.attempt_id
             assert attempt_id is not None
-            if isinstance(report, Ended | Postponed | Cleared):
+            if isinstance(report, Ended | Postponed | Cleared | LogPiece):
                 self.put_back(slot)
             self._on_report(attempt_id, report)
         if not data:
@@ -111,4 +113,8 @@ class Pool:
         self._selector.unregister(slot.connection)
         slot.connection.close()
         with suppress(ChildProcessError):
+            if slot.attempt_id is None and slot.kind.account and processes.is_alive(slot.identity):
+                processes.send_signal(
+                    [slot.identity.pid]
+                )  # its user could have suspended it, and we would wait for ever
             os.waitpid(slot.identity.pid, 0)

@@ -68,7 +68,7 @@ class Prober:
         try:
             status = subprocess.call(
                 ["sh", "-c", command],
-                cwd=self._policy.folder,
+                cwd=self._policy.folder if os.path.isdir(self._policy.folder) else "/",  # it is the controller's
                 env=environment,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

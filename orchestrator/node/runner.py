@@ -1,21 +1,26 @@
 """The runner's loop: starts what it is granted as room allows, keeps its own timers, and reports what happened."""
 
+import itertools
 import os
 import selectors
 import socket
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.host.users import Account, NoAccount, account_named
 from orchestrator.model import messages
 from orchestrator.model.errors import UserError
 from orchestrator.model.messages import Ended, Ending, Grant, Returned, Started
 from orchestrator.model.specs import NODE_TASKS, Family
 from orchestrator.model.states import Reason
+from orchestrator.node import log_store
 from orchestrator.node.launching import Launcher
 from orchestrator.node.pool import Pool
 from orchestrator.node.presence import Presence
 from orchestrator.node.recovery import lost
+from orchestrator.node.slot import SlotKind
 from orchestrator.node.slot_messages import Cleared, Lingering, Postponed, Running, SlotReport
 from orchestrator.node.spool import Accepted, LeftBehind, Result, Spawned, Spool, Starting
 from orchestrator.node.stays import Held, Stay
@@ -30,8 +35,8 @@ _FIRST_CALL_WITHIN = 10.0
 
 
 class Runner:
-    def __init__(self, listener: socket.socket, spool: Spool) -> None:
-        self.spool = spool
+    def __init__(self, listener: socket.socket, spool: Spool, state_dir: Path) -> None:
+        self.spool, self.state_dir = spool, state_dir
         self.selector = selectors.DefaultSelector()
         self.uplink = Uplink(self.selector, listener, spool, self._greet, self._obey)
         self.presence = Presence(self.selector, self.uplink.report)
@@ -40,6 +45,8 @@ class Runner:
         self.gpus: list[str] = []
         self.stays: dict[int, Stay] = {}
         self.held: dict[int, Held] = {}
+        self.log_reads: dict[int, int] = {}  # the controller's id for each, by the one that its slot works under
+        self.read_ids = itertools.count(-1, -1)  # below every attempt's
         self.trouble = ""
         self.retry_at = self.flushed_at = 0.0
 
@@ -75,9 +82,9 @@ class Runner:
         reports += [messages.Evicted(stay.id, stay.eviction) for stay in self.stays.values() if stay.eviction]
         reports += filter(None, [self.presence.activity])
         spool, backlog = self.spool, self.uplink.batch(reports)
-        return messages.Hello(
-            messages.PROTOCOL, os.getpid(), spool.name, spool.last_grant, [*self.held], [*self.stays], backlog
-        )
+        holdings = [*self.held], [*self.stays], backlog, log_store.logged_jobs(self.state_dir)
+        self.log_reads.clear()
+        return messages.Hello(messages.PROTOCOL, os.getpid(), spool.name, spool.last_grant, *holdings)
 
     def _obey(self, orders: list[messages.Order]) -> None:
         # Grants are written down before anything else can be said of them. One at or below the mark is a repeat.
@@ -114,6 +121,24 @@ class Runner:
                     self.presence.configure(order.availability, self.welcome)
                 case messages.Welcome():
                     self.welcome = order
+                case messages.Ping():
+                    self.uplink.send(order)
+                case messages.ReadLog():
+                    self._read_log(order)
+                case messages.DropLogs():
+                    log_store.drop(self.state_dir, order.job_ids)
+
+    def _read_log(self, order: messages.ReadLog) -> None:
+        try:
+            slot = self.pool.take(read_id := next(self.read_ids), self._slot_kind(account_named(order.account)))
+        except (NoAccount, OSError) as error:
+            self.uplink.send(messages.LogPiece(order.id, fault=str(error)))
+        else:
+            self.log_reads[read_id] = order.id
+            slot.send(order)
+
+    def _slot_kind(self, account: Account | None) -> SlotKind:
+        return SlotKind(account, self.presence.policy is not None, str(self.state_dir))
 
     def _accept(self, grant: Grant) -> None:
         stay = self.stays[grant.stay_id]
@@ -209,7 +234,11 @@ class Runner:
         gpus = stay.gpus_for(held)
         try:
             launch = held.launcher.prepare(grant, gpus if self.gpus else None, self.spool.marker(grant.id))
-            slot = self.pool.take(grant.id, lowered=self.presence.policy is not None)
+            slot = self.pool.take(grant.id, self._slot_kind(held.launcher.account))
+        except NoAccount as error:
+            now, message = time.time(), f"could not start on node {held.launcher.welcome.node}: {error}"
+            self._finish(Ended(grant.id, Ending.FAILED, now, now, None, Reason.ACCOUNT_MISSING, message))
+            return ""
         except UserError as error:
             now, message = time.time(), f"could not be rendered: {error.message}"
             self._finish(Ended(grant.id, Ending.FAILED, now, now, None, Reason.PLACEHOLDER_FAILED, message))
@@ -241,6 +270,11 @@ class Runner:
             self.uplink.report(messages.Trouble(trouble))
 
     def _on_slot_report(self, attempt_id: int, report: SlotReport | None) -> None:
+        if attempt_id < 0 or isinstance(report, messages.LogPiece):
+            if (read_id := self.log_reads.pop(attempt_id, None)) is not None:
+                died = messages.LogPiece(read_id, fault="the process that read it died")
+                self.uplink.send(report if isinstance(report, messages.LogPiece) else died)
+            return
         held = self.held.get(attempt_id)
         if held is None or isinstance(report, Cleared):  # what a NodePrep left behind is gone
             self.spool.add(LeftBehind(attempt_id, None))

@@ -11,15 +11,28 @@ import socket
 import stat
 import time
 from contextlib import ExitStack, chdir, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from orchestrator.host import files, processes
+from orchestrator.host.users import Account, become
+from orchestrator.model import layout
 from orchestrator.model.frames import FrameReader, encode_frames
-from orchestrator.model.messages import Ended, Ending, Stop
+from orchestrator.model.messages import MAX_LOG_PIECE, Ended, Ending, LogPiece, ReadLog, Stop
 from orchestrator.model.states import Reason
 from orchestrator.node.slot_messages import Launch, Postponed, SlotReport
 from orchestrator.node.supervision import Supervision
 
 _ROOM_FOR_LOGS = 2**20
+
+
+class SlotKind(NamedTuple):
+    """What a slot is for good, once it has started."""
+
+    account: Account | None = None
+    is_lowered: bool = False
+    state_dir: str = ""
 
 
 class _NotStarted(Exception):
@@ -30,8 +43,9 @@ class _NotStarted(Exception):
 class Slot:
     def __init__(self, runner: socket.socket) -> None:
         self.runner = runner
-        self.frames: FrameReader[Launch | Stop] = FrameReader(Launch | Stop)
-        self.inbox: list[Launch | Stop] = []
+        self.frames: FrameReader[Launch | Stop | ReadLog] = FrameReader(Launch | Stop | ReadLog)
+        self.inbox: list[Launch | Stop | ReadLog] = []
+        self.state_dir = self.way_to_state = ""
         self.runner_is_gone = False
         self.child_exits = processes.child_exit_descriptor()
         self.poller = select.poll()
@@ -40,14 +54,21 @@ class Slot:
         self.nothing = os.open(os.devnull, os.O_RDWR)
         self.last_lookup: tuple[tuple[str, str, str], str] | None = None
 
-    def serve(self, lowered: bool) -> None:
-        if lowered:
+    def serve(self, kind: SlotKind) -> None:
+        if kind.is_lowered:
             processes.lower_priority()
+        self.state_dir = self.way_to_state = kind.state_dir
+        if kind.account:
+            # The state may lie in a folder that the owner cannot pass through, such as root's home.
+            self.way_to_state = files.hold_open(kind.state_dir)
+            become(kind.account)
         while not self.runner_is_gone:
             if not self.inbox:
                 self.wait(None)
             elif isinstance(message := self.inbox.pop(0), Launch):
                 self.report(self._run(message))
+            elif isinstance(message, ReadLog):
+                self.report(self._read_log(message))
 
     def wait(self, seconds: float | None) -> None:
         """Until the runner speaks or a child exits."""
@@ -67,8 +88,18 @@ class Slot:
         with suppress(ConnectionError):
             self.runner.sendall(encode_frames([message]))
 
+    def _read_log(self, order: ReadLog) -> LogPiece:
+        try:
+            path = os.path.join(self.way_to_state, order.path)
+            return LogPiece(order.id, *files.read_piece(path, order.offset, min(order.length, MAX_LOG_PIECE)))
+        except OSError as error:
+            return LogPiece(order.id, fault=f"{os.path.join(self.state_dir, order.path)}: {error.strerror}")
+
     def _run(self, launch: Launch) -> SlotReport:
         began = time.time()
+        if self.way_to_state != self.state_dir:
+            logs = {name: self.way_to_state + path.removeprefix(self.state_dir) for name, path in launch.logs.items()}
+            launch = replace(launch, logs=logs)
         try:
             pid = self._spawn(launch)
             return Supervision(self, launch, pid, began).run()
@@ -126,10 +157,12 @@ class Slot:
         except OSError as error:
             is_ours = launch.stdin != error.filename and len(opened) < len(launch.logs)
             message = f"could not open {error.filename}: {error.strerror}"
+            # The folder of a job's logs is its owner's, who must not be able to pause the node by spoiling it.
+            is_ours &= self.way_to_state == self.state_dir or error.errno in (errno.ENOSPC, errno.EROFS, errno.EIO)
             raise _NotStarted(None if is_ours else Reason.FILE_NOT_OPENED, message) from None
         # An empty file can be made on a full disk, but the task would fail at its first line of output.
-        if launch.logs and files.free_space(log := next(iter(launch.logs.values()))) < _ROOM_FOR_LOGS:
-            raise _NotStarted(None, f"the disk is full, or nearly: {os.path.dirname(log)}")
+        if launch.logs and files.free_space(f"{self.way_to_state}/{layout.LOGS}") < _ROOM_FOR_LOGS:
+            raise _NotStarted(None, f"the disk is full, or nearly: {self.state_dir}/{layout.LOGS}")
         if stdin != self.nothing and stat.S_ISFIFO(os.fstat(stdin).st_mode):  # it would read as empty with no writer
             raise _NotStarted(Reason.FILE_NOT_OPENED, f"could not use {launch.stdin}: read a named pipe with < instead")
         paths = launch.logs | launch.files
@@ -155,4 +188,4 @@ def _open(path: str, flags: int, cleanup: ExitStack) -> int:
 
 if __name__ == "__main__":  # a controller has threads, so it cannot fork one for its filters
     processes.adopt_orphans()
-    Slot(socket.socket(fileno=0)).serve(lowered=False)
+    Slot(socket.socket(fileno=0)).serve(SlotKind())

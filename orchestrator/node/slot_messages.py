@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from orchestrator.host import processes
-from orchestrator.model.messages import Ended, Up
+from orchestrator.model.messages import Ended, LogPiece, Up
 from orchestrator.model.specs import Family
 
 
@@ -44,4 +44,4 @@ class Cleared(Struct, tag=True, frozen=True):
     """Those processes are gone."""
 
 
-SlotReport = Running | Up | Postponed | Lingering | Cleared | Ended
+SlotReport = Running | Up | Postponed | Lingering | Cleared | Ended | LogPiece

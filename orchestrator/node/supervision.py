@@ -7,7 +7,7 @@ import time
 from typing import Protocol
 
 from orchestrator.host import processes
-from orchestrator.model.messages import Ended, Ending, Stop, Up
+from orchestrator.model.messages import Ended, Ending, ReadLog, Stop, Up
 from orchestrator.model.specs import Family
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
@@ -23,7 +23,7 @@ _READY_INTERVAL = 0.5
 class Host(Protocol):
     """The slot that it runs in."""
 
-    inbox: list[Launch | Stop]
+    inbox: list[Launch | Stop | ReadLog]
     runner_is_gone: bool
 
     def wait(self, seconds: float | None) -> None: ...
@@ -76,7 +76,7 @@ class Supervision:
             self.announce_at = math.inf
             self.slot.report(Running(self.began, processes.identify(self.pid)))
         while self.slot.inbox:
-            if (order := self.slot.inbox.pop(0)).id == self.launch.id:
+            if isinstance(order := self.slot.inbox.pop(0), Stop) and order.id == self.launch.id:
                 self._stop(now + order.grace_period, Ending.STOPPED, at_once=not order.grace_period)
         if now >= self.time_out_at:
             self._stop(now + grace_period, Ending.FAILED)

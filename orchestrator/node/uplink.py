@@ -41,7 +41,7 @@ class Uplink:
 
     def flush(self) -> None:
         reports, self.pending = self.pending, []
-        self._send(self.batch(reports))
+        self.send(self.batch(reports))
 
     def batch(self, reports: list[Report]) -> Reports:
         self._number += 1
@@ -55,7 +55,7 @@ class Uplink:
         self._connection.setblocking(False)
         self.has_been_called = True
         self._selector.register(self._connection, selectors.EVENT_READ, self._exchange)
-        self._send(self._greet())
+        self.send(self._greet())
 
     def _hang_up(self) -> None:
         if self._connection:
@@ -66,7 +66,7 @@ class Uplink:
         self._unacknowledged.clear()
         self.pending.clear()
 
-    def _send(self, answer: Answer) -> None:
+    def send(self, answer: Answer) -> None:
         self._unsent += encode_frames([answer])
         self._exchange(selectors.EVENT_WRITE)
 

@@ -10,7 +10,10 @@ FILE_NAME = "state.db"
 
 
 def open_for_writing(state_dir: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(state_dir / FILE_NAME, isolation_level=None)
+    # SQLite gives its other files the same mode. Closing a descriptor would drop its locks, so it is made only if new.
+    if not (path := state_dir / FILE_NAME).exists():
+        path.touch(mode=0o600)
+    connection = sqlite3.connect(path, isolation_level=None)
     version = _checked_version(connection, state_dir)
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")

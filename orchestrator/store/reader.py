@@ -118,15 +118,18 @@ class Reader:
     def metadata(self, job_id: int) -> Document:
         return next(self._records(Document, "SELECT metadata FROM forms WHERE job_id = ?", job_id))
 
+    def all_metadata(self) -> dict[int, Document]:
+        return {job_id: decode(text) for job_id, text in self.connection.execute("SELECT job_id, metadata FROM forms")}
+
     def tasks(self, job_id: int) -> list[StoredTask]:
-        runs = self.ranges(job_id)
+        runs = self._ranges(job_id)
         query = "SELECT id, record, numbering FROM tasks WHERE job_id = ? ORDER BY id"
         return [
             StoredTask(decode(record, type=TaskRecord), decode(numbering, type=Numbering), runs[task_id])
             for task_id, record, numbering in self.connection.execute(query, (job_id,))
         ]
 
-    def ranges(self, job_id: int) -> defaultdict[int, list[Run]]:
+    def _ranges(self, job_id: int) -> defaultdict[int, list[Run]]:
         runs: defaultdict[int, list[Run]] = defaultdict(list)
         query = "SELECT task_id, first, last, mark FROM ranges WHERE job_id = ? ORDER BY task_id, first"
         for task_id, first, last, mark in self.connection.execute(query, (job_id,)):
@@ -146,6 +149,13 @@ class Reader:
             " ORDER BY subtask, number"
         )
         return self._records(Attempt, query, job_id, task_id, first, last)
+
+    def attempt(self, job_id: int, task_id: int, subtask: int, number: int) -> Attempt | None:
+        for found in (self.ended_attempts(job_id, task_id, subtask, subtask), self.live_attempts(job_id)):
+            for attempt in list(found):
+                if (attempt.task_id, attempt.subtask, attempt.number) == (task_id, subtask, number):
+                    return attempt
+        return None
 
     def events(self, job_id: int | None = None, after: int = 0, newest: int | None = None) -> list[tuple[int, Event]]:
         query = f"SELECT id, record FROM events WHERE id > ? AND {'job_id =' if job_id else 'NULL IS'} ?"

@@ -32,6 +32,10 @@ class Writer(Reader):
                 self._save_forms(job_id, forms)
             for task in changes.tasks:
                 self._save_task(task)
+            self.connection.executemany(
+                "DELETE FROM attempts WHERE (job_id, task_id, subtask, number) = (?, ?, ?, ?)",
+                [(attempt.job_id, attempt.task_id, attempt.subtask, attempt.number) for attempt in changes.reopened],
+            )
             self._save_attempts(changes.attempts)
             self._save_by_key("stays", changes.stays)
             self._save_by_key("nodes", changes.nodes)

@@ -8,6 +8,7 @@ from orchestrator.model.errors import UserError, closest
 from orchestrator.model.explanation import Explanation
 from orchestrator.model.folder import object_key
 from orchestrator.model.records import JobRecord, Origin, Override
+from orchestrator.model.specs import API_VERSION
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import as_list, count
 from orchestrator.store.reader import Reader
@@ -44,6 +45,12 @@ def job_view(reader: Reader, record: JobRecord) -> Json:
         for field, entry in forms.overrides.items()
     ]
     return forms.admitted | {"status": job_status(reader, record) | {"overrides": overrides}}
+
+
+def job_summary(reader: Reader, record: JobRecord) -> Json:
+    """With no spec, which is slow to load and is its owner's business."""
+    identity = {"apiVersion": API_VERSION, "kind": "Job", "metadata": reader.metadata(record.id)}
+    return identity | {"status": job_status(reader, record)}
 
 
 def describe_override(field: str, entry: Override) -> str:
@@ -134,6 +141,8 @@ def is_stuck(reader: Reader, record: JobRecord) -> bool:
     seen: set[int] = set()
     while record.state is State.QUEUED and record.reason is Reason.WAITING_FOR_PARENT and record.id not in seen:
         seen.add(record.id)
+        if record.is_withheld:
+            return False
         parents = map(reader.newest_run, as_list(reader.forms(record.id).admitted["spec"].get("dependsOn")))
         unfinished = [parent for parent in parents if parent and parent.state is not State.FINISHED]
         if not unfinished:

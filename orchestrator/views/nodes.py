@@ -49,6 +49,7 @@ def _status(node: NodeRecord, stays: list[StayRecord]) -> Json:
         "memory": node.size.memory,
         "freeMemory": free.memory,
         "sockets": node.sockets,
+        "host": node.joined and node.joined.host,
         "jobs": [stay.job_id for stay in stays],
         "groups": node.groups,
         "template": node.template,

@@ -84,6 +84,7 @@ class TestSubmission:
             lambda: rig.do("Modify", "j", tasks=[task("more")]),
             lambda: rig.do("Modify", "j", add_excluded=["node"]),
             lambda: rig.do("Rerun", "j"),
+            lambda: rig.do("Rerun", "j/t"),
             lambda: rig.run(job(priority=1)),
             lambda: rig.run(job(), rerun=True),
         ):
@@ -196,6 +197,16 @@ class TestActivation:
         rig.codes["j"] = 4
         rig.put(job(), job("other"))
         assert (rig.state(), rig.running) == (("Failed", "RefusedByFilter"), ["other/t"])
+        rig.codes.clear()
+        rig.put(job(project="mended"), job("other"))
+        assert rig.state()[0] == "Running"
+
+    def test_an_edit_to_a_running_jobs_licences_does_not_get_round_it(self, rig):
+        tasks = task("a"), task("b", dependsOn="a")
+        rig.put(job("j", *tasks))
+        rig.codes["j"] = 4
+        rig.put(job("j", *tasks, licenses={"solver": 50}))
+        assert (rig.drain(), rig.state()) == (["j/a"], ("Failed", "RefusedByFilter"))
 
     @pytest.mark.parametrize("code", [1, 2, 3, 4])
     def test_for_a_running_job_any_of_them_only_denies_the_growth(self, rig, code):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.model.messages import Ending
 from tests.support.manifests import cluster, job, job_template, node, task
 
 MANY = task(sweep="1-999")
@@ -50,6 +51,31 @@ def test_graceful_takes_the_first_core_to_come_free_on_any_node(rig):
     rig.put(job())
     rig.end("low/t/4")
     assert rig.placed["j/t"] == "b"
+
+
+def test_a_job_that_waits_on_a_graceful_claim_keeps_its_turn_on_other_nodes(rig):
+    rig.put(node("a", cores=2), node("b", cores=2), job("low", MANY, priority=0, requestedNodes="a"))
+    rig.put(*(job(f"small{number}", priority=0) for number in range(4)))
+    rig.put(job("j", task(cores=2)))
+    rig.end("small0/t")
+    rig.end("small1/t")
+    assert rig.placed["j/t"] == "b"
+
+
+def test_a_claim_outlasts_a_restart_in_which_runners_come_back_one_by_one(rig):
+    rig.put(node("a", cores=2), node("b"), job("low", MANY, priority=0, requestedNodes="a"))
+    rig.put(job("j", task(cores=2)))
+    rig.end("low/t/1")
+    rig.runners["a"].end(rig.held("low/t/2"), Ending.SUCCEEDED)
+    rig.restart()
+    assert rig.running == ["j/t"]
+
+
+def test_task_level_spares_a_narrow_sub_task_if_a_wide_one_must_go_anyway(rig):
+    preempt(rig, "TaskLevel")
+    rig.put(job("low", task("wide", cores=3), task("narrow"), priority=0))
+    rig.put(job("j", task(cores=2)))
+    assert (stopping(rig), rig.state()[1]) == (["low/wide"], "WaitingForPreemption")
 
 
 def test_a_claim_lapses_with_its_cause(rig):
@@ -199,3 +225,9 @@ class TestPools:
         rig.put(job("j", MANY, template="a"))
         play_out(rig)
         assert [rig.cores(name) for name in ("other", "low", "j")] == [6, 0, 2]
+
+    def test_a_job_wider_than_the_guarantee_does_not_cost_its_pool_the_guarantee(self, rig):
+        rig.put(job("borrower", MANY, template="b"))
+        rig.put(job("wide", task(cores=4), template="a"), job(template="a"))
+        play_out(rig)
+        assert "j/t" in rig.running

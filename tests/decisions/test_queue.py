@@ -217,3 +217,22 @@ def test_explain_counts_the_jobs_ahead_and_says_what_would_be_backfilled(rig):
     assert (seconds_to_start(explanation), explanation["position"]) == (3 * 3600, 2)
     assert ("runTime under 1h" in explanation["help"], explanation["nodes"][0]["reason"]) == (True, "Reserved")
     assert rig.explain("last")["estimatedStart"] is None
+
+
+def test_in_balanced_mode_a_reservation_binds_only_the_jobs_behind_it(rig):
+    schedule_with(rig, mode="Balanced")
+    rig.put(sized("long", 1, preemptable=False))
+    rig.put(sized("wide", 8, priority=0), job("j", MANY))
+    assert rig.cores() == 7
+
+
+def test_no_backfill_takes_a_licence_that_would_cost_the_reserving_job_its_turn(rig):
+    rig.put(cluster(licenses={"x": 1}), sized("busy", 5, "1h"), sized("j", 8, licenses={"x": 1}))
+    rig.put(sized("long", 1, "100h"), sized("short", 1, "1m", licenses={"x": 1}))
+    assert rig.running == ["busy/t"]
+
+
+def test_explain_calls_reserved_only_what_is(rig):
+    rig.put(node("a", cores=2), node("b"), sized("busy", 1), sized("wide", 2, requestedNodes="a"))
+    rig.put(job("j", resources={"min": 3}))
+    assert [entry["reason"] for entry in rig.explain()["nodes"]] == ["Reserved", "Free"]

@@ -59,6 +59,10 @@ class Simulation:
             rig.put(node("big", cores=4, sockets=2, gpus=1, groups="x"), node("desk", cores=2, groups=["x", "y"]))
             rig.put(template(nodes="desk", availability=hours))
             rig.put(node("bad", cores=2))
+        self.has_network = seed % 3 == 0
+        self.given_up = set()  # sub-tasks that were on a node when it was lost
+        if self.has_network:
+            rig.join("far", cores=2)
 
     def step(self):
         actions = {
@@ -72,6 +76,7 @@ class Simulation:
             self.disturb_node: 2,
             self.pass_time: 5,
             self.fault: 3,
+            self.disturb_network: 5 * self.has_network,
             self.edit_policy: 1 * self.has_policy,
             self.rig.answer_filters: 40 * self.has_policy,
         }
@@ -295,7 +300,19 @@ class Simulation:
         else:
             with suppress(UserError):
                 state = self.random.choice(["Online", "Online", "Offline", "Forced"])
-                self.rig.core.command(self.rig.now, commands.SetNodeState([runner.name], state), "ada")
+                self.rig.core.command(self.rig.now, commands.SetNodeState([runner.name], state), "root")
+
+    def disturb_network(self):
+        rig = self.rig
+        if "far" not in rig.cut:
+            rig.cut_off("far")
+        elif self.chance(0.6):
+            attempts = (attempt for attempt in rig.core.world.attempts.values() if attempt.node == "far")
+            tasks = ((attempt, rig.core.world.jobs[attempt.job_id].tasks[attempt.task_id]) for attempt in attempts)
+            self.given_up |= {(a.job_id, a.task_id, task.numbering.index(a.subtask)) for a, task in tasks}
+            rig.core.node_lost(rig.now, "far")
+        else:
+            rig.cut.clear()
 
     def end(self, held, ending):
         self.check_starts()
@@ -334,7 +351,8 @@ class Simulation:
     def check_starts(self):
         starts = self.rig.starts
         for held in starts[self.checked_starts :]:
-            assert self.asks_for_repeats or not self.succeeded[self.identity(held)], f"{held.label} ran twice"
+            may_repeat = self.asks_for_repeats or self.identity(held) in self.given_up
+            assert may_repeat or not self.succeeded[self.identity(held)], f"{held.label} ran twice"
         self.checked_starts = len(starts)
         for kind in (Family.PREP, Family.RELEASE):
             stays = Counter(held.grant.stay_id for held in starts if held.family is kind)
@@ -363,11 +381,17 @@ class Simulation:
             self.owed[stay_id] = (
                 self.owed.get(stay_id, True) and is_owed and not (stay.record.released and stay_id not in released)
             )
-        assert {stay_id for stay_id, is_owed in self.owed.items() if is_owed} - world.stays.keys() <= released
+        lost = {entry.stay.id: entry.stay.job_id for node in world.nodes.values() for entry in node.record.lost}
+        for stay_id, job_id in lost.items():
+            record, tasks = self.rig.store.record(job_id), self.rig.store.tasks(job_id)
+            has_release = any(one.record.family is Family.RELEASE and one.record.in_spec for one in tasks)
+            self.owed[stay_id] = self.owed.get(stay_id) and has_release and not (record.halt and record.halt.force)
+        assert {stay_id for stay_id, is_owed in self.owed.items() if is_owed} - {*world.stays, *lost} <= released
 
     def calm_down(self):
         rig, self.is_calm = self.rig, True
-        for name in rig.core.local_nodes:
+        rig.cut.clear()
+        for name in rig.runners:
             with suppress(UserError):
                 rig.command(commands.SetNodeState([name], "Online"))
         rig.put(template(nodes="desk"))
@@ -384,7 +408,7 @@ class Simulation:
             else:
                 rig.advance(5)
         self.check()
-        assert not rig.core.world.stays
+        assert not rig.core.world.stays and not any(record.lost for record in rig.store.nodes())
         for runner in rig.runners.values():
             assert not runner.held and not (runner.is_connected and runner.results)
         for record in rig.store.jobs():
@@ -399,7 +423,9 @@ class Simulation:
                 for number in range(first, last + 1):
                     successes = self.succeeded[record.id, stored.record.id, stored.numbering.index(number)]
                     assert successes or mark.reason != "Succeeded", "a success was made up"
-                    assert self.asks_for_repeats or not successes or mark.state is State.FINISHED, "a success was lost"
+                    may_be_ignored = (record.id, stored.record.id, stored.numbering.index(number)) in self.given_up
+                    is_kept = self.asks_for_repeats or may_be_ignored or mark.state is State.FINISHED
+                    assert is_kept or not successes, "a success was lost"
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 40))))

@@ -101,7 +101,8 @@ def test_what_a_job_gets_by_saying_nothing_must_be_allowed_too(rig):
     ],
 )
 def test_who_may_use_it(rig, who, state):
-    rig.put(job_template("own", **who), job(template="own"))
+    rig.put(job_template("own", **who))
+    rig.put(job(template="own"))
     assert rig.state()[0] == state
 
 
@@ -182,6 +183,7 @@ def test_an_administrator_may_set_any_priority_but_no_other_limit(rig):
 def test_stopping_and_holding_need_no_leave_from_a_template_that_has_tightened(rig):
     rig.put(student(runTime="8h"))
     rig.put(job_template(constraints={"runTime": {"max": "1h"}}))
+    rig.do("Modify", "j", {"priority": "1000"}, user="root")
     for command in ("Hold", "Resume", "Cancel"):
         rig.do(command, "j")
     rig.let_stops_happen()

@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+from orchestrator.manifest.fragments import check_command
 from orchestrator.manifest.reading import read_manifests
 from orchestrator.manifest.schema import load_schema
 from orchestrator.manifest.together import check_together
-from tests.support.manifests import cluster, job, job_template, read, text_of
+from orchestrator.model import commands
+from orchestrator.model.errors import UserError
+from tests.support.manifests import cluster, document_of, job, job_template, read, task, text_of
 
 LIMITED = job_template(constraints={"runTime": {"max": "1h"}})
 
@@ -67,3 +70,22 @@ def test_a_template_can_give_a_default_for_every_job_field_but_two():
     assert list(defaults) == list(fields)
     assert all(defaults[name].get("type") == fields[name].get("type") for name in fields)
     assert json.dumps(defaults["resources"]) == json.dumps(fields["resources"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        commands.Submit([commands.Offer(job("j", task(cores=-1)), "/")]),
+        commands.Submit([commands.Offer(job(), "relative")]),
+        commands.RunJobs([commands.Offer(job() | {"metadata": {}}, "/")]),
+        commands.RunJobs([commands.Offer({"other": "tool"}, "/")]),
+        commands.Modify(commands.Target("j"), {"owner": "root"}),
+        commands.Modify(commands.Target("j"), {"priority": "9999"}),
+        commands.Modify(commands.Target("j"), tasks=[{"name": "x"}]),
+        commands.Hold(commands.Target("j"), "soon"),
+    ],
+    ids=lambda command: type(command).__name__,
+)
+def test_the_controller_checks_what_a_user_writes_to_its_socket(command):
+    with pytest.raises(UserError):
+        check_command(command, document_of(job()))

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from orchestrator.host.trust import why_unusable
+from orchestrator.host.users import user_name
 from tests.support.manifests import cluster, job, job_template, task
 from tests.support.workspace import PROJECT, is_alive, until, wait_for_file
 
@@ -66,10 +67,11 @@ def test_commands_and_edits_get_the_filters_verdict(workspace):
     workspace.cli("modify", "j", "--priority", "Lowest")
     refused = workspace.cli("submit", "--", "echo forbidden", status=1)
     assert (refused.stdout, workspace.status(2)["reason"]) == ("2\n", "RefusedByFilter")
+    assert "is refused" in workspace.cli("requeue", "2", status=1).stderr
     workspace.put(job("j", task(command="echo forbidden")))
     until(lambda: workspace.status()["conditions"], "the refusal")
     assert "refused it: no" in workspace.cli("sync").stderr
-    assert (len(workspace.lines("asked")), workspace.status()["priority"]) == (5, 0)
+    assert (len(workspace.lines("asked")), workspace.status()["priority"]) == (6, 0)
 
 
 @pytest.mark.parametrize("ending", ["timeout", "cancel", "controller killed"])
@@ -132,7 +134,7 @@ def test_who_could_replace_a_filter(tmp_path, change, said):
     script(tmp_path / "real", "filter", "")
     (tmp_path / "link").symlink_to("real/../real")
     change(tmp_path)
-    why = why_unusable(f"{tmp_path}/link/filter")
+    why = why_unusable(f"{tmp_path}/link/filter", lambda user: user in ("root", user_name(os.geteuid())))
     assert (said in why, bool(why)) == (True, bool(said))
 
 
@@ -141,6 +143,8 @@ def test_the_examples_refuse_and_hold_as_they_say(workspace):
         shutil.copytree(PROJECT / "examples" / name, workspace.path / name)
     assert workspace.json("run", "project-filter")["items"][0]["spec"]["project"] == "Genomics"
     assert "one of: Genomics, Climate" in workspace.run(job(), status=1).stderr
+    (workspace.path / "project-filter/projects.txt").unlink()
+    assert "the filter failed" in workspace.run(job(project="Climate"), status=1).stderr
     (workspace.path / "licence-check/free.json").write_text('{"solver": 1}')
     assert "solver: 2 needed, 1 free" in workspace.cli("run", "licence-check", status=1).stderr
     assert workspace.status("solve")["reason"] == "Held"

@@ -92,7 +92,8 @@ class ModelRunner:
             case messages.Stop() if order.id in self.held:
                 self._stop(self.held[order.id], order.grace_period)
             case messages.Leave():
-                assert not any(held.is_work for held in self._in(order.stay_id))
+                work = [held for held in self._in(order.stay_id) if held.is_work]
+                assert all(self.rig.is_given_up(held) for held in work)
                 self.leaving.add(order.stay_id)
                 self._clear_out(order.stay_id, None)
             case messages.Acknowledge():

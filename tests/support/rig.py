@@ -1,6 +1,7 @@
 """The shipped core and the real store on a virtual clock, with a folder and runners that exist only in memory."""
 
 import posixpath
+import re
 from collections import Counter
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ from orchestrator.model.commands import Offer, parse_target
 from orchestrator.model.filter_calls import FilterResult
 from orchestrator.model.folder import Directory, FolderView
 from orchestrator.model.messages import Ending
-from orchestrator.model.resources import NOTHING, Machine
+from orchestrator.model.resources import NOTHING, Hardware, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
@@ -45,7 +46,10 @@ class Rig:
         self.task_duration = 1.0
         self.now = Now(MIDNIGHT_2027, 1000.0)
         self.runners = {}
+        self.remote = {}  # the hardware of nodes on other machines
+        self.cut = set()  # those of them that cannot be reached
         self.files = {}
+        self.owners = {}  # by file; otherwise ada owns the jobs and root the rest
         self.calls = []
         self.filters = {}  # by command: given a call, each returns an exit code, a FilterResult, or None to hang
         self.load()
@@ -62,9 +66,12 @@ class Rig:
         self.commit()
 
     def connect(self):
-        for name in self.core.local_nodes:
+        for name in [*self.core.local_nodes, *(name for name in self.remote if name not in self.cut)]:
             runner = self.runners.setdefault(name, ModelRunner(name, self))
             if not runner.is_connected:
+                if name in self.remote:
+                    self.core.node_joined(self.now, name, self.remote[name])
+                    self.commit()
                 self.core.node_connected(self.now, name, runner.hello())
                 self.commit()
 
@@ -76,10 +83,29 @@ class Rig:
         self.store.commit(changes)
         for name, runner in self.runners.items():
             runner.orders += orders.get(name, ())
-            if name not in self.core.local_nodes:
+            if name not in self.core.local_nodes and name not in self.remote:
                 assert not runner.held
                 runner.hang_up()
         return changes, orders
+
+    def join(self, name, cores=1, **facts):
+        self.remote[name] = replace(Hardware(f"{name}.example", cores, 1, 2**30, []), **facts)
+        self.cut.discard(name)
+        self.exchange()
+
+    def cut_off(self, name):
+        self.cut.add(name)
+        self.runners[name].hang_up()
+        self.core.node_disconnected(name)
+
+    def lose(self, name):
+        self.cut_off(name)
+        self.core.node_lost(self.now, name)
+        self.exchange()
+
+    def bring_back(self, name):
+        self.cut.discard(name)
+        self.exchange()
 
     def restart(self):
         self.load()
@@ -139,8 +165,14 @@ class Rig:
 
     def view(self):
         paths = {posixpath.join(ROOT, name): text for name, text in sorted(self.files.items())}
-        files = {path: replace(_read(path, text.encode()), owner="ada") for path, text in paths.items()}
+        files = {
+            path: replace(_read(path, text.encode()), owner=self.owner_of(path, text)) for path, text in paths.items()
+        }
         return FolderView(ROOT, files, {folder: Directory("1") for folder in (ROOT, *map(posixpath.dirname, files))})
+
+    def owner_of(self, path, text):
+        is_policy = re.search(r'"kind": "(Cluster|JobTemplate|Node|NodeTemplate)"', text)
+        return self.owners.get(posixpath.relpath(path, ROOT), "root" if is_policy else "ada")
 
     def scan(self, confirm=False):
         steps = self.core.folder_seen(self.now, self.view(), confirm)
@@ -160,7 +192,8 @@ class Rig:
     def do(self, kind, target, *arguments, user="ada", **fields):
         return self.command(getattr(commands, kind)(parse_target(target), *arguments, **fields), user)
 
-    def command(self, command, user="ada"):
+    def command(self, command, user=None):
+        user = user or ("root" if isinstance(command, commands.SetNodeState) else "ada")
         try:
             while (reply := self.core.command(self.now, command, user)) is None:
                 self.exchange()
@@ -176,12 +209,12 @@ class Rig:
         path = f"{ROOT}/{document['metadata']['name']}.yaml"
         return self.command(commands.RunJobs([Offer(document_of(document), ROOT, path)], rerun))
 
-    def held(self, label):
-        (held,) = [held for held in self.processes if held.label == label]
+    def held(self, label, on=None):
+        (held,) = [held for held in self.processes if held.label == label and on in (None, held.runner.name)]
         return held
 
-    def end(self, label, ending=Ending.SUCCEEDED):
-        held = self.held(label)
+    def end(self, label, ending=Ending.SUCCEEDED, on=None):
+        held = self.held(label, on)
         held.runner.end(held, ending)
         held.runner.start_what_fits()
         self.exchange()
@@ -191,7 +224,7 @@ class Rig:
 
     def let_stops_happen(self):
         while stopping := [held for held in self.processes if held.stop_grace is not None]:
-            self.end(stopping[0].label, Ending.STOPPED)
+            self.end(stopping[0].label, Ending.STOPPED, stopping[0].runner.name)
 
     def drain(self, failing=()):
         """Ends all that runs. Those named fail, as does all on a node named. Returns their labels."""
@@ -251,6 +284,9 @@ class Rig:
 
     # What must always hold
 
+    def is_given_up(self, held):
+        return held.runner.name in self.remote and held.grant.id not in self.core.world.attempts
+
     def check_invariants(self):
         world = self.core.world
         for node in world.nodes.values():
@@ -259,14 +295,16 @@ class Rig:
             assert held.fits_in(node.size), "a core is given twice"
             assert len(node.stays) < 2 or not any(stay.record.exclusive for stay in node.stays.values())
             work = [held for held in self.processes if held.runner.name == node.name and held.is_work]
+            work = [held for held in work if not self.is_given_up(held)]
             assert sum((held.grant.size for held in work), NOTHING).fits_in(held), "a runner uses more than is held"
         in_use = sum((Counter(job.record.licenses) for job in world.jobs.values()), Counter())
         assert in_use == +world.licenses_in_use
         assert sorted(world.holders) == sorted({stay.record.job_id for stay in world.stays.values()})
         granted = [held for runner in self.runners.values() for held in runner.held.values()]
+        granted = [held for held in granted if not self.is_given_up(held)]
         at_once = Counter((held.definition.job_id, held.grant.task_id, held.grant.index) for held in granted)
         assert set(at_once.values()) <= {1}, "a sub-task is granted twice at once"
-        runs = {(held.definition.job, held.definition.job_id) for held in self.processes}
+        runs = {(held.definition.job, held.definition.job_id) for held in granted if held.started}
         assert len(runs) == len(dict(runs)), "two runs of one job overlap"
         assert {held.grant.id for held in granted} <= world.attempts.keys(), "a runner holds what the core forgot"
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -92,9 +92,9 @@ class Workspace:
         self.started.append(process)
         return process
 
-    def serve(self, folder=None, cores=2):
+    def serve(self, folder=None, cores=2, options=()):
         seen = self.log.count(" watching ")
-        self.controller = self.start("serve", folder or self.jobs, "--cores", cores)
+        self.controller = self.start("serve", folder or self.jobs, "--cores", cores, *options)
         until(lambda: self.log.count(" watching ") > seen, "the controller")
         return self.controller
 
@@ -120,6 +120,10 @@ class Workspace:
                 return job_view(reader, record)["status"] if record else {}
         finally:
             reader.close()
+
+    def node_reasons(self):
+        with closing(Reader(open_for_reading(self.state))) as reader:
+            return {record.name: record.reason for record in reader.nodes()}
 
     def reaches(self, state, name="j"):
         return until(lambda: (status := self.status(name)).get("state") == state and status, f"{name} to be {state}")
@@ -147,7 +151,8 @@ class Workspace:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("ORCHESTRATOR_STATE") == str(self.state):
+                state = process.environ().get("ORCHESTRATOR_STATE", "")
+                if state == str(self.state) or state.startswith(f"{self.path}/"):
                     found.append(process)
         return found
 
@@ -163,5 +168,5 @@ class Workspace:
             return not left
 
         until(all_gone, "the workspace's processes to end")
-        logs = self.log + "".join(path.read_text() for path in self.state.glob("runners/*/runner.log"))
+        logs = self.log + "".join(path.read_text() for path in self.path.glob("**/runners/*/runner.log"))
         assert "Traceback" not in logs, logs

@@ -1,0 +1,1 @@
+"""Node messages over Dask, and the certificates that admit a node."""

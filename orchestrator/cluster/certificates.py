@@ -1,0 +1,64 @@
+"""A cluster's private certificate authority."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from orchestrator.cluster.packets import Credentials
+from orchestrator.host.files import write_durably
+
+_LIFETIME = timedelta(days=20 * 365)  # nothing renews them, and a cluster must not stop one morning
+_CLOCK_SKEW = timedelta(days=1)
+_PEM = serialization.Encoding.PEM
+
+
+class Authority:
+    def __init__(self, path: Path) -> None:
+        """Creates it if the file is not there."""
+        if not os.path.exists(path):
+            key = ec.generate_private_key(ec.SECP256R1())
+            usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # to sign certificates
+            name = _name("orchestrator authority")
+            draft = _draft(name, key, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
+            certificate = draft.add_extension(usage, critical=True).sign(key, hashes.SHA256())
+            write_durably(path, (_key_text(key) + certificate.public_bytes(_PEM).decode()).encode())
+        pem = path.read_bytes()
+        loaded = serialization.load_pem_private_key(pem, None)
+        assert isinstance(loaded, ec.EllipticCurvePrivateKey)
+        self._key, self._certificate = loaded, x509.load_pem_x509_certificate(pem)
+
+    def issue(self, name: str, is_server: bool = False) -> Credentials:
+        """Only the scheduler's is a server's, so that no node can pose as it."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        purpose = ExtendedKeyUsageOID.SERVER_AUTH if is_server else ExtendedKeyUsageOID.CLIENT_AUTH
+        draft = _draft(_name(name), key, self._certificate.subject, self._key)
+        draft = draft.add_extension(x509.BasicConstraints(False, None), critical=True)
+        certificate = draft.add_extension(x509.ExtendedKeyUsage([purpose]), False).sign(self._key, hashes.SHA256())
+        authority, own = (one.public_bytes(_PEM).decode() for one in (self._certificate, certificate))
+        return Credentials(authority, own, _key_text(key))
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text[:64])])
+
+
+def _draft(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer: x509.Name, issuer_key: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + _LIFETIME)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
+    )
+
+
+def _key_text(key: ec.EllipticCurvePrivateKey) -> str:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()

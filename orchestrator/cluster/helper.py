@@ -1,0 +1,54 @@
+"""What the scheduler's and the gateway's processes share: a socket to the controller, and no privileges."""
+
+import asyncio
+import encodings.idna  # noqa: F401  # Python loads it on first use, when we may no longer be able to read it
+import logging
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import dask
+
+from orchestrator.cluster.packets import Endpoint, Envelope
+from orchestrator.cluster.topics import QUIET
+from orchestrator.model.frames import FrameReader, encode_frames
+
+Send = Callable[[bytes | str], None]  # a packet; or a line for the controller's log, empty for "ready"
+Main = Callable[[Endpoint, AsyncIterator[Envelope], Send], Awaitable[None]]
+
+
+def run_helper(main: Main) -> None:
+    """Until it fails or the controller goes. The controller starts it again."""
+    dask.config.set(QUIET)
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    asyncio.run(_run(main, socket.socket(fileno=sys.stdin.fileno())))
+
+
+async def _run(main: Main, controller: socket.socket) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=controller)
+    inbox: asyncio.Queue[Endpoint | Envelope] = asyncio.Queue()
+
+    async def listen() -> None:
+        frames: FrameReader[Endpoint | Envelope] = FrameReader(Endpoint | Envelope)
+        try:
+            while data := await reader.read(2**20):
+                for message in frames.feed(data):
+                    inbox.put_nowait(message)
+        finally:
+            os._exit(0)
+
+    async def envelopes() -> AsyncIterator[Envelope]:
+        while isinstance(envelope := await inbox.get(), Envelope):
+            yield envelope
+
+    listener = asyncio.create_task(listen())
+    endpoint = await inbox.get()
+    assert isinstance(endpoint, Endpoint)
+    try:
+        await main(endpoint, envelopes(), lambda message: writer.write(encode_frames([message])))
+    except Exception as error:
+        writer.write(encode_frames([str(error) or repr(error)]))
+        await writer.drain()
+    listener.cancel()
+    os._exit(1)

@@ -1,0 +1,101 @@
+"""What a controller and a node's relay publish to each other on Dask's topics.
+
+A topic may lose anything, so a session numbers its packets and ends at the first gap. To the runner and the core that
+is a dropped connection, which the next hello makes up for.
+"""
+
+from msgspec import Struct
+
+# Channels. Every node also has its own.
+TO_CONTROLLER = "controller"
+TO_ALL = "all"
+
+
+def channel_of(node: str) -> str:
+    return f"node/{node.lower()}"
+
+
+def topic(cluster: str, channel: str) -> str:
+    return f"orchestrator/{cluster}/{channel}"
+
+
+class Packet(Struct, frozen=True, tag=True):
+    node: str
+    session: str
+
+
+class Knock(Packet, frozen=True):
+    """Asks for a session. Every release must be able to read these four fields, if only to refuse it."""
+
+    protocol: int
+    machine: str  # tells two machines apart that claim one name
+    hardware: bytes
+
+
+class Refuse(Packet, frozen=True):
+    message: str
+    is_final: bool
+
+
+class Open(Packet, frozen=True):
+    patience: float  # the node's runner is on its own after this long without a packet
+
+
+class Data(Packet, frozen=True):
+    """A piece of the byte stream to or from the runner."""
+
+    number: int
+    data: bytes
+
+
+class Close(Packet, frozen=True):
+    pass
+
+
+class Call(Packet, frozen=True):
+    """A request that the command line made on the node."""
+
+    id: int
+    user: str
+    body: bytes
+
+
+class Response(Packet, frozen=True):
+    id: int
+    status: int
+    body: bytes
+
+
+class RollCall(Packet, frozen=True):
+    """A controller has begun to listen, and knows no session."""
+
+
+class Echo(Packet, frozen=True):
+    """From the controller to itself: while it comes back, a node's silence is the node's."""
+
+
+Upward = Knock | Data | Close | Call | Echo
+Downward = Refuse | Open | Data | Close | Response | RollCall
+
+
+class Envelope(Struct, frozen=True, tag=True):
+    """From the controller to its gateway."""
+
+    channel: str
+    payload: bytes
+
+
+class Credentials(Struct, frozen=True):
+    """In PEM."""
+
+    authority: str
+    certificate: str
+    key: str
+
+
+class Endpoint(Struct, frozen=True, tag=True):
+    """With no credentials, TLS comes from Dask's own configuration."""
+
+    address: str
+    cluster: str
+    credentials: Credentials | None

@@ -1,0 +1,54 @@
+"""Makes a worker of an existing Dask cluster a node. Schedulers keep this by name, so it must stay where it is."""
+
+import asyncio
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from distributed import Security, WorkerPlugin
+from msgspec.structs import replace
+
+from orchestrator.cluster.packets import Endpoint
+from orchestrator.cluster.relay import Relay
+from orchestrator.host import hardware, users
+from orchestrator.model.errors import UserError
+
+# Dask sets these for its own threads, and its settings may hold keys.
+_DASKS_OWN = re.compile(r"DASK_.*|(OMP|MKL|OPENBLAS)_NUM_THREADS|PYTHONHASHSEED|MALLOC_TRIM_THRESHOLD_")
+
+
+def node_name(worker_name: object) -> str:
+    """A worker is named by a number, by its address, or by whatever its deployer chose."""
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", str(worker_name).rpartition("://")[2]).strip("._-")[-128:].lstrip("._-")
+    return f"worker-{name}" if name.isdigit() or not name else name
+
+
+class NodePlugin(WorkerPlugin):
+    idempotent = True
+
+    def __init__(self, cluster: str) -> None:
+        self.cluster, self.name = cluster, f"orchestrator-{cluster}"
+
+    def setup(self, worker: Any) -> None:
+        self._task = asyncio.create_task(self._relay(worker))
+
+    def teardown(self, worker: Any) -> None:
+        self._task.cancel()
+
+    async def _relay(self, worker: Any) -> None:
+        name, own = node_name(worker.name), worker.security
+        found = await asyncio.to_thread(hardware.of_node, worker.state.nthreads)
+        found = replace(found, memory=worker.memory_manager.memory_limit or found.memory, is_worker=True)
+        as_client = {"tls_client_cert": own.tls_worker_cert, "tls_client_key": own.tls_worker_key}
+        security = (
+            Security(own.require_encryption, tls_ca_file=own.tls_ca_file, **as_client) if own.tls_ca_file else own
+        )
+        environment = {key: value for key, value in users.task_environment().items() if not _DASKS_OWN.fullmatch(key)}
+        # Beside the worker's own folder, which goes when the worker does.
+        folder = Path(worker.local_directory).parent / f"orchestrator-{self.cluster}-{name.lower()}"
+        endpoint = Endpoint(worker.scheduler.address, self.cluster, None)
+        try:
+            await Relay(name, folder, found, environment).run(endpoint, security)
+        except (UserError, OSError) as error:
+            logging.getLogger("distributed.worker").error("This worker cannot be an orchestrator node: %s", error)

@@ -1,0 +1,90 @@
+"""The store's queries for users who cannot open it, with what is other people's left out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from orchestrator.model.errors import UserError
+from orchestrator.model.records import Declaration, Event, FileRecord, Header, JobRecord, not_yours
+from orchestrator.store.reader import Reader
+
+_PUBLIC = ("stays", "nodes", "described", "job_names", "metadata", "all_metadata")
+_OF_ONE_JOB = ("forms", "tasks", "mark", "live_attempts", "ended_attempts")
+_FOR_ADMINISTRATORS = ("snapshot", "job", "children")
+
+
+def read_for(user: str, is_admin: bool, reader: Reader, query: str, arguments: list[Any]) -> object:
+    view = _UsersView(user, reader)
+    censors: dict[str, Callable[[Any], object]] = {
+        "header": view.header,
+        "files": view.files,
+        "declarations": view.declarations,
+        "events": view.events,
+        **dict.fromkeys(("record", "newest_run"), lambda record: record and view.record(record)),
+        **dict.fromkeys(("jobs", "active_jobs"), lambda records: [view.record(record) for record in records]),
+    }
+    if query not in (*_PUBLIC, *_OF_ONE_JOB, *_FOR_ADMINISTRATORS, *censors):
+        raise UserError(f'the controller knows no query "{query}"', "if you have upgraded, restart the controller")
+    if query in _FOR_ADMINISTRATORS and not is_admin:
+        raise UserError(
+            "only an administrator can see the whole state", "check your own files with: orchestrator validate"
+        )
+    try:
+        if query in _OF_ONE_JOB and not is_admin:
+            view.require_own(arguments[0])
+        found = getattr(reader, query)(*arguments)
+        found = list(found) if query == "ended_attempts" else found
+    except (TypeError, IndexError, OverflowError, StopIteration):
+        raise UserError(
+            f'the query "{query}" does not take those arguments', "the job may have just been purged"
+        ) from None
+    return found if is_admin or query not in censors else censors[query](found)
+
+
+class _UsersView:
+    def __init__(self, user: str, reader: Reader) -> None:
+        self._user, self._reader = user, reader
+
+    def require_own(self, job_id: int) -> None:
+        record = self._reader.record(job_id)
+        if record is None:
+            raise UserError(f"there is no job {job_id}")
+        if not record.source.belongs_to(self._user):
+            raise not_yours(record, "read")
+
+    def record(self, record: JobRecord) -> JobRecord:
+        """Everyone sees the queue, but a message may quote a command, a filter or a task."""
+        if record.source.belongs_to(self._user):
+            return record
+        return replace(
+            record,
+            source=replace(record.source, folder="", file=None, commit=None),
+            **dict.fromkeys(("message", "filter_message", "progress_message", "release_failure"), ""),
+            halt=None,
+            held_by_filter=None,
+            excluded_automatically=dict.fromkeys(record.excluded_automatically, ""),
+            is_withheld=True,
+        )
+
+    def header(self, header: Header) -> Header:
+        if header.cluster is None:
+            return header
+        spec = {field: value for field, value in header.cluster.get("spec", {}).items() if field != "env"}
+        return replace(header, cluster=header.cluster | {"spec": spec})
+
+    def files(self, files: list[FileRecord]) -> list[FileRecord]:
+        return [file for file in files if file.owner == self._user]
+
+    def declarations(self, declarations: dict[str, Declaration]) -> dict[str, Declaration]:
+        own = {file.path for file in self.files(self._reader.files())}
+        hidden = "its file, which is not yours, has a fault"
+        return {
+            key: one if one.file in own else replace(one, file="", fault=one.fault and hidden)
+            for key, one in declarations.items()
+        }
+
+    def events(self, events: list[tuple[int, Event]]) -> list[tuple[int, Event]]:
+        records = (self._reader.record(job_id) for job_id in {event.job_id for _, event in events if event.job_id})
+        own = {record.id for record in records if record and record.source.belongs_to(self._user)}
+        return [entry for entry in events if entry[1].job_id in own or entry[1].kind not in ("Job", "File")]

@@ -1,0 +1,154 @@
+"""Answers the command line, for whichever user and from whichever node."""
+
+import asyncio
+import itertools
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from orchestrator.controller.conversation import unreachable
+from orchestrator.controller.filters import Filters
+from orchestrator.controller.loop import Loop
+from orchestrator.controller.network import NetworkService
+from orchestrator.controller.reads import read_for
+from orchestrator.controller.runner_link import RunnerLinks
+from orchestrator.controller.watcher import Watcher
+from orchestrator.manifest.fragments import check_command
+from orchestrator.model import commands, layout
+from orchestrator.model.errors import UserError
+from orchestrator.model.messages import LogPiece, ReadLog
+from orchestrator.model.records import not_yours
+from orchestrator.store.database import open_for_reading
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import find_job
+
+T = TypeVar("T")
+
+_LOG_PIECE_WITHIN = 30.0
+_decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
+
+
+class Requests:
+    def __init__(
+        self, state_dir: Path, loop: Loop, links: RunnerLinks, filters: Filters, watcher: Watcher | None
+    ) -> None:
+        self._state_dir, self._loop, self._links, self._filters, self._watcher = (
+            state_dir,
+            loop,
+            links,
+            filters,
+            watcher,
+        )
+        self.network: NetworkService | None = None
+        self._started_at = time.time()
+        self._tickets = itertools.count()
+
+    async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
+        try:
+            status, answer = 200, await self._answer(_decoder.decode(body), user)
+        except UserError as error:
+            status, answer = 409, {"message": error.message, "remedy": error.remedy}
+        except (msgspec.DecodeError, sqlite3.ProgrammingError, RecursionError) as error:
+            message = f"the controller does not understand this request: {error}"
+            status, answer = 400, {"message": message, "remedy": "if you have upgraded, restart the controller"}
+        return status, msgspec.json.encode(answer)
+
+    async def _answer(self, request: commands.Request, user: str) -> object:
+        is_admin = self._loop.is_admin(user)
+        match request:
+            case commands.Status():
+                return self._status()
+            case commands.Query():
+                return await self._read(
+                    lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)
+                )
+            case commands.GetLog():
+                return await self._log_piece(request, user)
+            case commands.Explain():
+                return await self._loop.submit(lambda core, at: core.explain(at, request.job, user))
+            case commands.Invite() | commands.Sync(confirm=True) if not is_admin:
+                raise UserError(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
+            case commands.Invite():
+                if self.network is None:
+                    raise UserError(
+                        "the controller takes no nodes over the network", "start it with --listen HOST:PORT"
+                    )
+                return commands.Reply(messages=[self.network.invite(request.node)])
+            case commands.Sync():
+                return await self._sync(request.confirm, user)
+        if is_admin:  # whose command line has validated it already
+            return await self._command(request, user)
+        return await self._command(await self._read(partial(_checked, request, user)), user)
+
+    def _status(self) -> commands.ControllerStatus:
+        trouble = self._loop.trouble or self._links.trouble or (self.network.trouble if self.network else "")
+        folder, address = self._watcher.root if self._watcher else None, self.network.address if self.network else None
+        return commands.ControllerStatus(os.getpid(), folder, self._started_at, trouble, address)
+
+    async def _read(self, query: Callable[[Reader], T]) -> T:
+        def in_thread() -> T:
+            reader = Reader(open_for_reading(self._state_dir))
+            try:
+                with reader.moment():
+                    return query(reader)
+            finally:
+                reader.close()
+
+        return await asyncio.to_thread(in_thread)
+
+    async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
+        if self._watcher:
+            await self._watcher.first_pass()  # the folder may hold the policy that applies to it
+        ticket = f"command {next(self._tickets)}"
+        while (reply := await self._loop.submit(lambda core, at: core.command(at, command, user, ticket))) is None:
+            while self._loop.core and self._loop.core.awaits_filter(ticket):
+                await self._filters.next_answer()
+        return reply
+
+    async def _sync(self, confirm: bool, user: str) -> commands.Reply:
+        if self._watcher is None:
+            raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
+        steps = await self._watcher.sync(confirm)
+        if not self._loop.is_admin(user):
+            records = ((step, self._loop.store.newest_run(step.name)) for step in steps if step.kind == "Job")
+            steps = [step for step, record in records if record and record.source.belongs_to(user)]
+        return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
+
+    async def _log_piece(self, request: commands.GetLog, user: str) -> LogPiece:
+        """The node reads it with the owner's rights, since the owner decides what the path leads to."""
+        store = self._loop.store
+        record = store.record(request.job_id)
+        if record and not record.source.belongs_to(user) and not self._loop.is_admin(user):
+            raise not_yours(record, "read")
+        attempt = store.attempt(request.job_id, request.task_id, request.subtask, request.number)
+        if record is None or attempt is None:
+            return LogPiece(0)
+        if attempt.is_remote:
+            conversation = self.network.hub.conversation(attempt.node) if self.network else None
+        else:
+            conversation = self._links.any_conversation()
+        if conversation is None:
+            raise unreachable(attempt.node)
+        path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
+        order = ReadLog(0, self._loop.machine.account_for(record.source.owner), path, request.offset, request.length)
+        try:
+            async with asyncio.timeout(_LOG_PIECE_WITHIN):
+                return await conversation.read_log(order)
+        except TimeoutError:
+            raise unreachable(attempt.node) from None
+
+
+def _checked(command: commands.JobCommand, user: str, reader: Reader) -> commands.JobCommand:
+    job = None
+    if isinstance(command, commands.Modify) and command.tasks:
+        record = find_job(reader, command.target.job)
+        if not record.source.belongs_to(user):
+            raise not_yours(record, "change")
+        job = reader.forms(record.id).admitted
+    return check_command(command, job)

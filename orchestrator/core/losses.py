@@ -1,0 +1,184 @@
+"""A node that has been silent for too long, and its return.
+
+Its jobs give it up and go on. What they held there is kept with the node, so that on its return an attempt that nothing
+has overtaken is adopted, and everything else is stopped and released before the node takes new work.
+"""
+
+from msgspec.structs import replace
+
+from orchestrator.core import allocation, licenses, node_tasks, outcomes, stopping
+from orchestrator.core.dispatch import definition_of
+from orchestrator.core.job import Job, Stay
+from orchestrator.core.units import units_in
+from orchestrator.core.world import Node, World
+from orchestrator.model import messages
+from orchestrator.model.messages import Ended, Ending, Hello
+from orchestrator.model.records import Attempt, LostStay
+from orchestrator.model.specs import Family
+from orchestrator.model.states import Reason, State
+from orchestrator.model.subtasks import Mark
+from orchestrator.model.values import format_duration
+
+
+def lose(world: World, node: Node) -> None:
+    node.connected, node.record.lost_at, world.nodes_changed = False, world.now.wall, True
+    world.save_node(node)
+    for stay in list(node.stays.values()):
+        job, lost = world.jobs[stay.record.job_id], LostStay(replace(stay.record))
+        for attempt in [*job.live.values(), *stay.helpers.values()]:
+            if attempt.stay_id == stay.record.id:
+                _lose_attempt(world, job, attempt, lost)
+            elif any(stay_id == stay.record.id for stay_id, _, _ in attempt.other_parts):
+                attempt.other_parts = [part for part in attempt.other_parts if part[0] != stay.record.id]
+                world.changes.attempts[attempt.id] = attempt
+                stopping.evict(world, attempt, Reason.NODE_LOST)
+        # It may not have been granted yet, if the node was already away when the job's manifest gained one.
+        lost.owes_release = not lost.stay.released and Family.RELEASE in job.node_tasks
+        node.record.lost.append(lost)
+        allocation.close(world, stay)
+        world.note(job, "NodeLost", f"node {node.name} was silent for {format_duration(world.cluster.node_timeout)}")
+    world.has_lost_stays |= bool(node.record.lost)
+
+
+def end_as_lost(world: World, attempt: Attempt, why: str) -> None:
+    if attempt.state is State.QUEUED:  # granted, but not known to have started: it costs no retry
+        attempt.eviction = attempt.eviction or Reason.NODE_LOST
+    began, now = attempt.started_at or world.now.wall, world.now.wall
+    outcomes.ended(world, Ended(attempt.id, Ending.LOST, began, now, None, Reason.NODE_LOST, f"was lost: {why}"))
+
+
+def adopt(world: World, node: Node, hello: Hello) -> None:
+    """Puts back the stays that hold something worth having, as if they had never been lost."""
+    known = {*hello.held, *(r.id for r in hello.backlog.reports if isinstance(r, messages.Returned))}
+    known |= {r.id for r in hello.backlog.reports if isinstance(r, Ended) and r.ending is not Ending.LOST}
+    is_same_spool = hello.spool == node.record.spool
+    for lost in list(node.record.lost):
+        job = world.job_by_id(lost.stay.job_id) if lost.attempts else None
+        wanted = [
+            (attempt, mark)
+            for attempt, mark in lost.attempts
+            if job and (attempt.id in known or (is_same_spool and attempt.id > hello.last_grant))
+            if _is_still_wanted(job, attempt)
+        ]
+        lost.attempts = []
+        if job and wanted and _may_return(world, job, node, lost):
+            node.record.lost.remove(lost)
+            _put_back(world, job, lost, wanted)
+    node.record.lost_at = None
+
+
+def wind_up(world: World, node: Node, hello: Hello) -> None:
+    """Ends the other stays. The runner stops what is in them, runs their releases, and answers `Left`."""
+    for lost in node.record.lost:
+        job = world.job_by_id(lost.stay.job_id)
+        is_held = lost.release is not None and lost.release.id in hello.held
+        has_begun = lost.release is not None and lost.release.state is State.RUNNING
+        if job and job.record.halt and job.record.halt.force:
+            lost.owes_release = False
+            if lost.release:
+                world.send(node.name, messages.Stop(lost.release.id, 0))
+        elif job and lost.owes_release and not is_held and not has_begun:
+            _grant_release(world, job, node, lost)
+        world.send(node.name, messages.Leave(lost.stay.id, world.cluster.grace_period))
+
+
+def take_report(world: World, node: Node, report: messages.Report) -> None:
+    """Of a stay that its job has given up."""
+    for lost in node.record.lost:
+        if isinstance(report, messages.Left) and report.stay_id == lost.stay.id:
+            node.record.lost.remove(lost)
+            world.nodes_changed = True
+        elif isinstance(report, messages.Started) and lost.release and report.id == lost.release.id:
+            lost.release.state = State.RUNNING
+        elif isinstance(report, Ended) and lost.release and report.id == lost.release.id:
+            _record_release(world, lost.release, report)
+            lost.release, lost.owes_release = None, False
+        else:
+            continue
+        world.save_node(node)
+        return
+
+
+def _lose_attempt(world: World, job: Job, attempt: Attempt, lost: LostStay) -> None:
+    task = job.tasks[attempt.task_id]
+    if task.record.family is Family.RELEASE:
+        lost.release = lost.release if attempt.halt else replace(attempt)
+        outcomes.returned(world, messages.Returned(attempt.id))
+        return
+    if task.is_work and not (attempt.halt or attempt.eviction or attempt.other_parts):
+        lost.attempts.append((replace(attempt), task.subtasks[attempt.subtask]))
+    end_as_lost(world, attempt, f"node {attempt.node} went silent")
+
+
+def _is_still_wanted(job: Job, attempt: Attempt) -> bool:
+    task = job.tasks[attempt.task_id]
+    mark = task.subtasks[attempt.subtask]
+    is_overtaken = mark.attempts != attempt.number or attempt.subtask in task.live
+    is_open = mark.state is State.QUEUED or (mark.state is State.FAILED and mark.reason is Reason.NODE_LOST)
+    return is_open and not (is_overtaken or mark.removed) and attempt.revision == task.record.revision
+
+
+def _may_return(world: World, job: Job, node: Node, lost: LostStay) -> bool:
+    placement, record = job.spec.placement, job.record
+    if record.halt or record.purged or record.manifest_removed or world.newest_record(record.name) is not record:
+        return False
+    if job.stays and (placement.single_node or placement.group_op == "Uniform"):
+        return False
+    return licenses.has_room_for(world, job, units_in(placement.unit, node, lost.stay.size))
+
+
+def _put_back(world: World, job: Job, lost: LostStay, wanted: list[tuple[Attempt, Mark]]) -> None:
+    if not job.stays:
+        job.record.allocated_since = world.now.monotonic
+    world.add_stay(stay := Stay(lost.stay))
+    world.save_stay(stay)
+    if lost.release:
+        reason = Reason.RUNNING if lost.release.state is State.RUNNING else Reason.WAITING_FOR_RELEASE
+        wanted = [*wanted, (lost.release, Mark(lost.release.state, reason))]
+    for attempt, mark in wanted:
+        world.add_attempt(attempt)
+        world.changes.attempts[attempt.id] = attempt
+        world.changes.reopened.append(attempt)
+        outcomes.set_mark(world, job, job.tasks[attempt.task_id], attempt, mark)
+    job.refresh()
+    licenses.recount(world, job)
+    world.note(job, "Adopted", f"node {lost.stay.node} came back before its work had been given to another")
+
+
+def _grant_release(world: World, job: Job, node: Node, lost: LostStay) -> None:
+    """The runner has forgotten it, as after a reboot."""
+    task = job.node_tasks.get(Family.RELEASE)
+    if task is None or task.spec is None:
+        return
+    if lost.release and lost.release.task_id == task.record.id:
+        subtask = lost.release.subtask
+    else:
+        task.subtasks.grow(subtask := task.subtasks.size + 1, Mark(State.CANCELED, Reason.NOT_NEEDED, removed=True))
+        job.note_changed(task)
+        world.touch(job)
+    stay_id, size = lost.stay.id, replace(lost.stay.size, gpus=0, memory=0)
+    lost.release = Attempt(
+        world.next_grant_id(),
+        job.id,
+        task.record.id,
+        subtask,
+        1,
+        task.record.revision,
+        task.spec.recipe,
+        node.name,
+        stay_id,
+        size,
+        is_remote=True,
+    )
+    world.send(node.name, messages.Stay(stay_id, lost.stay.size, None))
+    world.send(node.name, definition_of(world, job, stay_id, task))
+    world.send(node.name, messages.Grant(lost.release.id, stay_id, task.record.id, subtask, subtask, 1, size))
+
+
+def _record_release(world: World, attempt: Attempt, report: Ended) -> None:
+    job = world.job_by_id(attempt.job_id)
+    if job and not job.record.purged:
+        task = job.tasks[attempt.task_id]
+        outcomes.take_facts(world, attempt, report)
+        node_tasks.conclude(world, job, task, attempt, report)
+        outcomes.set_mark(world, job, task, attempt, Mark(attempt.state, attempt.reason, attempts=1))

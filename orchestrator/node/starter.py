@@ -1,0 +1,51 @@
+"""Connects to a node's runner, and starts one when there is none."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from orchestrator.host import files, sockets
+from orchestrator.model import layout
+
+_CONNECT_INTERVAL = 0.01
+_RETRY_INTERVAL = 1.0
+
+
+class RunnerStarter:
+    def __init__(self, folder: Path, on_trouble: Callable[[str], None]) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self._folder, self._on_trouble = folder, on_trouble
+
+    async def connect(self) -> socket.socket:
+        while True:
+            with suppress(OSError):
+                return sockets.connect(self._folder / layout.RUNNER_SOCKET)
+            if self.process and (self.process.poll() or 0) > 0:
+                self._on_trouble(f"the runner failed; see {self._folder / layout.RUNNER_LOG}")
+                await asyncio.sleep(_RETRY_INTERVAL)
+            try:
+                if self.process is None or self.process.poll() is not None:
+                    self._start()
+            except OSError as error:
+                self._on_trouble(f"cannot start the runner: {error}")
+                await asyncio.sleep(_RETRY_INTERVAL)
+            await asyncio.sleep(_CONNECT_INTERVAL)
+
+    def _start(self) -> None:
+        files.make_state_folder(self._folder)
+        with open(self._folder / layout.RUNNER_LOG, "ab", opener=partial(os.open, mode=0o600)) as output:
+            # Its own session, so that neither Ctrl-C nor our end reaches it or its tasks.
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "orchestrator.node", self._folder],
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )

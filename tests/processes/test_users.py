@@ -1,0 +1,166 @@
+"""A root controller, with two real unprivileged accounts."""
+
+import json
+import os
+import pwd
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.manifests import cluster, job, task, text_of
+from tests.support.network import Network
+from tests.support.workspace import Workspace, until, wait_for_file
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other accounts needs root")
+
+# Every Linux system has these, so the tests need not make any.
+ONE, OTHER = "daemon", "nobody"
+SECRET = "s3cr3t"
+# The interpreter may lie where only root can read it, so all is imported before the user changes.
+AS_USER = """
+import encodings.idna, encodings.utf_8_sig, difflib, http.client, importlib, os, pkgutil, pwd, sys
+import orchestrator.cli, orchestrator.host.sockets, orchestrator.store.remote
+import orchestrator.controller.planning, orchestrator.manifest.fragments, orchestrator.manifest.schema as schema
+for module in pkgutil.iter_modules(orchestrator.cli.__path__):
+    importlib.import_module(f"orchestrator.cli.{module.name}")
+for kind in schema.kinds():
+    schema.validator(kind)
+account = pwd.getpwnam(sys.argv.pop(1))
+os.setgroups([]); os.setgid(account.pw_gid); os.setuid(account.pw_uid)
+orchestrator.cli.main.main()
+"""
+
+
+@pytest.fixture
+def workspace():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        workspace = Workspace(Path(folder))
+        workspace.jobs.chmod(0o1777)
+        (workspace.path / "root-only").write_text(text_of(job(SECRET, task(command=SECRET), **{SECRET: 1})))
+        (workspace.path / "root-only").chmod(0o600)
+        yield workspace
+        workspace.close()
+
+
+def cli_as(workspace, user, *arguments, status=0):
+    command = [sys.executable, "-c", AS_USER, user, *map(str, arguments)]
+    done = subprocess.run(command, cwd=workspace.jobs, env=workspace.env, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def shell_as(workspace, user, command):
+    account = pwd.getpwnam(user)
+    identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+    return subprocess.run(["sh", "-c", command], cwd=workspace.jobs, capture_output=True, text=True, **identity)
+
+
+def put_as(workspace, user, document, name):
+    (draft := workspace.jobs / ".draft").write_text(text_of(document))
+    os.chown(draft, pwd.getpwnam(user).pw_uid, 0)
+    draft.rename(workspace.jobs / name)
+
+
+def diagnostics(workspace):
+    workspace.cli("sync")
+    return {
+        one["path"]: [entry["code"] for entry in one["diagnostics"]] for one in workspace.json("get", "files")["items"]
+    }
+
+
+@pytest.mark.parametrize("where", ["here", "on another machine"])
+def test_tasks_and_their_files_belong_to_the_owner_who_can_reach_nothing_of_roots(workspace, where):
+    workspace.serve() if where == "here" else Network(workspace).join("a")
+    (workspace.path / "private").mkdir(mode=0o700)
+    root_only = str(workspace.path / "root-only")
+    tasks = [
+        task("who", "id -un; id -G; echo $HOME; touch made; cat $ORCHESTRATOR_HOSTFILE > /dev/null"),
+        task("file", "echo mine", stdout="out/own.txt"),
+        task("stdin", "cat", stdin=root_only),
+        task("stdout", "echo x", stdout=root_only),
+        task("folder", "ls", workDir=str(workspace.path / "private")),
+        task("link", f"rm link.txt; ln -s {root_only} link.txt", stdout="link.txt"),
+        task("swap", f'ln -sf {root_only} "$(readlink /proc/$$/fd/1)"'),
+    ]
+    put_as(workspace, ONE, job("j", *tasks), "j.yaml")
+    workspace.put(job("ghost", owner="no-such-account"), job("named", task(command="id -un"), owner=OTHER))
+    workspace.reaches("Failed")
+    assert {one["task"]: one["reason"] for one in workspace.subtasks() if one["state"] == "Failed"} == {
+        "stdin": "FileNotOpened",
+        "stdout": "FileNotOpened",
+        "folder": "WorkDirMissing",
+    }
+    account = pwd.getpwnam(ONE)
+    assert cli_as(workspace, ONE, "logs", "j/who").split() == [ONE, str(account.pw_gid), account.pw_dir]
+    assert {(workspace.jobs / name).owner() for name in ("made", "out", "out/own.txt")} == {ONE}
+    for target in ("j/link", "j/swap"):
+        assert "Permission denied" in cli_as(workspace, ONE, "logs", target, status=1)
+        assert SECRET not in workspace.cli("logs", target, status=1).stdout
+    workspace.reaches("Failed", "ghost")
+    assert [one["reason"] for one in workspace.subtasks("ghost")] == ["AccountMissing"]
+    workspace.reaches("Finished", "named")
+    assert cli_as(workspace, OTHER, "logs", "named") == f"{OTHER}\n"
+
+    kept = [path for top in (workspace.state, workspace.path / "machines") for path in top.rglob("*") if path.is_file()]
+    readable = shell_as(workspace, OTHER, f"for f in {' '.join(map(str, kept))}; do test -r $f && echo $f; done").stdout
+    names = {Path(path).name for path in readable.split() if f"/logs/{workspace.status('named')['id']}/" not in path}
+    assert {name for name in names if not name.startswith("hosts-")} <= {".gitignore"}
+    assert any(path.name == "state.db" for path in kept)
+
+
+def test_one_user_cannot_change_or_read_anothers_job_or_set_policy(workspace):
+    Network(workspace, env={"TOKEN": SECRET}).join("a")
+    command = f"echo $KEY; {wait_for_file('go')}"
+    put_as(workspace, ONE, job("j", task(command=command), env={"KEY": SECRET}), "j.yaml")
+    put_as(workspace, ONE, job("broken", **{SECRET: 1}), "broken.yaml")
+    workspace.has_running()
+    cli_as(workspace, ONE, "modify", "j", "--message", SECRET)
+    assert SECRET in cli_as(workspace, ONE, "get", "job", "j", "-o", "json")
+    assert SECRET in cli_as(workspace, ONE, "get", "files")
+    for refused in ("cancel j", "get job j -o json", "describe job j", "logs j", "export j", "explain j"):
+        assert "only its owner or an administrator" in cli_as(workspace, OTHER, *refused.split(), status=1)
+    for refused in ("node offline a", "node invite x", "prune --confirm", "plan ."):
+        assert "administrator" in cli_as(workspace, OTHER, *refused.split(), status=1)
+    for allowed in ("get events", "get files", "status -o json"):
+        assert SECRET not in cli_as(workspace, OTHER, *allowed.split())
+    listing = cli_as(workspace, OTHER, "get", "jobs", "-o", "json")
+    assert (SECRET in listing, json.loads(listing)["items"][0]["status"]["owner"]) == (False, ONE)
+
+    put_as(workspace, OTHER, job("j", desiredState="Canceled"), "rival.yaml")
+    put_as(workspace, OTHER, job("as-root", owner="root"), "as-root.yaml")
+    put_as(workspace, OTHER, cluster(admins={"users": OTHER}), "admins.yaml")
+    shell_as(workspace, OTHER, "ln -s ../root-only link.yaml; printf 'j.yaml\\nhidden.yaml' > .orchestratorignore")
+    put_as(workspace, OTHER, job("hidden"), "hidden.yaml")
+    assert diagnostics(workspace) == {
+        **{name: ["not-permitted"] for name in ("rival.yaml", "as-root.yaml", "admins.yaml")},
+        "link.yaml": ["untrusted"],
+        "broken.yaml": ["unknown-field"],
+        "cluster.yaml": [],
+        "j.yaml": [],
+    }
+    assert workspace.status()["state"] == "Running"
+    cli_as(workspace, ONE, "cancel", "j")
+    job_id = cli_as(workspace, OTHER, "submit", "--", "id", "-un").strip()
+    cli_as(workspace, OTHER, "wait", job_id)
+    assert cli_as(workspace, OTHER, "logs", job_id) == f"{OTHER}\n"
+
+
+def test_an_administrator_who_is_not_root_reads_logs_that_only_their_owner_can_open(workspace):
+    workspace.put(cluster(admins={"users": OTHER}), job("j", task(command="echo hello"), owner=ONE))
+    workspace.serve()
+    workspace.reaches("Finished")
+    assert cli_as(workspace, OTHER, "logs", "j") == "hello\n"
+    assert cli_as(workspace, ONE, "logs", "j") == "hello\n"
+
+
+def test_a_task_keeps_its_log_though_its_owner_cannot_pass_through_to_the_state(workspace):
+    (workspace.path / "home").mkdir(mode=0o700)
+    workspace.use_state(workspace.path / "home/state")
+    workspace.serve()
+    put_as(workspace, ONE, job("j", task(command="id -un")), "j.yaml")
+    until(lambda: workspace.status().get("state") == "Finished", "the job")
+    assert workspace.cli("logs", "j").stdout == f"{ONE}\n"
