@@ -23,6 +23,7 @@ from orchestrator.model.resources import Hardware
 
 SUBTASKS, ROUNDS = 10_000, 3
 IDLE_NODES, IDLE_SECONDS = 200, 30
+LISTENING = ["--listen", "127.0.0.1:0", "--no-local-node"]
 ORCHESTRATOR = [sys.executable, "-m", "orchestrator"]
 
 
@@ -75,9 +76,8 @@ def compare_rates() -> None:
     for _ in range(ROUNDS):
         with controller() as (folder, _):
             local.append(sweep_rate(folder))
-        with controller("--listen", "127.0.0.1:0", "--no-local-node") as (folder, _):
-            with running(folder, "node", "join", "join", "--cores", "2"):
-                remote.append(sweep_rate(folder))
+        with controller(*LISTENING) as (folder, _), running(folder, "node", "join", "join", "--cores", "2"):
+            remote.append(sweep_rate(folder))
     here, there = statistics.median(local), statistics.median(remote)
     print(f"No-op sub-tasks a second: local {here:.0f}, through Dask with TLS {there:.0f}, ratio {there / here:.2f}")
 
@@ -130,7 +130,7 @@ async def idle_cost(folder: Path, process: psutil.Process, nodes: int) -> None:
 
 def main() -> None:
     compare_rates()
-    with controller("--listen", "127.0.0.1:0", "--no-local-node") as (folder, process):
+    with controller(*LISTENING) as (folder, process):
         for nodes in (0, IDLE_NODES):
             asyncio.run(idle_cost(folder, process, nodes))
 

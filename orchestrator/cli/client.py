@@ -1,5 +1,6 @@
 """Talks to the controller over the socket in the state folder."""
 
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +22,9 @@ class NoController(UserError):
 
 
 def no_controller(state_dir: Path) -> NoController:
-    return NoController(f"no controller is running for {state_dir}", "start one with: orchestrator serve DIR")
+    is_anothers = os.path.isdir(state_dir) and not os.access(state_dir, os.W_OK)
+    remedy = "ask an administrator to start it" if is_anothers else "start one with: orchestrator serve DIR"
+    return NoController(f"no controller is running for {state_dir}", remedy)
 
 
 def send(state_dir: Path, request: Request) -> Reply:

@@ -67,7 +67,7 @@ def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:
             break
         time.sleep(POLL_INTERVAL)
     for record in records:
-        say(f"{record.name} (job {record.id}) {record.state}: {record.message}")
+        say(f"{record.name} (job {record.id}) {record.state}: {record.message or record.reason}")
     sys.exit(0 if all(record.state is State.FINISHED for record in records) else 1)
 
 

@@ -18,9 +18,9 @@ from orchestrator.model.errors import UserError
 
 def run_node(name: str, endpoint: Endpoint, cores: int | None, folder: Path) -> None:
     dask.config.set(QUIET)
-    for name in ("tornado", "asyncio", *logging.root.manager.loggerDict):
+    for logger in ("tornado", "asyncio", *logging.root.manager.loggerDict):
         # The relay says what matters, once.
-        logging.getLogger(name).disabled = name.partition(".")[0] in ("distributed", "tornado", "asyncio")
+        logging.getLogger(logger).disabled = logger.partition(".")[0] in ("distributed", "tornado", "asyncio")
     security = security_of(endpoint.credentials)
     try:
         security.get_connection_args("client")

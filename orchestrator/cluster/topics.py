@@ -48,7 +48,7 @@ class Topics:
         self._cluster = endpoint.cluster
         self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
         with dask.config.set({"distributed.client.scheduler-info-interval": "1h"}):
-            self.client: Any = _OneConnection(
+            self.client: Any = _OneConnection(  # type: ignore[no-untyped-call]
                 endpoint.address,
                 security=security,
                 timeout=_CONNECT_WITHIN,
@@ -73,15 +73,19 @@ class Topics:
 
     async def run(self) -> None:
         """Sends in order. Raises OSError once the scheduler is lost."""
-        stream = self.client.scheduler_comm
-        while self.client.scheduler_comm is stream and not stream.closed():
-            try:
-                async with asyncio.timeout(_CHECK_INTERVAL):
-                    channel, payload = await self._outbox.get()
-            except TimeoutError:
-                continue
-            await self.client.scheduler.log_event(topic=topic(self._cluster, channel), msg=payload)
+        stream, sender = self.client.scheduler_comm, asyncio.create_task(self._send())
+        try:
+            while not stream.closed() and not (await asyncio.wait([sender], timeout=_CHECK_INTERVAL))[0]:
+                pass
+        finally:
+            sender.cancel()
+            await asyncio.gather(sender, return_exceptions=True)
         raise ConnectionResetError("the connection to the Dask scheduler was lost")
+
+    async def _send(self) -> None:
+        while True:
+            channel, payload = await self._outbox.get()
+            await self.client.scheduler.log_event(topic=topic(self._cluster, channel), msg=payload)
 
     async def close(self) -> None:
         with suppress(Exception):

@@ -19,7 +19,8 @@ OTHER_RELEASE = "the runner is from another release; it exits when its tasks end
 
 
 class Conversation:
-    def __init__(self, node: str, loop: Loop, write: Callable[[bytes], None]) -> None:
+    def __init__(self, node: str, loop: Loop, write: Callable[[bytes], None], is_remote: bool = False) -> None:
+        self._is_remote = is_remote
         self.node, self._loop, self._write = node, loop, write
         self.on_hello: Callable[[Hello], None] = lambda hello: None
         self._frames: FrameReader[Answer] = FrameReader(Answer)
@@ -54,7 +55,8 @@ class Conversation:
             resolve(self._reads.popitem()[1], unreachable(self.node))
 
     def _deliver(self, news: list[Hello | Reports], core: Core, now: Now) -> None:
-        for answer in news:
+        # The node may have moved between machines since this was heard.
+        for answer in news if core.has_joined(self.node) == self._is_remote else ():
             if isinstance(answer, Hello):
                 core.node_connected(now, self.node, answer)
             else:

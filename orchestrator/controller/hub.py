@@ -48,7 +48,7 @@ class Hub:
         self._complaints: dict[str, str] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._timeout = 30.0
-        self._is_listening = self._awaits_echo = False
+        self.is_listening = self._awaits_echo = False
         self.echoed_at = 0.0
         gateway.on_packet, gateway.on_ready = self._receive, self._set_listening
 
@@ -57,6 +57,10 @@ class Hub:
         return session.conversation if session else None
 
     def send(self, orders: dict[str, list[Order]]) -> None:
+        # A node that has been made local has a runner here now, and no order may reach both.
+        core = self._loop.core
+        for key in [key for key, one in self._sessions.items() if core and not core.has_joined(one.conversation.node)]:
+            self._close(key)
         for node, some in orders.items():
             if conversation := self.conversation(node):
                 conversation.send(some)
@@ -75,7 +79,7 @@ class Hub:
             if self._loop.core and self._timeout != (timeout := self._loop.core.world.cluster.node_timeout):
                 self._timeout, ping_at = timeout, 0.0
                 self._silence.clear()
-            if self._is_listening and not self._awaits_echo:
+            if self.is_listening and not self._awaits_echo:
                 self._awaits_echo = True
                 self._publish(TO_CONTROLLER, packets.Echo("", ""))
             if time.monotonic() >= ping_at:
@@ -92,7 +96,7 @@ class Hub:
 
     def _set_listening(self, is_listening: bool) -> None:
         self.hang_up()
-        self._is_listening, self._awaits_echo = is_listening, False
+        self.is_listening, self._awaits_echo = is_listening, False
         if is_listening:
             log.info("listening for nodes")
             self._publish(TO_ALL, packets.RollCall("", ""))
@@ -158,7 +162,9 @@ class Hub:
             self._publish(channel_of(key), packets.Data(key, knock.session, session.sent, data))
             session.sent += 1
 
-        session = self._sessions[key] = _Session(knock.session, knock.machine, Conversation(name, self._loop, write), 0)
+        session = self._sessions[key] = _Session(
+            knock.session, knock.machine, Conversation(name, self._loop, write, is_remote=True), 0
+        )
         session.conversation.on_hello = partial(self._catch_up_on_purges, session.conversation)
         self._open(key, session)
 
@@ -170,8 +176,7 @@ class Hub:
         if session := self._sessions.pop(key, None):
             self._publish(channel_of(key), packets.Close(key, session.id))
             session.conversation.end()
-            name = session.conversation.node
-            self._loop.submit(lambda core, _: core.node_disconnected(name)).add_done_callback(_ignore_outcome)
+            self._loop.submit(partial(_disconnect, session.conversation.node)).add_done_callback(_ignore_outcome)
 
     def _refuse(self, knock: Knock, why: str, is_final: bool) -> None:
         self._publish(channel_of(knock.node), packets.Refuse(knock.node, knock.session, why, is_final))
@@ -208,6 +213,11 @@ class Hub:
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.remove)
+
+
+def _disconnect(name: str, core: Core, _: Now) -> None:
+    if core.has_joined(name):
+        core.node_disconnected(name)
 
 
 def _lose(name: str, core: Core, now: Now) -> None:

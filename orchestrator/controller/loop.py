@@ -84,8 +84,8 @@ class Loop:
             outcomes = [NotSaved(self.trouble, "nothing was changed; work resumes once it can be saved")] * len(batch)
         else:
             if self.trouble:
+                log.info("the state can be saved again" if self.trouble.startswith("cannot") else "work resumes")
                 self.trouble = ""
-                log.info("the state can be saved again")
             self._cluster = core.world.cluster
             for carry_out in self.on_saved:
                 carry_out(decisions)

@@ -43,7 +43,8 @@ class NetworkService:
 
     @property
     def trouble(self) -> str:
-        return next((helper.trouble for helper in reversed(self._helpers) if helper.trouble), "")
+        connecting = "" if self.hub.is_listening else f"not connected to the Dask scheduler at {self.address}"
+        return next((helper.trouble for helper in reversed(self._helpers) if helper.trouble), connecting)
 
     def invite(self, node: str) -> str:
         if self._authority is None:

@@ -114,7 +114,7 @@ class Requests:
     async def _sync(self, confirm: bool, user: str) -> commands.Reply:
         if self._watcher is None:
             raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
-        steps = await self._watcher.sync(confirm)
+        steps = await self._watcher.sync(confirm, None if self._loop.is_admin(user) else user)
         if not self._loop.is_admin(user):
             records = ((step, self._loop.store.newest_run(step.name)) for step in steps if step.kind == "Job")
             steps = [step for step, record in records if record and record.source.belongs_to(user)]

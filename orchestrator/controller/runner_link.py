@@ -30,9 +30,10 @@ class RunnerLinks:
         return next((link.trouble for link, _ in self._links.values() if link.trouble), "")
 
     def send(self, orders: dict[str, list[Order]]) -> None:
-        for name in orders.keys() & self._links.keys():
+        local = self._loop.core.local_nodes if self._loop.core else []
+        for name in orders.keys() & self._links.keys() & set(local):
             self._links[name][0].send(orders[name])
-        if self._loop.core and self._links.keys() != set(self._loop.core.local_nodes):
+        if self._loop.core and self._links.keys() != set(local):
             self._changed.set()
 
     def any_conversation(self) -> Conversation | None:

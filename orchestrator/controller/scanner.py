@@ -3,7 +3,8 @@
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
 from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
 from orchestrator.manifest.together import check_by_hand, check_job_cycles
+from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.folder import Directory, FolderView, ManifestFile
 
 QUIET_AFTER_RENAME = 0.1
@@ -29,6 +31,7 @@ class _Entry:
     signature: _Signature
     since: float  # its last change
     unread_since: float
+    owner: str
     file: ManifestFile | None = None
 
 
@@ -68,7 +71,12 @@ class Scanner:
             entries[path] = (
                 known
                 if known and known.signature == signature
-                else _Entry(signature, now, known.unread_since if known and not known.file else now)
+                else _Entry(
+                    signature,
+                    now,
+                    known.unread_since if known and not known.file else now,
+                    _owner(os.path.join(real_root, path)),
+                )
             )
         # An editor may take a file away just before it writes it anew.
         self._vanished |= dict.fromkeys(self._entries.keys() - entries.keys(), now)
@@ -91,15 +99,26 @@ class Scanner:
             return Scan(None, _LOOK_AGAIN, busy)
         last = self._last_view
         if last is None or (last.files, last.directories) != (found, self.directories):
-            problems = check_job_cycles(found.values()) + check_by_hand(found.values())
+            problems = self._check_together(found.values())
             self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), problems)
         return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
 
-    def unsettled_at(self, time: float) -> list[str]:
-        """The files of the last view that have been changing ever since then."""
+    def _check_together(self, found: Iterable[ManifestFile]) -> list[Diagnostic]:
+        """Owner by owner, so that one user's file cannot put an error on another's."""
+        by_owner: dict[str, list[ManifestFile]] = {}
+        for file in found:
+            by_owner.setdefault(file.owner, []).append(file)
+        admins = [file for owner in list(by_owner) if self._is_admin(owner) for file in by_owner.pop(owner)]
+        cycles = [problem for some in (admins, *by_owner.values()) for problem in check_job_cycles(some)]
+        return cycles + check_by_hand(admins)
+
+    def unsettled_at(self, time: float, owner: str | None = None) -> list[str]:
+        """The files of the last view, or one user's, that have been changing ever since then."""
         entries, files = self._entries.items(), self._last_view.files if self._last_view else {}
         paths = (
-            os.path.join(self.root, path) for path, entry in entries if not entry.file and entry.unread_since <= time
+            os.path.join(self.root, path)
+            for path, entry in entries
+            if not entry.file and entry.unread_since <= time and owner in (None, entry.owner)
         )
         return [path for path in paths if path not in files or not files[path].settled]
 
@@ -139,7 +158,8 @@ class Scanner:
                 if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
                     return None
         except OSError as error:
-            return unreadable_file(name, error)  # not kept, as the fault may pass with no change to the file
+            # Not kept, as the fault may pass with no change to the file.
+            return replace(unreadable_file(name, error), owner=entry.owner)
         self.being_written.discard(path)
         self.renamed_in.discard(path)
         entry.file = file
@@ -148,6 +168,12 @@ class Scanner:
     def _has_writer(self, path: str, descriptor: int) -> bool:
         answer = None if self._is_on_network else files.has_writer(descriptor)
         return path in self.being_written if answer is None else answer
+
+
+def _owner(path: str) -> str:
+    with suppress(OSError):
+        return users.user_name(os.lstat(path).st_uid)
+    return ""
 
 
 def _has_left(real_root: str, path: str, descriptor: int, link: os.stat_result) -> bool:

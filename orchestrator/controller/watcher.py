@@ -23,6 +23,7 @@ _SYNC_PATIENCE = UNCLOSED_AFTER + 2
 @dataclass(eq=False)
 class _Waiter:
     confirm: bool
+    owner: str | None  # it waits only for this user's files
     give_up_at: float
     steps: asyncio.Future[list[Step]]
     first_scan_at: float | None = None  # it need not wait for what changes after that
@@ -41,9 +42,9 @@ class Watcher:
         self._prune_at: float | None = None
         self._busy_since: float | None = None
 
-    async def sync(self, confirm: bool) -> list[Step]:
+    async def sync(self, confirm: bool, owner: str | None) -> list[Step]:
         """Makes a pass over the folder as it is now."""
-        waiter = _Waiter(confirm, time.monotonic() + _SYNC_PATIENCE, asyncio.get_running_loop().create_future())
+        waiter = _Waiter(confirm, owner, time.monotonic() + _SYNC_PATIENCE, asyncio.get_running_loop().create_future())
         self._waiters.append(waiter)
         self._scan_within(0)
         return await waiter.steps
@@ -90,7 +91,7 @@ class Watcher:
         ready = []
         for waiter in waiters:
             waiter.first_scan_at = waiter.first_scan_at or now
-            unsettled = self._scanner.unsettled_at(waiter.first_scan_at)
+            unsettled = self._scanner.unsettled_at(waiter.first_scan_at, waiter.owner)
             if scan.view and not unsettled:
                 ready.append(waiter)
             elif now >= waiter.give_up_at and scan.busy:

@@ -37,7 +37,7 @@ def update_states(world: World) -> None:
 
 def _is_due_to_go(world: World, node: Node) -> bool:
     if node.record.retiring or node.is_moving:
-        return not node.stays and not (node.is_moving and node.record.lost)
+        return not node.stays and not (node.is_moving and node.record.lost and node.connected)
     return node.record.lost_at is not None and inventory.is_gone(world, node)
 
 

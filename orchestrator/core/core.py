@@ -61,6 +61,9 @@ class Core:
         nodes = self.world.nodes.values()
         return [node.name for node in nodes if node.record.joined and node.record.lost_at is None]
 
+    def has_joined(self, name: str) -> bool:
+        return name in self.world.nodes and self.world.nodes[name].record.joined is not None
+
     def watch(self, folder: str) -> None:
         self.world.watching, self.world.header.folder = True, folder
         self.world.save_header()

@@ -36,7 +36,7 @@ def take_stock(world: World) -> None:
         if not spec.local and node.record.hosted and node.stays:
             known[name] = node  # its jobs must leave this machine first
             continue
-        if spec.local and node.record.joined and (node.stays or node.record.lost):
+        if spec.local and node.record.joined and (node.stays or (node.record.lost and node.connected)):
             spec = replace(spec, local=False)  # or that machine
             node.is_moving = True
         _configure(world, node, spec, template_of(spec, templates), devices.get(name, world.machine.gpus))
@@ -131,7 +131,7 @@ def _deal_gpus(world: World, specs: dict[str, NodeSpec]) -> dict[str, list[str]]
 def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateSpec | None, gpus: list[str]) -> None:
     record = node.record
     if spec.local != record.hosted:
-        node.connected, record.spool = False, ""
+        node.connected, record.spool, record.lost = False, "", []
     record.joined, record.lost_at = (None, None) if spec.local else (record.joined, record.lost_at)
     machine = record.joined or world.machine
     if record.joined:

@@ -24,7 +24,7 @@ def lose(world: World, node: Node) -> None:
     node.connected, node.record.lost_at, world.nodes_changed = False, world.now.wall, True
     world.save_node(node)
     for stay in list(node.stays.values()):
-        job, lost = world.jobs[stay.record.job_id], LostStay(replace(stay.record))
+        job, lost = world.jobs[stay.record.job_id], LostStay(replace(stay.record), world.now.wall)
         for attempt in [*job.live.values(), *stay.helpers.values()]:
             if attempt.stay_id == stay.record.id:
                 _lose_attempt(world, job, attempt, lost)
@@ -63,7 +63,7 @@ def adopt(world: World, node: Node, hello: Hello) -> None:
         lost.attempts = []
         if job and wanted and _may_return(world, job, node, lost):
             node.record.lost.remove(lost)
-            _put_back(world, job, lost, wanted)
+            _put_back(world, job, lost, wanted, hello.held)
     node.record.lost_at = None
 
 
@@ -80,6 +80,12 @@ def wind_up(world: World, node: Node, hello: Hello) -> None:
         elif job and lost.owes_release and not is_held and not has_begun:
             _grant_release(world, job, node, lost)
         world.send(node.name, messages.Leave(lost.stay.id, world.cluster.grace_period))
+
+
+def grace_period(world: World, node: Node) -> float:
+    """For what the runner holds and no job wants. It is killed at once only if all of it was forced."""
+    halts = [job.record.halt if (job := world.job_by_id(lost.stay.job_id)) else None for lost in node.record.lost]
+    return 0 if all(halt and halt.force for halt in halts) else world.cluster.grace_period
 
 
 def take_report(world: World, node: Node, report: messages.Report) -> None:
@@ -127,9 +133,15 @@ def _may_return(world: World, job: Job, node: Node, lost: LostStay) -> bool:
     return licenses.has_room_for(world, job, units_in(placement.unit, node, lost.stay.size))
 
 
-def _put_back(world: World, job: Job, lost: LostStay, wanted: list[tuple[Attempt, Mark]]) -> None:
+def _put_back(world: World, job: Job, lost: LostStay, wanted: list[tuple[Attempt, Mark]], held: list[int]) -> None:
+    record = job.record
     if not job.stays:
-        job.record.allocated_since = world.now.monotonic
+        record.allocated_since = world.now.monotonic
+        if any(attempt.id in held for attempt, _ in wanted):  # it has been running all along
+            record.run_time_used += max(world.now.wall - max(lost.since, record.last_activity), 0.0)
+    if job.has_ended:  # as a revival would start its runTime over
+        world.tell_dependents(job)
+        record.state, record.ended_at = State.QUEUED, None
     world.add_stay(stay := Stay(lost.stay))
     world.save_stay(stay)
     if lost.release:

@@ -41,7 +41,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     for attempt_id in (attempt_id for attempt_id in hello.held if attempt_id not in releases):
         adopted = world.attempts.get(attempt_id)
         if adopted is None:
-            world.send(name, messages.Stop(attempt_id, world.cluster.grace_period if node.record.lost else 0))
+            world.send(name, messages.Stop(attempt_id, losses.grace_period(world, node)))
         elif adopted.halt or adopted.eviction:
             send_stop(world, adopted)
         elif adopted.recalled and adopted.state is State.QUEUED:

@@ -48,7 +48,15 @@ def _permitted(world: World, file: ManifestFile) -> ManifestFile:
     errors = []
     for manifest in file.manifests:
         known = world.declarations.get(manifest.key)
-        is_applied = known and known.file == file.path and world.applied_digests.get(manifest.key) == manifest.digest
+        is_same_file = (
+            known and known.file == file.path and (old := world.files.get(file.path)) and old.owner == file.owner
+        )
+        is_applied = (
+            is_same_file
+            and not (known and known.fault)
+            and manifest.kind == "Job"
+            and world.applied_digests.get(manifest.key) == manifest.digest
+        )
         try:
             if not is_applied:
                 check_offer(world, manifest.document, file.owner)

@@ -63,8 +63,11 @@ def why_queued(world: World, job: Job) -> Why:
     if could_start(world, job, now=False):
         if any(node.record.reason == "RunnerAway" for node in nodes):
             return Reason.WAITING_FOR_RESOURCES, "waits for a runner to start"
-        states = (f"{node.name} {node.record.message or 'is ' + node.record.state}" for node in nodes)
-        return Reason.WAITING_FOR_NODES, f"no node that suits it is open for long enough: {'; '.join(states)}"
+        states = (
+            f"{n.name} {'is paused' if n.record.trouble else n.record.message or 'is ' + n.record.state}" for n in nodes
+        )
+        how_long = " for long enough" * any(node.is_open and node.closes_at for node in world.nodes.values())
+        return Reason.WAITING_FOR_NODES, f"no node that suits it is open{how_long}: {'; '.join(states)}"
     if world.machine.has_network and not any(node.is_member for node in world.nodes.values()):
         return Reason.WAITING_FOR_NODES, "waits for a node to join"
     placement = job.spec.placement

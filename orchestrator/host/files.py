@@ -97,6 +97,11 @@ def free_space(path: str) -> int:
     return (status.f_bavail if os.geteuid() else status.f_bfree) * status.f_frsize if status.f_blocks else sys.maxsize
 
 
+def can_take_files(path: str) -> bool:
+    status = os.statvfs(path)
+    return not status.f_flag & os.ST_RDONLY and free_space(path) > 0 and (status.f_favail > 0 or not status.f_files)
+
+
 def network_file_system(path: Path) -> str | None:
     real = path.resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]

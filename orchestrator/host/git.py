@@ -1,8 +1,12 @@
 """What we need to know of the git checkout that a folder lies in. Nothing here writes to it."""
 
 import os
+import stat
 import subprocess
+from contextlib import suppress
 from pathlib import Path
+
+from orchestrator.host import files
 
 _OPERATIONS = {
     "index.lock": "changing the checkout",
@@ -38,10 +42,13 @@ def _git_dir(folder: str) -> Path | None:
     """Found without running git, as this is asked at every scan."""
     real = Path(os.path.realpath(folder))
     for parent in (real, *real.parents):
-        try:
-            return parent / os.fsdecode((parent / ".git").read_bytes()).removeprefix("gitdir:").strip()  # a worktree
-        except IsADirectoryError:
-            return parent / ".git"
-        except OSError:
-            continue
+        with suppress(OSError):
+            status = (path := parent / ".git").stat()
+            # In a shared folder anyone can make one, and it could hold up every change.
+            if path.lstat().st_uid not in (0, os.geteuid(), parent.stat().st_uid):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                return path
+            if link := files.read_piece(str(path), 0, 4096)[1]:  # a worktree
+                return parent / os.fsdecode(link).removeprefix("gitdir:").strip()
     return None

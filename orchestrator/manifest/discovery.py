@@ -16,6 +16,8 @@ _BACKUP = re.compile(r"^[#~]|(?:~|\.(?:bak|orig|tmp)|[._](?:BACKUP|BASE|LOCAL|RE
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # such a name could be neither stored nor shown
 
 _MAX_IGNORE_FILE = 2**20
+# Patterns become backtracking expressions, so an ordinary user's are kept small: they are matched in the controller.
+_USERS_PATTERNS, _USERS_WILDCARDS = 200, 2
 
 
 class _Rule(NamedTuple):
@@ -98,15 +100,20 @@ def _read_spec(path: str, owner: int | None) -> GitIgnoreSpec:
         status = os.fstat(file.fileno())
         is_usable = stat.S_ISREG(status.st_mode) and owner in (None, status.st_uid)
         try:
-            return GitIgnoreSpec.from_lines(file.read(_MAX_IGNORE_FILE).splitlines() if is_usable else [])
+            lines = file.read(_MAX_IGNORE_FILE).splitlines() if is_usable else []
+            if owner is not None:
+                lines = [
+                    line for line in lines if len(re.findall(r"\*+", line)) <= _USERS_WILDCARDS and len(line) < 1000
+                ]
+            return GitIgnoreSpec.from_lines(lines if owner is None else lines[:_USERS_PATTERNS])
         except (ValueError, re.error) as error:
             raise OSError(0, f"{IGNORE_FILE}: {error}") from None
 
 
 def _is_ignored(path: str, entry: os.DirEntry[str], rules: _Rules) -> bool:
     for prefix, spec, only_for in reversed(rules):
-        verdict = spec.check_file(path.removeprefix(prefix)).include
         with suppress(OSError):
-            if verdict is not None and (only_for is None or only_for == entry.stat(follow_symlinks=False).st_uid):
+            applies = only_for is None or only_for == entry.stat(follow_symlinks=False).st_uid
+            if applies and (verdict := spec.check_file(path.removeprefix(prefix)).include) is not None:
                 return verdict
     return False

@@ -224,6 +224,7 @@ class LostStay(Struct):
     """A stay that its job gave up when the node went silent."""
 
     stay: StayRecord
+    since: float
     attempts: list[tuple[Attempt, Mark]] = []  # as they were; they may yet be adopted
     release: Attempt | None = None
     owes_release: bool = False

@@ -22,7 +22,7 @@ _AT_WORK = frozenset({State.QUEUED, State.RUNNING})
 
 JOB_TRANSITIONS: dict[State, frozenset[State]] = {
     State.SUBMITTED: ENDED | {State.QUEUED},
-    State.QUEUED: ENDED | {State.RUNNING},
+    State.QUEUED: ENDED | _WINDING_DOWN | {State.RUNNING},  # a lost node may return with its last result
     State.RUNNING: _WINDING_DOWN | ENDED | {State.QUEUED},
     State.FINISHING: ENDED | _AT_WORK | {State.CANCELING},
     State.CANCELING: ENDED | _AT_WORK | {State.FINISHING},

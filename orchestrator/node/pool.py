@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from orchestrator.node.slot_messages import Cleared, Launch, Postponed, SlotRepo
 
 _IDLE_LIFETIME = 10.0
 _KILL_INTERVAL = 0.02
+_TAKES_ORDERS_WITHIN = 5.0
 
 
 @dataclass(eq=False)
@@ -28,8 +30,12 @@ class SlotHandle:
     idle_since: float = 0.0
 
     def send(self, message: Launch | Stop | ReadLog) -> None:
-        with suppress(OSError):  # its death is noticed by reading
+        try:
             self.connection.sendall(encode_frames([message]))
+        except TimeoutError:  # its user has suspended it, and the node must not wait
+            processes.send_signal([self.identity.pid])
+        except OSError:
+            pass  # its death is noticed by reading
 
 
 class Pool:
@@ -52,6 +58,8 @@ class Pool:
         slot = next((slot for slot in reversed(self._idle) if slot.kind == kind), None)
         if slot:
             self._idle.remove(slot)
+            if kind.account:
+                processes.send_signal([slot.identity.pid], signal.SIGCONT)
         else:
             slot = self._fork(kind)
         slot.attempt_id = attempt_id
@@ -82,6 +90,8 @@ class Pool:
 
     def _fork(self, kind: SlotKind) -> SlotHandle:
         ours, theirs = socket.socketpair()
+        if kind.account:
+            ours.settimeout(_TAKES_ORDERS_WITHIN)
         with theirs:
             pid = processes.fork_session(lambda: Slot(theirs).serve(kind), theirs.fileno())
         slot = SlotHandle(processes.identify(pid) or processes.Identity(pid, 0), ours, kind)
@@ -93,7 +103,7 @@ class Pool:
         if slot not in self._slots:
             return
         data = b""
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, TimeoutError):
             data = slot.connection.recv(65536)
         for report in slot.frames.feed(data):
             attempt_id = slot.attempt_id

@@ -156,9 +156,12 @@ class Slot:
                     opened[path] = _create(path, cleanup)
         except OSError as error:
             is_ours = launch.stdin != error.filename and len(opened) < len(launch.logs)
-            message = f"could not open {error.filename}: {error.strerror}"
+            shown = str(error.filename).replace(self.way_to_state, self.state_dir, 1)
+            message = f"could not open {shown}: {error.strerror}"
             # The folder of a job's logs is its owner's, who must not be able to pause the node by spoiling it.
-            is_ours &= self.way_to_state == self.state_dir or error.errno in (errno.ENOSPC, errno.EROFS, errno.EIO)
+            is_ours &= self.way_to_state == self.state_dir or not files.can_take_files(
+                f"{self.way_to_state}/{layout.LOGS}"
+            )
             raise _NotStarted(None if is_ours else Reason.FILE_NOT_OPENED, message) from None
         # An empty file can be made on a full disk, but the task would fail at its first line of output.
         if launch.logs and files.free_space(f"{self.way_to_state}/{layout.LOGS}") < _ROOM_FOR_LOGS:

@@ -124,6 +124,7 @@ def conditions(reader: Reader, record: JobRecord) -> list[Json]:
         found.append(("ManifestInvalid", "FileFault", message))
     if declaration and declaration.removal_held:
         message = f"its manifest is gone, but {declaration.removal_held}; to go ahead: orchestrator prune --confirm"
+        message += f" (for an administrator), or orchestrator cancel {record.name}"
         found.append(("ManifestMissing", "RemovalHeld", message))
     if record.manifest_removed:
         found.append(("ManifestMissing", "Removed", "its manifest was removed from the folder"))

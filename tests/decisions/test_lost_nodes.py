@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.messages import Ending
 from tests.support.manifests import cluster, job, node, task, template
 
 RELEASE = task("tidy", type="NodeRelease")
@@ -161,3 +162,31 @@ def test_a_worker_that_has_gone_is_forgotten_after_an_hour_and_an_invited_node_i
     rig.lose("far")
     rig.advance(3601)
     assert list(rig.node_states()) == ["far", "node"]
+
+
+@pytest.mark.parametrize("rerunnable", [True, False])
+@pytest.mark.parametrize(("ending", "state"), [(Ending.SUCCEEDED, "Finished"), (Ending.FAILED, "Failed")])
+def test_a_node_returns_with_its_jobs_last_result(rig, rerunnable, ending, state):
+    rig.put(only_far(task(rerunnable=rerunnable)), job("child", dependsOn="j"))
+    rig.lose("far")
+    rig.end("j/t", ending)
+    rig.bring_back("far")
+    assert (rig.state()[0], rig.running) == (state, ["child/t"] * (state == "Finished"))
+
+
+@pytest.mark.parametrize("rerunnable", [True, False])
+def test_the_time_that_an_adopted_attempt_ran_unseen_counts_towards_the_run_time(rig, rerunnable):
+    rig.put(only_far(task(rerunnable=rerunnable), runTime="10m"))
+    rig.advance(60)
+    rig.lose("far")
+    rig.advance(500)
+    rig.bring_back("far")
+    assert [stay.time_left for stay in rig.runners["far"].stays.values()] == [40]
+
+
+def test_a_lost_node_can_be_declared_local(rig):
+    rig.put(only_far(task(), RELEASE))
+    rig.lose("far")
+    del rig.remote["far"], rig.runners["far"]
+    rig.put(node("far"))
+    assert rig.drain() == ["j/t", "j/tidy/2"]

@@ -18,7 +18,7 @@ from orchestrator.cluster.certificates import Authority
 from orchestrator.cluster.invitations import invitation_text, read_invitation
 from orchestrator.cluster.packets import Credentials, Endpoint
 from orchestrator.cluster.topics import Topics, security_of
-from tests.support.manifests import cluster, job, task, template
+from tests.support.manifests import cluster, job, node, task, template
 from tests.support.network import HOST, Line, Network, free_port
 from tests.support.workspace import is_alive, until, wait_for_file
 
@@ -179,6 +179,14 @@ def test_who_is_refused(workspace):
     workspace.start("node", "join", "a.join", "--state", "elsewhere")
     until(lambda: "does not take this node yet: another machine" in workspace.log, "the refusal")
     assert workspace.node_reasons() == {"a": "Ready"}
+
+
+def test_a_joined_node_that_is_declared_local_is_cut_loose_before_any_order_goes_out(workspace):
+    network = Network(workspace)
+    network.join("a")
+    workspace.put(node("a"), job("j", task(command="echo $ORCHESTRATOR_STATE >> ran", rerunnable=False)))
+    workspace.reaches("Finished")
+    assert (network.nodes["a"].wait(60), workspace.lines("ran")) == (1, [str(workspace.state)])
 
 
 def test_topics_carry_bytes_both_ways_in_order(workspace):

@@ -164,3 +164,17 @@ def test_a_task_keeps_its_log_though_its_owner_cannot_pass_through_to_the_state(
     put_as(workspace, ONE, job("j", task(command="id -un")), "j.yaml")
     until(lambda: workspace.status().get("state") == "Finished", "the job")
     assert workspace.cli("logs", "j").stdout == f"{ONE}\n"
+
+
+def test_nothing_that_one_user_does_to_their_own_things_holds_up_another(workspace):
+    workspace.serve()
+    slow = f"echo '{'*a' * 12}*b' > .orchestratorignore; touch {'a' * 80}.yaml"
+    shell_as(workspace, OTHER, f"mkfifo .git; {slow}")
+    spoil = "echo $PPID > slot.pid; chmod 0 $ORCHESTRATOR_STATE/logs/$ORCHESTRATOR_JOB_ID/0"
+    put_as(workspace, OTHER, job("j", task(command=spoil), task("next", dependsOn="t")), "j.yaml")
+    assert workspace.reaches("Failed")["counts"]["finished"] == 1
+    shell_as(workspace, OTHER, "kill -STOP $(cat slot.pid)")
+    put_as(workspace, OTHER, job("large", env={f"V{number}": "x" * 60_000 for number in range(8)}), "large.yaml")
+    put_as(workspace, ONE, job("other"), "other.yaml")
+    workspace.reaches("Finished", "other")
+    workspace.reaches("Finished", "large")
