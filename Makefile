@@ -11,7 +11,7 @@ demo: install
 	@echo "The picture is examples/quickstart/out/mandelbrot.png"
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q -n 3 -m 'not alone'
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not alone'
 	$(BIN)/pytest -q -m alone
 
 lint: $(VENV)/has-lint

@@ -1,5 +1,6 @@
 """The command group, and the turning of errors into messages and exit statuses."""
 
+import gc
 import os
 import sqlite3
 import sys
@@ -60,6 +61,7 @@ def orchestrator() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # most of what we allocate lives long, so the default looks for cycles far too often
     try:
         orchestrator(prog_name="orchestrator")
     except UserError as error:

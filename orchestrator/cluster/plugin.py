@@ -24,7 +24,7 @@ def node_name(worker_name: object) -> str:
     return f"worker-{name}" if name.isdigit() or not name else name
 
 
-class NodePlugin(WorkerPlugin):
+class NodePlugin(WorkerPlugin):  # type: ignore[misc]
     idempotent = True
 
     def __init__(self, cluster: str) -> None:

@@ -35,7 +35,7 @@ def security_of(credentials: Credentials | None, role: str = "client") -> Any:
     return Security(require_encryption=True, tls_ca_file=credentials.authority, **own)
 
 
-class _OneConnection(Client):
+class _OneConnection(Client):  # type: ignore[misc]
     async def _reconnect(self) -> None:
         """A client that reconnects has silently lost its subscriptions."""
         self.scheduler_comm = None
@@ -48,7 +48,7 @@ class Topics:
         self._cluster = endpoint.cluster
         self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
         with dask.config.set({"distributed.client.scheduler-info-interval": "1h"}):
-            self.client: Any = _OneConnection(  # type: ignore[no-untyped-call]
+            self.client: Any = _OneConnection(
                 endpoint.address,
                 security=security,
                 timeout=_CONNECT_WITHIN,

@@ -79,7 +79,7 @@ class Hub:
             if self._loop.core and self._timeout != (timeout := self._loop.core.world.cluster.node_timeout):
                 self._timeout, ping_at = timeout, 0.0
                 self._silence.clear()
-            if self.is_listening and not self._awaits_echo:
+            if self.is_listening:  # every tick, as any one may be lost
                 self._awaits_echo = True
                 self._publish(TO_CONTROLLER, packets.Echo("", ""))
             if time.monotonic() >= ping_at:
@@ -109,7 +109,7 @@ class Hub:
         key = packet.node.lower()
         session = self._sessions.get(key)
         match packet:
-            case packets.Echo():
+            case packets.Echo() if self._awaits_echo:  # a burst of them after a stall counts once
                 self._count_silence()
             case Knock() if _NAME.fullmatch(key) and key not in self._knocking:
                 self._knocking.add(key)

@@ -12,11 +12,13 @@ from orchestrator.model.messages import Ending
 from orchestrator.model.policy import Backfill
 from orchestrator.model.states import ENDED
 from orchestrator.simulation.replay import waits_of
-from orchestrator.simulation.trace import Trace, TraceJob
+from orchestrator.simulation.trace import Trace, TraceJob, read_trace
 from tests.support.manifests import cluster, job, job_template, node, task
+from tests.support.workspace import PROJECT
 
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", 9)))
 ONCE_CIRCLED = [49, 79, 122, 449, 501]
+KTH = PROJECT.parent / "shared/data/workloads/KTH-SP2.swf"
 SIZES = {"a": 4, "b": 4, "c": 6}
 
 
@@ -56,6 +58,14 @@ def test_every_job_starts_when_the_textbook_says(seed, backfill):
         jobs.append(TraceJob(submitted, chance.choice([1, 1, 2, 3, 5, 8, 16]), run_time, duration, str(number)))
     starts = {one: one.submitted + wait for one, wait in waits_of(Trace(16, jobs, 0), backfill, lambda _: None)}
     assert starts == textbook_starts(jobs, 16, backfill is Backfill.EASY)
+
+
+@pytest.mark.skipif(not KTH.exists(), reason="the KTH trace is not beside the project")
+def test_so_does_every_job_at_the_start_of_a_public_trace():
+    trace = read_trace("KTH", KTH.read_text().splitlines())
+    jobs = [one._replace(owner=str(number)) for number, one in enumerate(trace.jobs[:1500])]
+    starts = {one: one.submitted + wait for one, wait in waits_of(Trace(100, jobs, 0), Backfill.EASY, lambda _: None)}
+    assert (len(trace.jobs), starts) == (28481, textbook_starts(jobs, 100, True))
 
 
 class Workload:

@@ -4,9 +4,6 @@ import pytest
 
 from orchestrator.model.errors import UserError
 from orchestrator.simulation.trace import TraceJob, read_trace
-from tests.support.workspace import PROJECT
-
-KTH = PROJECT.parent / "shared/data/workloads/KTH-SP2.swf"
 
 
 def row(submitted=0, duration=10, used=1, asked=-1, run_time=-1, owner=1):
@@ -49,9 +46,3 @@ def test_a_trace_as_an_editor_saves_it(workspace, encoding):
         "skipped": 0,
         "cores": 1,
     }
-
-
-@pytest.mark.skipif(not KTH.exists(), reason="the KTH trace is not beside the project")
-def test_easy_on_a_public_trace_matches_an_independent_simulator(workspace):
-    results = workspace.json("simulate", KTH, "--backfill", "easy")
-    assert (results["jobs"], round(results["meanBoundedSlowdown"], 2), results["maxWait"]) == (28481, 92.69, 262194)

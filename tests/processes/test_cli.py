@@ -1,6 +1,7 @@
 """The commands' output, JSON and exit statuses."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -193,7 +194,10 @@ def test_state_is_found_above_ignores_itself_and_may_have_a_long_path(workspace)
     assert workspace.json("get", "job", "j", cwd=deep)["status"]["state"] == "Finished"
     assert len(workspace.json("get", "jobs", "--state", workspace.state)["items"]) == 1
     assert workspace.json("get", "jobs") == {"items": []}
-    assert ((workspace.state / ".gitignore").read_text(), workspace.state.stat().st_mode & 0o777) == ("*\n", 0o700)
+    assert ((workspace.state / ".gitignore").read_text(), workspace.state.stat().st_mode & 0o777) == (
+        "*\n",
+        0o700 if os.geteuid() else 0o711,
+    )
 
 
 def test_plan_says_what_a_pass_would_do_and_does_nothing(workspace):

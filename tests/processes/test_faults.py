@@ -213,7 +213,7 @@ def test_nothing_starts_while_its_log_cannot_be_made(workspace):
     (workspace.state / "logs").write_text("in the way")
     workspace.put(job("j", task("t", "echo once >> ran", rerunnable=False)))
     until(lambda: "Paused" in workspace.log)
-    assert ("could not open" in workspace.cli("status").stdout, workspace.lines("ran")) == (True, [])
+    assert ("Not a directory" in workspace.cli("status").stdout, workspace.lines("ran")) == (True, [])
     (workspace.state / "logs").unlink()
     workspace.reaches("Finished")
     assert (workspace.lines("ran"), workspace.log.count("Paused")) == (["once"], 1)

@@ -234,7 +234,7 @@ def settled_names(looker, clock, seconds):
 
 
 def test_a_file_is_read_only_once_it_has_stopped_changing(workspace, clock):
-    looker = Scanner(str(workspace.jobs), workspace.state)
+    looker = Scanner(str(workspace.jobs), workspace.state, lambda user: True)
     for length in range(1, 12):
         workspace.put(job("j" * length), path="j.yaml")
         assert settled_names(looker, clock, 0.4) == []
@@ -244,7 +244,7 @@ def test_a_file_is_read_only_once_it_has_stopped_changing(workspace, clock):
 def test_where_only_events_can_tell_a_write_with_no_close_is_waited_out(workspace, clock, monkeypatch):
     monkeypatch.setattr(scanner.files, "has_writer", lambda descriptor: None)
     path = workspace.put(job())
-    looker, hinted = Scanner(str(workspace.jobs), workspace.state), []
+    looker, hinted = Scanner(str(workspace.jobs), workspace.state, lambda user: True), []
     looker.scan()
     hints = Hints(looker, hinted.append)
     try:
@@ -258,7 +258,7 @@ def test_where_only_events_can_tell_a_write_with_no_close_is_waited_out(workspac
 
 def test_a_touch_changes_nothing_and_a_file_is_gone_only_once_it_stays_gone(workspace, clock):
     path = workspace.put(job())
-    looker = Scanner(str(workspace.jobs), workspace.state)
+    looker = Scanner(str(workspace.jobs), workspace.state, lambda user: True)
     before = looker.scan(settle=False).view
     os.utime(path, (1, 1))
     assert [settled_names(looker, clock, seconds) for seconds in (0, 0.5)] == [[], ["j"]]
@@ -271,7 +271,11 @@ def test_a_touch_changes_nothing_and_a_file_is_gone_only_once_it_stays_gone(work
 
 def test_a_rescan_reads_only_files_that_changed(workspace, monkeypatch):
     paths = [workspace.put(job(name)) for name in "ab"]
-    looker, read, read_stream = Scanner(str(workspace.jobs), workspace.state), [], scanner.read_stream
+    looker, read, read_stream = (
+        Scanner(str(workspace.jobs), workspace.state, lambda user: True),
+        [],
+        scanner.read_stream,
+    )
     looker.scan(settle=False)
     monkeypatch.setattr(scanner, "read_stream", lambda name, stream: read.append(name) or read_stream(name, stream))
     workspace.put(job("b", priority=1))
@@ -281,7 +285,7 @@ def test_a_rescan_reads_only_files_that_changed(workspace, monkeypatch):
 
 def test_reading_manifests_and_writing_output_ask_for_no_scan(workspace):
     path = workspace.put(job())
-    looker, hinted = Scanner(str(workspace.jobs), workspace.state), []
+    looker, hinted = Scanner(str(workspace.jobs), workspace.state, lambda user: True), []
     hints = Hints(looker, hinted.append)
     try:
         hints.arm(looker.scan(settle=False).view)
@@ -329,7 +333,7 @@ def test_changes_wait_for_git_and_the_commit_is_recorded(workspace):
 
 def test_what_a_long_git_operation_changed_is_applied_together(workspace, clock):
     git(workspace, "init")
-    looker = Scanner(str(workspace.jobs), workspace.state)
+    looker = Scanner(str(workspace.jobs), workspace.state, lambda user: True)
     workspace.put(job("early"))
     assert settled_names(looker, clock, 0) == []
     (lock := workspace.jobs / ".git/index.lock").touch()
@@ -344,7 +348,7 @@ def test_no_scan_is_made_in_the_middle_of_a_git_operation(workspace, sign):
     git(workspace, "init")
     workspace.put(job(), path="sub/j.yaml")
     (workspace.jobs / ".git" / sign).touch()
-    scan = Scanner(str(workspace.jobs / "sub"), workspace.state).scan()
+    scan = Scanner(str(workspace.jobs / "sub"), workspace.state, lambda user: True).scan()
     assert (scan.view, sign in scan.busy) == (None, True)
 
 
@@ -399,10 +403,13 @@ def test_which_files_are_manifests(workspace):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a file to another user needs root")
-def test_root_runs_no_file_that_someone_else_controls(workspace):
+def test_root_never_runs_as_itself_a_file_that_someone_else_controls(workspace):
     os.chown(workspace.put(job("theirs")), 12345, -1)
     workspace.put(job("open")).chmod(0o666)
     workspace.serve()
-    workspace.cli("sync")
-    assert [file["diagnostics"][0]["code"] for file in workspace.json("get", "files")["items"]] == ["untrusted"] * 2
-    assert workspace.json("get", "jobs") == {"items": []}
+    workspace.reaches("Failed", "theirs")
+    assert [one["reason"] for one in workspace.subtasks("theirs")] == ["AccountMissing"]
+    assert (workspace.json("get", "files")["items"][0]["diagnostics"][0]["code"], workspace.status("open")) == (
+        "untrusted",
+        {},
+    )

@@ -275,4 +275,4 @@ def test_a_nodes_next_change_and_a_templates_nodes_are_shown(workspace):
     workspace.run(job(), node("a"), policy)
     change = workspace.json("describe", "node", "a")["status"]["nextChange"]
     assert (change["state"], datetime.fromisoformat(change["at"]).timestamp()) == ("Draining", end - 1200)
-    assert [item["status"]["nodes"] for item in workspace.json("get", "templates")["items"]] == [["a"]]
+    assert [item["status"] for item in workspace.json("get", "templates")["items"]] == [{"jobs": []}, {"nodes": ["a"]}]

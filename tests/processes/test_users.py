@@ -23,11 +23,13 @@ SECRET = "s3cr3t"
 AS_USER = """
 import encodings.idna, encodings.utf_8_sig, difflib, http.client, importlib, os, pkgutil, pwd, sys
 import orchestrator.cli, orchestrator.host.sockets, orchestrator.store.remote
-import orchestrator.controller.planning, orchestrator.manifest.fragments, orchestrator.manifest.schema as schema
 for module in pkgutil.iter_modules(orchestrator.cli.__path__):
-    importlib.import_module(f"orchestrator.cli.{module.name}")
-for kind in schema.kinds():
-    schema.validator(kind)
+    module.name == "loading" or importlib.import_module(f"orchestrator.cli.{module.name}")
+import orchestrator.host.files, orchestrator.host.users
+if sys.argv[2] in ("submit", "plan"):
+    import orchestrator.cli.loading, orchestrator.controller.planning, orchestrator.manifest.fragments
+    for kind in orchestrator.manifest.schema.kinds():
+        orchestrator.manifest.schema.validator(kind)
 account = pwd.getpwnam(sys.argv.pop(1))
 os.setgroups([]); os.setgid(account.pw_gid); os.setuid(account.pw_uid)
 orchestrator.cli.main.main()
