@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -22,20 +23,26 @@ from orchestrator.model.frames import FrameReader, encode_frames
 from orchestrator.model.resources import Hardware
 
 SUBTASKS, ROUNDS = 10_000, 3
-IDLE_NODES, IDLE_SECONDS = 200, 30
+IDLE_NODES, IDLE_SECONDS = 200, 24
 LISTENING = ["--listen", "127.0.0.1:0", "--no-local-node"]
 ORCHESTRATOR = [sys.executable, "-m", "orchestrator"]
 
 
+def environment(folder: Path) -> dict[str, str]:
+    return os.environ | {"ORCHESTRATOR_STATE": str(folder / "state")}
+
+
 def call(folder: Path, *arguments: str) -> str:
-    command = [*ORCHESTRATOR, *arguments, "--state", str(folder / "state")]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [*ORCHESTRATOR, *arguments], cwd=folder, env=environment(folder), capture_output=True, text=True
+    ).stdout
 
 
 @contextmanager
 def running(folder: Path, *arguments: str) -> Iterator[psutil.Process]:
-    command = [*ORCHESTRATOR, *arguments, "--state", str(folder / "state")]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*ORCHESTRATOR, *arguments], cwd=folder, env=environment(folder), stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield psutil.Process(process.pid)
         finally:
@@ -89,12 +96,15 @@ async def idle_node(endpoint: packets.Endpoint, name: str) -> None:
     topics.subscribe(packets.channel_of(name), inbox.put_nowait)
     sender, frames, sent = asyncio.create_task(topics.run()), FrameReader[messages.Order](messages.Order), 0
     hardware = msgpack.encode(Hardware(name, 16, 2, 2**36, []))
-    topics.publish(packets.TO_CONTROLLER, msgpack.encode(packets.Knock(name, name, messages.PROTOCOL, name, hardware)))
+    knock = msgpack.encode(packets.Knock(name, name, messages.PROTOCOL, name, hardware))
+    while inbox.empty():  # subscribing is not acknowledged
+        topics.publish(packets.TO_CONTROLLER, knock)
+        await asyncio.sleep(1)
     try:
         while True:
             packet = msgpack.decode(await inbox.get(), type=packets.Downward)
             answers: list[messages.Answer] = []
-            if isinstance(packet, packets.Open):
+            if isinstance(packet, packets.Open) and not sent:
                 answers = [messages.Hello(messages.PROTOCOL, 0, name, 0, [], [], messages.Reports(0, []))]
             elif isinstance(packet, packets.Data):
                 answers = [order for order in frames.feed(packet.data) if isinstance(order, messages.Ping)]
@@ -122,17 +132,17 @@ async def idle_cost(folder: Path, process: psutil.Process, nodes: int) -> None:
     for name, part in parts.items():
         share = (sum(part.cpu_times()[:2]) - before[name]) / IDLE_SECONDS
         print(f"{nodes} idle nodes, {name}: {share:.1%} of a core, {part.memory_info().rss / 1e6:.0f} MB")
-    assert await asyncio.to_thread(online, folder) == nodes
+    assert (found := await asyncio.to_thread(online, folder)) == nodes, f"only {found} are online"
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def main() -> None:
-    compare_rates()
     with controller(*LISTENING) as (folder, process):
         for nodes in (0, IDLE_NODES):
             asyncio.run(idle_cost(folder, process, nodes))
+    compare_rates()
 
 
 if __name__ == "__main__":

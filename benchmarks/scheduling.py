@@ -1,5 +1,6 @@
 """Times the scheduler on a full cluster with a long queue. Run it with `make benchmark`."""
 
+import gc
 import random
 import statistics
 import time
@@ -56,6 +57,7 @@ def pass_times(scheduling: dict, queued: int) -> list[float]:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # as the command does
     print(f"One scheduling pass on {NODES:,} nodes, in ms: the median and the slowest of {PASSES}")
     for name, scheduling in POLICIES.items():
         few, many = (pass_times(scheduling, queued) for queued in (1000, 10_000))

@@ -59,6 +59,10 @@ class Room:
             nodes.pop()
         return not nodes and not self._has_exclusive_room
 
+    def widest(self, access: Access) -> int:
+        """The most cores that one node offers."""
+        return max((self.free(node, access).cores for node in self._roomy), default=0)
+
     def may_fit(self, job: Job, access: Access) -> bool:
         _, cores, part, needs_empty_node = job.demand
         total, largest, has_empty_node = self._summaries.get((job.node_class, access)) or self._summary(job, access)

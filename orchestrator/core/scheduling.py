@@ -108,7 +108,7 @@ class _Pass:
 
     def _balance(self) -> None:
         world = self.world
-        growing = [job for job in world.holders.values() if job.place_in_queue and is_running(job)]
+        growing = [job for job in world.holders.values() if job.place_in_queue and held_cores(world, job)]
         growing.sort(key=lambda job: (-job.spec.priority, job.id))
         if not growing or (self.room.is_full(Access.ALL) and not self.preemption.is_possible()):
             return
@@ -161,15 +161,12 @@ class _Pass:
                 has_room = stage.most_cores(job) > 0 and room.may_fit(job, Access.ALL)
                 self._consider(job, stage, room.reservation.access_for(job) if has_room else Access.UNRESERVED)
             room.look_again()
-        if not room.is_full(Access.UNRESERVED) or self.preemption.is_possible():
-            for job in jobs:
-                if room.may_fit(job, Access.UNRESERVED) or (may_claim(job) and self._may_still_claim(thresholds)):
-                    self._consider(job, stage, Access.UNRESERVED)
-
-    def _may_still_claim(self, thresholds: dict[str, float]) -> bool:
-        if not (is_possible := self.preemption.is_possible()):
-            thresholds.clear()
-        return is_possible
+        widest, can_claim = room.widest(Access.UNRESERVED), self.preemption.is_possible()
+        for job in jobs if can_claim or not room.is_full(Access.UNRESERVED) else ():
+            may_fit = job.demand.part.cores <= widest and room.may_fit(job, Access.UNRESERVED)
+            if may_fit or (can_claim and may_claim(job)):
+                self._consider(job, stage, Access.UNRESERVED)
+                can_claim = self.preemption.is_possible()
 
     def _backfill_order(self, jobs: Iterable[Job]) -> Iterable[Job]:
         if self.settings.backfill is not Backfill.PREDICTIVE:
