@@ -78,6 +78,10 @@ def vet_new_run(world: World, previous: Job, document: Document) -> Change:
     """The run in force is only given up for one that has been accepted."""
     surviving = overrides.surviving(previous.forms.overrides, document)
     kept = {field: entry for field, entry in surviving.items() if field not in STOP_FIELDS}  # those belong to one run
+    source = previous.record.source
+    if source.submitter and document["spec"].get("owner") != source.owner:
+        # The new run may have another owner, who must not inherit what this one added.
+        kept = {field: entry for field, entry in kept.items() if entry.by != source.owner}
     wanted = overrides.overlay(document, kept)
     is_weighed = previous.record.is_admitted
     return Change(

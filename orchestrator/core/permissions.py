@@ -34,7 +34,10 @@ def check_offer(world: World, document: Document, user: str) -> None:
     elif (owner := document["spec"].get("owner", user)) != user:
         require_admin(world, user, f"run a job as {owner}")
     elif name := document["metadata"].get("name"):
-        require_own(world, world.newest_record(name), user, "replace")
+        require_own(world, record := world.newest_record(name), user, "replace")
+        # With no owner named, the job could fall back to whoever submitted it, and run this user's words as them.
+        if record and record.source.submitter not in ("", user) and "owner" not in document["spec"]:
+            raise UserError(f"{name} was submitted by {record.source.submitter}", f"to replace it, set owner: {user}")
 
 
 def permitted_view(world: World, view: FolderView) -> FolderView:

@@ -83,7 +83,7 @@ class _Pass:
 
     def close(self) -> Outcome:
         world = self.world
-        # A pass that a filter cut short has not looked at every claim, so the last ones stand.
+        # A pass that was cut short has not looked at every claim, so the last ones stand.
         to_review = self.preemption.carry_out(keeps_others=self.is_cut_short)
         may_grow_again = any(not job.ceiling for job in to_review)
         self.claims = world.claims | self.claims if self.is_cut_short else self.claims
@@ -118,9 +118,8 @@ class _Pass:
             if left <= stuck:
                 break
             stuck |= left
-        self._walk_running(
-            growing, _Stage(Rights(), False, lambda _: math.inf)
-        )  # no core stays idle for the sake of a share
+        # No core stays idle for the sake of a share.
+        self._walk_running(growing, _Stage(Rights(), False, lambda _: math.inf))
 
     def _grow_to(self, shares: dict[Job, int], jobs: list[Job]) -> set[Job]:
         """Returns those that have no way to reach their share."""

@@ -114,6 +114,18 @@ def test_a_template_lends_an_account_only_to_jobs_that_stay_under_it(rig):
     assert rig.held("j/t").definition.account == "ada"
 
 
+def test_a_lent_account_cannot_get_its_words_run_as_the_submitter(rig):
+    rig.put(job_template("render", defaults={"owner": "farm"}))
+    put_as(rig, "root", job(template="render"), "j.yaml")
+    rig.do("Modify", "j", tasks=[task("planted")], user="farm")
+    with pytest.raises(UserError, match="submitted by root"):
+        rig.command(commands.RunJobs([Offer(document_of(job(run=2)), ROOT, f"{ROOT}/j.yaml")]), "farm")
+    rig.drain()
+    rig.put(job_template("render"))
+    rig.do("Rerun", "j", user="farm")
+    assert [(held.label, held.definition.account) for held in rig.processes] == [("j/t", "root")]
+
+
 def test_a_removed_cluster_that_names_administrators_stays_until_confirmed(rig):
     rig.put(cluster(admins={"users": "bob"}))
     rig.remove("cluster.yaml")
