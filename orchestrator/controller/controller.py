@@ -60,6 +60,7 @@ async def run_controller(
         cleanup.push_async_callback(_end, damage_check)
         await asyncio.wait([damage_check], timeout=_CHECK_BEFORE_STARTING)
         controller = _Controller(settings, storage, folder_claim)
+        await controller.loop.start()
         if storage.fatal:
             raise storage.fatal
         socket_path = settings.state_dir / layout.CONTROLLER_SOCKET
@@ -128,7 +129,6 @@ class _Controller:
             self.requests.network = network
             self.loop.on_saved.append(lambda decisions: network.hub.send(decisions.orders))
             self.loop.on_reset.append(network.hub.hang_up)
-        self.loop.start()
 
     async def run(
         self, api: AbstractAsyncContextManager[None], stop: asyncio.Event, on_ready: Callable[[], object]
@@ -142,6 +142,7 @@ class _Controller:
                 tasks.append(group.create_task(self.watcher.run()))
             tasks.append(group.create_task(purge_history(state_dir, self.loop, self._drop_remote_logs)))
             tasks.append(group.create_task(self._guard_state(stop)))
+            tasks.append(group.create_task(self.loop.memberships.keep_fresh()))
             async with api:
                 on_ready()
                 await stop.wait()
@@ -171,7 +172,10 @@ class _Controller:
         if self.watcher:
             # Edits made while no controller ran come first, or queued work would start with its old spec.
             await self.watcher.first_pass()
-        await asyncio.gather(self.links.run(), *([self.network.run()] if self.network else []))
+        services = [self.links.run()]
+        if self.network:
+            services.append(self.network.run())
+        await asyncio.gather(*services)
 
     def _load_core(self, quarantines: Quarantines) -> Core:
         core = Core(self.store.snapshot(), self.store, now(), processes.boot_id(), self.machine, quarantines)

@@ -8,7 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec import DecodeError
+
 from orchestrator.controller.fault_log import logging_faults
+from orchestrator.controller.memberships import Memberships, is_admin_blocking
 from orchestrator.controller.storage import Storage
 from orchestrator.controller.supervisor import NotSaved, Pending, Supervisor
 from orchestrator.core.engine import Core, Decisions, Now, Quarantines, inputs
@@ -58,6 +61,7 @@ def resolve(future: asyncio.Future[T], outcome: T | UserError) -> None:
 class Loop:
     def __init__(self, storage: Storage, machine: Machine, load_core: Callable[[Quarantines], Core]) -> None:
         self.machine = machine
+        self.memberships = Memberships(machine, storage.state_dir)
         self.storage = storage
         self.store = storage.writer
         self.on_saved: list[Callable[[Decisions], None]] = []
@@ -75,8 +79,10 @@ class Loop:
         self._recovery_hold = ""
         self._cluster = cluster_spec(None)
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Builds the first core. Call it once the hooks are in place."""
+        with suppress(sqlite3.Error, DecodeError):  # loading the core meets the same fault, and reports it
+            await self.memberships.prepare_for_store(self.store)
         self._step()
 
     @property
@@ -85,7 +91,7 @@ class Loop:
 
     @property
     def health_error(self) -> HealthError | None:
-        """The gravest thing that keeps work from starting."""
+        """The gravest of the faults that keep work from starting, if there is any."""
         if fatal := self.storage.fatal:
             return HealthError(
                 "Damaged" if isinstance(fatal, Damaged) else "StateLost", f"{fatal.message}; {fatal.remedy}"
@@ -100,12 +106,18 @@ class Loop:
             return HealthError("InternalError", f"the node {nodes[0]} is quarantined; see: orchestrator get nodes")
         return None
 
-    def is_admin(self, user: str) -> bool:
-        """By the Cluster that was last saved. Any thread may ask."""
+    async def is_admin(self, user: str) -> bool:
+        """Says whether the Cluster that was last saved makes a user an administrator."""
+        if self._cluster.depends_on_groups(user, self.machine):
+            await self.memberships.look_up(user)
         return self._cluster.has_admin(user, self.machine)
 
+    def is_admin_blocking(self, user: str) -> bool:
+        """Says whether a user is an administrator, for a thread other than the event loop's."""
+        return is_admin_blocking(self._cluster, self.machine, user)
+
     def submit(self, given: inputs.Input[T]) -> asyncio.Future[T]:
-        """Its result comes once what it changed is on disk."""
+        """Queues an input for the core. The result comes once what the input changed is on disk."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._inbox.append((Pending(given, self._supervisor.generation), future))
         self._wake.set()
@@ -161,7 +173,10 @@ class Loop:
             self._failure = None
 
     def _admitted(self, batch: list[Pending]) -> list[Pending]:
-        """On a full disk the reserve is kept for stopping work, and for what the nodes report."""
+        """Returns the inputs that the disk has room for, and refuses the rest.
+
+        On a full disk the reserve is kept for stopping work, and for what the nodes report.
+        """
         if not self.storage.why_full:
             # Edits that had to wait come first, or queued work would start with its old spec.
             waiting = self._waiting_folder

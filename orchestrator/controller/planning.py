@@ -6,6 +6,7 @@ import posixpath
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,13 +15,15 @@ from msgspec.structs import replace
 from orchestrator.controller.evidence import hold_to_expect
 from orchestrator.controller.folder.scanner import Scanner
 from orchestrator.controller.loop import now
+from orchestrator.controller.memberships import is_admin_blocking
 from orchestrator.core.engine import Core, Quarantines
-from orchestrator.host import hardware, processes
+from orchestrator.host import hardware, processes, users
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.folder import Directory, FolderView, ManifestFile, Step
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.transfers import Snapshot
-from orchestrator.model.spec.resources import Machine
+from orchestrator.model.spec.policy import names_groups, owners_named_in
+from orchestrator.model.spec.resources import GroupsUnknown, Machine
 from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.store.database import open_empty
 from orchestrator.store.reader import Reader
@@ -40,7 +43,7 @@ def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
     root = watched if watched and os.path.realpath(watched) == os.path.realpath(folder) else folder
     machine = hardware.machine()
     cluster = cluster_spec(reader.header().cluster)
-    view = Scanner(root, state_dir, lambda user: cluster.has_admin(user, machine)).scan(settle=False).view
+    view = Scanner(root, state_dir, partial(is_admin_blocking, cluster, machine)).scan(settle=False).view
     assert view
 
     def make_pass(core: Core) -> Plan:
@@ -55,9 +58,14 @@ def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
 
 
 def plan_against(folder: str, files: list[ManifestFile], old_folder: str, old_files: list[ManifestFile]) -> Plan:
-    """As if the old files had finished. Who owns them is not known, so each counts as an administrator's."""
+    """Plans the change from the old files to the new, as if the old ones' jobs had finished.
+
+    Who owns the files is not known, so each counts as an administrator's.
+    """
+    machine = replace(hardware.machine(), user="root", groups=_groups_of_named_owners(old_files + files))
+    at = now()
     with closing(Writer(open_empty())) as store:
-        core = Core(Snapshot(), store, at := now(), "", replace(hardware.machine(), user="root"))
+        core = Core(Snapshot(), store, at, "", machine)
         core.skip_filters()
         core.ignore_owners()
         core.folder_seen(at, _view(folder, old_folder, old_files))
@@ -73,6 +81,14 @@ def plan_against(folder: str, files: list[ManifestFile], old_folder: str, old_fi
     return Plan(steps, refusals, core.folder_status)
 
 
+def _groups_of_named_owners(files: list[ManifestFile]) -> dict[str, frozenset[str]]:
+    """Looks up the groups of the owners that the manifests name, unless no manifest gives a right to a group."""
+    documents = [manifest.document for file in files for manifest in file.manifests]
+    if not any(map(names_groups, documents)):
+        return {}
+    return {owner: users.groups_of(owner) for document in documents for owner in owners_named_in(document)}
+
+
 def _view(root: str, found_in: str, files: list[ManifestFile]) -> FolderView:
     paths = {posixpath.join(root, posixpath.relpath(file.path, found_in)): file for file in files}
     directories = dict.fromkeys([root, *map(posixpath.dirname, paths)], Directory(""))
@@ -84,7 +100,11 @@ def explain(reader: Reader, job: str) -> Explanation:
 
 
 def _ask_throwaway_core(reader: Reader, machine: Machine, ask: Callable[[Core], T], view: FolderView | None) -> T:
-    """Whatever raises an exception is quarantined, as a controller would do, and the question is asked again."""
+    """Loads a core from the store, and returns its answer to a question.
+
+    The question is asked again after an exception. If the core lacked a user's groups, they are looked up first.
+    Otherwise the culprit is quarantined, as a controller would do.
+    """
     quarantines = None
     while True:
         with reader.read_transaction():
@@ -95,6 +115,11 @@ def _ask_throwaway_core(reader: Reader, machine: Machine, ask: Callable[[Core], 
                 return ask(Core(snapshot, reader, now(), processes.boot_id(), machine, quarantines.copy()))
             except sqlite3.Error:
                 raise
+            except GroupsUnknown as unknown:
+                # The files' owners are likely to be next, and each would cost another pass.
+                owners = {file.owner for file in view.files.values()} if view else set()
+                for user in {unknown.user, *owners} - machine.groups.keys():
+                    machine.groups[user] = users.groups_of(user)
             except Exception as error:
                 if not quarantines.add_first(error, view, reader):
                     raise

@@ -17,9 +17,17 @@ def host_name() -> str:
 
 def machine(cores: int | None = None, is_node: bool = True, has_network: bool = False) -> Machine:
     found = of_node(cores)
-    user = users.user_name(os.geteuid())
-    size = found.cores, found.sockets, found.memory, found.gpus
-    return Machine(found.host, *size, is_node, user, users.groups_of, zones.local_zone(), has_network)
+    return Machine(
+        name=found.host,
+        cores=found.cores,
+        sockets=found.sockets,
+        memory=found.memory,
+        gpus=found.gpus,
+        is_node=is_node,
+        user=users.user_name(os.geteuid()),
+        timezone=zones.local_zone(),
+        has_network=has_network,
+    )
 
 
 def of_node(cores: int | None) -> Hardware:

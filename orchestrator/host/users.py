@@ -48,7 +48,7 @@ def has_account(name: str) -> bool:
 
 
 def groups_of(user: str) -> frozenset[str]:
-    """A directory service may be slow, so an answer is kept for a few seconds."""
+    """Looks up a user's groups. That may wait for a directory service, so an answer is kept for a few seconds."""
     return _groups_of(user, int(time.monotonic() / _GROUPS_KEPT_FOR))
 
 
@@ -63,7 +63,10 @@ def _groups_of(user: str, _period: int) -> frozenset[str]:
 
 
 def account_named(name: str) -> Account | None:
-    """None if this process can do that user's work as it is. Raises NoAccount if it cannot do it at all."""
+    """Returns the account to take for a user's work, or None if this process can do it as it is.
+
+    Raises NoAccount if this process cannot do that work at all.
+    """
     own = user_name(os.geteuid())
     if name in (own, "root"):
         return None
@@ -90,14 +93,14 @@ def _account(entry: pwd.struct_passwd) -> Account:
 
 
 def become(account: Account) -> None:
-    """For good."""
+    """Makes this process run as the account, with no way back."""
     os.setgroups(account.groups)
     os.setresgid(account.gid, account.gid, account.gid)
     os.setresuid(account.uid, account.uid, account.uid)
 
 
 def give_up_root() -> None:
-    """For a process that needs no files. It takes an id that no account has, and so no task either."""
+    """Drops root in a process that needs no files. It takes an id that no account has, and so no task either."""
     if os.geteuid() == 0:
         os.chdir("/")
         become(Account("", _UNUSED_ID, _UNUSED_ID, (), "/", ""))
@@ -105,12 +108,14 @@ def give_up_root() -> None:
 
 def peer_name(connection: socket.socket) -> str:
     layout = struct.Struct("iII")
-    return user_name(layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))[1])
+    _pid, uid, _gid = layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
+    return user_name(uid)
 
 
 def why_untrusted(file: os.stat_result, link: os.stat_result) -> str:
-    """Why a manifest cannot be taken as its owner's word."""
-    owner, own = user_name(file.st_uid), user_name(os.geteuid())
+    """Says why a manifest may not have been written by its owner, or returns an empty string."""
+    owner = user_name(file.st_uid)
+    own = user_name(os.geteuid())
     if os.geteuid() == 0:
         if link.st_uid != file.st_uid:
             return f"it is a link of {user_name(link.st_uid)}'s to a file that is someone else's"
@@ -122,7 +127,10 @@ def why_untrusted(file: os.stat_result, link: os.stat_result) -> str:
 
 
 def task_environment() -> dict[str, str]:
-    """A user's own controller passes on what it was started with. Root's passes on little, as that may be secret."""
+    """Returns the environment that tasks start from.
+
+    A user's own controller passes on what it was started with. Root's passes on little, as that may be secret.
+    """
     # Messages are UTF-8, so a variable that is not cannot be passed on.
     environment = {
         name: value

@@ -46,9 +46,10 @@ class Pages:
 
     async def _page(self, name: str, facts_of: _Facts, request: web.Request) -> web.Response:
         user = user_of(request)
+        requester = await self._requests.requester(user)
         frame = {
             "user": user,
-            "is_admin": self._requests.is_admin(user),
+            "is_admin": requester.is_admin,
             "trouble": self._requests.status().health_error,
         }
         frame |= {"version": _version(), "explanation": await self._explanation(request) if name == "job" else None}

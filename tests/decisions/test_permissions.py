@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -155,7 +156,7 @@ def test_other_peoples_events_do_not_use_up_a_page_of_events(rig):
 )
 def test_a_log_is_refused_to_another_user_who_asks_for_it_by_number(rig, asked):
     rig.put(job())
-    loop = SimpleNamespace(store=rig.store, is_admin=lambda user: False)
+    loop = SimpleNamespace(store=rig.store, is_admin=AsyncMock(return_value=False))
     requests = Requests(Path(), loop, links=None, filters=None, watcher=None)
     with pytest.raises(UserError, match="belongs to ada"):
         asyncio.run(requests.answer(asked, "bob"))

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
@@ -35,16 +35,13 @@ def _read(path, text, sheets):
     return read_manifests(path, text.encode(), partial(sheet_among, dict(sheets)))
 
 
-def _groups_of(user):
-    return frozenset(["students"] if user == "ada" else [])
-
-
 class Rig:
     def __init__(self, state_dir, cores=2, gpus=0, memory=8 * 2**30):
         connection = open_for_writing(state_dir)
         connection.execute("PRAGMA synchronous = OFF")
         self.store = Writer(connection)
-        self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)], groups_of=_groups_of)
+        groups = defaultdict(frozenset, ada=frozenset(["students"]))
+        self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)], groups=groups)
         self.boots = 0
         self.starts = []
         self.task_duration = 1.0

@@ -41,6 +41,7 @@ from orchestrator.views.jobs import find_job
 T = TypeVar("T")
 
 _LOG_PIECE_WITHIN = 30.0
+_MAY_NEED_ADMISSION = commands.SubmitDraft | commands.AddTask | commands.Requeue | commands.Rerun | commands.Modify
 _decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
 
 
@@ -79,21 +80,23 @@ class Requests:
         log_fault(error, "the request is refused")
         return internal_error(error)
 
-    def is_admin(self, user: str) -> bool:
-        return self._loop.is_admin(user)
-
-    def _requester(self, user: str) -> Requester:
-        return Requester(user, self.is_admin(user))
+    async def requester(self, user: str) -> Requester:
+        """Finds out a user's rights. A slow directory service delays only the caller."""
+        return Requester(user, await self._loop.is_admin(user))
 
     async def read_as(self, user: str, query: Callable[[Reader], T]) -> T:
         """Runs the query in a thread, on a reader that leaves out what is not that user's to see."""
-        return await self._read(query if self.is_admin(user) else lambda reader: query(UsersReader(user, reader)))
+        if await self._loop.is_admin(user):
+            return await self._read(query)
+        return await self._read(lambda reader: query(UsersReader(user, reader)))
 
     async def explain(self, job: str, user: str) -> Explanation:
+        await self.requester(user)  # so that the core sees the user's present groups
+        await self._loop.memberships.require(user)
         return await self._loop.submit(ExplanationAsked(job, user))
 
     async def answer(self, request: commands.Request, user: str) -> object:
-        is_admin = self.is_admin(user)
+        is_admin = await self._loop.is_admin(user)
         match request:
             case commands.Status():
                 link = self.link_for and request.token_lifetime and self.link_for(user, request.token_lifetime)
@@ -127,11 +130,9 @@ class Requests:
             return self._loop.health_error
         if self._links.health_error:
             return HealthError("RunnerDown", self._links.health_error)
-        return (
-            HealthError("NetworkDown", self.network.health_error)
-            if self.network and self.network.health_error
-            else None
-        )
+        if self.network and self.network.health_error:
+            return HealthError("NetworkDown", self.network.health_error)
+        return None
 
     def status(self, link: str | None = None) -> commands.ControllerStatus:
         health_error = found.message if (found := self.health_error()) else ""
@@ -158,17 +159,34 @@ class Requests:
     async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
         if self._watcher:
             await self._watcher.first_pass()  # the folder may hold the policy that applies to it
+        await self._look_up_users(command, user)
         ticket = f"command {next(self._tickets)}"
         while (reply := await self._loop.submit(CommandGiven(command, user, ticket))) is None:
             while self._loop.core and self._loop.core.awaits_filter(ticket):
                 await self._filters.next_answer()
         return reply
 
+    async def _look_up_users(self, command: commands.JobCommand, user: str) -> None:
+        """Looks up the groups of all whom the core could ask about while it carries out a command."""
+        if isinstance(command, commands.RunJobs | commands.Submit):
+            documents = [submitted.document for submitted in command.offers]
+            references = [document["metadata"].get("name", "") for document in documents]
+        elif isinstance(command, _MAY_NEED_ADMISSION):
+            documents = []
+            references = [command.target.job]
+        else:
+            await self._loop.memberships.require(user)  # stopping work must not wait for the directory
+            return
+        names = {user}
+        if self._loop.memberships.are_groups_named:
+            names |= await self._read(partial(_users_of_jobs, references))
+        await self._loop.memberships.prepare(names, documents)
+
     async def _sync(self, confirm: bool, user: str) -> commands.Reply:
         if self._watcher is None:
             raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
-        steps = await self._watcher.sync(confirm, None if self._loop.is_admin(user) else user)
-        requester = self._requester(user)  # the pass may have changed who is an administrator
+        steps = await self._watcher.sync(confirm, None if await self._loop.is_admin(user) else user)
+        requester = await self.requester(user)  # the pass may have changed who is an administrator
         if not requester.is_admin:
             records = ((step, self._loop.store.newest_run(step.name)) for step in steps if step.kind == "Job")
             steps = [step for step, record in records if record and requester.may_access(record)]
@@ -176,10 +194,11 @@ class Requests:
 
     async def log_piece(self, request: commands.GetLog, user: str) -> LogPiece:
         """Fetches a piece of a log. The node reads it as the job's owner, who decides what the path leads to."""
+        requester = await self.requester(user)
         store = self._loop.store
         record = store.record(request.job_id)
         if record:
-            self._requester(user).require_access(record, "read")
+            requester.require_access(record, "read")
         attempt = store.attempt(request.job_id, request.task_id, request.subtask, request.number)
         if record is None or attempt is None:
             return LogPiece(0)
@@ -188,10 +207,11 @@ class Requests:
         return await self._read_log(attempt, order)
 
     async def _log_ends(self, request: commands.GetLogEnds, user: str) -> dict[int, LogEnd]:
+        requester = await self.requester(user)
         record = self._loop.store.record(request.job_id)
         if record is None:
             return {}
-        self._requester(user).require_access(record, "read")
+        requester.require_access(record, "read")
         attempts = await self._read(partial(wanted_attempts, request))
         return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
 
@@ -228,6 +248,18 @@ def _is_from_command_line(request: bytes) -> bool:
         return "isChecked" in msgspec.json.decode(request, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return False
+
+
+def _users_of_jobs(references: list[str], reader: Reader) -> set[str]:
+    """Returns who owns or submitted each of these jobs. A reference to no job is passed over."""
+    names = set()
+    for reference in references:
+        job_id = commands.as_job_id(reference)
+        record = reader.newest_run(reference) if job_id is None else reader.record(job_id)
+        if record:
+            names.add(record.source.owner)
+            names.add(record.source.submitter or record.source.owner)
+    return names
 
 
 def _checked(command: commands.JobCommand, requester: Requester, reader: Reader) -> commands.JobCommand:

@@ -71,6 +71,8 @@ class Filters:
         async with self._turns[call.arguments is None]:
             try:
                 result = await self._run(call)
+                if result.rewritten:  # it may name another owner
+                    await self._loop.memberships.prepare([], [result.rewritten])
             except (OSError, sqlite3.Error) as error:
                 result = FilterResult(call.id, None, fault=f"could not run: {getattr(error, 'strerror', error)}")
             except Exception as error:
@@ -82,7 +84,7 @@ class Filters:
         self._wake_waiters()
 
     async def _run(self, call: FilterCall) -> FilterResult:
-        if why := await asyncio.to_thread(trust.why_unusable, call.filter.program, self._loop.is_admin):
+        if why := await asyncio.to_thread(trust.why_unusable, call.filter.program, self._loop.is_admin_blocking):
             return FilterResult(call.id, None, fault=f"is unusable, as {why}")
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:

@@ -33,7 +33,7 @@ class Watcher:
     def __init__(self, root: str, state_dir: Path, loop: Loop) -> None:
         self.root = root
         self._loop = loop
-        self._scanner = Scanner(root, state_dir, loop.is_admin)
+        self._scanner = Scanner(root, state_dir, loop.is_admin_blocking)
         self._due = 0.0
         self._wake = asyncio.Event()
         self._has_looked = asyncio.Event()
@@ -51,7 +51,7 @@ class Watcher:
         return await waiter.steps
 
     async def first_pass(self) -> None:
-        """Until the folder has been applied once, or found to be out of reach for now."""
+        """Waits until the folder has been applied once, or found to be out of reach for now."""
         await self._has_looked.wait()
 
     def start_over(self) -> None:
@@ -74,7 +74,7 @@ class Watcher:
                     await wait_for(self._wake, left)
                 self._due = time.monotonic() + RESCAN_INTERVAL
                 waiters = list(self._waiters)  # only a scan that began after they asked will do
-                scan = await asyncio.to_thread(self._scan)
+                scan = await self._scan()
                 with logging_faults("changes are found by the rescan alone"):
                     await asyncio.to_thread(hints.arm, scan.view or self._delivered)
                 await self._act_on(scan, waiters)
@@ -84,9 +84,13 @@ class Watcher:
         finally:
             hints.stop()
 
-    def _scan(self) -> Scan:
+    async def _scan(self) -> Scan:
+        """Scans the folder in a thread, and looks up the groups of the users that it names."""
         try:
-            return self._scanner.scan()
+            scan = await asyncio.to_thread(self._scanner.scan)
+            if scan.view:
+                await self._loop.memberships.prepare_for_folder(scan.view)
+            return scan
         except Exception as error:
             log_fault(error, "changes to the folder wait")
             return Scan(None, RETRY_INTERVAL, f"looking at the folder raised an {internal_error(error).message}")

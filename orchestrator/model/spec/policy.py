@@ -100,5 +100,20 @@ def job_template(document: dict[str, Any], folder: str) -> JobTemplate:
     )
 
 
+def names_groups(document: dict[str, Any]) -> bool:
+    """Says whether a manifest gives a right to one of the operating system's groups."""
+    spec = document.get("spec", {})
+    if document.get("kind") == "Cluster":
+        return bool(spec.get("admins", {}).get("groups"))
+    return document.get("kind") == "JobTemplate" and bool(spec.get("groups"))
+
+
+def owners_named_in(document: dict[str, Any]) -> set[str]:
+    """Returns the user as whom a Job is to run, or the one that a JobTemplate gives its jobs, if there is one."""
+    spec = document.get("spec", {})
+    owners = [spec.get("owner"), spec.get("defaults", {}).get("owner")]
+    return {str(owner) for owner in owners if owner}
+
+
 def template_name(job: dict[str, Any]) -> str:
     return str(job["spec"].get("template", DEFAULT_TEMPLATE))

@@ -1,6 +1,5 @@
 """Amounts of cores, GPUs and memory."""
 
-from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -69,6 +68,14 @@ class Hardware(Struct, frozen=True):
         return Resources(self.cores, len(self.gpus), self.memory)
 
 
+class GroupsUnknown(Exception):
+    """A decision depends on the groups of a user who has not been looked up."""
+
+    def __init__(self, user: str) -> None:
+        super().__init__(f"the groups of {user} have not been looked up")
+        self.user = user
+
+
 class Machine(Struct, frozen=True):
     """The controller's machine, which hosts the local nodes."""
 
@@ -79,9 +86,16 @@ class Machine(Struct, frozen=True):
     gpus: list[str]
     is_node: bool = True  # with no local Node declared, it is one itself
     user: str = "root"  # the controller's
-    groups_of: Callable[[str], frozenset[str]] = lambda user: frozenset()
+    groups: dict[str, frozenset[str]] = {}  # by user; whoever drives the core fills it in between inputs
     timezone: str = "UTC"  # a name, or a POSIX rule
     has_network: bool = False
+
+    def groups_of(self, user: str) -> frozenset[str]:
+        """Returns the groups that were found for a user. Raises GroupsUnknown if none were looked for."""
+        try:
+            return self.groups[user]
+        except KeyError:
+            raise GroupsUnknown(user) from None
 
     def account_for(self, owner: str) -> str:
         """Returns the account that runs an owner's work.

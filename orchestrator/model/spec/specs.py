@@ -145,9 +145,17 @@ class ClusterSpec(Struct, frozen=True):
     admin_groups: list[str]
 
     def has_admin(self, user: str, machine: Machine) -> bool:
-        if user in ("root", machine.user, *self.admin_users):
-            return True
-        return bool(self.admin_groups) and not machine.groups_of(user).isdisjoint(self.admin_groups)
+        """Says whether a user is an administrator. Raises GroupsUnknown if that takes groups that the machine lacks."""
+        if self.depends_on_groups(user, machine):
+            return not machine.groups_of(user).isdisjoint(self.admin_groups)
+        return self._names_admin(user, machine)
+
+    def depends_on_groups(self, user: str, machine: Machine) -> bool:
+        """Says whether it takes a user's groups to tell if that user is an administrator."""
+        return bool(self.admin_groups) and not self._names_admin(user, machine)
+
+    def _names_admin(self, user: str, machine: Machine) -> bool:
+        return user in ("root", machine.user, *self.admin_users)
 
     @property
     def guards_jobs(self) -> bool:

@@ -1,0 +1,119 @@
+"""Looks up users' groups in threads, so that the core can read them as plain data.
+
+A look-up may wait for a directory service such as LDAP, so none is made on the event loop. The core reads
+`Machine.groups`, and asking about a user who is not there is a fault. So once a Cluster or a JobTemplate names a group,
+that table must hold every user whom the store or an input names. Whoever has an input for the core first awaits
+`prepare`, which delays nobody else. Until a group is named, users are only noted.
+"""
+
+import asyncio
+import threading
+from collections.abc import Collection, Iterable
+from concurrent.futures import Future
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.controller.fault_log import logging_faults
+from orchestrator.host import users
+from orchestrator.model.folder import FolderView
+from orchestrator.model.spec.policy import names_groups, owners_named_in
+from orchestrator.model.spec.resources import Machine
+from orchestrator.model.spec.specs import ClusterSpec, Document
+from orchestrator.store.database import open_for_reading
+from orchestrator.store.named_users import named_users
+from orchestrator.store.reader import Reader
+
+_REFRESH_ALL_INTERVAL = 60.0
+
+
+class Memberships:
+    """The only writer of a machine's table of groups."""
+
+    def __init__(self, machine: Machine, state_dir: Path) -> None:
+        self._table = machine.groups
+        self._state_dir = state_dir
+        self._noted = {"root", machine.user}
+        self.are_groups_named = False
+        self._is_complete = False
+        self._under_way: dict[str, asyncio.Future[frozenset[str]]] = {}
+
+    async def prepare(self, names: Iterable[str], documents: Collection[Document] = ()) -> None:
+        """Looks up these users, and all whom the core could ask about once it has been given these manifests."""
+        wanted = set(names).union(*map(owners_named_in, documents))
+        self._noted |= wanted
+        if not self._is_complete and any(map(names_groups, documents)):
+            self.are_groups_named = True
+            await self._complete()
+        if self.are_groups_named:
+            for user in sorted(wanted):
+                await self.look_up(user)
+
+    async def prepare_for_store(self, reader: Reader) -> None:
+        """Looks up all whom a core could ask about as it loads the stored state."""
+        documents = [entry.document for entry in reader.config_objects().values()]
+        if cluster := reader.header().cluster:
+            documents.append(cluster)
+        await self.prepare([], documents)
+
+    async def prepare_for_folder(self, view: FolderView) -> None:
+        """Looks up all whom the core could ask about in a pass over the folder."""
+        files = view.files.values()
+        documents = [manifest.document for file in files for manifest in file.manifests]
+        await self.prepare({file.owner for file in files}, documents)
+
+    async def require(self, user: str) -> None:
+        """Makes sure that the core can ask about a user, but accepts an earlier answer."""
+        if user not in self._table:
+            await self.prepare([user])
+
+    async def look_up(self, user: str) -> None:
+        """Brings one user's groups up to date. All who ask meanwhile share the one look-up."""
+        if user not in self._under_way:
+            self._under_way[user] = _groups_in_thread(user)
+            self._under_way[user].add_done_callback(lambda _: self._under_way.pop(user))
+        self._table[user] = await asyncio.shield(self._under_way[user])
+
+    async def keep_fresh(self) -> None:
+        """Refreshes the whole table now and then, for users whom only a stored job names."""
+        while True:
+            await asyncio.sleep(_REFRESH_ALL_INTERVAL)
+            for user in list(self._table):
+                with logging_faults(f"{user} keeps the groups that were last found"):
+                    await self.look_up(user)
+
+    async def _complete(self) -> None:
+        """Looks up the users of the stored jobs, and those who were only noted."""
+        noted = set(self._noted)  # whoever is noted from now on is looked up by their own request
+        stored = await asyncio.to_thread(self._stored_users)
+        for user in sorted(noted | stored):
+            await self.look_up(user)
+        self._is_complete = True
+
+    def _stored_users(self) -> set[str]:
+        with closing(open_for_reading(self._state_dir)) as connection:
+            return named_users(connection)
+
+
+def is_admin_blocking(cluster: ClusterSpec, machine: Machine, user: str) -> bool:
+    """Says whether a user is an administrator, with a look-up in this thread. Never call it on the event loop."""
+    if cluster.depends_on_groups(user, machine):
+        machine = replace(machine, groups={user: users.groups_of(user)})
+    return cluster.has_admin(user, machine)
+
+
+def _groups_in_thread(user: str) -> asyncio.Future[frozenset[str]]:
+    """Starts a look-up in a thread of its own."""
+    answer: Future[frozenset[str]] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def look_up() -> None:
+        try:
+            answer.set_result(users.groups_of(user))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # In the shared pool, look-ups that hang would hold up every read, and then the controller's exit.
+    threading.Thread(target=look_up, daemon=True).start()
+    return asyncio.wrap_future(answer)
