@@ -4,7 +4,7 @@ import shlex
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -20,7 +20,11 @@ from orchestrator.cli.output import (
 )
 from orchestrator.model.errors import UserError
 from orchestrator.model.values import pluralize
-from orchestrator.views.cluster import diagnostic_view
+from orchestrator.views.answers import Answer
+from orchestrator.views.cluster import DiagnosticView, diagnostic_view
+
+if TYPE_CHECKING:
+    from orchestrator.cli.expansion import Expansion
 
 _STARTER = """\
 # yaml-language-server: $schema=.schemas/manifest.json
@@ -41,6 +45,10 @@ spec:
       dependsOn: [greet]
       command: cat out/greeting-*.txt
 """
+
+
+class ValidationView(Answer):
+    diagnostics: list[DiagnosticView]
 
 
 @click.command()
@@ -82,9 +90,7 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
     errors = sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics)
     warnings = len(loaded.diagnostics) - errors
     if output in ("json", "yaml"):
-        print_data(
-            {"diagnostics": [diagnostic_view(diagnostic).as_data() for diagnostic in loaded.diagnostics]}, output
-        )
+        print_data(ValidationView([diagnostic_view(diagnostic) for diagnostic in loaded.diagnostics]), output)
     else:
         if output == "github":
             print_as_is(map(github_annotation, loaded.diagnostics))
@@ -107,7 +113,8 @@ def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
     from orchestrator.cli.loading import load_offers
 
     reader = open_reader(state_dir)
-    jobs = [o.document for o in load_offers([path], state_dir) if o.document["kind"] == "Job"]
+    documents = [submitted.document for submitted in load_offers([path], state_dir)]
+    jobs = [document for document in documents if document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
     items = islice((item for job in jobs for item in expansions(reader, job)), limit)
@@ -117,8 +124,8 @@ def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
         print_items(items, output)
 
 
-def _expansion_text(item: dict[str, Any]) -> str:
-    command = item["command"].rstrip("\n") if isinstance(item["command"], str) else shlex.join(item["command"])
-    text = "\n".join([*(f"{name}={shlex.quote(value)}" for name, value in item["values"].items()), command])
+def _expansion_text(item: "Expansion") -> str:
+    command = item.command.rstrip("\n") if isinstance(item.command, str) else shlex.join(item.command)
+    text = "\n".join([*(f"{name}={shlex.quote(value)}" for name, value in item.values.items()), command])
     text = "\n    " + text.replace("\n", "\n    ") if "\n" in text else f"  {text}"
-    return printable(f"{item['job']}/{item['task']}/{item['index']}{text}\n")
+    return printable(f"{item.job}/{item.task}/{item.index}{text}\n")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from orchestrator.host import hardware, zones
@@ -12,11 +13,25 @@ from orchestrator.model.spec.schedules import time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, job_spec
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Json
+from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import timezone_of
 
 
-def expansions(reader: Reader, document: Document) -> Iterator[Json]:
+class Expansion(Answer):
+    """What one sub-task would run. A path that its task does not set is left out."""
+
+    job: str
+    task: str
+    index: int
+    command: str | list[str]
+    values: dict[str, str]  # the variables that the command refers to
+    work_dir: str | UnsetType
+    stdin: str | UnsetType
+    stdout: str | UnsetType
+    stderr: str | UnsetType
+
+
+def expansions(reader: Reader, document: Document) -> Iterator[Expansion]:
     name = document["metadata"]["name"]
     spec = job_spec(document)
     known = reader.newest_run(name)
@@ -33,14 +48,17 @@ def expansions(reader: Reader, document: Document) -> Iterator[Json]:
             for number in range(first, last + 1):
                 index = numbering.index(number)
                 rendered = program.render(index, numbering.item(number), attempt=1)
-                yield {
-                    "job": name,
-                    "task": task.name,
-                    "index": index,
-                    "command": rendered.command,
-                    "values": rendered.values,
-                    **rendered.paths,
-                }
+                yield Expansion(
+                    job=name,
+                    task=task.name,
+                    index=index,
+                    command=rendered.command,
+                    values=rendered.values,
+                    work_dir=rendered.paths.get("workDir", UNSET),
+                    stdin=rendered.paths.get("stdin", UNSET),
+                    stdout=rendered.paths.get("stdout", UNSET),
+                    stderr=rendered.paths.get("stderr", UNSET),
+                )
 
 
 def _scheduled_time(reader: Reader, spec: JobSpec, known: JobRecord | None) -> str:

@@ -11,6 +11,17 @@ from orchestrator.cli.options import output_option
 from orchestrator.cli.output import print_data, say
 from orchestrator.model.spec.policy import Backfill
 from orchestrator.model.values import format_duration, pluralize
+from orchestrator.views.answers import Answer
+
+
+class SimulationView(Answer):
+    jobs: int
+    mean_wait: float
+    max_wait: float
+    mean_bounded_slowdown: float
+    utilization: float
+    skipped: int
+    cores: int
 
 
 @click.command()
@@ -42,8 +53,7 @@ def simulate(stream: BinaryIO, backfill: str, cores: int | None, output: str) ->
         click.echo(f"Mean bounded slowdown:  {results.mean_bounded_slowdown:,.2f}")
         click.echo(f"Utilization:            {results.utilization:.1%}")
     else:
-        keys = ("jobs", "meanWait", "maxWait", "meanBoundedSlowdown", "utilization")
-        print_data(dict(zip(keys, results, strict=True)) | {"skipped": trace.skipped, "cores": trace.cores}, output)
+        print_data(SimulationView(**results._asdict(), skipped=trace.skipped, cores=trace.cores), output)
 
 
 def _seconds(seconds: float) -> str:

@@ -2,10 +2,13 @@
 
 import posixpath
 from collections import Counter
+from typing import NamedTuple
 
 from aiohttp import web
 
 from orchestrator.model.records.cluster import FileRecord
+from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.spec.resources import Resources
 from orchestrator.store.reader import Reader
 from orchestrator.views.cluster import file_state, held_removals
 from orchestrator.views.nodes import NodeView, find_node, node_views
@@ -15,6 +18,19 @@ from orchestrator.web.rendering import Context
 _NODES = 500
 _FILES = 100
 _WORST_FIRST = ["Invalid", "Missing", "Skipped", "Applied"]
+
+
+class Holder(NamedTuple):
+    """A job, and what it holds of a node."""
+
+    job: JobRecord | None
+    size: Resources
+
+
+class FileRow(NamedTuple):
+    path: str  # within the watched folder
+    state: str
+    record: FileRecord
 
 
 def nodes(reader: Reader, request: web.Request) -> Context:
@@ -40,7 +56,7 @@ def node(reader: Reader, request: web.Request) -> Context:
     allocations = [allocation for allocation in reader.allocations() if allocation.node == view.name]
     return {
         "node": view,
-        "holders": [(reader.record(allocation.job_id), allocation.size) for allocation in allocations],
+        "holders": [Holder(reader.record(allocation.job_id), allocation.size) for allocation in allocations],
     }
 
 
@@ -51,9 +67,10 @@ def folder(reader: Reader, request: web.Request) -> Context:
     header = reader.header()
     files = sorted(reader.files(), key=rank)
     page = paging(request, _FILES, len(files))
+    root = header.folder or "/"
     return {
         "header": header,
-        "files": [(posixpath.relpath(f.path, header.folder or "/"), file_state(f), f) for f in files[page.span]],
+        "files": [FileRow(posixpath.relpath(file.path, root), file_state(file), file) for file in files[page.span]],
         "page": page,
         "held": held_removals(reader),
     }

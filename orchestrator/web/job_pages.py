@@ -1,6 +1,7 @@
 """What the pages about jobs show."""
 
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -17,10 +18,10 @@ from orchestrator.views.confinement import confined
 from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import Condition, conditions, describe_override, fault_condition, find_job, job_status
-from orchestrator.views.tasks import TaskView, attempt_view, select_tasks, subtask_views
+from orchestrator.views.tasks import AttemptView, TaskView, attempt_view, select_tasks, subtask_views
 from orchestrator.web import asking
 from orchestrator.web.paging import paging
-from orchestrator.web.pictures import dependency_graph, sweep_map
+from orchestrator.web.pictures import SweepMap, dependency_graph, sweep_map
 from orchestrator.web.rendering import Context
 
 COLUMNS = {
@@ -57,6 +58,32 @@ _CELLS = 1200  # on one page
 _LARGEST_MANIFEST = 100_000  # bytes; YAML is slow to write
 
 
+class JobRow(NamedTuple):
+    job: JobRecord
+    labels: dict[str, str]
+    conditions: list[Condition]
+
+
+class Tab(NamedTuple):
+    title: str
+    states: str  # separated by commas
+    total: int
+    is_current: bool
+
+
+class TaskRow(NamedTuple):
+    task: TaskView
+    map: SweepMap | None
+
+
+class FailureRow(NamedTuple):
+    """Sub-tasks that failed alike, and the first of them."""
+
+    total: int
+    attempt: AttemptView
+    label: str
+
+
 def jobs(reader: Reader, request: web.Request) -> Context:
     states = asking.states(request)
     counts = asking.chosen_jobs(reader, request, "id", 0, 0).counts
@@ -68,7 +95,7 @@ def jobs(reader: Reader, request: web.Request) -> Context:
     records = asking.chosen_jobs(reader, request, "-id", page.start, page.size).jobs
     return {
         "rows": [_row(reader, job) for job in records],
-        "tabs": [(title, ",".join(some), total(some), set(some) == set(states)) for title, some in _TABS.items()],
+        "tabs": [Tab(title, ",".join(some), total(some), set(some) == set(states)) for title, some in _TABS.items()],
         "columns": asking.choices(request, "column", COLUMNS) or _USUAL_COLUMNS,
         "titles": COLUMNS,
         "sorts": SORTS,
@@ -79,10 +106,10 @@ def jobs(reader: Reader, request: web.Request) -> Context:
     }
 
 
-def _row(reader: Reader, record: JobRecord) -> tuple[JobRecord, dict[str, str], list[Condition]]:
+def _row(reader: Reader, record: JobRecord) -> JobRow:
     return confined(
-        lambda: (record, reader.metadata(record.id).get("labels", {}), conditions(reader, record)),
-        lambda fault: (record, {}, [fault_condition(fault)]),
+        lambda: JobRow(record, reader.metadata(record.id).get("labels", {}), conditions(reader, record)),
+        lambda fault: JobRow(record, {}, [fault_condition(fault)]),
     )
 
 
@@ -98,11 +125,11 @@ def job(reader: Reader, request: web.Request) -> Context:
     cells = min(_CELLS // max(sum(task.is_sweep for task in tasks[page.span]), 1), _CELLS // 4)
     failures = ((by_id.get(group.first.task_id), group) for group in reader.failure_groups(record.id, _FAILURES))
     return facts | {
-        "tasks": [(task, sweep_map(task, cells) if task.is_sweep else None) for task in tasks[page.span]],
+        "tasks": [TaskRow(task, sweep_map(task, cells) if task.is_sweep else None) for task in tasks[page.span]],
         "page": page,
         "graph": dependency_graph(tasks),
         "failures": [
-            (group.count, attempt_view(task, group.first), task.label_and_item(group.first.subtask))
+            FailureRow(group.count, attempt_view(task, group.first), task.label_and_item(group.first.subtask))
             for task, group in failures
             if task and task.counts()[State.FAILED]
         ],
@@ -158,7 +185,8 @@ def subtask(reader: Reader, request: web.Request) -> Context:
 
 def _task(reader: Reader, request: web.Request, index: int | None) -> tuple[JobRecord, TaskView]:
     record = find_job(reader, request.match_info["job"])
-    return record, select_tasks(reader, record, Target(record.name, request.match_info["task"], index))[0]
+    selected = select_tasks(reader, record, Target(record.name, request.match_info["task"], index))
+    return record, selected[0]
 
 
 def _about(reader: Reader, record: JobRecord) -> Context:

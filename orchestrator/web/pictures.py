@@ -16,9 +16,14 @@ _MOST_BOXES = 30
 _MOST_LINES = 80
 
 
+class Indexes(NamedTuple):
+    first: int
+    last: int
+
+
 class Cell(NamedTuple):
     first: int  # the number of its first sub-task
-    indexes: tuple[int, int]
+    indexes: Indexes
     state: State
     counts: Counter[State]
 
@@ -28,12 +33,21 @@ class SweepMap(NamedTuple):
     per_cell: int
 
 
+class Box(NamedTuple):
+    """A task in a dependency graph, with the position of its top left corner."""
+
+    task: TaskView
+    x: int
+    y: int
+
+
 class Graph(NamedTuple):
     width: int
     height: int
-    boxes: list[tuple[TaskView, int, int]]
+    boxes: list[Box]
     lines: list[str]  # as SVG paths
-    box_size: tuple[int, int] = BOX_WIDTH, BOX_HEIGHT
+    box_width: int = BOX_WIDTH
+    box_height: int = BOX_HEIGHT
 
 
 def sweep_map(task: TaskView, most_cells: int) -> SweepMap:
@@ -57,7 +71,7 @@ def sweep_map(task: TaskView, most_cells: int) -> SweepMap:
     index = task.stored.numbering.index
     order = (State.FAILED, *TELLING_FIRST)
     cells = [
-        Cell(first, (index(first), index(last)), next(state for state in order if within[state]), within)
+        Cell(first, Indexes(index(first), index(last)), next(state for state in order if within[state]), within)
         for (first, last), within in zip(spans, counts, strict=True)
     ]
     return SweepMap(cells, per_cell)
@@ -78,23 +92,20 @@ def dependency_graph(tasks: list[TaskView]) -> Graph | None:
     step_y = BOX_HEIGHT + _GAP_DOWN
     rows = max(map(len, columns.values()))
     margin = _GAP_DOWN + 6
-    at = {
-        name: (1 + column * step_x, margin + row * step_y + (rows - len(names)) * step_y // 2)
+    boxes = {
+        name: Box(work[name], 1 + column * step_x, margin + row * step_y + (rows - len(names)) * step_y // 2)
         for column, names in columns.items()
         for row, name in enumerate(names)
     }
-    lines = [_line(at[parent], at[name]) for name, task in work.items() for parent in task.depends_on]
-    boxes = [(work[name], *place) for name, place in at.items()]
-    return Graph(len(columns) * step_x - _GAP_ACROSS + 2, rows * step_y + margin, boxes, lines)
+    lines = [_line(boxes[parent], boxes[name]) for name, task in work.items() for parent in task.depends_on]
+    return Graph(len(columns) * step_x - _GAP_ACROSS + 2, rows * step_y + margin, list(boxes.values()), lines)
 
 
-def _line(parent: tuple[int, int], child: tuple[int, int]) -> str:
-    parent_x, parent_y = parent
-    child_x, child_y = child
-    x1 = parent_x + BOX_WIDTH
-    y1 = parent_y + BOX_HEIGHT // 2
-    x2 = child_x - 2
-    y2 = child_y + BOX_HEIGHT // 2
+def _line(parent: Box, child: Box) -> str:
+    x1 = parent.x + BOX_WIDTH
+    y1 = parent.y + BOX_HEIGHT // 2
+    x2 = child.x - 2
+    y2 = child.y + BOX_HEIGHT // 2
     bend = _GAP_ACROSS // 2
     if x2 - x1 <= _GAP_ACROSS:
         return f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2} {y2}"

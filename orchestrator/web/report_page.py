@@ -1,4 +1,4 @@
-"""The charts."""
+"""What the page of reports shows: charts and tables of usage over a period."""
 
 import math
 import time
@@ -32,9 +32,16 @@ _SUBTASKS_ENDED: _Series = {
 _ROUND_WAITS = (1, 2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21600, 43200)
 
 
+class BarPart(NamedTuple):
+    series: str
+    base: float  # in percent of the chart's height, as is `height`
+    height: float
+    value: str
+
+
 class Bar(NamedTuple):
     label: str
-    parts: list[tuple[str, float, float, str]]  # its series, where it starts and how high it is in percent, its value
+    parts: list[BarPart]
 
 
 class Chart(NamedTuple):
@@ -57,7 +64,8 @@ def reports(reader: Reader, request: web.Request) -> Context:
         (f"{datetime.fromtimestamp(at, zone):{'%H:%M' if step else '%d %b'}}", row)
         for at, row in series(reader, starts, now)
     ]
-    owners, projects = (report_view(reader, period, by, now) for by in ("owner", "project"))
+    owners = report_view(reader, period, "owner", now)
+    projects = report_view(reader, period, "project", now)
     return {
         "periods": list(_PERIODS),
         "since": name,
@@ -87,7 +95,8 @@ def _chart(
         base = 0.0
         for name, read in readers.items():
             if value := read(row):
-                parts.append((name, round(base, 2), round(height := max(100 * value / top, 1), 2), show(value)))
+                height = max(100 * value / top, 1)
+                parts.append(BarPart(name, round(base, 2), round(height, 2), show(value)))
                 base += height
         bars.append(Bar(label, parts))
     return Chart(title, list(readers), bars, [show(top), show(top / 2), "0"], not most)
