@@ -52,7 +52,7 @@ class QueryName(StrEnum):
     FILES = "files"
     HEADER = "header"
     INVALID_FILES = "invalid_files"
-    JOB = "job"
+    JOB = "packed_job"
     JOB_NAMES = "job_names"
     JOB_PAGE = "job_page"
     JOBS = "jobs"
@@ -66,11 +66,13 @@ class QueryName(StrEnum):
     QUARANTINED_JOBS = "quarantined_jobs"
     RECORD = "record"
     RUN_FOR = "run_for"
-    SNAPSHOT = "snapshot"
+    SNAPSHOT = "packed_snapshot"
     STATUS = "mark"
     TASK = "packed_task"
     TASKS = "packed_tasks"
-    UNPACKED_TASK = "task"  # with no mixes or picks, as the first release has it
+    UNPACKED_JOB = "job"  # these four answer with no mixes or picks, which the first release does not know
+    UNPACKED_SNAPSHOT = "snapshot"
+    UNPACKED_TASK = "task"
     UNPACKED_TASKS = "tasks"
     USAGE = "usage"
     VERSIONS = "forms"
@@ -95,7 +97,9 @@ class RemoteReader(Reader):
             self._answers = None
 
     def snapshot(self) -> Snapshot:
-        return self._query(Snapshot, QueryName.SNAPSHOT)
+        with _unless_refused():
+            return self._query(Snapshot, QueryName.SNAPSHOT)
+        return self._query(Snapshot, QueryName.UNPACKED_SNAPSHOT)
 
     def header(self) -> Header:
         return self._query(Header, QueryName.HEADER)
@@ -158,7 +162,9 @@ class RemoteReader(Reader):
         return self._query(list[str], QueryName.CHILDREN, parent)
 
     def job(self, job_id: int) -> StoredJob | None:
-        return self._optional(StoredJob, QueryName.JOB, job_id)
+        with _unless_refused():
+            return self._optional(StoredJob, QueryName.JOB, job_id)
+        return self._optional(StoredJob, QueryName.UNPACKED_JOB, job_id)
 
     def digest(self, job_id: int) -> str:
         return self._query(str, QueryName.DIGEST, job_id)

@@ -2,6 +2,9 @@
 
 import inspect
 import json
+import os
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -17,6 +20,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.store.remote import QueryName, RemoteReader
 from orchestrator.views.runs import Runs
 from tests.support.manifests import cluster, job, job_template, task
+from tests.support.releases import unpack_first_release
 
 OF_ONE_JOB = {
     "versions": [1],
@@ -40,6 +44,15 @@ ARGUMENTS = {
     "usage": [0, "owner", 2e9],
     "metadata": [1],
 }
+READ_AS_FIRST_RELEASE = """
+import json, sys
+from orchestrator.store.remote import RemoteReader
+
+answers = json.load(sys.stdin)
+reader = RemoteReader(lambda query, arguments: json.dumps(answers[query]))
+for job in (*reader.snapshot().jobs, reader.job(1)):
+    print([job.tasks[0].numbering.index(number) for number in range(1, 401)])
+"""
 
 
 @pytest.fixture
@@ -100,7 +113,8 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
 def test_every_query_gives_an_administrator_the_same_answer_through_the_controller(store):
     methods = {name for name in vars(Reader) if not name.startswith("_")}
     queries = methods - {"close", "read_transaction", "file", "attempt", "filtered_events"}
-    assert queries == {name.name.lower() for name in QueryName} - {"unpacked_task", "unpacked_tasks"}
+    for_first_release = {"unpacked_task", "unpacked_tasks", "unpacked_job", "unpacked_snapshot"}
+    assert queries == {name.name.lower() for name in QueryName} - for_first_release
     for query in queries:
         answers = [getattr(reader, query)(*ARGUMENTS.get(query, [])) for reader in (store, remote(store, "root"))]
         direct, relayed = (list(answer) if inspect.isgenerator(answers[0]) else answer for answer in answers)
@@ -142,14 +156,40 @@ def test_the_first_release_gets_tasks_without_mixes_or_picks(rig):
             read_for("bob", False, rig.store, query, arguments)
 
 
+def test_the_first_release_decodes_a_snapshot_and_a_job_that_have_mixes_and_picks(rig, tmp_path):
+    rig.put(job("j", task(sweep="1-400:2")))
+    rig.drain(failing=[f"j/t/{index}" for index in range(1, 400, 4)])
+    rig.put(job("j", task(sweep="1-400")))
+    (packed,) = rig.store.tasks(1)
+    assert packed.numbering.picks and any(isinstance(held, Mix) for _, _, held in packed.runs)
+    queries = {"snapshot": [], "job": [1]}
+    answers = {query: read_for("root", True, rig.store, query, arguments) for query, arguments in queries.items()}
+
+    printed = subprocess.run(
+        [sys.executable, "-c", READ_AS_FIRST_RELEASE],
+        input=msgspec.json.encode(answers),
+        env=os.environ | unpack_first_release(tmp_path / "release"),
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        check=True,
+    ).stdout
+    indexes = [packed.numbering.index(number) for number in range(1, 401)]
+    assert [json.loads(line) for line in printed.splitlines()] == [indexes, indexes]
+    for query, arguments in queries.items():
+        with pytest.raises(UserError, match="only an administrator"):
+            read_for("ada", False, rig.store, query, arguments)
+
+
 def test_tasks_are_read_from_a_controller_of_the_first_release(store):
     def ask(query, arguments):
-        if query not in ("task", "tasks"):
+        if query not in ("task", "tasks", "job", "snapshot"):
             raise UserError(f'the controller knows no query "{query}"')
-        return msgspec.json.encode(read_for("ada", False, store, query, arguments))
+        return msgspec.json.encode(read_for("root", True, store, query, arguments))
 
     assert RemoteReader(ask).tasks(1) == store.tasks(1)
     assert RemoteReader(ask).task(1, "t") == store.task(1, "t")
+    assert RemoteReader(ask).job(1) == store.job(1)
+    assert RemoteReader(ask).snapshot() == store.snapshot()
 
 
 @pytest.mark.parametrize(

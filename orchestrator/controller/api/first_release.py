@@ -1,10 +1,21 @@
-"""Spells out a stored task for a command of the first release, which knows neither mixes nor picks."""
+"""Spells out stored tasks for a command of the first release, which knows neither mixes nor picks."""
 
-from orchestrator.model.records.jobs import StoredTask
+from msgspec.structs import replace
+
+from orchestrator.model.records.jobs import StoredJob, StoredTask
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.picks import Picks
 from orchestrator.model.records.sweep_numbers import Segment
+from orchestrator.model.records.transfers import Snapshot
 from orchestrator.views.runs import Runs
+
+
+def unpacked_snapshot(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, jobs=[unpacked_job(job) for job in snapshot.jobs])
+
+
+def unpacked_job(job: StoredJob) -> StoredJob:
+    return replace(job, tasks=[unpacked_task(task) for task in job.tasks])
 
 
 def unpacked_task(task: StoredTask) -> StoredTask:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TypeVar, cast
 
 from orchestrator.controller.api import public_fields
-from orchestrator.controller.api.first_release import unpacked_task
+from orchestrator.controller.api.first_release import unpacked_job, unpacked_snapshot, unpacked_task
 from orchestrator.controller.api.requester import Requester
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import QueryArgument
@@ -128,6 +128,13 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.JOB, [int(job_id)]:
             visible.require_whole_state()
             return reader.job(job_id)
+        case QueryName.UNPACKED_SNAPSHOT, []:
+            visible.require_whole_state()
+            return unpacked_snapshot(reader.snapshot())
+        case QueryName.UNPACKED_JOB, [int(job_id)]:
+            visible.require_whole_state()
+            stored_job = reader.job(job_id)
+            return unpacked_job(stored_job) if stored_job else None
         case QueryName.CHILDREN, [str(parent)]:
             visible.require_whole_state()
             return reader.children(parent)
