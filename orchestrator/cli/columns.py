@@ -192,5 +192,7 @@ BY_KIND: dict[str, Table[Any]] = {
 
 
 def print_rows(table: Table[Row], items: Sequence[Row], names: list[str] | None = None, indent: str = "") -> None:
-    names = names or table.default.split(",") + [n for n in table.if_any if any(map(table.columns[n].value, items))]
+    if not names:
+        in_use = [name for name in table.if_any if any(map(table.columns[name].value, items))]
+        names = table.default.split(",") + in_use
     print_table(names, ([table.columns[name].cell(item) for name in names] for item in items), indent)

@@ -93,7 +93,7 @@ class _Printer:
 
     @property
     def _looks_for_stderr(self) -> bool:
-        """If nothing is printed, the user is told whether standard error has something."""
+        """Whether to check for output on standard error, which the user is told of if nothing else is printed."""
         return not self.has_printed and not self.saw_stderr
 
     def print_new(self, task: TaskView, attempt: Attempt) -> None:

@@ -79,7 +79,8 @@ def _compare(folder: str, old_folder: str, state_dir: Path) -> tuple[list[Step],
     from orchestrator.cli.loading import load
     from orchestrator.controller.planning import plan_against
 
-    old, new = (load([path], state_dir) for path in (old_folder, folder))
+    old = load([old_folder], state_dir)
+    new = load([folder], state_dir)
     for file in old.files:
         if has_errors(file.diagnostics):
             complain(f"{file.path} is invalid, so what it defines counts as new", severity="warning")

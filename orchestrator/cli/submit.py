@@ -81,11 +81,8 @@ def submit(
         if name and len(offers) > 1:
             raise UserError(f"{words[0]} holds several jobs, so --name cannot apply")
         if name:
-            offers = [
-                SubmittedManifest(
-                    validated(_renamed(offers[0].document, name)), offers[0].folder, None, offers[0].commit
-                )
-            ]
+            only = offers[0]
+            offers = [SubmittedManifest(validated(_renamed(only.document, name)), only.folder, None, only.commit)]
     _submit(state_dir, Submit(offers), output)
 
 

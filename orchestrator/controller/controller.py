@@ -52,7 +52,8 @@ async def run_controller(
     settings: Settings, stop: asyncio.Event, on_ready: Callable[[], object], frontend: Frontend | None = None
 ) -> None:
     async with AsyncExitStack() as cleanup:
-        cleanup.callback(os.close, lock := _claim(settings))
+        lock = _claim(settings)
+        cleanup.callback(os.close, lock)
         folder_claim = cleanup.enter_context(closing(FolderClaim(settings.folder)))
         await folder_claim.wait_for_turn()
         storage = cleanup.enter_context(closing(Storage(settings.state_dir, lock)))

@@ -11,7 +11,7 @@ from orchestrator.model.faults import internal_error
 
 
 class EmbeddedController:
-    """Raises what the controller raises while starting, such as AlreadyRunning."""
+    """Runs a controller in a thread. Creating one raises whatever stops it from starting, such as AlreadyRunning."""
 
     def __init__(self, settings: Settings) -> None:
         ready: Future[Callable[[], object]] = Future()

@@ -59,7 +59,8 @@ class Storage:
             raise NotSaved("the state folder is no longer this controller's")
         self.writer.commit(changes)
         self._watermark.follow(changes, self.writer)
-        self._commits_while_full += bool(self.why_full)
+        if self.why_full:
+            self._commits_while_full += 1
 
     def is_ours(self) -> bool:
         """Says whether the lock and the database are still those that were opened. If not, that is fatal."""
@@ -77,7 +78,8 @@ class Storage:
         return False
 
     def _was_restored_in_place(self) -> bool:
-        """SQLite's `.restore` keeps the file, but shows as another connection's change. So does a mere checkpoint."""
+        """Says whether an older copy has been put back with SQLite's `.restore`, which keeps the file."""
+        # That shows as another connection's change, but so does a mere checkpoint.
         with suppress(sqlite3.Error, DecodeError):
             version = self.writer.data_version()
             if version != self._data_version and self._watermark.is_ahead_of(self.writer):
@@ -93,7 +95,7 @@ class Storage:
 
     @property
     def room(self) -> DiskRoom:
-        """How things stood at the last `check_room`."""
+        """How much room the disk had at the last `check_room`."""
         if not self.why_full:
             return DiskRoom.ENOUGH
         return DiskRoom.RESERVE if self._commits_while_full < _COMMITS_FOR_REPORTS else DiskRoom.ONLY_FOR_STOPS

@@ -54,7 +54,10 @@ class _Retry:
 
 
 class Supervisor:
-    """Its methods raise only what cannot be confined: a failing store, or an exception that no input brought about."""
+    """Owns the core, and replaces it after an exception.
+
+    Its methods raise only what cannot be confined: a failing store, or an exception that no input brought about.
+    """
 
     def __init__(
         self,
@@ -210,7 +213,7 @@ class Supervisor:
             pending.finish(internal_error(error, "nothing was changed"))
 
     def _plan_retry(self, node: str) -> None:
-        """Only the timing points to this node, so it is tried again by itself, ever less often."""
+        """Sets when a quarantined node is tried again, ever less often. Only the timing showed it to be at fault."""
         now = self._clock().monotonic
         last = self._node_retries.get(node)
         is_repeat = last is not None and now < last.due + _LONGEST_NODE_PAUSE

@@ -108,7 +108,7 @@ def read_as(user: str | None, path: str, most: int) -> bytes:
 
 
 def is_being_written(path: str) -> bool | None:
-    """Whether some process has the file at this path open for writing; None if we may not ask."""
+    """Says whether some process has the file at this path open for writing; None if we may not ask."""
     with suppress(OSError), open(_open_regular(path), "rb") as file:
         return has_writer(file.fileno())
     return False
@@ -208,7 +208,10 @@ def directory_identity(path: str) -> str:
 
 
 def has_writer(descriptor: int) -> bool | None:
-    """Whether some process has the file open for writing; None if we may not ask. Network mounts can only guess."""
+    """Says whether some process has the file open for writing; None if we may not ask.
+
+    On a network mount the answer is only a guess.
+    """
     try:
         # A read lease is refused while there is a writer. Should one come just now, the signal is harmless.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)

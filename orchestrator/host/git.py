@@ -87,7 +87,8 @@ def _checkout_of(folder: str) -> _Checkout | None:
                 continue
             if stat.S_ISDIR(status.st_mode):
                 return _Checkout(path, maker or status.st_uid)
-            if link := files.read_piece(str(path), 0, 4096)[1]:  # a worktree
+            _size, link = files.read_piece(str(path), 0, 4096)
+            if link:  # a worktree
                 git_dir = parent / os.fsdecode(link).removeprefix("gitdir:").strip()
                 return _Checkout(git_dir, maker or git_dir.stat().st_uid)
     return None

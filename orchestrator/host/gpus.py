@@ -79,11 +79,11 @@ def _nvidia_smi(*arguments: str) -> _Answer:
     except OSError:
         return _Answer([])
     try:
-        output = process.communicate(timeout=_ANSWER_WITHIN)[0]
+        output, _ = process.communicate(timeout=_ANSWER_WITHIN)
     except subprocess.TimeoutExpired as error:
         # We do not wait for its end, since a process that is stuck in the driver outlives even SIGKILL.
         process.kill()
-        whole_lines = (error.output or b"").rpartition(b"\n")[0]
+        whole_lines, _, _unfinished = (error.output or b"").rpartition(b"\n")
         return _Answer(_lines(whole_lines), f"no answer within {_ANSWER_WITHIN:g}s")
     lines = _lines(output)
     if process.returncode == 0:

@@ -22,6 +22,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 _KILL_INTERVAL = 0.01
 _libc = ctypes.CDLL(None, use_errno=True)
 
+# Places among the fields that follow the command's name in /proc/PID/stat.
+_STATE = 0
+_PARENT = 1
+_START_TIME = 19
+
 
 class Exit(NamedTuple):
     """How a child ended, and what it and the children that it waited for used."""
@@ -44,10 +49,16 @@ def boot_id() -> str:
 def identify(pid: int) -> Identity | None:
     """Returns a process's identity, or None if it has exited, even if it has not been reaped."""
     try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = _stat_fields(Path(f"/proc/{pid}/stat").read_bytes())
     except OSError:
         return None
-    return None if state in (b"Z", b"X") else Identity(pid, int(fields[18]))
+    return None if fields[_STATE] in (b"Z", b"X") else Identity(pid, int(fields[_START_TIME]))
+
+
+def _stat_fields(stat: bytes) -> list[bytes]:
+    """Splits what follows the command's name in /proc/PID/stat. The name itself may hold spaces and brackets."""
+    _, _, after_name = stat.rpartition(b")")
+    return after_name.split()
 
 
 def is_alive(identity: Identity) -> bool:
@@ -114,7 +125,8 @@ def children_by_parent() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
     for pid in psutil.pids():
         with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(pid)
+            parent = int(_stat_fields(stat.read())[_PARENT])
+            children.setdefault(parent, []).append(pid)
     return children
 
 
@@ -172,7 +184,7 @@ def argument_limit() -> int:
 
 
 def runs_like_us(pid: int, arguments: list[str]) -> bool:
-    """Whether the process has these among its arguments, and has our user and our root folder."""
+    """Says whether the process has these among its arguments, and has our user and our root folder."""
     with suppress(psutil.Error, OSError):
         other = psutil.Process(pid)
         is_alike = other.uids().effective == os.geteuid() and set(arguments) <= set(other.cmdline())

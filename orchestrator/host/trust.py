@@ -35,7 +35,8 @@ def _on_the_way(path: str) -> Iterator[tuple[str, os.stat_result]]:
     links = 0
     while steps:
         step = os.path.normpath(os.path.join(here, steps.pop(0)))
-        yield step, (status := os.lstat(step))
+        status = os.lstat(step)
+        yield step, status
         if not stat.S_ISLNK(status.st_mode):
             here = step
         elif (links := links + 1) > _MOST_LINKS:
@@ -61,7 +62,7 @@ def _why_open(path: str, status: os.stat_result, is_admin: _IsAdmin) -> str:
 
 
 def _is_own_group(status: os.stat_result, is_admin: _IsAdmin) -> bool:
-    """Whether a file's group is its owner's personal one, with no members but administrators."""
+    """Says whether a file's group is its owner's personal one, with no members but administrators."""
     with suppress(KeyError):
         account = pwd.getpwuid(status.st_uid)
         group = grp.getgrgid(status.st_gid)

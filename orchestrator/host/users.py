@@ -80,7 +80,7 @@ def account_named(name: str) -> Account | None:
 
 
 def account_of(uid: int) -> Account:
-    """The account with this id. An id that has none gets no groups and no home."""
+    """Returns the account with this id. An id that has none gets no groups and no home."""
     try:
         return _account(pwd.getpwuid(uid))
     except KeyError:

@@ -63,8 +63,9 @@ def parse_arguments(words: Sequence[str], known: Collection[str], command_after:
                 remedy = f"did you mean /{similar}?" if similar else "/? lists the flags"
                 raise Misuse(f"unknown flag /{match[1]}", remedy)
             arguments.flags.setdefault(flag, []).append(match[2])
-        elif word.partition("=")[0] == "--state":
-            arguments.state = word.partition("=")[2] or next(rest, None)
+        elif word == "--state" or word.startswith("--state="):
+            _, _, folder = word.partition("=")
+            arguments.state = folder or next(rest, None)
         elif len(arguments.words) == command_after:
             arguments.command = _command_line([word, *rest])
         else:

@@ -29,7 +29,8 @@ def read_xml_rewrite(path: str, stream: BinaryIO, given: bytes, job: Document, n
         raise UserError(f"{path} no longer holds a <Job>")
     if after.text("Priority") == before.text("Priority") and after.text("ExpandedPriority").strip():
         after.put("Priority", "")  # or the band would undo a change to ExpandedPriority alone
-    old, new = (without_unset(job_settings(element, name_of_job)) for element in (before, after))
+    old = without_unset(job_settings(before, name_of_job))
+    new = without_unset(job_settings(after, name_of_job))
     return validated(job | {"spec": _with_changes(job["spec"], old, new)})
 
 

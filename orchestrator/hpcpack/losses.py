@@ -14,7 +14,7 @@ from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, jo
 from orchestrator.model.values import parse_time, to_timestamp
 
 _TASKS_NAMED = 3
-_WEIGHED_IN_TASKS = ("tasks", "env", SHEETS, *INHERITED_FIELDS)
+_COMPARED_IN_TASKS = ("tasks", "env", SHEETS, *INHERITED_FIELDS)
 _ONLY_IN_THE_MANIFEST = ("project", "owner", "vars")
 
 
@@ -31,7 +31,7 @@ def export_warnings(document: Document, xml: bytes, name_of_job: NameOfJob, time
         typed = replace(job_spec({"spec": settings | {"tasks": []}}), hold_until=None)
         return typed, until, [settings.get(field) or None for field in _ONLY_IN_THE_MANIFEST]
 
-    settings = ({f: value for f, value in one.items() if f not in _WEIGHED_IN_TASKS} for one in (spec, back))
+    settings = ({f: value for f, value in one.items() if f not in _COMPARED_IN_TASKS} for one in (spec, back))
     if lost := list(_lost_fields(meaning, *settings)):
         warnings.append(f"XML cannot say the job's {', '.join(lost)}")
     tasks_by_loss: dict[str, list[str]] = {}

@@ -132,7 +132,9 @@ def _env(element: Element) -> Document:
 
 
 def _sweep(task: Element) -> str:
-    start, end, step = (task.take(name, values.read_number) for name in ("StartValue", "EndValue", "IncrementValue"))
+    start = task.take("StartValue", values.read_number)
+    end = task.take("EndValue", values.read_number)
+    step = task.take("IncrementValue", values.read_number)
     if end is None:
         raise task.error("the sweep has no end", "give its range: EndValue, or /parametric:1-100")
     return f"{1 if start is None else start}-{end}" + (f":{step}" if step and step > 1 else "")

@@ -26,9 +26,9 @@ def check_command(command: commands.JobCommand, fetch_job: FetchJob) -> commands
     """Checks a command, and returns it with its values as a file would give them."""
     match command:
         case commands.RunJobs():
-            return replace(command, offers=[_checked_offer(submitted, None) for submitted in command.offers])
+            return replace(command, offers=[_checked_manifest(submitted, None) for submitted in command.offers])
         case commands.Submit():
-            return replace(command, offers=[_checked_offer(submitted, command) for submitted in command.offers])
+            return replace(command, offers=[_checked_manifest(submitted, command) for submitted in command.offers])
         case commands.Hold() if command.until is not None:
             parse_time(command.until)
         case commands.Modify():
@@ -39,7 +39,9 @@ def check_command(command: commands.JobCommand, fetch_job: FetchJob) -> commands
     return command
 
 
-def _checked_offer(submitted: commands.SubmittedManifest, submit: commands.Submit | None) -> commands.SubmittedManifest:
+def _checked_manifest(
+    submitted: commands.SubmittedManifest, submit: commands.Submit | None
+) -> commands.SubmittedManifest:
     if not submitted.folder.startswith("/") or "\0" in submitted.folder:
         raise UserError("a job's folder must be an absolute path")
     metadata = submitted.document.get("metadata")

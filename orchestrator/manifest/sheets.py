@@ -65,7 +65,7 @@ def read_sheet(findings: Findings, named: list[str]) -> Sheet | None:
 
 
 def sheet_bytes(data: Document) -> bytes:
-    """A file that reads as this sheet."""
+    """Returns the contents of a file that would be read as this sheet."""
     if "values" in data:
         return "\n".join(data["values"]).encode("utf-8-sig")
     text = io.StringIO()

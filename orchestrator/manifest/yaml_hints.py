@@ -35,7 +35,7 @@ def explain_syntax_error(error: yaml.YAMLError, findings: Findings) -> None:
         findings.error(at, "encoding", message, "save it as UTF-8, without control characters")
         return
     assert isinstance(error, yaml.MarkedYAMLError)
-    problem = error.problem or "the file is not YAML"
+    problem = error.problem or "the file is not YAML"  # the parser tells its errors apart by their text alone
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     at, *context = [Position(mark.line + 1, mark.column + 1) for mark in marks] or [START]
     if context and ("end of stream" in problem or "expected ':'" in problem or not findings.line(at.line)):

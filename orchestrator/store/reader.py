@@ -114,7 +114,8 @@ class Reader:
         return next(self._job_records(query, name), None)
 
     def run_for(self, name: str, scheduled_time: float | None, run: str | None) -> JobRecord | None:
-        test, value = ("run IS ?", run) if scheduled_time is None else ("scheduled_time = ?", scheduled_time)
+        test = "run IS ?" if scheduled_time is None else "scheduled_time = ?"
+        value = run if scheduled_time is None else scheduled_time
         query = f"SELECT id, record FROM jobs WHERE name = ? AND {test} ORDER BY id DESC LIMIT 1"
         return next(self._job_records(query, name, value), None)
 
@@ -182,9 +183,11 @@ class Reader:
         query = "SELECT declared, digest, admitted, overrides, refusal FROM forms WHERE job_id = ?"
         declared, digest, effective, overrides, refusal = self.connection.execute(query, (job_id,)).fetchone()
         document = decode(declared)
-        in_force = decode(effective) if effective else document
+        effective_document = decode(effective) if effective else document
         by_field = decode(overrides, type=dict[str, Override])
-        return ManifestVersions(document, digest, in_force, by_field, decode(refusal, type=RejectedEdit | None))
+        return ManifestVersions(
+            document, digest, effective_document, by_field, decode(refusal, type=RejectedEdit | None)
+        )
 
     def metadata(self, job_id: int) -> Document:
         return next(self._records(Document, "SELECT metadata FROM forms WHERE job_id = ?", job_id))

@@ -66,10 +66,11 @@ def failure_groups(connection: sqlite3.Connection, job_id: int, limit: int) -> l
         " WHERE job_id = ? AND failure IS NOT NULL GROUP BY task_id, failure ORDER BY 1 DESC LIMIT ?"
     )
     one = "SELECT record FROM attempts WHERE (job_id, task_id, subtask, number) = (?, ?, ?, ?)"
-    return [
-        FailureGroup(count, decode(connection.execute(one, (job_id, *key)).fetchone()[0], type=Attempt))
-        for count, *key in connection.execute(groups, (job_id, limit))
-    ]
+    found = []
+    for count, task_id, subtask, number in connection.execute(groups, (job_id, limit)):
+        (record,) = connection.execute(one, (job_id, task_id, subtask, number)).fetchone()
+        found.append(FailureGroup(count, decode(record, type=Attempt)))
+    return found
 
 
 def usage_since(connection: sqlite3.Connection, since: int, by: str) -> dict[str, Usage]:

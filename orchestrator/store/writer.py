@@ -106,7 +106,8 @@ class Writer(Reader):
 
     def data_version(self) -> int:
         """Returns a number that changes when another connection changes the database."""
-        return int(self.connection.execute("PRAGMA data_version").fetchone()[0])
+        (version,) = self.connection.execute("PRAGMA data_version").fetchone()
+        return int(version)
 
     def purge(self, ended_before: float) -> tuple[list[int], bool]:
         """Drops a batch of old history. Returns the jobs whose logs may go, and whether there may be more to do."""

@@ -132,7 +132,8 @@ def series(reader: Reader, starts: list[int], now: float) -> list[tuple[int, Fig
 def _days(reader: Reader, since: int, now: float) -> list[tuple[date, int]]:
     """Returns each day in the cluster's time zone, with its start. The first starts when the period does."""
     zone = ZoneInfo(name) if (name := timezone_of(reader)) else None
-    first, last = (datetime.fromtimestamp(time, zone).date() for time in (since, now))
+    first = datetime.fromtimestamp(since, zone).date()
+    last = datetime.fromtimestamp(now, zone).date()
     days = (first + timedelta(days=offset) for offset in range((last - first).days + 1))
     return [(day, max(int(instant(day, 0, zone)), since)) for day in days]
 

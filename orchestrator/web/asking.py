@@ -47,5 +47,6 @@ def sort(request: web.Request, default: str) -> str:
 
 
 def chosen_jobs(reader: Reader, request: web.Request, default_sort: str, offset: int, limit: int) -> JobPage:
-    owner, search = (request.query.get(name, "").strip() for name in ("owner", "search"))
+    owner = request.query.get("owner", "").strip()
+    search = request.query.get("search", "").strip()
     return reader.job_page(",".join(states(request)), owner, search, sort(request, default_sort), offset, limit)

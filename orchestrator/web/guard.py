@@ -102,4 +102,7 @@ def _is_our_host(request: web.Request, names: Collection[str]) -> bool:
 def _is_from_our_page(request: web.Request, may_be_a_program: bool) -> bool:
     """Checks the Origin header, since SameSite alone would let in pages from the host's other ports."""
     origin = request.headers.get("Origin")
-    return may_be_a_program if origin is None else origin.partition("://")[2].lower() == request.host.lower()
+    if origin is None:
+        return may_be_a_program
+    _scheme, _, host = origin.partition("://")
+    return host.lower() == request.host.lower()

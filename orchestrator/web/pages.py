@@ -50,7 +50,7 @@ class Pages:
         frame = {
             "user": user,
             "is_admin": requester.is_admin,
-            "trouble": self._requests.status().health_error,
+            "health_error": self._requests.status().health_error,
         }
         frame |= {"version": _version(), "explanation": await self._explanation(request) if name == "job" else None}
 

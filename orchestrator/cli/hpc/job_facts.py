@@ -35,7 +35,10 @@ def list_jobs(call: Call) -> None:
     states = {call.read("state", values.one_of(*State, "All"), word) for word in named}
     if "All" in states or not states:
         states = {state.value for state in State if states or is_all or state not in ENDED}
-    user = owner.rpartition("\\")[2] if owner else "*" if is_all else call.user
+    if owner:
+        _domain, _, user = owner.rpartition("\\")
+    else:
+        user = "*" if is_all else call.user
     with call.reader.read_transaction():
         jobs = (job for job in call.reader.jobs() if job.state in states)
         blocks = [_facts(call, job) for job in jobs if user == "*" or job.source.belongs_to(user)]

@@ -99,8 +99,9 @@ class Requests:
         is_admin = await self._loop.is_admin(user)
         match request:
             case commands.Status():
-                link = self.link_for and request.token_lifetime and self.link_for(user, request.token_lifetime)
-                return self.status(link or None)
+                if self.link_for and request.token_lifetime:
+                    return self.status(self.link_for(user, request.token_lifetime) or None)
+                return self.status()
             case commands.Query():
                 return await self._read(
                     lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)
@@ -135,7 +136,8 @@ class Requests:
         return None
 
     def status(self, link: str | None = None) -> commands.ControllerStatus:
-        health_error = found.message if (found := self.health_error()) else ""
+        found = self.health_error()
+        health_error = found.message if found else ""
         folder = self._watcher.root if self._watcher else None
         address = self.network.address if self.network else None
         return commands.ControllerStatus(os.getpid(), folder, self._started_at, health_error, address, link)

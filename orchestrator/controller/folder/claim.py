@@ -12,12 +12,12 @@ from orchestrator.model.errors import UserError
 
 log = logging.getLogger("orchestrator")
 
-_PATIENCE = 3.0  # a controller whose state has been deleted is gone by then
+_CLAIM_TIMEOUT = 3.0  # a controller whose state has been deleted is gone by then
 _RETRY_INTERVAL = 0.1
 
 
 class FolderClaim:
-    """With no folder, as for `run`, it claims nothing."""
+    """Keeps other controllers from serving the same folder. With no folder, as for `run`, it claims nothing."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
@@ -25,7 +25,7 @@ class FolderClaim:
         self._has_warned = False
 
     async def wait_for_turn(self) -> None:
-        give_up_at = time.monotonic() + _PATIENCE
+        give_up_at = time.monotonic() + _CLAIM_TIMEOUT
         while refusal := self.renew():
             if time.monotonic() > give_up_at:
                 raise refusal

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from watchdog import events
 from watchdog.observers import Observer
@@ -30,6 +31,11 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 ]
 
 
+class _Folder(NamedTuple):
+    real_path: str
+    identity: str
+
+
 class Hints(events.FileSystemEventHandler):
     """Watches the folders that hold manifests, one by one: a recursive watch would hear every log and output too."""
 
@@ -37,29 +43,32 @@ class Hints(events.FileSystemEventHandler):
         self._scanner = scanner
         self._scan_within = scan_within
         self._real_root = ""
-        self._watches: dict[tuple[str, str], ObservedWatch] = {}  # by real path and identity
+        self._watches: dict[_Folder, ObservedWatch] = {}
         self._observer = Observer()
         self._observer.start()
 
     def arm(self, view: FolderView | None) -> None:
-        """A folder that was replaced or repointed has a new identity, and so gets a new watch."""
+        """Watches the folders of the view's manifests and sheets, and no others.
+
+        A folder that was replaced or repointed has a new identity, and so gets a new watch.
+        """
         root = self._scanner.root
         directories = self._scanner.directories
         self._real_root = os.path.realpath(root)
-        paths = [*(view.files if view else ()), *(os.path.join(root, sheet) for sheet in self._scanner.sheets)]
+        paths = list(view.files) if view else []
+        paths += [os.path.join(root, sheet) for sheet in self._scanner.sheets]
         folders = dict.fromkeys([root, *(path.rpartition("/")[0] for path in paths)])
-        wanted = [
-            (os.path.realpath(f), directories[f].identity) for f in list(folders)[:MAX_WATCHES] if f in directories
-        ]
+        watchable = [path for path in list(folders)[:MAX_WATCHES] if path in directories]
+        wanted = [_Folder(os.path.realpath(path), directories[path].identity) for path in watchable]
         if os.path.islink(root):
-            wanted.append((os.path.realpath(os.path.dirname(root)), ""))
+            wanted.append(_Folder(os.path.realpath(os.path.dirname(root)), ""))
         for key in self._watches.keys() - set(wanted):
             with suppress(KeyError, OSError):
                 self._observer.unschedule(self._watches.pop(key))
         for key in wanted:
             if key not in self._watches:
                 with suppress(OSError):  # gone again, or out of watches
-                    self._watches[key] = self._observer.schedule(self, key[0], event_filter=_WANTED)
+                    self._watches[key] = self._observer.schedule(self, key.real_path, event_filter=_WANTED)
 
     def stop(self) -> None:
         self._observer.stop()

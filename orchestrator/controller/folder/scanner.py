@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,7 +26,16 @@ UNCLOSED_AFTER = 10.0  # a writer that never closes the file is waited for until
 _WHOLE_PASS_WAITS = 2.0  # files that change together are applied together, unless one never stops
 _LOOK_AGAIN = 0.25
 
-_Signature = tuple[int | None, ...]
+
+class _Signature(NamedTuple):
+    """What changes whenever a file does. A file that cannot be examined has only an `errno`."""
+
+    device: int = 0
+    inode: int = 0
+    size: int = 0
+    modified_ns: int = 0
+    changed_ns: int = 0
+    errno: int | None = None
 
 
 @dataclass(slots=True)
@@ -109,7 +119,7 @@ class Scanner:
         return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
 
     def _check_together(self, found: Iterable[ManifestFile]) -> list[Diagnostic]:
-        """Owner by owner, so that one user's file cannot put an error on another's."""
+        """Checks files against each other, owner by owner, so that one user's file cannot put an error on another's."""
         by_owner: dict[str, list[ManifestFile]] = {}
         for file in found:
             by_owner.setdefault(file.owner, []).append(file)
@@ -118,7 +128,7 @@ class Scanner:
         return cycles + check_by_hand(admins)
 
     def unsettled_at(self, time: float, owner: str | None = None) -> list[str]:
-        """The files of the last view, or one user's, that have been changing ever since then."""
+        """Returns the last view's files, or one owner's among them, that have been changing ever since `time`."""
         entries = self._entries.items()
         files = self._last_view.files if self._last_view else {}
         paths = (
@@ -147,7 +157,7 @@ class Scanner:
         return directories
 
     def _read(self, real_root: str, path: str, entry: _Entry, now: float, settle: bool) -> ManifestFile | None:
-        """None if the file is still being written."""
+        """Reads and validates a manifest file. Returns None if it is still being written."""
         name = os.path.join(self.root, path)
         real_path = os.path.join(real_root, path)
         sheets = _SheetReads(real_root, os.path.dirname(path), self._is_admin)
@@ -178,12 +188,12 @@ class Scanner:
         return file
 
     def _have_settled(self, real_root: str, entry: _Entry, sheets: dict[str, _Signature], now: float) -> bool:
-        """Which sheets a manifest names is known only once it has been read."""
+        """Notes the sheets that a manifest turned out to name, and says whether they have stopped changing."""
         known = entry.sheets
         entry.sheets = sheets
         for sheet, signature in sheets.items():
             real_path = os.path.join(real_root, sheet)
-            changed_at = (signature[-1] or 0) / 1e9
+            changed_at = signature.changed_ns / 1e9
             is_fresh = known.get(sheet) != signature and time.time() - changed_at < QUIET_AFTER_WRITE
             if is_fresh or _signature_of(real_path) != signature:
                 entry.since = now
@@ -210,7 +220,8 @@ class _SheetReads:
         self.has_fault = False  # which may pass with no change to any file
 
     def read(self, file_owner: str, name: str, job_owner: str | None) -> bytes:
-        real_path = os.path.join(self._real_root, path := os.path.join(self._folder, name))
+        path = os.path.join(self._folder, name)
+        real_path = os.path.join(self._real_root, path)
         self.signatures.setdefault(path, _signature_of(real_path))
         user = job_owner if job_owner and self._is_admin(file_owner) else file_owner
         try:
@@ -234,7 +245,7 @@ def _owner(path: str) -> str:
 
 
 def _has_left(real_root: str, path: str, descriptor: int, link: os.stat_result) -> bool:
-    """Whether a link was put on the way since the listing, which could make us open another user's file elsewhere."""
+    """Says whether a link has been put on the path since the listing. It could lead to another user's file."""
     if stat.S_ISLNK(link.st_mode):
         return not Path(os.path.realpath(os.path.dirname(path))).is_relative_to(real_root)
     return link.st_ino != os.fstat(descriptor).st_ino or not Path(files.path_of(descriptor)).is_relative_to(real_root)
@@ -242,5 +253,5 @@ def _has_left(real_root: str, path: str, descriptor: int, link: os.stat_result) 
 
 def _signature(status: os.stat_result | OSError) -> _Signature:
     if isinstance(status, OSError):
-        return (status.errno,)
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _Signature(errno=status.errno)
+    return _Signature(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -17,7 +17,7 @@ from orchestrator.model.folder import FolderView, Step
 RESCAN_INTERVAL = 5.0
 _MIN_GAP = 0.02
 _MENTION_GIT_AFTER = 2.0
-_SYNC_PATIENCE = UNCLOSED_AFTER + 2
+_SYNC_TIMEOUT = UNCLOSED_AFTER + 2
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class Watcher:
 
     async def sync(self, confirm: bool, owner: str | None) -> list[Step]:
         """Makes a pass over the folder as it is now."""
-        waiter = _Waiter(confirm, owner, time.monotonic() + _SYNC_PATIENCE, asyncio.get_running_loop().create_future())
+        waiter = _Waiter(confirm, owner, time.monotonic() + _SYNC_TIMEOUT, asyncio.get_running_loop().create_future())
         self._waiters.append(waiter)
         self._scan_within(0)
         return await waiter.steps

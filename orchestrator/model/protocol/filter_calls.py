@@ -25,6 +25,6 @@ class FilterResult(Struct, frozen=True):
 
 
 def account_of(kind: str, program: Filter, result: FilterResult, meaning: str) -> str:
-    """A sentence about the filter's answer, which ends in whatever it printed."""
+    """Returns a sentence about the filter's answer, which ends in whatever it printed."""
     what = result.fault or (meaning if result.output else f"{meaning} (exit code {result.exit_code})")
     return f"the {kind} filter {program.command} {what}" + (f": {result.output}" if result.output else "")

@@ -56,7 +56,7 @@ def apply_template(
         for task in spec["tasks"]:
             if field in task:
                 found += check_value(template, field, rule, task[field], f"{field} of task {task['name']}")
-    found += _ways_round(spec, template)
+    found += _circumventions(spec, template)
     return job | {"spec": spec}, found or list(_conflicts(spec, template))
 
 
@@ -116,11 +116,12 @@ def _fill_limits(spec: Document, template: JobTemplate) -> None:
                 spec.setdefault("nodeGroupOp", "Union")
 
 
-def _ways_round(spec: Document, template: JobTemplate) -> Iterator[Violation]:
+def _circumventions(spec: Document, template: JobTemplate) -> Iterator[Violation]:
     """Yields the violations in which another field changes what a constrained one means."""
     rules = template.constraints
     its = f'the template "{template.name}"'
-    unit, own_unit = (one.get("resources", {}).get("unit", "Core") for one in (spec, template.defaults))
+    unit = spec.get("resources", {}).get("unit", "Core")
+    own_unit = template.defaults.get("resources", {}).get("unit", "Core")
     if unit != own_unit and "resources.max" in rules and "resources.unit" not in rules:
         message = f"resources.unit is {unit}, but {its} limits resources.max in units of {own_unit}"
         yield Violation("resources.unit", message, f"use unit: {own_unit}")

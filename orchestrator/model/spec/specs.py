@@ -208,12 +208,13 @@ def job_spec(document: Document) -> JobSpec:
 def _placement(spec: Document) -> Placement:
     resources = spec.get("resources", {})
     limits = spec.get("nodeFilter", {})
-    least, most = (bound if isinstance(bound := resources.get(end), int) else None for end in ("min", "max"))
+    least = resources.get("min")
+    most = resources.get("max")
     most_memory = values.parse_size(limits["maxMemory"]) if "maxMemory" in limits else math.inf
     return Placement(
         unit=Unit(resources.get("unit", "Core")),
-        min=least,
-        max=most,
+        min=least if isinstance(least, int) else None,
+        max=most if isinstance(most, int) else None,
         groups=lower_names(spec.get("nodeGroups")),
         group_op=spec.get("nodeGroupOp", "Intersect"),
         requested_nodes=lower_names(spec.get("requestedNodes")),

@@ -138,7 +138,8 @@ def instant(day: date, seconds: int, zone: tzinfo | None) -> float:
     A wall time that repeats means its first instant, and one that is skipped means the next valid one.
     """
     wall = datetime.combine(day, time()) + timedelta(seconds=seconds)
-    late, early = (int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
+    late = int(wall.replace(tzinfo=zone, fold=0).timestamp())
+    early = int(wall.replace(tzinfo=zone, fold=1).timestamp())
     while late - early > 1:  # only inside a gap, where the two readings lie on either side of the change
         middle = (early + late) // 2
         if datetime.fromtimestamp(middle, zone).replace(tzinfo=None) >= wall:
