@@ -10,10 +10,8 @@ from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import REPORT_IT, Blame
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.spec.windows import Moment, Phase, moment_at, zone_of
+from orchestrator.model.spec.windows import ALWAYS_OPEN, Moment, Phase, moment_at, why_work_must_leave, zone_of
 from orchestrator.model.states import NodeState, Reason
-
-_ALWAYS_OPEN = Moment(Phase.OPEN, None, None)
 
 
 def next_change(world: World) -> float | None:
@@ -70,7 +68,7 @@ def _show_quarantine(world: World, node: Node, cause: str) -> None:
 
 def _update(world: World, node: Node) -> None:
     record = node.record
-    moment = moment_at(record.availability, world.now.wall) if record.availability else _ALWAYS_OPEN
+    moment = moment_at(record.availability, world.now.wall) if record.availability else ALWAYS_OPEN
     node.changes_at = moment.changes_at
     node.closes_at = moment.closes_at
     node.known_longest_window = None
@@ -98,10 +96,8 @@ def _work_on(world: World, node: Node) -> list[Attempt]:
 
 
 def _eviction(node: Node, moment: Moment) -> Reason | None:
-    if moment.phase is Phase.CLOSED:
-        return Reason.WINDOW_CLOSED
-    if node.busy:
-        return Reason.USER_ACTIVE
+    if reason := why_work_must_leave(moment, is_user_active=bool(node.busy)):
+        return reason
     return Reason.NODE_OFFLINE if node.record.by_hand and node.record.by_hand.value == "Forced" else None
 
 

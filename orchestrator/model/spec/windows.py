@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.states import Reason
 from orchestrator.model.values import zone_named
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
@@ -51,6 +52,9 @@ class Moment(NamedTuple):
     phase: Phase
     changes_at: float | None
     closes_at: float | None
+
+
+ALWAYS_OPEN = Moment(Phase.OPEN, None, None)
 
 
 class Span(NamedTuple):
@@ -117,12 +121,19 @@ def moment_at(availability: Availability, now: float) -> Moment:
         if now < start:
             return Moment(Phase.CLOSED, start, None)
         if end > now + _HORIZON_DAYS * DAY:
-            return Moment(Phase.OPEN, None, None)
+            return ALWAYS_OPEN
         if now < end - availability.drain:
             return Moment(Phase.OPEN, end - availability.drain, end)
         if now < end:
             return Moment(Phase.DRAINING, end, end)
     return Moment(Phase.CLOSED, None, None)
+
+
+def why_work_must_leave(moment: Moment, is_user_active: bool) -> Reason | None:
+    """Returns why a node's window or its user evicts all work now, or None. A closed window comes first."""
+    if moment.phase is Phase.CLOSED:
+        return Reason.WINDOW_CLOSED
+    return Reason.USER_ACTIVE if is_user_active else None
 
 
 def longest_window(availability: Availability, around: float) -> float:

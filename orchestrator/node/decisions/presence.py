@@ -1,13 +1,12 @@
 """Decides whether the node may run work now, by its window and its user. It needs no controller to know."""
 
 from orchestrator.model.protocol.messages import Activity, Welcome
-from orchestrator.model.spec.windows import Availability, Moment, Phase, UserActivity, moment_at
+from orchestrator.model.spec.windows import ALWAYS_OPEN, Availability, Phase, UserActivity, moment_at, why_work_must_leave
 from orchestrator.model.states import Reason
 from orchestrator.node.decisions.outbox import Outbox
 from orchestrator.node.decisions.ports import Clock, Probes
 
 _WALL_CLOCK_CHECK = 2.0  # it may jump, and a suspended machine's monotonic clock stands still
-_OPEN = Moment(Phase.OPEN, None, None)
 
 
 class Presence:
@@ -17,7 +16,7 @@ class Presence:
         self._probes = probes
         self._outbox = outbox
         self._availability: Availability | None = None
-        self._moment = _OPEN
+        self._moment = ALWAYS_OPEN
         self._check_at = 0.0
         self._welcome: Welcome | None = None
 
@@ -28,9 +27,7 @@ class Presence:
     @property
     def eviction(self) -> Reason | None:
         """Why all work must leave the node now, if it must."""
-        if self._moment.phase is Phase.CLOSED:
-            return Reason.WINDOW_CLOSED
-        return Reason.USER_ACTIVE if self.activity and self.activity.busy else None
+        return why_work_must_leave(self._moment, is_user_active=bool(self.activity and self.activity.busy))
 
     @property
     def is_draining(self) -> bool:
@@ -41,7 +38,7 @@ class Presence:
         self._availability = availability
         self._welcome = welcome
         self._check_at = 0.0
-        self._moment = _OPEN
+        self._moment = ALWAYS_OPEN
         if self.policy != earlier:
             self._probes.stop()
             self.activity = None
