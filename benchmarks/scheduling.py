@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 
-from orchestrator.simulation.stand_ins import PaperCluster, manifest
+from orchestrator.simulation.stand_ins import PaperCluster, RunningAttempt, manifest
 
 NODES, CORES = 1000, 16
 PASSES = 40
@@ -50,7 +50,8 @@ def pass_times(scheduling: dict, queued: int) -> list[float]:
         cluster.settle()
     while len(times) < PASSES:
         cluster.move_to(cluster.now.wall + 1)
-        cluster.succeed([(chance.choice(list(core.attempts)), 0.0)])
+        attempt = chance.choice(list(core.attempts.values()))
+        cluster.succeed([RunningAttempt(attempt.id, attempt.job_id, began=0.0)])
         passes_before = core.statistics.scheduling_passes
         began = time.perf_counter()
         cluster.decide()

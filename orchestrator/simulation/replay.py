@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.model.spec.policy import Backfill
 from orchestrator.model.spec.specs import Document
-from orchestrator.simulation.stand_ins import PaperCluster, manifest
+from orchestrator.simulation.stand_ins import PaperCluster, RunningAttempt, manifest
 from orchestrator.simulation.trace import Trace, TraceJob
 
 _SHORTEST_COUNTED = 10.0  # seconds; bounds the slowdown of very short jobs
@@ -22,6 +22,11 @@ class Results(NamedTuple):
     max_wait: float
     mean_bounded_slowdown: float
     utilization: float
+
+
+class _Ending(NamedTuple):
+    at: float
+    attempt: RunningAttempt
 
 
 def replay(trace: Trace, backfill: Backfill, on_start: Callable[[int], object] = lambda number: None) -> Results:
@@ -38,7 +43,7 @@ def replay(trace: Trace, backfill: Backfill, on_start: Callable[[int], object] =
 
 
 def waits_of(trace: Trace, backfill: Backfill, on_start: Callable[[int], object]) -> list[tuple[TraceJob, float]]:
-    """In the order in which the jobs start."""
+    """Replays a trace, and returns each job with its wait, in the order in which the jobs start."""
     # All priorities are equal, so there is nothing to preempt.
     scheduling = {"backfill": backfill.value, "backfillLookAhead": _NO_LIMIT, "preemption": "None"}
     settings = [
@@ -46,24 +51,26 @@ def waits_of(trace: Trace, backfill: Backfill, on_start: Callable[[int], object]
         manifest("Node", "machine", {"local": True, "cores": trace.cores}),
     ]
     cluster = PaperCluster(settings, trace.jobs[0].submitted)
-    arrivals, queued = deque(trace.jobs), dict[int, TraceJob]()
-    endings: list[tuple[float, int, float]] = []  # when, the attempt, and when it began
+    arrivals = deque(trace.jobs)
+    queued: dict[int, TraceJob] = {}
+    endings: list[_Ending] = []  # a heap
     waits = []
     while arrivals or endings:
-        now = min(arrivals[0].submitted if arrivals else math.inf, endings[0][0] if endings else math.inf)
+        now = min(arrivals[0].submitted if arrivals else math.inf, endings[0].at if endings else math.inf)
         cluster.move_to(now)
-        if endings and endings[0][0] == now:
-            ended = []
-            while endings and endings[0][0] == now:
-                ended.append(heapq.heappop(endings)[1:])
+        ended = []
+        while endings and endings[0].at == now:
+            ended.append(heapq.heappop(endings).attempt)
+        if ended:
             cluster.succeed(ended)
         while arrivals and arrivals[0].submitted == now:
             job = arrivals.popleft()
-            queued[cluster.submit(_manifest_of(job, len(trace.jobs) - len(arrivals)), job.owner)] = job
-        for attempt_id, job_id in cluster.decide():
-            job = queued.pop(job_id)
+            job_id = cluster.submit(_manifest_of(job, len(trace.jobs) - len(arrivals)), job.owner)
+            queued[job_id] = job
+        for attempt in cluster.decide():
+            job = queued.pop(attempt.job_id)
             waits.append((job, now - job.submitted))
-            heapq.heappush(endings, (now + job.duration, attempt_id, now))
+            heapq.heappush(endings, _Ending(now + job.duration, attempt))
             on_start(len(waits))
     assert not queued, "the scheduler left jobs waiting on an empty machine"
     return waits

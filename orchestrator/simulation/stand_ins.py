@@ -1,6 +1,7 @@
 """What a core needs around it when there is no machine and no store."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from orchestrator.core.engine import Core, Now
 from orchestrator.model.protocol import messages
@@ -36,53 +37,88 @@ def manifest(kind: str, name: str, spec: Document) -> Document:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-class PaperCluster:
-    """A core whose runners start, stop and leave in no time.
+class RunningAttempt(NamedTuple):
+    id: int
+    job_id: int
+    began: float
 
-    It measures scheduling alone, so it answers orders itself and does not run the runner's state machine.
+
+class PaperRunner:
+    """A runner that takes no time. It never says that an attempt has started, so it can give back any at once.
+
+    It stands in for `node.decisions`, whose turns would make a replay slower. `test_paper_runner.py` compares the two.
     """
+
+    def __init__(self) -> None:
+        self._held: set[int] = set()
+
+    def obey(self, orders: list[messages.Order]) -> list[messages.Report]:
+        """Takes orders, and returns the reports that answer them."""
+        reports: list[messages.Report] = []
+        for order in orders:
+            if isinstance(order, messages.Grant):
+                self._held.add(order.id)
+            elif isinstance(order, messages.Stop | messages.Recall) and order.id in self._held:
+                self._held.remove(order.id)
+                reports.append(messages.Returned(order.id))
+            elif isinstance(order, messages.Leave) and order.wants_answer:
+                reports.append(messages.Left(order.allocation_id))
+        return reports
+
+    def succeed(self, attempt: RunningAttempt, now: float) -> list[messages.Report]:
+        """Ends an attempt, and returns the reports that say so."""
+        self._held.remove(attempt.id)
+        return [messages.Ended(attempt.id, messages.Ending.SUCCEEDED, attempt.began, now, 0, Reason.SUCCEEDED)]
+
+
+class PaperCluster:
+    """A core with a `PaperRunner` on each node, for measuring scheduling alone."""
 
     def __init__(self, settings: list[Document], start: float) -> None:
         self.now = Now(start, start)
         self.core = Core(Snapshot(), _NoHistory(), self.now, "", Machine("controller", 1, 1, 2**40, [], is_node=False))
         self.core.command(self.now, RunJobs([SubmittedManifest(document, "/") for document in settings]), "root")
         self.core.decide(self.now)
-        for name in self.core.local_nodes:
+        self._runners = {name: PaperRunner() for name in self.core.local_nodes}
+        for name in self._runners:
             hello = messages.Hello(
-                messages.PROTOCOL, 0, "paper", 0, [], [], messages.Reports(0, []), [], messages.RUNNER_REVISION
+                protocol=messages.PROTOCOL,
+                pid=0,
+                spool="paper",
+                last_grant=0,
+                held=[],
+                allocations=[],
+                backlog=messages.Reports(0, []),
+                logged_jobs=[],
+                revision=messages.RUNNER_REVISION,
             )
             self.core.node_connected(self.now, name, hello)
-        self.core.decide(self.now)
-        self._nodes: dict[int, str] = {}  # of each attempt that runs
+        self.decide()
 
     def move_to(self, time: float) -> None:
         self.now = Now(time, time)
 
     def submit(self, job: Document, owner: str) -> int:
+        """Submits a job, and returns its id."""
         reply = self.core.command(self.now, Submit([SubmittedManifest(job, "/")]), owner)
         assert reply
         return reply.job_ids[0]
 
-    def succeed(self, attempts: Iterable[tuple[int, float]]) -> None:
-        """Ends attempts, given with their start times, and has their cores given back before any pass."""
-        for attempt_id, began in attempts:
-            ended = messages.Ended(attempt_id, messages.Ending.SUCCEEDED, began, self.now.wall, 0, Reason.SUCCEEDED)
-            self._report(self._nodes.pop(attempt_id), ended)
+    def succeed(self, attempts: Iterable[RunningAttempt]) -> None:
+        """Ends attempts, and has their cores given back before any pass."""
+        for attempt in attempts:
+            node = self.core.attempts[attempt.id].node
+            self._report(node, self._runners[node].succeed(attempt, self.now.wall))
         self.decide(with_pass=False)
 
-    def decide(self, with_pass: bool = True) -> list[tuple[int, int]]:
-        """Has the core decide, and answers its orders. Returns the attempts that start, each with its job."""
+    def decide(self, with_pass: bool = True) -> list[RunningAttempt]:
+        """Has the core decide, and the runners answer its orders. Returns the attempts that start."""
         started = []
         for node, orders in self.core.decide(self.now, with_pass).orders.items():
             for order in orders:
                 if isinstance(order, messages.Grant):
-                    self._nodes[order.id] = node
-                    started.append((order.id, self.core.attempts[order.id].job_id))
-                elif isinstance(order, messages.Stop | messages.Recall) and order.id in self._nodes:
-                    del self._nodes[order.id]
-                    self._report(node, messages.Returned(order.id))
-                elif isinstance(order, messages.Leave):
-                    self._report(node, messages.Left(order.allocation_id))
+                    started.append(RunningAttempt(order.id, self.core.attempts[order.id].job_id, self.now.wall))
+            self._report(node, self._runners[node].obey(orders))
         return started
 
     def settle(self) -> None:
@@ -90,5 +126,6 @@ class PaperCluster:
         while self.decide() or self.core.has_jobs_to_review:
             pass
 
-    def _report(self, node: str, report: messages.Report) -> None:
-        self.core.node_reported(self.now, node, messages.Reports(0, [report]))
+    def _report(self, node: str, reports: list[messages.Report]) -> None:
+        if reports:
+            self.core.node_reported(self.now, node, messages.Reports(0, reports))
