@@ -26,6 +26,7 @@ from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER
 from orchestrator.views.jobs import is_stuck
 from tests.support.manifests import cluster, document_of, job, job_template, node, read, task, template, text_of
+from tests.support.owed_releases import OwedReleases
 from tests.support.rig import ROOT
 
 STEPS = 200
@@ -48,7 +49,7 @@ class Simulation:
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
         self.checked_starts = 0
-        self.owed, self.last_allocations, self.last_event = {}, {}, 0
+        self.releases = OwedReleases(rig)
         rig.task_duration = self.random.choice([0.005, 1.0])
         self.has_policy = seed % 8 >= 4
         self.comes_to_rest = seed % 7 < 2  # the others keep more messages in flight
@@ -417,7 +418,7 @@ class Simulation:
     def check(self):
         self.check_starts()
         self.rig.check_invariants()
-        self.check_releases()
+        self.releases.check()
         self.check_chains()
         self.check_schedules()
         assert self.rig.world.header.recovery_hold is None, "a database that is up to date was suspected"
@@ -466,43 +467,6 @@ class Simulation:
                 parent = self.rig.store.run_for(name, loaded.record.scheduled_time, loaded.record.run)
                 assert parent.state is State.FINISHED, "a child may start before its own parent has finished"
 
-    def check_releases(self):
-        """No stay of a job with a NodeRelease ends without it, unless it was forced."""
-        world = self.rig.world
-        released = {held.grant.allocation_id for held in self.rig.starts if held.kind is TaskKind.RELEASE}
-        for allocation_id, allocation in world.allocations.items():
-            job = world.jobs[allocation.record.job_id]
-            is_owed = TaskKind.RELEASE in job.node_tasks and not (
-                job.record.stop_request and job.record.stop_request.force
-            )
-            self.owed[allocation_id] = (
-                self.owed.get(allocation_id, True)
-                and is_owed
-                and not (allocation.record.released and allocation_id not in released)
-            )
-        lost = {entry.allocation.id: entry.allocation for node in world.nodes.values() for entry in node.record.lost}
-        current = {allocation_id: allocation.record for allocation_id, allocation in world.allocations.items()}
-        gone = {
-            allocation_id: allocation
-            for allocation_id, allocation in self.last_allocations.items()
-            if allocation_id not in current
-        }
-        self.last_allocations = current | lost
-        for allocation_id, allocation in (
-            gone | lost
-        ).items():  # since the last look, its release may have been removed or waived
-            record, tasks = self.rig.store.record(allocation.job_id), self.rig.store.tasks(allocation.job_id)
-            has_release = any(one.record.kind is TaskKind.RELEASE and one.record.in_spec for one in tasks)
-            events = self.rig.store.events(allocation.job_id, self.last_event)
-            is_preempted = allocation.released and any(event.reason == "Preempted" for _, event in events)
-            is_waived = is_preempted or (record.stop_request and record.stop_request.force)
-            self.owed[allocation_id] = self.owed.get(allocation_id) and has_release and not is_waived
-        self.last_event = self.rig.store.events(most=1)[0][0]
-        assert {allocation_id for allocation_id, is_owed in self.owed.items() if is_owed} - {
-            *world.allocations,
-            *lost,
-        } <= released
-
     def calm_down(self):
         rig, self.is_calm = self.rig, True
         rig.cut.clear()
@@ -525,8 +489,6 @@ class Simulation:
                 break
             else:
                 rig.advance(5)
-        if rig.world.cluster.scheduling.preemption == "Immediate":  # it skips releases, and nobody was watching
-            self.owed.clear()
         self.check()
         assert not rig.world.allocations and not any(record.lost for record in rig.store.nodes())
         for runner in rig.runners.values():

@@ -130,7 +130,7 @@ class _Inputs:
 
 class SupervisedRig(Rig):
     def load(self):
-        self.supervisor = Supervisor(self._load_core, self.store, self.store.commit, lambda: self.now)
+        self.supervisor = Supervisor(self._load_core, self.store, self._save, lambda: self.now)
         self.supervisor.on_saved = self.carry_out
         self.supervisor.on_dropped = self._start_over
         self.core = _Inputs(self.supervisor)
@@ -150,6 +150,9 @@ class SupervisedRig(Rig):
             if generation == self.supervisor.generation:
                 return
         raise AssertionError("the core is rebuilt again and again")
+
+    def _save(self, changes):
+        self.store.commit(changes)  # looked up each time, since a test may watch it
 
     def _load_core(self, quarantines):
         core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.boots}", self.machine, quarantines)
