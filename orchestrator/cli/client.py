@@ -7,7 +7,15 @@ from typing import TypeVar
 import msgspec
 
 from orchestrator.model import layout
-from orchestrator.model.errors import HTTP_STATUSES, BadRequest, ErrorCode, NotFound, NotPermitted, UserError
+from orchestrator.model.errors import (
+    CHECK_OUTCOME,
+    HTTP_STATUSES,
+    BadRequest,
+    ErrorCode,
+    NotFound,
+    NotPermitted,
+    UserError,
+)
 from orchestrator.model.protocol.commands import (
     ControllerStatus,
     Explain,
@@ -38,7 +46,9 @@ class ControllerFault(UserError):
     code = ErrorCode.INTERNAL_ERROR
 
 
-_ERRORS_BY_STATUS = {HTTP_STATUSES[kind.code]: kind for kind in (BadRequest, NotPermitted, NotFound, ControllerFault)}
+_ERRORS_BY_STATUS = {
+    HTTP_STATUSES[kind.code]: kind for kind in (BadRequest, NotPermitted, NotFound, ControllerFault, NoController)
+}
 
 
 def no_controller(state_dir: Path) -> NoController:
@@ -101,13 +111,12 @@ def _exchange(state_dir: Path, request: Request, timeout: float | None) -> bytes
         response = connection.getresponse()
         body = response.read()
     except (OSError, http.client.HTTPException):
-        remedy = "the command may or may not have taken effect; check with: orchestrator get events"
-        raise NoController("the controller went away before it answered", remedy) from None
+        raise NoController("the controller went away before it answered", CHECK_OUTCOME) from None
     finally:
         connection.close()
     if response.status == 200:
         return body
-    if response.status == layout.UNAVAILABLE:
+    if response.status == layout.UNAVAILABLE and not body:
         raise NoController("this node has no connection to its controller", "see the log of `orchestrator node join`")
     if response.headers.get_content_type() != "application/json":
         raise UserError(f"the controller answered: {response.status} {response.reason}", "see its log")

@@ -1,8 +1,9 @@
 """What a controller and a node's relay publish to each other.
 
 A transport may lose, repeat or reorder anything, so a session numbers its data and ends at the first packet that is out
-of turn. To the runner and the core that is a dropped connection, which the next hello makes up for. A packet of an
-unknown kind is dropped.
+of turn. To the runner and the core that is a dropped connection, which the next hello makes up for. Data also counts
+the calls or responses that went before it, so the loss of one of those ends the session by the next ping, and the
+caller is told. A packet of an unknown kind is dropped.
 """
 
 from msgspec import Struct, field
@@ -54,6 +55,7 @@ class Data(Packet, frozen=True):
 
     number: int
     data: bytes
+    calls: int = 0  # how many `Call`s or `Response`s its sender has sent in this session. The first release omits it
 
 
 class Close(Packet, frozen=True):

@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, json, msgpack
 
 from orchestrator.cluster import packets
 from orchestrator.cluster.node_folder import NodeFolder
@@ -19,8 +19,9 @@ from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, Downward, channe
 from orchestrator.cluster.transport import Connection, Dialer
 from orchestrator.host import files
 from orchestrator.model import layout
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import CHECK_OUTCOME, ErrorCode, UserError
 from orchestrator.model.layout import UNAVAILABLE
+from orchestrator.model.protocol.commands import Refusal
 from orchestrator.model.protocol.frames import encode_frames
 from orchestrator.model.protocol.messages import PROTOCOL, Welcome
 from orchestrator.model.spec.resources import Hardware
@@ -31,6 +32,9 @@ log = logging.getLogger("orchestrator")
 _RETRY_INTERVAL = 0.5
 _JOIN_INTERVALS = (0.5, 1, 2, 4, 8, 15)  # then it dials again, in case it is the line that is dead
 _PIECE = 2**18
+_UNANSWERED = Refusal(
+    "this node lost touch with its controller before it answered", CHECK_OUTCOME, ErrorCode.NO_CONTROLLER
+)
 _decoder: msgpack.Decoder[Downward] = msgpack.Decoder(Downward)
 
 
@@ -49,6 +53,7 @@ class Relay:
         self._inbox: asyncio.Queue[Downward] = asyncio.Queue()
         self._calls: dict[int, asyncio.Future[tuple[int, bytes]]] = {}
         self._call_ids = itertools.count()
+        self._calls_sent = 0  # in this session
 
     @property
     def has_runner(self) -> bool:
@@ -87,6 +92,7 @@ class Relay:
     async def _hold_sessions(self, connection: Connection) -> None:
         while opened := await self._request_session(connection):
             self._connection = connection
+            self._calls_sent = 0
             try:
                 await self._converse(opened.timeout)
             except TimeoutError:
@@ -97,7 +103,7 @@ class Relay:
                 self._connection = None
                 while self._calls:
                     _, call = self._calls.popitem()
-                    call.set_result((UNAVAILABLE, b""))
+                    call.set_result((_UNANSWERED.status, json.encode(_UNANSWERED)))
 
     async def _request_session(self, connection: Connection) -> packets.Open | None:
         self._session = secrets.token_hex(8)
@@ -155,11 +161,12 @@ class Relay:
             for number in itertools.count():
                 if not (data := await runner.read(_PIECE)):
                     return
-                self._send(packets.Data(self._name, self._session, number, data))
+                self._send(packets.Data(self._name, self._session, number, data, self._calls_sent))
 
     async def _pass_down(self, orders: asyncio.Queue[bytes], timeout: float) -> None:
         """Queues the controller's bytes for the runner, until the session ends or a packet is out of turn."""
         expected = 0
+        responses = 0
         heard_at = time.monotonic()
         while True:
             async with asyncio.timeout(timeout):
@@ -168,10 +175,11 @@ class Relay:
             was_frozen = time.monotonic() - heard_at > timeout
             heard_at = time.monotonic()
             match packet:
-                case packets.Data() if packet.number == expected and not was_frozen:
+                case packets.Data() if packet.number == expected and packet.calls <= responses and not was_frozen:
                     expected += 1
                     orders.put_nowait(packet.data)
                 case packets.Response() if call := self._calls.pop(packet.id, None):
+                    responses += 1
                     call.set_result((packet.status, packet.body))
                 case packets.Open():
                     timeout = packet.timeout
@@ -184,6 +192,7 @@ class Relay:
         call_id = next(self._call_ids)
         self._calls[call_id] = asyncio.get_running_loop().create_future()
         self._send(packets.Call(self._name, self._session, call_id, user, body))
+        self._calls_sent += 1
         return await asyncio.shield(self._calls[call_id])
 
     def _send(self, packet: packets.Upward) -> None:

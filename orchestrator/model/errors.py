@@ -18,6 +18,8 @@ class ErrorCode(StrEnum):
 
 
 # No two codes share a status, so a client can tell the code from an answer that does not name it.
+CHECK_OUTCOME = "the command may or may not have taken effect; check with: orchestrator get events"
+
 HTTP_STATUSES = {
     ErrorCode.BAD_REQUEST: 400,
     ErrorCode.NOT_AUTHENTICATED: 401,

@@ -26,6 +26,7 @@ class FaultyTransport:
         self.kind = kind
         self.word = word.encode()
         self.has_struck = False
+        self.sessions = set()  # those that have carried data
         self._subscribers = {}
         self._delayed = {}  # by channel
 
@@ -44,7 +45,10 @@ class FaultyTransport:
         await asyncio.Event().wait()
 
     def publish(self, channel, payload):
-        kind = msgpack.decode(payload)["type"]
+        packet = msgpack.decode(payload)
+        kind = packet["type"]
+        if kind == "Data":
+            self.sessions.add(packet["session"])
         if self.has_struck or kind != self.kind or self.word not in payload:
             self._deliver(channel, payload)
             if kind != "Echo" and channel in self._delayed:
@@ -112,3 +116,26 @@ def test_a_command_from_a_node_is_carried_out_once_although_its_packet_is_repeat
     assert transport.has_struck
     assert workspace.status(2)
     assert not workspace.status(3)
+
+
+@pytest.mark.parametrize(("kind", "jobs_submitted"), [("Call", 0), ("Response", 1)])
+def test_a_command_whose_packet_is_lost_is_told_so_and_is_not_repeated(workspace, serve_over, kind, jobs_submitted):
+    word = "Submit" if kind == "Call" else '"jobIds":[2]'
+    workspace.put(job("j", task(command="orchestrator submit -- true 2> said || echo $? > status")))
+    transport = FaultyTransport("lost", kind, word)
+    serve_over(transport)
+    workspace.reaches("Finished")
+    assert transport.has_struck
+    assert workspace.lines("status") == ["3"]
+    assert "may or may not have taken effect" in "".join(workspace.lines("said"))
+    assert [bool(workspace.status(job_id)) for job_id in (2, 3)] == [jobs_submitted == 1, False]
+
+
+def test_a_repeated_response_does_not_disturb_the_session(workspace, serve_over):
+    workspace.put(job("j", task(command="orchestrator submit -- true && orchestrator submit -- true")))
+    transport = FaultyTransport("repeated", "Response", '"jobIds":[2]')
+    serve_over(transport)
+    for job_id in (1, 2, 3):
+        workspace.reaches("Finished", job_id)
+    assert transport.has_struck
+    assert len(transport.sessions) == 1

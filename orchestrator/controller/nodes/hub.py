@@ -41,7 +41,13 @@ class _Session:
     timeout: float
     sent: int = 0
     received: int = 0
+    calls_received: int = 0
+    responses_sent: int = 0
     recent_calls: deque[int] = field(default_factory=lambda: deque(maxlen=_CALLS_REMEMBERED))
+
+    def is_in_turn(self, packet: packets.Data) -> bool:
+        """Says whether all the data and calls that were sent before a packet have arrived."""
+        return packet.number == self.received and packet.calls <= self.calls_received
 
 
 class Hub:
@@ -133,7 +139,7 @@ class Hub:
                 self._start(self._admit(packet, key))
             case packets.Data() | packets.Call() if session is None or session.id != packet.session:
                 self._publish(channel_of(key), packets.Close(key, packet.session))
-            case packets.Data() if session and packet.number == session.received:
+            case packets.Data() if session and session.is_in_turn(packet):
                 session.received += 1
                 self._hear(key, session, packet.data)
             case packets.NoRunner() if session and session.id == packet.session:
@@ -141,7 +147,8 @@ class Hub:
                 self._complain(key, f"it cannot start its runner: {packet.why}")
             case packets.Call() if session and packet.id not in session.recent_calls:  # a repeat must not run again
                 session.recent_calls.append(packet.id)
-                self._start(self._answer(packet))
+                session.calls_received += 1
+                self._start(self._answer(session, packet))
             case packets.Data() | packets.Close() if session and session.id == packet.session:
                 self._close(key)
 
@@ -186,7 +193,8 @@ class Hub:
         key = name.lower()
 
         def write(data: bytes) -> None:
-            self._publish(channel_of(key), packets.Data(key, request.session, session.sent, data))
+            packet = packets.Data(key, request.session, session.sent, data, session.responses_sent)
+            self._publish(channel_of(key), packet)
             session.sent += 1
 
         session = self._sessions[key] = _Session(
@@ -235,9 +243,10 @@ class Hub:
         if purged := [job_id for job_id, record in records if record is None or record.purged]:
             runner_connection.send([DropLogs(purged)])
 
-    async def _answer(self, call: packets.Call) -> None:
+    async def _answer(self, session: _Session, call: packets.Call) -> None:
         status, body = await self._handler(call.body, call.user)
         self._publish(channel_of(call.node), packets.Response(call.node, call.session, call.id, status, body))
+        session.responses_sent += 1
 
     def _tell(self, news: inputs.NodeInput[None]) -> None:
         self._loop.submit(news).add_done_callback(_ignore_outcome)
