@@ -1,19 +1,21 @@
 """Runs filter programs in slots, so that all of a filter's processes end with it, or with the controller.
 
-It does not use the runner's pool, which forks its slots and adopts their orphans: a controller has threads, and
-children of other kinds.
+It shares the slot itself and the rule for idle slots with the runner's pool, and nothing else. That pool forks its
+slots, changes their account and adopts their orphans. A controller has threads, and children of other kinds, so
+it can do none of those: it starts a new Python for each slot, and runs every filter as itself.
 """
 
 import asyncio
+import math
 
 from orchestrator.host import children
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import Ended
 from orchestrator.node.executor import Launch, Postponed
+from orchestrator.node.slots.idle import IdleSlots
 from orchestrator.node.slots.messages import Crashed, Series, SlotReport
 
 _SLOT_MODULE = "orchestrator.node.slots.slot"
-_IDLE_LIFETIME = 10.0
 
 
 class _Slot:
@@ -40,34 +42,40 @@ class _Slot:
 
 class FilterSlots:
     def __init__(self) -> None:
-        self._idle: dict[_Slot, asyncio.TimerHandle] = {}
+        self._idle: IdleSlots[_Slot] = IdleSlots()
+        self._expiry_timer: asyncio.TimerHandle | None = None
         self._closing: list[_Slot] = []
 
     async def run(self, launch: Launch) -> Ended | Postponed:
-        while self._idle and (dead := next(reversed(self._idle))).process.poll() is not None:
-            self._retire(dead)
-        if self._idle:
-            slot, retirement = self._idle.popitem()
-            retirement.cancel()
-        else:
-            slot = _Slot()
+        """Runs a filter in an idle slot, or in a new one."""
+        slot = self._idle.take(lambda idle: idle.process.poll() is None) or _Slot()
         try:
             report = await slot.run(launch)
         except BaseException:
             self._retire(slot)
             raise
-        self._idle[slot] = asyncio.get_running_loop().call_later(_IDLE_LIFETIME, self._retire, slot)
+        self._idle.add(slot, asyncio.get_running_loop().time())
+        self._retire_expired()
         return report
 
     def close(self) -> None:
-        for slot in list(self._idle):
+        for slot in self._idle.expired(math.inf):
             self._retire(slot)
         for slot in self._closing:
             children.wait_for_exit(slot.process, 2)
 
+    def _retire_expired(self) -> None:
+        """Dismisses the slots that have been idle for long enough, and sets the timer for the next."""
+        loop = asyncio.get_running_loop()
+        for slot in self._idle.expired(loop.time()):
+            self._retire(slot)
+        if self._expiry_timer:
+            self._expiry_timer.cancel()
+        if (expiry := self._idle.next_expiry) is not None:
+            self._expiry_timer = loop.call_at(expiry, self._retire_expired)
+
     def _retire(self, slot: _Slot) -> None:
-        if retirement := self._idle.pop(slot, None):
-            retirement.cancel()
+        self._idle.discard(slot)
         slot.close()
         self._closing.append(slot)
         self._reap()

@@ -1,7 +1,14 @@
 """Decides whether the node may run work now, by its window and its user. It needs no controller to know."""
 
 from orchestrator.model.protocol.messages import Activity, Welcome
-from orchestrator.model.spec.windows import ALWAYS_OPEN, Availability, Phase, UserActivity, moment_at, why_work_must_leave
+from orchestrator.model.spec.windows import (
+    ALWAYS_OPEN,
+    Availability,
+    Phase,
+    UserActivity,
+    moment_at,
+    why_work_must_leave,
+)
 from orchestrator.model.states import Reason
 from orchestrator.node.decisions.outbox import Outbox
 from orchestrator.node.decisions.ports import Clock, Probes

@@ -18,10 +18,10 @@ from orchestrator.node.executor import AttemptReport, Cleared, HandedBack, Postp
 from orchestrator.node.fault_log import FaultLog
 from orchestrator.node.home import Home
 from orchestrator.node.slots import item_file, journal
+from orchestrator.node.slots.idle import IdleSlots
 from orchestrator.node.slots.messages import Crashed, SlotOrder, SlotReport
 from orchestrator.node.slots.slot import SlotKind, serve
 
-_IDLE_LIFETIME = 10.0
 _KILL_INTERVAL = 0.02
 _REAP_INTERVAL = 0.2
 _TAKES_ORDERS_WITHIN = 5.0
@@ -35,7 +35,6 @@ class SlotHandle:
     kind: SlotKind
     frames: FrameReader[SlotReport] = field(default_factory=lambda: FrameReader(SlotReport))
     attempt_ids: deque[int] = field(default_factory=deque)  # the one under way, and those that follow it
-    idle_since: float = 0.0
     is_spent: bool = False  # it is not to be used again
     fault: str = ""  # the unexpected exception that ended it
 
@@ -75,26 +74,23 @@ class Pool:
         self._selector = selector
         self._on_report = on_report
         self._slots: set[SlotHandle] = set()
-        self._idle: list[SlotHandle] = []  # longest idle first
+        self._idle: IdleSlots[SlotHandle] = IdleSlots()
         self._dead: list[SlotHandle] = []  # those that died at work
         self._leaving: list[SlotHandle] = []  # idle ones that we have dismissed, and have yet to reap
 
     def take(self, attempt_ids: list[int], account: Account | None) -> SlotHandle:
         kind = SlotKind(account, self.is_lowered, str(self._home.state_dir))
-        slot = next((slot for slot in reversed(self._idle) if slot.kind == kind and not slot.is_spent), None)
-        if slot:
-            self._idle.remove(slot)
-            if kind.account:
-                processes.resume(slot.identity.pid)
-        else:
+        slot = self._idle.take(lambda idle: idle.kind == kind and not idle.is_spent)
+        if slot is None:
             slot = self._fork(kind)
+        elif kind.account:
+            processes.resume(slot.identity.pid)
         slot.attempt_ids = deque(attempt_ids)
         return slot
 
     def put_back(self, slot: SlotHandle) -> None:
         slot.attempt_ids.clear()
-        slot.idle_since = time.monotonic()
-        self._idle.append(slot)
+        self._idle.add(slot, time.monotonic())
 
     def spend_all(self) -> None:
         """Has every slot replaced once it is idle."""
@@ -103,8 +99,8 @@ class Pool:
 
     def reap_slots(self, now: float) -> float | None:
         """Dismisses idle slots and clears up after dead ones. Returns when it next needs calling."""
-        while self._idle and self._idle[0].idle_since + _IDLE_LIFETIME <= now:
-            self._retire(self._idle[0])
+        for slot in self._idle.expired(now):
+            self._retire(slot)
         if self._leaving:
             self._leaving = [slot for slot in self._leaving if not children.reap(slot.identity.pid, wait=False)]
         if self._dead:
@@ -122,7 +118,7 @@ class Pool:
                 item_file.remove_left_by(slot.identity, self._home.state_dir)
         if self._leaving:
             return now + _REAP_INTERVAL
-        return self._idle[0].idle_since + _IDLE_LIFETIME if self._idle else None
+        return self._idle.next_expiry
 
     def close(self) -> None:
         for slot in list(self._slots):
@@ -174,8 +170,7 @@ class Pool:
 
     def _retire(self, slot: SlotHandle) -> None:
         self._slots.remove(slot)
-        if slot in self._idle:
-            self._idle.remove(slot)
+        self._idle.discard(slot)
         self._selector.unregister(slot.connection)
         slot.connection.close()
         if slot.attempt_ids:
