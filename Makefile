@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-platforms lint benchmark soak
+.PHONY: install demo test test-slow test-platforms lint benchmark soak
 
 install: $(VENV)/has-orchestrator
 
@@ -13,8 +13,12 @@ demo: install
 # The tests start Python thousands of times. Under PYTHONDONTWRITEBYTECODE, each start would compile the source again.
 test: $(VENV)/has-test
 	$(BIN)/python -m compileall -q orchestrator
-	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not alone'
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not alone and not slow'
 	$(BIN)/pytest -q -m alone
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m compileall -q orchestrator
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'slow and not alone'
 
 test-platforms: $(VENV)/has-platforms
 	$(BIN)/python -m tests.platforms

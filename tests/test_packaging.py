@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.workspace import PROJECT
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = ["orchestrator", "schemas", "pyproject.toml", "README.md", ".gitignore"]
 
 

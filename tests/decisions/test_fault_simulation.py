@@ -1,7 +1,5 @@
 """The seeded simulation under the controller's supervisor, with exceptions planted and cleared at random."""
 
-import os
-
 import pytest
 
 from orchestrator.model.protocol import commands
@@ -11,6 +9,7 @@ from orchestrator.views.cluster import file_state
 from tests.decisions.test_simulation import JOBS, Simulation
 from tests.support.manifests import document_of, job
 from tests.support.rig import ROOT
+from tests.support.seeds import seed_count, seeds
 from tests.support.supervised_rig import JOB_SITES, Faults, SupervisedRig
 
 STEPS = 150
@@ -86,7 +85,7 @@ class FaultSimulation(Simulation):
         self.calm_down()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 30))))
+@pytest.mark.parametrize("seed", seeds(seed_count(30), quick=10))
 def test_exceptions_are_confined_and_nothing_is_lost_or_repeated(make_rig, monkeypatch, seed):
     faults = Faults(monkeypatch)
     simulation = FaultSimulation(make_rig(SupervisedRig, cores=3, gpus=1), seed, faults)

@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import os
 import random
 from collections import Counter
 
@@ -14,8 +13,9 @@ from orchestrator.model.states import ENDED
 from orchestrator.simulation.replay import waits_of
 from orchestrator.simulation.trace import Trace, TraceJob, read_trace
 from tests.support.manifests import cluster, job, job_template, node, task
+from tests.support.seeds import seed_count, seeds
 
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", 9)))
+SEEDS = range(seed_count(9))
 ONCE_CIRCLED = [49, 79, 122, 449, 501]
 SIZES = {"a": 4, "b": 4, "c": 6}
 
@@ -179,7 +179,7 @@ def random_job(chance, name):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(3 * len(SEEDS)), *ONCE_CIRCLED])
+@pytest.mark.parametrize("seed", [*seeds(3 * len(SEEDS), quick=6), *ONCE_CIRCLED])
 def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twice(make_rig, seed):
     rig, chance = make_rig(gpus=3), random.Random(seed)
     scheduling = {

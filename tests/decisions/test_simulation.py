@@ -4,7 +4,6 @@ To try more seeds: SIMULATION_SEEDS=2000 pytest tests/decisions/test_simulation.
 """
 
 import copy
-import os
 import posixpath
 import random
 from collections import Counter
@@ -28,6 +27,7 @@ from orchestrator.views.jobs import is_stuck
 from tests.support.manifests import cluster, document_of, job, job_template, node, read, task, template, text_of
 from tests.support.owed_releases import OwedReleases
 from tests.support.rig import ROOT
+from tests.support.seeds import seed_count, seeds
 
 STEPS = 200
 JOBS = ["a", "b", "c", "d"]
@@ -520,7 +520,7 @@ class Simulation:
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 40))))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulation = Simulation(make_rig(cores=3, gpus=1), seed)
     print(f"seed {seed}")

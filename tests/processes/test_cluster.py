@@ -29,6 +29,8 @@ from tests.support.manifests import cluster, job, node, task, template
 from tests.support.network import HOST, DaskCluster, Line, Network, at_startup, watch_for_late_imports
 from tests.support.workspace import is_alive, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 RELEASE = task("tidy", "echo $ORCHESTRATOR_NODE >> released", type="NodeRelease")
 WORK = f"echo $ORCHESTRATOR_NODE >> started; echo $$ >> pids; {wait_for_file('go')}"
 

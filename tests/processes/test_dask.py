@@ -2,10 +2,14 @@
 
 import os
 
+import pytest
+
 from tests.support.manifests import job, task
 from tests.support.network import DaskCluster, at_startup, watch_for_late_imports
 from tests.support.releases import unpack_first_release
 from tests.support.workspace import PATIENCE, until, wait_for_file
+
+pytestmark = pytest.mark.slow
 
 WITHOUT_US = "import sys; sys.modules['orchestrator'] = None"
 WORKER = ("--nthreads", "1", "--no-nanny")

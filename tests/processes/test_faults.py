@@ -36,6 +36,7 @@ sleep 1000 & wait
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rerunnable", [True, False])
 def test_every_index_runs_exactly_once_however_often_the_controller_is_killed(workspace, rerunnable):
     total, kills = 1200 if rerunnable else 400, 8

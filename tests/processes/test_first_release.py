@@ -3,11 +3,14 @@
 from contextlib import contextmanager
 
 import psutil
+import pytest
 
 from tests.support.manifests import job, task
 from tests.support.network import Network
 from tests.support.releases import unpack_first_release
 from tests.support.workspace import is_alive, until, wait_for_file
+
+pytestmark = pytest.mark.slow
 
 LASTING = task(command=f"echo $$ >> started; {wait_for_file('go')}; echo adopted", rerunnable=False)
 

@@ -13,6 +13,8 @@ from tests.support.network import Network
 from tests.support.runner_hooks import run_in_runners
 from tests.support.workspace import is_alive, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 WORK = f"echo $$ >> pids; {wait_for_file('go')}"
 WHERE = "echo $ORCHESTRATOR_NODE >> where"
 

@@ -133,6 +133,7 @@ def test_in_a_series_the_others_run_exactly_once(workspace, target, when):
     assert not list(workspace.state.glob("logs/*/orchestrator-item-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     [

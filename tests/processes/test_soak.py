@@ -1,6 +1,10 @@
 import random
 
+import pytest
+
 from tests.soak.session import soak
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_soak_is_clean(workspace):

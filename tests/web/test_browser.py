@@ -9,6 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.manifests import job, node, task, template
 from tests.support.workspace import PATIENCE, needs_program, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 MARKUP = """<img id=x src=x onerror=alert(1)>"'</pre></title><b id=x>"""
 
 
