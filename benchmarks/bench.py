@@ -37,7 +37,7 @@ def timed(action: Callable[..., object], *arguments: Any, **options: Any) -> flo
 
 
 def medians(rounds: int, **measures: Callable[[], float]) -> dict[str, float]:
-    """Each in turn, so that a slow minute of the machine hits them all."""
+    """Returns each measure's median. They take turns, so that a slow minute of the machine hits them all."""
     found = [[measure() for measure in measures.values()] for _ in range(rounds)]
     return dict(zip(measures, map(statistics.median, zip(*found, strict=True)), strict=True))
 
@@ -55,21 +55,28 @@ def megabytes(*processes: psutil.Process) -> float:
     return sum(process.memory_info().rss for process in processes) / 1e6
 
 
+def cpu_seconds_of(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def shares_of_a_core(seconds: float, *processes: psutil.Process) -> list[float]:
-    before = [sum(process.cpu_times()[:2]) for process in processes]
+    before = [cpu_seconds_of(process) for process in processes]
     time.sleep(seconds)
-    return [(sum(one.cpu_times()[:2]) - earlier) / seconds for one, earlier in zip(processes, before, strict=True)]
+    return [(cpu_seconds_of(one) - earlier) / seconds for one, earlier in zip(processes, before, strict=True)]
 
 
 class Bench:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.jobs, self.state = folder, folder / "jobs", folder / "state"
+        self.folder = folder
+        self.jobs = folder / "jobs"
+        self.state = folder / "state"
         self.environment = ENVIRONMENT | {"ORCHESTRATOR_STATE": str(self.state)}
         self.link = ""
         self.jobs.mkdir()
 
     def put(self, name: str, content: object) -> None:
-        """By renaming, as the manual recommends."""
+        """Writes a file into the jobs folder by renaming a draft, as the manual recommends."""
         (draft := self.jobs / ".draft").write_text(content if isinstance(content, str) else json.dumps(content))
         draft.rename(self.jobs / name)
 
@@ -109,9 +116,10 @@ class Bench:
         self.fetch("/api/v1/commands", {"type": "Submit", "offers": offers})
 
     def ask(self, query: str, *parameters: object) -> Any:
-        """One value from the database, which disturbs a measurement less than a command would."""
+        """Reads one value from the database, which disturbs a measurement less than a command would."""
         with closing(open_for_reading(self.state)) as database:
-            return (database.execute(query, parameters).fetchone() or [None])[0]
+            (value,) = database.execute(query, parameters).fetchone() or [None]
+            return value
 
     def nodes_online(self) -> int:
         return self.ask("SELECT count(*) FROM nodes WHERE json_extract(record, '$.state') = 'Online'")
@@ -128,7 +136,7 @@ class Bench:
         until(lambda: self.jobs_in("Finished") >= jobs, 1)
 
     def sweep_rate(self, name: str, subtasks: int) -> float:
-        """From its submission to its end."""
+        """Runs a sweep, and returns its sub-tasks a second from its submission to its end."""
         began = time.perf_counter()
         self.submit(job(name, sweep=f"1-{subtasks}"))
         until(lambda: self.count(name, "finished") == subtasks, 0.1)
@@ -142,7 +150,7 @@ def scratch() -> Bench:
 
 
 def run_chosen(*measures: Callable[[], None]) -> None:
-    """Those that the command line names, or all."""
+    """Runs the measures that the command line names, or all if it names none."""
     by_name = {measure.__name__: measure for measure in measures}
     if unknown := set(sys.argv[1:]) - by_name.keys():
         sys.exit(f"no measure is called {unknown.pop()}; choose from: {', '.join(by_name)}")

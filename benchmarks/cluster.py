@@ -13,8 +13,10 @@ from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.spec.resources import Hardware
 
-SUBTASKS, ROUNDS = 10_000, 3
-IDLE_NODES, IDLE_SECONDS = 200, 24
+SUBTASKS = 10_000
+ROUNDS = 3
+IDLE_NODES = 200
+IDLE_SECONDS = 24
 LISTENING = ["--listen", "127.0.0.1:0", "--no-local-node"]
 
 
@@ -45,11 +47,14 @@ def rates() -> None:
 
 
 async def idle_node(endpoint: packets.Endpoint, name: str) -> None:
-    """Its own connection to the scheduler, and a runner's answers, with no runner."""
-    topics, inbox = Topics(endpoint, security_of(endpoint.credentials)), asyncio.Queue[bytes]()
+    """Acts as an idle node: it has its own connection to the scheduler, and answers as a runner would."""
+    topics = Topics(endpoint, security_of(endpoint.credentials))
+    inbox = asyncio.Queue[bytes]()
     await topics.connect()
     topics.subscribe(packets.channel_of(name), inbox.put_nowait)
-    sender, frames, sent = asyncio.create_task(topics.run()), FrameReader[messages.Order](messages.Order), 0
+    sender = asyncio.create_task(topics.run())
+    frames = FrameReader[messages.Order](messages.Order)
+    sent = 0
     hardware = msgpack.encode(Hardware(name, 16, 2, 2**36, []))
     knock = msgpack.encode(packets.JoinRequest(name, name, messages.PROTOCOL, name, hardware))
     while inbox.empty():  # subscribing is not acknowledged
@@ -75,7 +80,7 @@ async def idle_node(endpoint: packets.Endpoint, name: str) -> None:
 
 async def idle_cost(bench: Bench, process: psutil.Process, nodes: int) -> None:
     with open(bench.folder / "join", "rb") as stream:
-        endpoint = read_invitation("join", stream)[1]
+        _, endpoint = read_invitation("join", stream)
     tasks = []
     for number in range(nodes):
         tasks.append(asyncio.create_task(idle_node(endpoint, f"n{number}")))

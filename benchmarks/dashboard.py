@@ -7,7 +7,9 @@ import time
 from bench import Bench, job, scratch, timed, until
 from playwright.sync_api import sync_playwright
 
-HISTORY, ROUNDS, SECONDS = 10_000, 25, 4
+HISTORY = 10_000
+ROUNDS = 25
+SECONDS = 4
 PAGES = ["/", "/?sort=-duration&search=job&page=100", "/jobs/sweep", "/jobs/sweep/events", "/jobs/sweep/manifest"]
 PAGES += ["/jobs/sweep/tasks/t", "/jobs/sweep/tasks/t?state=Failed", "/jobs/sweep/tasks/t/100", "/nodes", "/folder"]
 PAGES += ["/reports?since=30d", "/metrics"]
@@ -18,7 +20,8 @@ def ended(bench: Bench) -> int:
 
 
 def rate(bench: Bench) -> float:
-    before, began = ended(bench), time.perf_counter()
+    before = ended(bench)
+    began = time.perf_counter()
     time.sleep(SECONDS)
     return (ended(bench) - before) / (time.perf_counter() - began)
 

@@ -76,14 +76,15 @@ def measure(steps: list[Step], prepare: Callable[[Bench], None] = lambda bench: 
 
 
 def load_seconds(bench: Bench) -> float:
-    reader, now = Reader(open_for_reading(bench.state)), Now(time.time(), time.monotonic())
+    reader = Reader(open_for_reading(bench.state))
+    now = Now(time.time(), time.monotonic())
     began = time.process_time()
     Core(reader.snapshot(), reader, now, "boot", Machine("node", 2, 1, 2**30, [])).decide(now)
     return time.process_time() - began
 
 
 def big(sweep: object, *more_sweeps: object, command: str = "true") -> dict[str, object]:
-    """One task, or a chain with `each` of one for each sweep."""
+    """Returns a held job with one task for each sweep. Each task follows the one before it, item by item."""
     document = pipeline(None, command, desiredState="Held") | {"metadata": {"name": "big"}}
     stages = zip(document["spec"]["tasks"], (sweep, *more_sweeps), strict=False)
     document["spec"]["tasks"] = [stage | {"sweep": own} for stage, own in stages]
@@ -103,7 +104,9 @@ def size(sweep: dict[str, object]) -> int:
 
 
 def matrices() -> None:
-    a, b, c = values(1000), values(100), values(100)
+    a = values(1000)
+    b = values(100)
+    c = values(100)
     shuffled = {name: random.Random(1).sample(axis, len(axis)) for name, axis in (("c", c), ("a", a), ("b", b))}
     sweeps = {
         "a matrix of 10,000,000 is submitted": grid(a=a[1:], b=b[1:], c=c[1:]),
@@ -126,7 +129,9 @@ def matrices() -> None:
 
 
 def repeated_edits() -> None:
-    a, b, c = values(1000), values(100), values(100)
+    a = values(1000)
+    b = values(100)
+    c = values(100)
     sweeps = [grid(a=a[left:], b=b[left:], c=c[left:]) for left in range(20, -1, -1)]
     sweeps.append(grid(a=a, b=b, c=values(100, 50)))
     labels = {20: "the 20th edit that adds a value to every axis", 21: "then a value is removed from the last axis"}
@@ -146,8 +151,12 @@ def ranges() -> None:
 
 
 def chains() -> None:
-    a, b, c = values(1000), values(100), values(100)
-    whole, less, turned = grid(a=a, b=b, c=c), grid(a=a, b=b, c=c[1:]), grid(c=c[1:], b=b, a=a)
+    a = values(1000)
+    b = values(100)
+    c = values(100)
+    whole = grid(a=a, b=b, c=c)
+    less = grid(a=a, b=b, c=c[1:])
+    turned = grid(c=c[1:], b=b, a=a)
     measure(
         [
             ("three stages over a matrix of 10,000,000 are submitted", big(less, less, less), 3 * size(less)),
@@ -168,7 +177,8 @@ def sheet(rows: list[int], dose: int = 7) -> str:
 
 
 def sheet_edits(key: dict[str, object], rows: int) -> None:
-    sweep, numbers = {"file": "s.csv"} | key, list(range(rows + 1))
+    sweep = {"file": "s.csv"} | key
+    numbers = list(range(rows + 1))
     shuffled = random.Random(1).sample(numbers, len(numbers))
     document = big(sweep, sweep, sweep, command="true {{ item.dose }}")
     measure(

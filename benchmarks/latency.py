@@ -10,11 +10,12 @@ from typing import Any
 
 from bench import Bench, job, medians, megabytes, run_chosen, scratch, shares_of_a_core, timed, until
 
-ROUNDS, IDLE_SECONDS = 21, 30
+ROUNDS = 21
+IDLE_SECONDS = 30
 
 
 def time_to_start(bench: Bench, name: str, offer: Callable[[dict[str, Any]], None]) -> float:
-    """By the task's own clock, so it includes the start of its shell."""
+    """Times a job from its offer to its start. The task reads the clock, so its shell's start is included."""
     stamp = bench.folder / f"{name}.time"
     time.sleep(0.3)  # the last job's end must not be counted, nor help
     began = time.time()
@@ -83,7 +84,8 @@ def many_manifests() -> None:
                 statistics.median(time_to_apply(bench, 10 * way + number, not way) for number in range(5))
                 for way in range(2)
             )
-            (share,), memory = shares_of_a_core(IDLE_SECONDS, controller), megabytes(controller)
+            (share,) = shares_of_a_core(IDLE_SECONDS, controller)
+            memory = megabytes(controller)
         print(f"  {size:6,} held jobs: loaded in {loaded:.1f} s; an edit applies in {renamed:.2f} s renamed,", end="")
         print(f" {written:.2f} s written in place; idle {share:.1%} of a core, {memory:.0f} MB")
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import psutil
-from bench import ORCHESTRATOR, Bench, job, run_chosen, scratch, timed, until
+from bench import ORCHESTRATOR, Bench, cpu_seconds_of, job, run_chosen, scratch, timed, until
 from msgspec.structs import replace
 
 from orchestrator.model import layout
@@ -18,7 +18,7 @@ SUBTASKS = 200_000
 
 
 def finished_sweep(command: str) -> Bench:
-    """Running it would take minutes. So one sub-task runs, and the others get copies of its record and its log."""
+    """Makes a finished sweep without taking minutes: one sub-task runs, and the rest get its record and its log."""
     bench = scratch()
     with bench.serving():
         bench.submit(job("sweep", sweep=f"1-{SUBTASKS}", command=f"{command}; [ * = 1 ] || sleep 600", maxParallel=1))
@@ -36,7 +36,7 @@ def finished_sweep(command: str) -> Bench:
 
 
 def link_logs(log: Path, paths: list[Path]) -> None:
-    """Hard links take no room. A file can have only so many, so each folder starts with a copy."""
+    """Hard-links a log at each path, to save room. A file can have only so many links, so each folder gets a copy."""
     for path in paths:
         if path.parent == log.parent:
             os.link(log, path)
@@ -49,9 +49,11 @@ def link_logs(log: Path, paths: list[Path]) -> None:
 def tail_costs(bench: Bench, controller: psutil.Process, state: Path) -> str:
     def cpu_seconds() -> float:
         servers = controller, *controller.children(recursive=True)
-        return sum(os.times()[2:4]) + sum(sum(process.cpu_times()[:2]) for process in servers)
+        times = os.times()
+        return times.children_user + times.children_system + sum(map(cpu_seconds_of, servers))
 
-    command, used = [ORCHESTRATOR, "logs", "sweep", "--tail", "1", "--state", str(state)], cpu_seconds()
+    command = [ORCHESTRATOR, "logs", "sweep", "--tail", "1", "--state", str(state)]
+    used = cpu_seconds()
     seconds = timed(subprocess.run, command, env=bench.environment, capture_output=True, check=True)
     return f"{seconds:5.1f} s, {cpu_seconds() - used:5.1f} s of CPU"
 

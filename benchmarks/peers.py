@@ -32,7 +32,7 @@ PEERS = {
 
 
 def our_rate(jobs: int, subtasks: int) -> float:
-    """The whole command, from a new state folder: start-up, durable results and captured output included."""
+    """Returns the tasks a second of a whole `run` in a new state folder, with start-up, commits and logs included."""
     bench = scratch()
     for number in range(jobs):
         bench.put(f"{number}.yaml", job(f"job-{number}", sweep=f"1-{subtasks}" if subtasks > 1 else None))

@@ -7,7 +7,10 @@ from functools import partial
 
 from bench import job, medians, megabytes, run_chosen, scratch, timed, until
 
-SHORT, LONG, HISTORY, ROUNDS = 10_000, 200_000, 10_000, 3
+SHORT = 10_000
+LONG = 200_000
+HISTORY = 10_000
+ROUNDS = 3
 
 
 def short_rate() -> float:
@@ -17,8 +20,9 @@ def short_rate() -> float:
 
 
 def long_sweep() -> None:
-    """In turns with short sweeps, since a machine's speed drifts over minutes."""
-    long_seconds, short_seconds = 0.0, []
+    """Times a long sweep in turns with short ones, since a machine's speed drifts over minutes."""
+    long_seconds = 0.0
+    short_seconds = []
     bench = scratch()
     with bench.serving() as controller:
         bench.submit(job("sweep", {"desiredState": "Held"}, sweep=f"1-{LONG}"))
@@ -31,7 +35,8 @@ def long_sweep() -> None:
                 bench.fetch("/api/v1/commands", {"type": "Hold", "target": {"job": "sweep"}})
             long_seconds += time.perf_counter() - began
             print(f"    after {goal:7,}: controller and runner {megabytes(controller, *controller.children()):.1f} MB")
-    long, short = LONG / long_seconds, SHORT / statistics.fmean(short_seconds)
+    long = LONG / long_seconds
+    short = SHORT / statistics.fmean(short_seconds)
     print(f"  {LONG:,} sub-tasks: {long:,.0f} a second, against {short:,.0f} for {SHORT:,}: {long / short:.2f}")
 
 
@@ -58,7 +63,8 @@ def accept_show_cancel(subtasks: int, memory: dict[int, float]) -> float:
 
 
 def huge_sweep() -> None:
-    memory, sizes = dict[int, float](), (10, 10_000_000)
+    memory = dict[int, float]()
+    sizes = (10, 10_000_000)
     times = medians(5, **{str(size): partial(accept_show_cancel, size, memory) for size in sizes})
     for size in sizes:
         print(
@@ -74,11 +80,12 @@ def pipeline(sweep: object, command: str, **spec: object) -> dict[str, object]:
 
 
 def sheet_costs(rows: int) -> list[float]:
-    """Seconds to accept a sheet, seconds to take in a row at its top, and the controller's growth."""
+    """Returns the seconds to accept a sheet, the seconds to take in a row at its top, and the controller's growth."""
     lines = [f"s{number},{number % 7},reads/s{number}.fastq\n" for number in range(rows)]
     bench = scratch()
     with bench.serving() as controller:
-        before, costs = megabytes(controller), []
+        before = megabytes(controller)
+        costs = []
         sweep = {"file": "s.csv", "key": ["id"]}
         bench.put("pipeline.yaml", pipeline(sweep, "true {{ item.path }}", desiredState="Held"))
         for added in ([], ["new,1,reads/new.fastq\n"]):
@@ -103,7 +110,8 @@ def long_chains() -> None:
         with bench.serving() as controller:
             seconds = timed(bench.submit, pipeline(f"1-{items}", "true *"))
             time.sleep(10)
-            rate, memory = bench.count("pipeline", "finished") / 10, megabytes(controller)
+            rate = bench.count("pipeline", "finished") / 10
+            memory = megabytes(controller)
             bench.call("cancel", "pipeline")
             until(partial(bench.jobs_in, "Canceled"))
         print(f"  chains of {items:9,} items: accepted in {seconds:.2f} s, {rate:,.0f} a second, {memory:.1f} MB")

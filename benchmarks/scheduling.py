@@ -8,7 +8,8 @@ import time
 
 from orchestrator.simulation.stand_ins import PaperCluster, RunningAttempt, manifest
 
-NODES, CORES = 1000, 16
+NODES = 1000
+CORES = 16
 PASSES = 40
 POLICIES = {
     "Queued, Easy, Graceful (the defaults)": {},
@@ -35,7 +36,7 @@ def random_job(chance: random.Random, number: int) -> dict:
 
 
 def pass_times(scheduling: dict, queued: int) -> list[float]:
-    """Seconds for all that follows from one sub-task's end, once the nodes are full and `queued` jobs wait."""
+    """Times all that follows from one sub-task's end, in seconds, once the nodes are full and `queued` jobs wait."""
     chance = random.Random(1)
     node = {"local": True, "cores": CORES, "memory": "128Gi"}
     settings = [manifest("Node", f"n{n}", node | {"groups": f"rack-{n % 10}"}) for n in range(NODES)]
@@ -63,14 +64,18 @@ def pass_times(scheduling: dict, queued: int) -> list[float]:
     return times
 
 
+def summary(times: list[float]) -> str:
+    """Gives the median and the slowest, in milliseconds."""
+    return f"{1000 * statistics.median(times):.0f}, {1000 * max(times):.0f}"
+
+
 def main() -> None:
     gc.set_threshold(20_000)  # as the command does
     print(f"One scheduling pass on {NODES:,} nodes, in ms: the median and the slowest of {PASSES}")
     for name, scheduling in POLICIES.items():
         few, many = (pass_times(scheduling, queued) for queued in (1000, 10_000))
-        cells = [f"{1000 * figure(times):.0f}" for times in (few, many) for figure in (statistics.median, max)]
         ratio = statistics.median(many) / statistics.median(few)
-        print(f"{name}: 1,000 jobs {cells[0]}, {cells[1]}; 10,000 jobs {cells[2]}, {cells[3]}; ratio {ratio:.1f}")
+        print(f"{name}: 1,000 jobs {summary(few)}; 10,000 jobs {summary(many)}; ratio {ratio:.1f}")
 
 
 if __name__ == "__main__":

@@ -84,13 +84,13 @@ class Runner:
             time.sleep(_PAUSE_AFTER_A_FAULT)  # the event may still be there
 
     def _is_needed(self) -> bool:
-        """Whether it has work, or results that the next runner would not find."""
+        """Says whether the runner has work, or results that the next runner would not find."""
         if self._machine.has_work:
             return True
         return bool(self._spool.results and (self._spool.health_error or not self._home.is_intact))
 
     def _is_stranded(self) -> bool:
-        """Whether it is a local runner that has lost its folder, and has nothing that a controller could use."""
+        """Says whether this is a local runner that has lost its folder, and has nothing a controller could use."""
         if not self._health.is_homeless or self._home.is_joined:
             return False
         if self._home.may_be_rebuilt:

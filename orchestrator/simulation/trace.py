@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from orchestrator.model.errors import UserError
@@ -20,8 +21,23 @@ _GZIP = b"\x1f\x8b"
 _FIELDS = 18
 _PART_STATUS = re.compile(r"\+?0*[234](\.0*)?")  # to be continued; the last part, completed; the last part, failed
 _LARGEST = 10**12
-_SIZE_HEADER = re.compile(r";\s*max\s?(procs|nodes)\s*[:=]\s*([0-9]{1,9})(?![0-9]|[.,][0-9])", re.IGNORECASE)
+_SIZE_HEADER = re.compile(
+    r";\s*max\s?(?P<unit>procs|nodes)\s*[:=]\s*(?P<size>[0-9]{1,9})(?![0-9]|[.,][0-9])", re.IGNORECASE
+)
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]{1,2})?")
+
+
+class _Field(IntEnum):
+    """The fields that are used, by the numbers that the format gives them."""
+
+    JOB_NUMBER = 1
+    SUBMIT_TIME = 2
+    RUN_TIME = 4
+    ALLOCATED_PROCESSORS = 5
+    REQUESTED_PROCESSORS = 8
+    REQUESTED_TIME = 9
+    STATUS = 11
+    USER = 12
 
 
 class TraceJob(NamedTuple):
@@ -72,14 +88,14 @@ def lines_of(name: str, data: bytes) -> Iterator[str]:
 
 
 def read_trace(name: str, lines: Iterable[str], cores: int | None = None) -> Trace:
-    """`cores` takes the place of the size in the header."""
+    """Parses the lines of a trace into its jobs. If `cores` is given, it replaces the size in the header."""
     sizes: dict[str, int] = {}
     records = []
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{name}:{number}: the line is over {MAX_LINE:,} characters", "is this an SWF trace?")
         if match := _SIZE_HEADER.match(line.strip()):
-            sizes.setdefault(match[1].lower(), int(match[2]))
+            sizes.setdefault(match["unit"].lower(), int(match["size"]))
         if fields := line.partition(";")[0].split():
             records.append(_record_of(f"{name}:{number}", fields))
         if len(records) > MAX_JOBS:
@@ -132,15 +148,26 @@ def _record_of(place: str, fields: list[str]) -> _Record:
         remedy = 'separate them with spaces or tabs, and start any other line with ";"'
         raise UserError(f"{place}: a job has {_FIELDS} fields, but this line has {len(fields)}", remedy)
 
-    def value(field: int) -> float:
-        text = fields[field - 1]
+    texts = dict(enumerate(fields, 1))
+
+    def value(field: _Field) -> float:
+        text = texts[field]
         if not _NUMBER.fullmatch(text) or abs(float(text)) > _LARGEST:
             remedy = 'write plain digits, with "." for decimals and -1 for unknown; start a heading with ";"'
             raise UserError(f'{place}: field {field} is "{text[:40]}", which is not a usable number', remedy)
         return round(float(text), 3)
 
-    cores = value(8) if value(8) > 0 else value(5)
+    cores = value(_Field.REQUESTED_PROCESSORS)
+    if cores <= 0:
+        cores = value(_Field.ALLOCATED_PROCESSORS)
     if not cores.is_integer():
         raise UserError(f"{place}: a job cannot have {cores:g} processors", "check fields 5 and 8")
-    is_part = _PART_STATUS.fullmatch(fields[10]) is not None
-    return _Record(fields[0], is_part, value(2), int(cores), value(9), value(4), fields[11])
+    return _Record(
+        job_number=texts[_Field.JOB_NUMBER],
+        is_part=_PART_STATUS.fullmatch(texts[_Field.STATUS]) is not None,
+        submitted=value(_Field.SUBMIT_TIME),
+        cores=int(cores),
+        requested_time=value(_Field.REQUESTED_TIME),
+        duration=value(_Field.RUN_TIME),
+        owner=texts[_Field.USER],
+    )

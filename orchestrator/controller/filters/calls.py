@@ -51,7 +51,8 @@ class Filters:
 
     def cancel_all(self) -> None:
         while self._running:
-            self._running.popitem()[1].cancel()
+            _, task = self._running.popitem()
+            task.cancel()
         self._wake_waiters()
 
     async def next_answer(self) -> None:

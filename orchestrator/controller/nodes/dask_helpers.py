@@ -37,15 +37,17 @@ def listening_address(host: str, port: int) -> str:
     shown = f"[{host}]" if ":" in host else host
     try:
         family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        found = ipaddress.ip_address(place[0])
+        address, *_ = place
+        found = ipaddress.ip_address(address)
         if found.is_unspecified:
             raise UserError(f"nodes cannot dial {shown}", "give the name or address by which they reach this machine")
         if found.is_loopback and host not in ("localhost", str(found)):
             log.warning("%s is %s here, which other machines cannot reach; give --listen an address", host, found)
         while True:
             try:
-                with socket.create_server(place[:2], family=family) as trial:
-                    return f"tls://{shown}:{trial.getsockname()[1]}"
+                with socket.create_server((address, port), family=family) as trial:
+                    _, bound_port, *_ = trial.getsockname()
+                    return f"tls://{shown}:{bound_port}"
             except OSError:
                 if time.monotonic() > give_up_at:
                     raise

@@ -28,7 +28,7 @@ class Faults:
     """The faults that keep the node from working, each named by what the runner was doing."""
 
     def __init__(self, clock: Clock, log: Callable[[str, Exception], str]) -> None:
-        """`log` writes down what was being done and the exception, and returns the cause in one line."""
+        """Takes a `log` that writes down what was being done and the exception, and returns the cause in one line."""
         self.log = log
         self._clock = clock
         self._causes: dict[str, str] = {}

@@ -32,7 +32,7 @@ class Health(Protocol):
 
     @property
     def health_error(self) -> str:
-        """Why it cannot; empty if it can."""
+        """Why the node cannot record or start work, or an empty string if it can."""
 
     def could_not_start(self, why: str) -> None:
         """Sets `health_error` for a while, after a start that failed through no fault of the task's."""

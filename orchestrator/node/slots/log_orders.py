@@ -28,7 +28,7 @@ class LogOrders:
             slot.send(order)
 
     def is_read(self, slot_task_id: int) -> bool:
-        """Whether a slot works under this id to read a log, and not to run an attempt."""
+        """Says whether a slot works under this id to read a log, and not to run an attempt."""
         return slot_task_id < 0
 
     def answer(self, read_id: int, piece: LogPiece | None) -> None:

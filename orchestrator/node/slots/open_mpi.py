@@ -24,7 +24,7 @@ _LONGEST_FILE = 2**16
 
 
 def mentions_placement(texts: Iterable[str]) -> bool:
-    """Whether one of these commands, variable names or settings chooses how ranks are mapped or bound."""
+    """Says whether any of these commands, variable names or settings chooses how ranks are mapped or bound."""
     return any(map(_PLACEMENT.search, texts))
 
 

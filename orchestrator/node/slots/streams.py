@@ -132,7 +132,7 @@ class Streams:
 
 
 def _is_empty(descriptor: int) -> bool:
-    """Whether a log is empty and still has its name. The task may have put another file in its place."""
+    """Says whether a log is empty and still has its name. The task may have put another file in its place."""
     status = os.fstat(descriptor)
     return status.st_nlink > 0 and not status.st_size
 
