@@ -2,7 +2,10 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.support.manifests import job, node, task
 from tests.support.network import at_startup
@@ -48,7 +51,7 @@ def run_until_the_power_is_cut(workspace, last, cut_at, **fields):
 
     doomed = workspace.processes()
     for process in doomed:
-        if is_alive(process.pid):
+        with suppress(psutil.NoSuchProcess):
             process.kill()
     until(lambda: not any(is_alive(process.pid) for process in doomed), "every process to die")
     folder = workspace.state / "runners/a"
