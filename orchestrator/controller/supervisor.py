@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from orchestrator.controller.fault_log import log_fault
 from orchestrator.core.engine import Core, Decisions, Now, Quarantines, inputs
 from orchestrator.model.disk import DiskRoom
-from orchestrator.model.errors import UserError, describe_exception
+from orchestrator.model.errors import UserError
 from orchestrator.model.faults import Culprit, culprits_of, internal_error, is_refusal
 from orchestrator.model.folder import FolderView, ManifestFile
 from orchestrator.model.records.transfers import Archive, Changes
@@ -238,11 +238,10 @@ class Supervisor:
             return
         culprits_of(error)[:] = [] if sound is None else [Culprit("File", suspects[sound])]
         if self._quarantine_culprit(error, [pending]) is None:
-            if self._quarantines.folder and self._quarantines.folder[0] == view:
+            if not self._quarantines.add_folder(view, error):
                 pending.finish(internal_error(error, "the folder was not applied"))
                 return
             log_fault(error, "the folder is quarantined")
-            self._quarantines.folder = view, describe_exception(error)
         self.drop_core()
         self._apply([pending])
 

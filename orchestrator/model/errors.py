@@ -37,10 +37,11 @@ class UserError(Exception):
 
     code = ErrorCode.REFUSED
 
-    def __init__(self, message: str, remedy: str = "") -> None:
+    def __init__(self, message: str, remedy: str = "", spec_field: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.remedy = remedy
+        self.spec_field = spec_field  # the field under a manifest's `spec` that the error is about, if any
 
 
 class BadRequest(UserError):

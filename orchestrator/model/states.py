@@ -22,8 +22,8 @@ _WINDING_DOWN = frozenset({State.FINISHING, State.CANCELING})
 _AT_WORK = frozenset({State.QUEUED, State.RUNNING})
 
 JOB_TRANSITIONS: dict[State, frozenset[State]] = {
-    State.CONFIGURING: ENDED | {State.SUBMITTED},
-    State.SUBMITTED: ENDED | {State.QUEUED},
+    State.CONFIGURING: ENDED | {State.SUBMITTED, State.CANCELING},
+    State.SUBMITTED: ENDED | {State.QUEUED, State.CANCELING},
     State.QUEUED: ENDED | _WINDING_DOWN | {State.RUNNING},  # a lost node may return with its last result
     State.RUNNING: _WINDING_DOWN | ENDED | {State.QUEUED},
     State.FINISHING: ENDED | _AT_WORK | {State.CANCELING},

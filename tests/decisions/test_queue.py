@@ -93,10 +93,9 @@ def test_a_job_that_has_outlived_its_prediction_is_expected_to_use_its_run_time(
     rig.advance(60)
     rig.drain()
     rig.put(sized("j", 1, "1h"))
-    world = rig.world
     for seconds, left in (50, 10), (50, 3500):
         rig.advance(seconds)
-        assert predicted_left(world, world.find_job("j")) == left
+        assert predicted_left(rig.world, rig.world.find_job("j")) == left
 
 
 def test_predictive_tries_the_shortest_first(rig):

@@ -32,7 +32,7 @@ def _any_project(world):
 
 # Where an exception can be planted, and how to find the name of what is being worked on there.
 JOB_SITES = {
-    "load": (Job, "link", lambda job, spec: job.record.name),
+    "load": (Job, "_follow_spec", lambda job, spec: job.record.name),
     "declare": (job_runs, "declare_job", lambda world, document, *rest: document["metadata"]["name"]),
     "review": (job_review, "_prepare", _job_name),
     "schedule": (cycle._Pass, "_serve", lambda _, job, *rest: job.record.name),
@@ -41,7 +41,7 @@ JOB_SITES = {
     "started": (results, "started", _reported_job),
     "ended": (results, "ended", _reported_job),
     "halt": (stopping, "stop_job", _job_name),
-    "lose": (lost_nodes, "_lose_attempt", _job_name),
+    "lose": (lost_nodes, "end_as_lost", lambda world, attempt, why: world.jobs[attempt.job_id].record.name),
     "save": (Writer, "_save_task", lambda store, change: store.record(change.job_id).name),
 }
 SITES = JOB_SITES | {

@@ -12,9 +12,9 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
-from orchestrator.model.records.jobs import StopRequest, TaskRecord
+from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
+from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import JobSpec, TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import RangeSweep, Sweep
 from orchestrator.model.states import Reason, State
@@ -36,17 +36,22 @@ class _Renumbering(NamedTuple):
 
 def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -> list[str]:
     """Puts the spec in force, and says in phrases what that did to the sub-tasks."""
-    job.refresh()
+    with job.editing():
+        effects = _apply_spec(world, job, spec, may_revive)
+    return [f"{pluralize(number, 'sub-task')} {effect}" for effect, number in effects.items() if number]
+
+
+def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Counter[str]:
     effects: Counter[str] = Counter()
     stop_request = job.record.stop_request
     may_revive &= stop_request is None or stop_request.state is State.FAILED
-    had_failures = bool(job.record.counts.failed or job.record.excluded_automatically)
+    had_failures = bool(job.counts.failed or job.record.excluded_automatically)
     known = {(task.record.name, task.record.kind): task for task in job.tasks.values()}
     to_rerun = []
     renumberings: list[_Renumbering] = []
     failures_dealt_with = 0
     for task_spec in spec.tasks:
-        task = known.pop((task_spec.name, task_spec.program.kind), None) or _add_task(job, task_spec)
+        task = known.pop((task_spec.name, task_spec.program.kind), None) or job.add_task(task_spec)
         old = task.spec
         if old == task_spec:
             continue
@@ -55,7 +60,7 @@ def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -
             continue
         failed_before = task.subtasks.counts[State.FAILED]
         if not task.numbering.segments:
-            effects.update(removed=0, added=_give_first_sweep(task, task_spec.sweep))  # in the order that is shown
+            effects.update(removed=0, added=_give_first_sweep(job, task, task_spec.sweep))  # in the order that is shown
         elif old is None or old.sweep != task_spec.sweep:
             renumbering = _renumber(task.numbering, task_spec.sweep, renumberings)
             _resweep(world, job, task, renumbering, effects)
@@ -64,10 +69,7 @@ def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -
             _revise(job, task, task_spec, may_revive, effects)
         if task.record.run != task_spec.run:
             to_rerun.append(task)
-        task.record.run = task_spec.run
-        task.record.in_spec = True
-        task.definition_unsaved = True
-        job.note_changed(task)
+        job.keep_task(task, task_spec)
         failures_dealt_with += task.subtasks.counts[State.FAILED] < failed_before
     for task in known.values():
         if task.record.in_spec:
@@ -76,20 +78,12 @@ def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -
                 effects["removed"] += _remove(world, job, task, task.numbers)
             else:
                 failures_dealt_with += _forgive_nodes(job, task)
-            task.record.in_spec = False
-            task.definition_unsaved = True
-            job.note_changed(task)
+            job.retire_task(task)
 
     asks_for_more = any(job.spec.licenses.get(name, 0) != number for name, number in spec.licenses.items())
-    job.record.needs_activating |= bool(job.allocations) and (asks_for_more or spec.template != job.spec.template)
-    job.link(spec)
-    for task in job.work_tasks.values():
-        task.unsettled = [task.numbers] if task.spec and task.spec.follows else []
-    job.claims_made.clear()
-    job.record.run = spec.run
-    job.record.priority = spec.priority
-    job.record.excluded_by_request = spec.placement.excluded_nodes
-    world.job_table.index_spec(job)
+    if job.allocations and (asks_for_more or spec.template != job.spec.template):
+        job.admission.set_needs_activating(True)
+    world.job_table.set_spec(job, spec)
     effects["queued again"] += requeueing.rerun(world, job, item_dependencies.all_of(to_rerun))
     if may_revive and had_failures and (failures_dealt_with or to_rerun):
         effects["queued again"] += requeueing.requeue(world, job, job.work_tasks.values(), only=Reason.JOB_FAILED)
@@ -97,15 +91,7 @@ def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -
         requeueing.clear_stop_request(world, job)
     stopping.recall_grants(world, job.active_attempts.values())
     node_allocations.announce_allocations(world, job)
-    job.refresh()
-    world.request_review(job)
-    return [f"{pluralize(number, 'sub-task')} {effect}" for effect, number in effects.items() if number]
-
-
-def _add_task(job: Job, spec: TaskSpec) -> Task:
-    record = TaskRecord(len(job.tasks) + 1, spec.name, spec.program.kind, revision=0, run=spec.run)
-    job.tasks[record.id] = Task(record, Numbering(), SubTasks())
-    return job.tasks[record.id]
+    return effects
 
 
 def _revise_node_task(job: Job, task: Task, spec: TaskSpec) -> bool:
@@ -113,12 +99,9 @@ def _revise_node_task(job: Job, task: Task, spec: TaskSpec) -> bool:
 
     Its sub-tasks come into being one at a time, numbered from 1.
     """
-    task.numbering = Numbering.of(RangeSweep(1, 10**15))
-    task.record.revision += 1
-    task.record.run = spec.run
-    task.record.in_spec = True
-    task.definition_unsaved = True
-    job.note_changed(task)
+    job.renumber(task, Numbering.of(RangeSweep(1, 10**15)), new_status=None)
+    job.revise_task(task)
+    job.keep_task(task, spec)
     return _forgive_nodes(job, task)
 
 
@@ -126,13 +109,12 @@ def _forgive_nodes(job: Job, task: Task) -> bool:
     """Lifts a job's automatic exclusions, since a changed NodePrep or Service may work where the old one did not."""
     if task.record.kind is TaskKind.RELEASE or not job.record.excluded_automatically:
         return False
-    job.record.excluded_automatically = {}
+    job.node_health.set_automatic_exclusions({})
     return True
 
 
 def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Counter[str]) -> None:
-    task.record.revision += 1
-    task.typical_duration = None
+    job.revise_task(task)
     if task.spec is None:
         # A name that comes back with another command is new work, not an edit of the old.
         job.change(
@@ -146,10 +128,9 @@ def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Cou
         job.change(task, subtask_transitions.afresh_if_waiting)
 
 
-def _give_first_sweep(task: Task, sweep: Sweep) -> int:
+def _give_first_sweep(job: Job, task: Task, sweep: Sweep) -> int:
     """Numbers a new task's sweep, at a cost that does not depend on its size. Returns that size."""
-    task.numbering = Numbering.of(sweep)
-    task.subtasks.grow(sweep.size, SubtaskStatus())
+    job.renumber(task, Numbering.of(sweep), SubtaskStatus())
     return sweep.size
 
 
@@ -168,9 +149,8 @@ def _renumber(numbering: Numbering, sweep: Sweep, recent: list[_Renumbering]) ->
 
 
 def _resweep(world: World, job: Job, task: Task, renumbering: _Renumbering, effects: Counter[str]) -> None:
-    task.numbering = renumbering.after
+    job.renumber(task, renumbering.after, SubtaskStatus(removed=True))
     numbers = renumbering.numbers
-    task.subtasks.grow(task.numbering.size, SubtaskStatus(removed=True))
     if task.children and task.subtasks.where(numbers, lambda status: status.removed and status.state is State.FINISHED):
         for child in task.children:  # it may have run while these were away
             outdate(world, job, child, child.whole)
@@ -193,8 +173,7 @@ def _correct(
         return
     effects["edited"] += len(corrected)
     for attempt in task.active_attempts_in(corrected):
-        attempt.revision = 0  # so that a failure counts as if it had come just before the edit
-        world.outbox.save_attempt(attempt)
+        world.attempt_table.mark_item_corrected(attempt)
     read = [numbers for field, numbers in corrections.items() if not spec.item_fields or field in spec.item_fields]
     outdate(world, job, task, Numbers.union(read))
     if may_revive:

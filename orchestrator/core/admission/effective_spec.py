@@ -13,8 +13,7 @@ from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.pending_filters import FIRST_SUBMISSION
 from orchestrator.core.state.world import World
 from orchestrator.model.records import overrides
-from orchestrator.model.records.jobs import JobRecord, Override, Source, StopRequest
-from orchestrator.model.spec.policy import template_name
+from orchestrator.model.records.jobs import JobRecord, ManifestVersions, Override, Source, StopRequest
 from orchestrator.model.spec.specs import Document, digest, job_spec
 from orchestrator.model.states import Reason, State
 
@@ -112,20 +111,14 @@ def run_as(source: Source, owner: str) -> Source:
 
 def apply_change(world: World, job: Job, change: Change, may_revive: bool = True) -> list[str]:
     """Puts a validated change in force. Returns phrases that say what it did to the sub-tasks."""
-    versions = job.versions
-    record = job.record
-    if not record.is_admitted or record.state is State.SUBMITTED:
-        record.source = source_for(job, change.accepted.document)
-    if change.declared is not versions.declared:
-        versions.declared = change.declared
-        versions.digest = digest(change.declared)
-    versions.overrides = change.overrides
-    versions.effective = change.accepted.document
-    record.filter_message = change.accepted.message
-    record.template = template_name(versions.effective)
-    record.project = versions.effective["spec"].get("project", "")
-    world.outbox.save_versions(job.id, versions)
-    return apply_spec(world, job, job_spec(versions.effective), may_revive)
+    old = job.versions
+    effective = change.accepted.document
+    if not job.record.is_admitted or job.record.state is State.SUBMITTED:
+        job.admission.set_source(source_for(job, effective))
+    declared_digest = old.digest if change.declared is old.declared else digest(change.declared)
+    job.set_versions(ManifestVersions(change.declared, declared_digest, effective, change.overrides, old.rejected_edit))
+    job.admission.set_filter_message(change.accepted.message)
+    return apply_spec(world, job, job_spec(effective), may_revive)
 
 
 def admit(world: World, job: Job) -> Why | None:
@@ -135,20 +128,20 @@ def admit(world: World, job: Job) -> Why | None:
     requester = f"{FIRST_SUBMISSION} {job.id}"
     if job.has_work and not record.stop_request:
         if record.is_configuring:
-            return Reason.NOT_SUBMITTED, f"is being put together, and waits for: job submit /id:{job.id}"
+            return Why(Reason.NOT_SUBMITTED, f"is being put together, and waits for: job submit /id:{job.id}")
         if world.folder.admission_blocked:
-            return Reason.WAITING_FOR_FILTER, world.folder.admission_blocked
+            return Why(Reason.WAITING_FOR_FILTER, world.folder.admission_blocked)
         try:
             accepted = run_admission(world, versions.effective, versions.overrides, record, requester)
         except Undecided:
-            return Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer"
+            return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer")
         except Refused as refusal:
             if refusal.reason is Reason.TEMPLATE_MISSING:
-                return refusal.reason, f"waits, as {refusal.message} yet"
+                return Why(refusal.reason, f"waits, as {refusal.message} yet")
             stopping.stop_job(world, job, StopRequest(State.FAILED, refusal.reason, refusal.message))
         else:
-            record.is_admitted = True
-            record.filter_message = accepted.message
+            job.admission.admit()
+            job.admission.set_filter_message(accepted.message)
             if accepted.document is not versions.effective:
                 apply_change(world, job, Change(versions.declared, versions.overrides, accepted))
     submission_filters.forget(world, requester)

@@ -25,7 +25,6 @@ from orchestrator.model.records.jobs import (
     StoredJob,
     StoredTask,
 )
-from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import Document, TaskKind, check_release_limit, digest, job_spec
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.states import Reason, State
@@ -45,7 +44,6 @@ def declare_job(world: World, document: Document, source: Source, requester: str
         check_release_limit(document["spec"]["tasks"], world.cluster)
         job = start_run(world, Change(document, {}, Accepted(document)), source)
         return job, _submission(world, job)
-    versions = job.versions
     record = job.record
     refuse_submitted_name(record)
     change, why_new_run = (
@@ -53,20 +51,16 @@ def declare_job(world: World, document: Document, source: Source, requester: str
         if requester == FOLDER
         else validate_edit(world, job, document, requester)
     )
-    if versions.rejected_edit:
-        versions.rejected_edit = None
-        world.outbox.save_versions(job.id, versions)
+    if job.versions.rejected_edit:
+        job.set_rejected_edit(None)
     if change and why_new_run:
         job = start_run(world, change, source, job, why_new_run)
-        total = pluralize(job.record.counts.total, "sub-task")
+        total = pluralize(job.counts.total, "sub-task")
         return job, Step("rerun", "Job", name, f"{why_new_run}: all {total} to run")
 
     # A moved file leaves the job's folder alone, since its sub-tasks must agree on where their files are.
     commit = source.commit if change else record.source.commit
-    moved = replace(record.source, origin=source.origin, file=source.file, commit=commit)
-    if moved != record.source:
-        record.source = moved
-        world.request_review(job)
+    job.admission.set_source(replace(record.source, origin=source.origin, file=source.file, commit=commit))
     effects = _take_back(world, job) if record.manifest_removed else []
     if change:
         effects += _edit(world, job, change)
@@ -112,27 +106,24 @@ def unvalidated_run(previous: Job, document: Document) -> Change:
 
 def _validate_file(world: World, job: Job, document: Document, requester: str) -> tuple[Change | None, str]:
     """Remembers a refusal, so that the filters do not see the same file on every pass."""
-    versions = job.versions
     refusal = job.versions.rejected_edit
     try:
         if refusal and refusal.attempted == submission_filters.question_digest(world, document):
-            raise UserError(refusal.message, refusal.remedy)
+            raise UserError(refusal.message, refusal.remedy, refusal.spec_field)
         return validate_edit(world, job, document, requester)
     except Refused as error:
         if error.reason is not Reason.TEMPLATE_MISSING:
             remedy = f"{error.remedy}; to offer it again as it is: orchestrator requeue {job.record.name}"
             error.remedy = remedy if error.reason is Reason.REFUSED_BY_FILTER else error.remedy
-            versions.rejected_edit = RejectedEdit(
-                submission_filters.question_digest(world, document), error.message, error.remedy
-            )
-            world.outbox.save_versions(job.id, versions)
+            attempted = submission_filters.question_digest(world, document)
+            job.set_rejected_edit(RejectedEdit(attempted, error.message, error.remedy, error.spec_field))
             world.note(job, EventReason.EDIT_REFUSED, error.message)
             submission_filters.drop(world, FOLDER, job.record.name)
         _stop_meanwhile(world, job, document, requester)
         raise
     except Undecided:
         if not job.is_paused and not job.has_ended:
-            world.request_review(job)
+            job.request_review()
         _stop_meanwhile(world, job, document, requester)
         raise
 
@@ -163,7 +154,7 @@ def _submission(world: World, job: Job) -> Step:
         "submit",
         "Job",
         name,
-        f"{pluralize(job.record.counts.total, 'sub-task')} to run" + (f"; it {why[1]}" if why else ""),
+        f"{pluralize(job.counts.total, 'sub-task')} to run" + (f"; it {why.message}" if why else ""),
     )
 
 
@@ -185,8 +176,8 @@ def rerun(world: World, previous: Job, requester: str) -> Job:
         previous,
         "rerun",
     )
-    job.record.manifest_removed = previous.record.manifest_removed
-    job.record.scheduled_time = previous.record.scheduled_time if job.spec.schedule else None
+    job.admission.set_manifest_removed(previous.record.manifest_removed)
+    job.schedule.set_scheduled_time(previous.record.scheduled_time if job.spec.schedule else None)
     timetables.start_now(world, job)
     return job
 
@@ -204,26 +195,27 @@ def start_run(
     if previous:
         first = effective_spec.source_for(previous, change.accepted.document)
         source = replace(source, owner=first.owner, submitter=first.submitter)
-    record = JobRecord(world.next_job_id(), document["metadata"]["name"], source, world.now.wall, world.next_turn())
-    record.is_admitted = previous is not None and previous.record.is_admitted
-    if is_draft:
-        record.is_configuring = True
-        record.state = State.CONFIGURING
+    record = JobRecord(
+        id=world.header_state.take_job_id(),
+        name=document["metadata"]["name"],
+        source=source,
+        submitted_at=world.now.wall,
+        turn=world.header_state.take_turn(),
+        is_admitted=previous is not None and previous.record.is_admitted,
+        is_configuring=is_draft,
+        state=State.CONFIGURING if is_draft else State.SUBMITTED,
+    )
     # A job starts empty and has its tasks added like any edit.
     empty: Document = document | {"spec": {"tasks": []}}
     job = world.add_job(StoredJob(record, ManifestVersions(document, digest(document), empty), _inherit(previous)))
-    for task in job.tasks.values():
-        task.definition_unsaved = True
-        task.saved_numbering = None
-        task.subtasks.grow(task.numbering.size, SubtaskStatus(removed=True))
-        job.note_changed(task)
+    job.mark_new()
     effective_spec.apply_change(world, job, change)
     if previous:
-        timetables.transfer_schedule(world, previous, job)
+        timetables.transfer_schedule(previous, job)
         if job.spec.schedule and not previous.record.manifest_removed:
-            record.scheduled_time = previous.record.scheduled_time
+            job.schedule.set_scheduled_time(previous.record.scheduled_time)
     world.tell_dependents(job)
-    world.note(job, record.state, f"{why + ': ' if why else ''}{pluralize(record.counts.total, 'sub-task')} to run")
+    world.note(job, record.state, f"{why + ': ' if why else ''}{pluralize(job.counts.total, 'sub-task')} to run")
     return job
 
 
@@ -275,8 +267,7 @@ def _tasks_of(document: Document) -> dict[str, object]:
 
 
 def _take_back(world: World, job: Job) -> list[str]:
-    job.record.manifest_removed = False
-    world.request_review(job)
+    job.admission.set_manifest_removed(False)
     if job.record.stop_request is None or job.record.stop_request.reason is not Reason.MANIFEST_REMOVED:
         return ["the manifest came back"]
     requeueing.clear_stop_request(world, job)
@@ -294,8 +285,7 @@ def _edit(world: World, job: Job, change: Change) -> list[str]:
     job.was_edited = True
     if was_stopped and job.spec.desired_state not in DESIRED_STOPS:
         effects.append(f"{pluralize(resume(world, job), 'sub-task')} {'submitted again' if is_retry else 'resumed'}")
-    job.refresh()
-    if outdated := job.record.counts.outdated:
+    if outdated := job.counts.outdated:
         remedy = "to run again" if job.spec.rerun_on_change else f"(orchestrator rerun {job.record.name} --outdated)"
         effects.append(f"{pluralize(outdated, 'sub-task')} outdated {remedy}")
     return effects

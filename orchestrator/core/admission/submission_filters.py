@@ -7,24 +7,26 @@ nothing yet, and asks again later. A different manifest starts over, which drops
 from collections.abc import Collection
 from typing import NamedTuple
 
-from orchestrator.core.state.pending_filters import FIRST_SUBMISSION, FOLDER, Screening
+from orchestrator.core.state.pending_filters import FIRST_SUBMISSION, FOLDER, FilterStep, Screening
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.filter_calls import REWROTE, FilterResult, account_of
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.constraints import apply_template
-from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, Filter, JobTemplate, template_name
+from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, JobTemplate, template_name
 from orchestrator.model.spec.specs import Document, digest
 from orchestrator.model.states import Reason
 
+_VIOLATIONS_SHOWN = 5
+
 
 class Undecided(Exception):
-    pass
+    """A filter has yet to answer."""
 
 
 class Refused(UserError):
-    def __init__(self, reason: Reason, message: str, remedy: str) -> None:
-        super().__init__(message, remedy)
+    def __init__(self, reason: Reason, message: str, remedy: str, spec_field: str = "") -> None:
+        super().__init__(message, remedy, spec_field)
         self.reason = reason
 
 
@@ -48,15 +50,17 @@ def run_admission(
     template = world.templates.get(name.lower())
     if template is None:
         raise Refused(Reason.TEMPLATE_MISSING, f'the template "{name}" does not exist', "add it, or name another")
-    if world.knows_owners:
+    if world.mode.knows_owners:
         _check_right(world, template, _user_of(document, record))
     effective, violations = apply_template(accepted.document, template, world.templates[DEFAULT_TEMPLATE], exempt)
     if (owner := effective["spec"].get("owner", "root")) not in ("root", world.machine.account_for(owner)):
         message = f"the job is to run as {owner}, but the controller is {world.machine.user}, not root"
         raise Refused(Reason.REFUSED_BY_TEMPLATE, message, "take `owner` out")
     if violations:
-        messages, remedies = (dict.fromkeys(violation[part] for violation in violations[:5]) for part in (1, 2))
-        raise Refused(Reason.REFUSED_BY_TEMPLATE, "; ".join(messages), "; ".join(remedies))
+        shown = violations[:_VIOLATIONS_SHOWN]
+        message = "; ".join(dict.fromkeys(violation.message for violation in shown))
+        remedy = "; ".join(dict.fromkeys(violation.remedy for violation in shown))
+        raise Refused(Reason.REFUSED_BY_TEMPLATE, message, remedy, violations[0].field.partition(".")[0])
     return Accepted(effective, accepted.message)
 
 
@@ -74,11 +78,11 @@ def answered(world: World, screening: Screening, result: FilterResult) -> None:
         screening.document = result.rewritten or screening.document
         screening.outputs += filter(None, [result.output])
     else:
-        screening.refusal = account_of("submission", screening.current[2], result, "refused it")
+        screening.refusal = account_of("submission", screening.current.program, result, "refused it")
     if screening.requester == FOLDER:
         world.outbox.request_scan()
     if screening.requester.startswith(FIRST_SUBMISSION):
-        world.request_review(world.jobs[screening.job_id])
+        world.jobs[screening.job_id].request_review()
 
 
 def forget(world: World, requester: str, keep: Collection[str] = ()) -> None:
@@ -91,7 +95,7 @@ def drop(world: World, requester: str, name: str) -> None:
     if screening := world.screenings.get(requester, {}).pop(name, None):
         world.filter_calls.cancel(screening.call)
         if requester == FOLDER and screening.job_id in world.jobs:
-            world.request_review(world.jobs[screening.job_id])  # its pause is over
+            world.jobs[screening.job_id].request_review()  # its pause is over
         if not world.screenings[requester]:
             del world.screenings[requester]
 
@@ -117,23 +121,20 @@ def _filter(world: World, screening: Screening, record: JobRecord) -> Accepted:
     if step != screening.current:  # also when the filter has been taken out of the policy meanwhile
         world.filter_calls.cancel(screening.call)
         screening.current = step
-        screening.call = world.filter_calls.start(screening, step[2], screening.document, record) if step else None
+        screening.call = world.filter_calls.start(screening, step.program, screening.document, record) if step else None
     screening.lacks_template = not step and template_name(screening.document).lower() not in world.templates
     if step:
         raise Undecided
     return Accepted(screening.document, "; ".join(screening.outputs))
 
 
-def _chain(world: World, document: Document) -> list[tuple[str, int, Filter]]:
-    """Returns the submission filters that a manifest must pass, in order.
-
-    Each comes with the template that names it and its place there, since one program may be named twice.
-    """
-    if not world.runs_filters:
+def _chain(world: World, document: Document) -> list[FilterStep]:
+    """Returns the submission filters that a manifest must pass, in order."""
+    if not world.mode.runs_filters:
         return []
     template = world.templates.get(template_name(document).lower())
-    own = [(template.name, *entry) for entry in enumerate(template.submission_filters)] if template else []
-    return [("", 0, program) for program in world.cluster.submission_filters] + own
+    own = [FilterStep(template.name, *entry) for entry in enumerate(template.submission_filters)] if template else []
+    return [FilterStep("", 0, program) for program in world.cluster.submission_filters] + own
 
 
 def _user_of(document: Document, record: JobRecord) -> str:

@@ -53,7 +53,7 @@ def add_task(world: World, job: Job, command: AddTask, user: str, requester: str
         raise UserError(message, "a name in /depend stands for every task that has it")
     fields = {overrides.ADDED_TASK + one: tasks[one] for one in (*relinked, name)}
     effective_spec.apply_change(world, job, effective_spec.validate_overrides(world, job, fields, user, requester))
-    record.named_parents = named if record.is_configuring else {}
+    job.admission.set_named_parents(named if record.is_configuring else {})
     return next(task for task in job.tasks.values() if task.spec and task.spec.name == name)
 
 
@@ -73,10 +73,7 @@ def submit(world: World, job: Job) -> str:
         job.versions.declared, {f: e for f, e in job.versions.overrides.items() if f not in stops}
     )
     require_parents(document["spec"]["tasks"], record.named_parents)
-    record.is_configuring = False
-    record.named_parents = {}
-    record.submitted_at = world.now.wall
-    record.turn = world.next_turn()
+    job.admission.submit(world.now.wall, world.header_state.take_turn())
     effective_spec.apply_change(
         world, job, effective_spec.Change(document, stops, Accepted(overrides.overlay(document, stops)))
     )

@@ -157,8 +157,7 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
         if isinstance(command, commands.Requeue):
             node_allocations.reset_run_time(world, job)
     if isinstance(command, commands.Requeue) and job.versions.rejected_edit:
-        job.versions.rejected_edit = None
-        world.outbox.save_versions(job.id, job.versions)
+        job.set_rejected_edit(None)
         world.outbox.request_scan()
         said += "; the edit that was refused is offered again"
     return said
@@ -230,7 +229,7 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str, request
             world, job, fields, user, requester, _relabelled(job, command.labels)
         )
         effective = change.accepted.document["spec"]
-        job.record.excluded_automatically = automatic
+        job.node_health.set_automatic_exclusions(automatic)
         changes += [
             f"a filter made {f} {effective.get(f, 'unset')}" for f, v in command.fields.items() if effective.get(f) != v
         ]
@@ -239,11 +238,7 @@ def _modify(world: World, job: Job, command: commands.Modify, user: str, request
         if job_runs.was_refused(job):
             job_runs.resume(world, job)
             changes.append("submitted again")
-    if command.progress is not None:
-        job.record.progress = command.progress
-    if command.message is not None:
-        job.record.progress_message = command.message
-    world.request_review(job)
+    job.status.report_progress(command.progress, command.message)
     return changes
 
 
@@ -275,7 +270,7 @@ def _new_exclusions(world: World, job: Job, command: commands.Modify) -> tuple[l
 
 def _let_run(world: World, job: Job, user: str, requester: str) -> None:
     fields: dict[str, object] = {"holdUntil": None} if hold_ends(world, job) else {}
-    job.record.held_by_filter = None
+    job.admission.set_filter_hold(None)
     _override(world, job, fields | {"desiredState": "Running"}, user, requester)
 
 

@@ -32,5 +32,5 @@ def _release_named(world: World, reference: str, user: str) -> None:
     if record.id in world.quarantined:
         release_job(world, world.quarantined[record.id])
     declaration = world.folder.declarations.get(object_key("Job", record.name))
-    if declaration and world.quarantines.files.pop(declaration.file, None):
+    if declaration and world.quarantines.remove_file(declaration.file):
         world.outbox.request_scan()

@@ -6,7 +6,7 @@ from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.execution.stopping import DESIRED_STOPS
-from orchestrator.core.reconciler.config_objects import declare_setting, supposing
+from orchestrator.core.reconciler.config_objects import declare_setting
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
@@ -41,8 +41,7 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
         for submitted in in_order
         if submitted.document["kind"] != "Job"
     }
-    with supposing(world, settings):
-        reruns = _validate_all(world, offers, command.rerun, requester)
+    reruns = _validate_all(world.supposing(settings), offers, command.rerun, requester)
     for key, setting in settings.items():
         declare_setting(world, key, setting.document, setting.folder)
     reply = Reply()
@@ -112,7 +111,7 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
         known = f"{record.name} is job {job.id}, which has run before from {record.source.folder}"
         notes.append(f"{known}; if this is other work, give it another name")
         world.note(job, EventReason.MOVED, f"from {record.source.folder} to {source.folder}")
-        record.source = replace(record.source, folder=source.folder)
+        job.admission.set_source(replace(record.source, folder=source.folder))
     active_overrides = job.versions.overrides
     kept = {
         field: e
@@ -123,11 +122,10 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
         effective_spec.apply_change(
             world, job, effective_spec.validate_change(world, job, job.versions.declared, kept, requester)
         )
-    record.held_by_filter = None
-    has_more_to_do = record.stop_request or record.counts.failed or record.counts.canceled
+    job.admission.set_filter_hold(None)
+    has_more_to_do = record.stop_request or job.counts.failed or job.counts.canceled
     if has_more_to_do and job.spec.desired_state not in DESIRED_STOPS:
         world.note(job, EventReason.REQUEUE, f"{pluralize(job_runs.resume(world, job), 'sub-task')} queued again")
-    world.request_review(job)
     return notes
 
 
@@ -161,7 +159,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
         document = submitted.document | {"metadata": metadata}
         change = Change(document, {}, Accepted(document))
         job = job_runs.start_run(world, change, source, is_draft=command.is_draft)
-        job.record.scheduled_time = command.scheduled_time
+        job.schedule.set_scheduled_time(command.scheduled_time)
         reply.job_ids.append(job.id)
     return reply
 

@@ -124,8 +124,8 @@ class Core:
 
         While the disk is full nothing starts, so that what room is left serves to record what stops.
         """
-        was_full = self._world.disk_room is not DiskRoom.ENOUGH
-        self._world.disk_room = room
+        was_full = self._world.mode.disk_room is not DiskRoom.ENOUGH
+        self._world.mode.disk_room = room
         if was_full and room is DiskRoom.ENOUGH:
             sessions.read_waiting_reports(self._begin(now, CONTROLLER))
             recovery.start_again(self._world)
@@ -232,18 +232,17 @@ class Core:
 
     def watch(self, folder: str) -> None:
         self._world.folder.start_watching()
-        self._world.header.folder = folder
-        self._world.save_header()
+        self._world.header_state.set_folder(folder)
 
     def limit_to(self, names: set[str]) -> None:
         """Starts work only for these jobs, those that commands go on to name, and their parents."""
-        self._world.scope = names
+        self._world.mode.scope = names
 
     def skip_filters(self) -> None:
-        self._world.runs_filters = False
+        self._world.mode.runs_filters = False
 
     def ignore_owners(self) -> None:
-        self._world.knows_owners = False
+        self._world.mode.knows_owners = False
 
     def assume_finished(self) -> None:
         """Counts all that is left to run as having succeeded, for a preview."""
@@ -256,8 +255,7 @@ class Core:
                         StopRequest(State.FINISHED, Reason.SUCCEEDED), task.spec.command_hash
                     ),
                 )
-            job.record.started_at = self._world.now.wall
-            self._world.request_review(job)
+            job.status.note_started(self._world.now.wall)
 
     def command(self, now: Now, command: JobCommand, user: str, ticket: str = "command") -> Reply | None:
         """Carries out a user's command, and returns the reply.
@@ -358,15 +356,14 @@ class Core:
         return min(since) + self._world.cluster.prune_delay if since else None
 
     def _begin(self, now: Now, cause: str) -> World:
-        self._world.now = now
-        self._world.cause = cause
+        self._world = self._world.at(now, cause)
         return self._world
 
     def _widen_scope(self, names: list[str]) -> None:
         world = self._world
-        while names and world.scope is not None:
+        while names and world.mode.scope is not None:
             name = names.pop()
-            world.scope.add(name)
+            world.mode.scope.add(name)
             for job in (world.jobs[job_id] for job_id in world.job_table.runs_of(name)):
-                world.request_review(job)
-                names += [parent for parent in job.spec.depends_on if parent not in world.scope]
+                job.request_review()
+                names += [parent for parent in job.spec.depends_on if parent not in world.mode.scope]

@@ -26,23 +26,22 @@ from orchestrator.core.scheduler.queue import update_queue
 from orchestrator.core.scheduler.sizing import give_back_unused
 from orchestrator.core.scheduler.victims import cooldown_deadlines
 from orchestrator.core.state import item_dependencies, timetables
-from orchestrator.core.state.job import Job
+from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.records import metering
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import ENDED, JOB_TRANSITIONS, IllegalTransition, Reason, State
+from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.values import pluralize
 
 _MOST_EXTRA_PASSES = 100  # whatever the settings, the controller must get back to its other inputs
 
 
 def settle(world: World, with_pass: bool = True) -> None:
-    for job_id in world.reviews.timers.take_due(world.now.monotonic) + world.reviews.wall_timers.take_due(
-        world.now.wall
-    ):
-        world.request_review(world.jobs[job_id])
+    due = world.reviews.timers.take_due(world.now.monotonic) + world.reviews.wall_timers.take_due(world.now.wall)
+    for job_id in due:
+        world.jobs[job_id].request_review()
     quarantine.review(world)
     availability.update_states(world)
     is_pass_due = world.reviews.was_pass_skipped
@@ -53,7 +52,6 @@ def settle(world: World, with_pass: bool = True) -> None:
         served, to_review, is_pass_due = schedule(world) if with_pass else Outcome([], [], False)
         sized = sized.union(served).difference(to_review)
         for job in {**jobs, **dict.fromkeys(served + to_review)}:
-            world.reviews.note_reviewed(job)
             with Blame("Job", job.id):
                 if not world.starts_nothing:
                     dispatch(world, job)
@@ -75,10 +73,11 @@ def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
     jobs: dict[Job, None] = {}
     sized: set[Job] = set()
     while world.reviews:
-        for job in world.reviews.take_batch():
+        for job_id in world.reviews.take_batch():
+            job = world.jobs[job_id]
             with Blame("Job", job.id):
                 _prepare(world, job)
-            world.reviews.withdraw(job)
+            world.reviews.withdraw(job.id)
             jobs[job] = None
             sized.discard(job)
         if world.reviews:
@@ -95,27 +94,24 @@ def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
 
 def _prepare(world: World, job: Job) -> None:
     _release_due_retries(world, job)
-    job.refresh()
     record = job.record
     is_stopped = record.stop_request and record.stop_request.state is not State.FAILED
     may_rerun = not is_stopped and not record.manifest_removed and job.spec.desired_state not in DESIRED_STOPS
     # A job that failed early is given another go only by an edit, or it would start again the moment it stopped.
-    is_due = record.counts.outdated and job.spec.rerun_on_change and (not record.stop_request or job.was_edited)
+    is_due = job.counts.outdated and job.spec.rerun_on_change and (not record.stop_request or job.was_edited)
     job.was_edited = False
     if is_due and may_rerun and world.newest_record(record.name) is record:
         requeueing.clear_stop_request(world, job)
         queued = requeueing.rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
         world.note(job, EventReason.RERUN, f"{pluralize(queued, 'sub-task')} queued again, as onChange is Rerun")
-        job.refresh()
     if job.has_ended and job.has_work and not record.stop_request:
-        record.run_time_used = 0.0
-        record.purged = False
-        record.progress = None
-        record.held_by_filter = None
-        record.failures_in_a_row = {}  # or a third try by hand would count against the node
+        job.run_time.forget_earlier_spells()
+        job.status.reopen()
+        job.admission.set_filter_hold(None)
+        job.node_health.forget_failures()  # or a third try by hand would count against the node
         # Its last node may have been excluded just as its work ran out.
         if record.excluded_automatically and not could_start(world, job, now=False):
-            record.excluded_automatically = {}
+            job.node_health.set_automatic_exclusions({})
         _move(world, job, job.waiting_state)
     job.resuming = False
     job.waits_for = None
@@ -131,7 +127,7 @@ def _prepare(world: World, job: Job) -> None:
         licenses.recount(world, job)
         exclusion.enforce(world, job)
         bad_nodes.check_trial(world, job)
-    if record.stop_request and record.counts.queued:
+    if record.stop_request:
         stopping.cancel_waiting(job)
     timetables.sync_schedule(world, job)
     if record.is_admitted and job.has_work and not record.stop_request:
@@ -143,14 +139,14 @@ def _prepare(world: World, job: Job) -> None:
 
 
 def _release_due_retries(world: World, job: Job) -> None:
-    while job.retries_due and job.retries_due[0][0] <= world.now.monotonic:
-        _, task_id, first, last, attempts = heapq.heappop(job.retries_due)
+    while job.retries_due and job.retries_due[0].due <= world.now.monotonic:
+        retry = heapq.heappop(job.retries_due)
 
-        def release(status: SubtaskStatus, attempts: int = attempts) -> SubtaskStatus:
+        def release(status: SubtaskStatus, attempts: int = retry.attempts) -> SubtaskStatus:
             is_this_delay = status.reason is Reason.RETRY_DELAY and status.attempts == attempts
             return replace(status, reason=Reason.WAITING_FOR_RESOURCES) if is_this_delay else status
 
-        job.change(job.tasks[task_id], release, (first, last))
+        job.change(job.tasks[retry.task_id], release, (retry.first, retry.last))
 
 
 def _enforce_limits(world: World, job: Job) -> None:
@@ -173,19 +169,20 @@ def _conclude(world: World, job: Job) -> None:
     record = job.record
     before = record.state, record.reason
     if record.stop_request or not job.has_work:
-        state, record.reason, record.message = _ending(job)
+        state, why = _ending(job)
         if job.allocations:
             state = State.CANCELING if state is State.CANCELED else State.FINISHING
     elif job.allocations:
         state = State.RUNNING
-        running = Reason.RUNNING, f"on {', '.join(sorted(job.allocations)[:5])}"
-        record.reason, record.message = job.waits_for or recovery.why_held(world) or running
+        running = Why(Reason.RUNNING, f"on {', '.join(sorted(job.allocations)[:5])}")
+        why = job.waits_for or recovery.why_held(world) or running
         if record.started_at is None:
-            record.started_at = world.now.wall
+            job.status.note_started(world.now.wall)
             metering.enter_start(world.outbox.usage, record, world.now.wall)
     else:
         state = job.waiting_state
-        record.reason, record.message = wait_reasons.why_queued(world, job)
+        why = wait_reasons.why_queued(world, job)
+    job.status.set_reason(why.reason, why.message)
     if job.has_ended and state is not record.state:
         _move(world, job, job.waiting_state)
     _move(world, job, state)
@@ -193,33 +190,30 @@ def _conclude(world: World, job: Job) -> None:
     if (state, record.reason) != before and not is_routine:
         world.note(job, state, record.message)
     if state is State.FINISHED and record.has_new_results:
-        record.has_new_results = False
+        job.status.note_children_told()
         _outdate_children(world, job)
     _set_timers(world, job)
 
 
-def _ending(job: Job) -> tuple[State, Reason, str]:
+def _ending(job: Job) -> tuple[State, Why]:
     stop_request = job.record.stop_request
-    counts = job.record.counts
+    counts = job.counts
     if stop_request:
-        return stop_request.state, stop_request.reason, stop_request.message
+        return stop_request.state, Why(stop_request.reason, stop_request.message)
     of_all = f"of {pluralize(counts.total, 'sub-task')}"
     if counts.failed:
-        return State.FAILED, Reason.TASK_FAILED, f"{counts.failed:,} {of_all} failed"
+        return State.FAILED, Why(Reason.TASK_FAILED, f"{counts.failed:,} {of_all} failed")
     if counts.canceled:
-        return State.FAILED, Reason.TASK_CANCELED, f"{counts.canceled:,} {of_all} canceled"
-    return State.FINISHED, Reason.SUCCEEDED, f"{pluralize(counts.total, 'sub-task')} succeeded"
+        return State.FAILED, Why(Reason.TASK_CANCELED, f"{counts.canceled:,} {of_all} canceled")
+    return State.FINISHED, Why(Reason.SUCCEEDED, f"{pluralize(counts.total, 'sub-task')} succeeded")
 
 
 def _move(world: World, job: Job, state: State) -> None:
     record = job.record
     if state is record.state:
         return
-    if state not in JOB_TRANSITIONS[record.state]:
-        raise IllegalTransition(f"job {job.id}", record.state, state)
     concerns_others = state in ENDED or record.state in ENDED
-    record.state = state
-    record.ended_at = world.now.wall if state in ENDED else None
+    job.status.move_to(state, world.now.wall)
     if state in ENDED:
         metering.enter_end(world.outbox.usage, record, world.now.wall)
     if concerns_others:
@@ -233,7 +227,7 @@ def _outdate_children(world: World, job: Job) -> None:
     loaded = (world.jobs[job_id].record.name for job_id in world.job_table.children_of(name) if job_id in world.jobs)
     for child_name in sorted({*world.archive.children(name), *loaded}):
         if quarantined := world.find_quarantined(child_name):
-            quarantine.note_parent_ran(world, quarantined, job.record)
+            quarantined.note_parent_ran(job.record)
         elif child := world.newest_run(child_name):
             outdate_for_parent(world, child, job.record)
 
@@ -247,7 +241,7 @@ def _set_timers(world: World, job: Job) -> None:
             *filter(None, [activation_filters.due_time(world, job)]),
         ]
         if job.retries_due:
-            dues.append(job.retries_due[0][0])
+            dues.append(job.retries_due[0].due)
         left = node_allocations.time_left(world, job)
         if job.has_work and job.allocations and left is not None and node_allocations.all_runners_connected(world, job):
             dues.append(world.now.monotonic + left + 1e-6)  # a hair late, so that rounding cannot leave time over

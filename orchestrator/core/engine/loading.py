@@ -2,23 +2,21 @@
 
 from orchestrator.core.engine import timekeeping
 from orchestrator.core.nodes import quarantine, recovery, releasing
-from orchestrator.core.state.job import NodeAllocation
-from orchestrator.core.state.quarantined import QuarantinedJob
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
-from orchestrator.model.records.jobs import QuarantineRecord
 from orchestrator.model.records.transfers import Snapshot
 
 
 def load(world: World, snapshot: Snapshot, boot: str) -> None:
     """Fills the world from a snapshot, and tries again the jobs that an earlier controller quarantined."""
-    world.quarantines.jobs |= snapshot.unreadable_jobs
+    world.quarantines.add_unreadable_jobs(snapshot.unreadable_jobs)
     for job_id in sorted({*world.quarantines.jobs, *snapshot.quarantines}):
-        _set_aside(world, job_id, snapshot.quarantines.get(job_id))
+        if record := world.archive.record(job_id):
+            world.quarantine_table.add(record, snapshot.quarantines.get(job_id))
     for stored in snapshot.jobs:
         if stored.record.id not in world.quarantined:
             with Blame("Job", stored.record.id):
-                world.request_review(world.add_job(stored))
+                world.add_job(stored).request_review()
     for run in snapshot.scheduled:
         world.schedules.index(run)
     _load_allocations(world, snapshot)
@@ -31,22 +29,16 @@ def load(world: World, snapshot: Snapshot, boot: str) -> None:
             releasing.release_job(world, job)
 
 
-def _set_aside(world: World, job_id: int, saved: QuarantineRecord | None) -> None:
-    if record := world.archive.record(job_id):
-        world.quarantined[job_id] = QuarantinedJob(record, saved or QuarantineRecord(record.name))
-        world.licenses.take(record.licenses)
-
-
 def _load_allocations(world: World, snapshot: Snapshot) -> None:
     for allocation in snapshot.allocations:
         if job := world.quarantined.get(allocation.job_id):
             quarantine.take_allocation(world, job, allocation)
             continue
         with Blame("Job", allocation.job_id):
-            world.add_allocation(NodeAllocation(allocation))
+            world.allocation_table.load(allocation)
     for attempt in snapshot.attempts:
         if job := world.quarantined.get(attempt.job_id):
             job.attempts[attempt.id] = attempt
             continue
         with Blame("Job", attempt.job_id):
-            world.job_table.add_attempt(attempt)
+            world.attempt_table.load(attempt)

@@ -1,7 +1,6 @@
 """Keeps stored times true across a reboot, which restarts the monotonic clock, and across jumps of the wall clock."""
 
 from orchestrator.core.state.world import World
-from orchestrator.model.records.jobs import JobRecord
 
 _LEAST_JUMP = 1.0
 
@@ -12,12 +11,10 @@ def follow_reboot(world: World, boot: str) -> None:
     if header.boot == boot:
         return
     for job in world.jobs.values():
-        _rebase(world, job.record)
+        job.run_time.follow_reboot(world.now, header.clock_offset)
     for quarantined in world.quarantined.values():
-        _rebase(world, quarantined.record)
-    header.boot = boot
-    header.clock_offset = _clock_offset(world)
-    world.save_header()
+        quarantined.run_time.follow_reboot(world.now, header.clock_offset)
+    world.header_state.set_clock(boot, _clock_offset(world))
 
 
 def follow_wall_clock(world: World) -> None:
@@ -25,21 +22,7 @@ def follow_wall_clock(world: World) -> None:
     known = world.header.clock_offset
     if known is None or abs(_clock_offset(world) - known) >= _LEAST_JUMP:
         world.schedules.note_clock_jump(is_ahead=known is not None and _clock_offset(world) > known)
-        world.header.clock_offset = _clock_offset(world)
-        world.save_header()
-
-
-def _rebase(world: World, record: JobRecord) -> None:
-    if record.allocated_since is None:
-        return
-    offset = world.header.clock_offset
-    # The first release kept no offset. The job has held its nodes at least since its last activity.
-    began = record.last_activity if offset is None else record.allocated_since + offset
-    held_for = max(world.now.wall - began, 0.0)
-    # Since its last activity, its nodes may have been switched off too.
-    in_doubt = min(max(world.now.wall - record.last_activity - record.run_time_in_doubt, 0.0), held_for)
-    record.run_time_in_doubt += in_doubt
-    record.allocated_since = world.now.monotonic - (held_for - in_doubt)
+        world.header_state.set_clock(world.header.boot, _clock_offset(world))
 
 
 def _clock_offset(world: World) -> float:

@@ -10,13 +10,12 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
-from orchestrator.model.records.jobs import Attempt, Trial
+from orchestrator.model.records.jobs import Attempt, FailedSubtask, Trial
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import pluralize
 
 FAILURES_IN_A_ROW = 3
-_MOST_REMEMBERED = 1000
 
 
 def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
@@ -28,13 +27,8 @@ def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     if trial and (trial.task_id, trial.subtask) == (attempt.task_id, attempt.subtask):
         _conclude(world, job, trial, has_succeeded and node != trial.node and attempt.revision == task.record.revision)
     if has_succeeded:
-        record.cleared_nodes = []
-        record.failures_in_a_row.pop(node, None)
-        if record.trial and record.trial.node == node:
-            record.trial = None
-        if node not in task.record.succeeded_on:
-            task.record.succeeded_on = [*task.record.succeeded_on, node]
-            task.definition_unsaved = True
+        job.node_health.note_success(node)
+        job.note_succeeded_on(task, node)
         return
     is_telling = task.spec and task.spec.rerunnable and node not in task.record.succeeded_on and not attempt.other_parts
     is_current = attempt.revision == task.record.revision and not record.stop_request and not attempt.stop_request
@@ -43,10 +37,8 @@ def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     if node in record.excluded_automatically:  # it failed just before it could be stopped
         job.change(task, _forgive, (attempt.subtask, attempt.subtask))
         return
-    failures = record.failures_in_a_row.setdefault(node, [])
-    failures.append((attempt.task_id, attempt.subtask))
-    del failures[:-_MOST_REMEMBERED]
-    if len(failures) >= FAILURES_IN_A_ROW and record.trial is None and not (trial and trial.subtask == attempt.subtask):
+    failures = job.node_health.note_failure(node, FailedSubtask(attempt.task_id, attempt.subtask))
+    if failures >= FAILURES_IN_A_ROW and record.trial is None and not (trial and trial.subtask == attempt.subtask):
         _begin(world, job, task, attempt)
 
 
@@ -58,8 +50,7 @@ def check_trial(world: World, job: Job) -> None:
         is_over = status.removed or status.state not in (State.QUEUED, State.RUNNING)
         is_placeable = task.spec and has_alternative(world, job, task.spec.needs, trial.node)
         if is_over or (subtask_transitions.is_waiting(status) and not is_placeable):
-            job.record.trial = None
-            world.request_review(job)
+            job.node_health.abandon_trial()
 
 
 def _begin(world: World, job: Job, task: Task, attempt: Attempt) -> None:
@@ -71,7 +62,7 @@ def _begin(world: World, job: Job, task: Task, attempt: Attempt) -> None:
         return replace(status, state=State.QUEUED, reason=Reason.WAITING_FOR_RESOURCES, avoid=attempt.node)
 
     job.change(task, elsewhere, (attempt.subtask, attempt.subtask))
-    job.record.trial = Trial(attempt.node, attempt.task_id, attempt.subtask)
+    job.node_health.begin_trial(Trial(attempt.node, attempt.task_id, attempt.subtask))
     recall_grants(world, job.active_attempts.values())
     message = (
         f"{FAILURES_IN_A_ROW} failures in a row on node {attempt.node}: trying {task.label(attempt.subtask)} elsewhere"
@@ -80,10 +71,8 @@ def _begin(world: World, job: Job, task: Task, attempt: Attempt) -> None:
 
 
 def _conclude(world: World, job: Job, trial: Trial, is_to_blame: bool) -> None:
-    job.record.trial = None
-    failures = job.record.failures_in_a_row.pop(trial.node, [])
+    failures = job.node_health.conclude_trial(is_to_blame)
     if not is_to_blame:
-        job.record.cleared_nodes = [*job.record.cleared_nodes, trial.node]
         world.note(
             job, EventReason.NODE_CLEARED, f"node {trial.node} is not to blame: the sub-task failed elsewhere too"
         )

@@ -21,11 +21,10 @@ from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol import messages
-from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.records.jobs import Attempt, AttemptPart
 from orchestrator.model.spec.hpc_names import given_name
 from orchestrator.model.spec.resources import ResourceRequest, Resources
 from orchestrator.model.spec.specs import TaskKind
-from orchestrator.model.states import Reason
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
 AHEAD_SECONDS = 0.15
@@ -67,14 +66,12 @@ def dispatch(world: World, job: Job) -> None:
     }
     for placed in Layout(world, job, limits).pack():
         _grant(world, job, *placed)
-    job.refresh()
     for node, allocation in allocations.items():
         if len(job.ready) == 1:
             needs, tasks = next(iter(job.ready.items()))
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
             _grant(world, job, task, "", {node: Resources(needs.amount)}, number)
-            job.refresh()
 
 
 def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
@@ -99,7 +96,7 @@ def _grant(world: World, job: Job, task: Task, avoid: str, parts: ResourcesByNod
     while number:
         first, last = task.subtasks.next_ready(avoid)
         last = min(last, first + number - 1)
-        job.change(task, lambda status: replace(status, reason=Reason.STARTING), (first, last))
+        job.mark_granted(task, first, last)
         for subtask in range(first, last + 1):
             grant(world, job, task, subtask, parts)
         number -= last - first + 1
@@ -111,7 +108,7 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     allocation = job.allocations[node.name]
     define(world, job, allocation, task)
     attempt = Attempt(
-        id=world.next_grant_id(),
+        id=world.header_state.take_grant_id(),
         job_id=job.id,
         task_id=task.record.id,
         subtask=subtask,
@@ -121,12 +118,11 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
         node=node.name,
         allocation_id=allocation.record.id,
         size=size,
-        other_parts=[(job.allocations[other.name].record.id, other.name, part) for other, part in others],
+        other_parts=[AttemptPart(job.allocations[other.name].record.id, other.name, part) for other, part in others],
         is_metered=task.is_work or (task.record.kind is TaskKind.SERVICE and not job.work_tasks),
         is_remote=not node.record.hosted,
     )
-    world.job_table.add_attempt(attempt)
-    world.outbox.save_attempt(attempt)
+    world.attempt_table.add(attempt)
     item = task.numbering.item(subtask)
     index = item if task.numbering.is_range else subtask
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)

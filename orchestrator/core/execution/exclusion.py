@@ -13,13 +13,11 @@ from orchestrator.model.states import Reason, State
 
 def exclude_automatically(world: World, job: Job, node: str, why: str) -> None:
     record = job.record
-    job.refresh()
     if record.stop_request or is_excluded(job, node):
         return
     could_run = could_start(world, job, now=False)
-    record.excluded_automatically = record.excluded_automatically | {node: why}
+    job.node_health.exclude(node, why)
     world.note(job, EventReason.NODE_EXCLUDED, why)
-    world.request_review(job)
     own_limit = job.spec.placement.max_excluded_nodes
     limit = world.cluster.max_excluded_nodes if own_limit is None else own_limit
     if not job.has_work:
@@ -55,10 +53,7 @@ def _is_shut_out(world: World, job: Job) -> bool:
     is_waiting = excluded and job.ready and not (record.stop_request or job.active_attempts or job.retries_due)
     if not is_waiting or could_start(world, job, now=False):
         return False
-    record.excluded_automatically = {}
-    could_run = could_start(world, job, now=False)
-    record.excluded_automatically = excluded
-    return could_run
+    return could_start(world, job.without_automatic_exclusions(), now=False)
 
 
 def _all_excluded(why: str) -> StopRequest:

@@ -35,10 +35,7 @@ def recount(world: World, job: Job) -> None:
         }
     if any(number > max(_within_reach(world, job, name), held.get(name, 0)) for name, number in wanted.items()):
         wanted = {name: min(number, held[name]) for name, number in wanted.items() if name in held}
-    if wanted != held:
-        world.licenses.give_back(held)
-        world.licenses.take(wanted)
-        job.record.licenses = wanted
+    world.licenses.set_held(job, wanted)
 
 
 def most_units(world: World, job: Job, reserved: dict[str, int]) -> float | None:
@@ -59,7 +56,7 @@ def shortage(world: World, job: Job) -> Why | None:
         return None
     unlisted = [name for name in job.spec.licenses if name not in world.cluster.licenses]
     if unlisted and not world.activation_filters(job):  # a filter may be what counts it
-        return Reason.NEVER_FITS, f'it needs the licence "{unlisted[0]}", which the Cluster does not list'
+        return Why(Reason.NEVER_FITS, f'it needs the licence "{unlisted[0]}", which the Cluster does not list')
     if is_running(job):
         wanted = {
             n: number for n, number in _for_allocation(world, job).items() if number > job.record.licenses.get(n, 0)
@@ -68,10 +65,11 @@ def shortage(world: World, job: Job) -> Why | None:
         wanted = needed(job, units_to_start(world, job, now=False) or 0)
     for name, number in wanted.items():
         if number > (total := world.cluster.licenses.get(name, math.inf)):
-            return Reason.NEVER_FITS, f"it needs {pluralize(number, name + ' licence')}, but the Cluster has {total}"
+            licences = pluralize(number, f"{name} licence")
+            return Why(Reason.NEVER_FITS, f"it needs {licences}, but the Cluster has {total}")
     for name, number in wanted.items():
         if number > _within_reach(world, job, name):
-            return (
+            return Why(
                 Reason.WAITING_FOR_LICENSE,
                 f"waits for {pluralize(number, name + ' licence')}, which other jobs hold",
             )
@@ -83,9 +81,10 @@ def wake_waiters(world: World) -> None:
     if world.licenses.take_has_changed():
         for job in world.job_table.licensed.values():
             why = shortage(world, job)
-            is_short, was_short = (r is Reason.WAITING_FOR_LICENSE for r in (why and why[0], job.record.reason))
+            is_short = why is not None and why.reason is Reason.WAITING_FOR_LICENSE
+            was_short = job.record.reason is Reason.WAITING_FOR_LICENSE
             if is_short != was_short and (was_short or job.record.reason is Reason.WAITING_FOR_RESOURCES):
-                world.request_review(job)
+                job.request_review()
 
 
 def _for_allocation(world: World, job: Job) -> dict[str, int]:

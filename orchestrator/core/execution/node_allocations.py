@@ -38,9 +38,7 @@ def time_left(world: World, job: Job) -> float | None:
 def reset_run_time(world: World, job: Job) -> None:
     if job.active_attempts and "runTime" in world.template_of(job).constraints:
         return  # or a timely `requeue` would let a sub-task run for ever
-    job.record.run_time_used = 0.0
-    job.record.run_time_in_doubt = 0.0
-    job.record.allocated_since = world.now.monotonic if job.allocations else None
+    job.run_time.reset(world.now, holds_nodes=bool(job.allocations))
     announce_allocations(world, job)
 
 
@@ -52,38 +50,23 @@ def all_runners_connected(world: World, job: Job) -> bool:
     return all(world.nodes[name].connected for name in job.allocations)
 
 
-def charge_time_in_doubt(job: Job) -> None:
-    """Counts the time across the controller's reboot, since a node has had the job all along."""
-    record = job.record
-    if record.allocated_since is not None:
-        record.allocated_since -= record.run_time_in_doubt
-    record.run_time_in_doubt = 0.0
-
-
 def refund_idle_time(world: World, job: Job) -> None:
     """Takes off the job's run time the time in which it only waited for the controller or a runner."""
-    record = job.record
     is_running = any(
         attempt.state is State.RUNNING for task in job.tasks.values() for attempt in task.active_attempts.values()
     )
-    if record.allocated_since is not None and not is_running and not job.runs_until_stopped:
-        idle = max(world.now.wall - record.last_activity, 0.0)
-        record.allocated_since = min(record.allocated_since + idle, world.now.monotonic)
-        record.last_activity = world.now.wall
+    if not is_running and not job.runs_until_stopped:
+        job.run_time.refund_idle_time(world.now)
 
 
 def join(world: World, job: Job, node: Node) -> NodeAllocation:
-    job.record.last_activity = world.now.wall
+    job.run_time.note_joined_node(world.now)
     if not job.allocations:
-        job.record.allocated_since = world.now.monotonic
-        job.record.run_time_in_doubt = 0.0
+        job.run_time.start(world.now)
     exclusive = job.spec.placement.exclusive
     prepared = TaskKind.PREP not in job.node_tasks
-    allocation = NodeAllocation(
-        AllocationRecord(world.next_grant_id(), job.id, node.name, NOTHING, exclusive, prepared)
-    )
-    world.add_allocation(allocation)
-    return allocation
+    allocation_id = world.header_state.take_grant_id()
+    return world.allocation_table.add(AllocationRecord(allocation_id, job.id, node.name, NOTHING, exclusive, prepared))
 
 
 def resize(world: World, job: Job, allocation: NodeAllocation, size: Resources) -> None:
@@ -92,12 +75,9 @@ def resize(world: World, job: Job, allocation: NodeAllocation, size: Resources) 
     Cores that no grant can be using come free at once. A whole allocation waits for the runner's answer.
     """
     if size == NOTHING:
-        allocation.record.leaving = True
-        world.save_allocation(allocation)
+        world.allocation_table.give_up(allocation)
     elif size != allocation.record.size:
-        world.nodes[allocation.record.node].hold(size - allocation.record.size)
-        allocation.record.size = size
-        world.save_allocation(allocation)
+        world.allocation_table.resize(allocation, size)
         announce(world, job, allocation)
 
 
@@ -124,28 +104,26 @@ def leave_empty_allocations(world: World, job: Job) -> None:
 def close(world: World, allocation: NodeAllocation) -> None:
     job = world.jobs[allocation.record.job_id]
     node = world.nodes[allocation.record.node]
-    world.job_table.remove_allocation(allocation, node)
-    world.outbox.delete_allocation(allocation.record)
+    world.allocation_table.remove(allocation)
     if not node.is_open:
         world.node_table.invalidate_states()
-    job.ceiling.pop(node.name, None)
     licenses.recount(world, job)
-    if not job.allocations:
-        job.record.needs_activating = False
-    if not job.allocations and job.record.allocated_since is not None:
-        job.record.run_time_used += world.now.monotonic - job.record.allocated_since
-        job.record.allocated_since = None
-        job.refresh()
-        if not job.record.stop_request and job.record.counts.finished == job.record.counts.total:
+    if job.allocations:
+        return
+    job.admission.set_needs_activating(False)
+    if job.record.allocated_since is not None:
+        job.run_time.stop(world.now)
+        if not job.record.stop_request and job.counts.finished == job.counts.total:
             world.note_run_time(job)
-    world.request_review(job)
 
 
 def announce(world: World, job: Job, allocation: NodeAllocation) -> None:
     if allocation.told_to_leave is None:
         left = time_left(world, job) if all_runners_connected(world, job) else None
         has_guest = any(
-            part[0] == allocation.record.id for attempt in job.active_attempts.values() for part in attempt.other_parts
+            part.allocation_id == allocation.record.id
+            for attempt in job.active_attempts.values()
+            for part in attempt.other_parts
         )
         world.send(
             allocation.record.node,

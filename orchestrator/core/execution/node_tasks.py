@@ -31,9 +31,7 @@ def reconcile_node_tasks(world: World, job: Job) -> None:
     for allocation in job.allocations.values():
         _arrange_release(world, job, allocation)
         if stop_request and not stop_request.graceful:
-            for attempt in job.node_task_attempts(allocation, TaskKind.PREP) + job.node_task_attempts(
-                allocation, TaskKind.SERVICE
-            ):
+            for attempt in job.prep_and_service_attempts(allocation):
                 stop_attempt(world, attempt, subtask_stop_request(stop_request))
         if not world.nodes[allocation.record.node].connected:
             continue
@@ -101,20 +99,19 @@ def came_up(world: World, report: messages.Up) -> None:
     if attempt := world.attempts.get(report.id):
         allocation = world.allocations[attempt.allocation_id]
         allocation.up.add(attempt.id)
-        world.request_review(world.jobs[attempt.job_id])
+        world.jobs[attempt.job_id].request_review()
 
 
 def ended(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -> None:
     allocation = world.allocations[attempt.allocation_id]
     conclude(world, job, task, attempt, report)
-    world.save_allocation(allocation)
     if task.record.kind is TaskKind.SERVICE:
         _note_service_exit(world, task, allocation, attempt)
     elif task.record.kind is TaskKind.RELEASE:
-        allocation.record.released = True
+        world.allocation_table.mark_released(allocation)
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
     elif attempt.state is State.FINISHED:
-        allocation.record.prepared = True
+        world.allocation_table.mark_prepared(allocation)
     else:
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
         if report.ending is Ending.FAILED and attempt.revision == task.record.revision and task.spec:
@@ -123,12 +120,12 @@ def ended(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -
 
 def conclude(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -> None:
     """Records how an attempt ended, whether or not the job still has its allocation on that node."""
-    attempt.move_to(_END_STATES.get(report.ending, State.CANCELED))
+    world.attempt_table.conclude(attempt, _END_STATES.get(report.ending, State.CANCELED))
     if attempt.state is State.CANCELED:
-        attempt.reason = attempt.stop_request.reason if attempt.stop_request else attempt.eviction or Reason.NOT_NEEDED
-        attempt.message = SUBTASK_SENTENCES[attempt.reason]
+        reason = attempt.stop_request.reason if attempt.stop_request else attempt.eviction or Reason.NOT_NEEDED
+        world.attempt_table.set_reason(attempt, reason, SUBTASK_SENTENCES[reason])
     elif attempt.state is State.FAILED and task.record.kind is TaskKind.RELEASE:
-        job.record.release_failure = _failure(task, attempt)
+        job.status.note_release_failure(_failure(task, attempt))
         world.note(job, EventReason.NODE_RELEASE_FAILED, job.record.release_failure)
 
 
@@ -139,17 +136,14 @@ def _failure(task: Task, attempt: Attempt) -> str:
 def _start(
     world: World, job: Job, allocation: NodeAllocation, task: Task, size: Resources, reason: Reason = Reason.STARTING
 ) -> None:
-    task.subtasks.grow(task.subtasks.size + 1, SubtaskStatus(reason=reason))
-    job.note_changed(task)
-    grant(world, job, task, task.subtasks.size, {world.nodes[allocation.record.node]: size})
+    subtask = job.add_node_subtask(task, SubtaskStatus(reason=reason))
+    grant(world, job, task, subtask, {world.nodes[allocation.record.node]: size})
 
 
 def _prepare(world: World, job: Job, allocation: NodeAllocation) -> None:
     task = job.node_tasks.get(TaskKind.PREP)
     if task is None:  # it has just been taken out of the job
-        allocation.record.prepared = True
-        world.save_allocation(allocation)
-        world.request_review(job)
+        world.allocation_table.mark_prepared(allocation)
     elif world.nodes[allocation.record.node].is_open:
         _start(world, job, allocation, task, Resources(allocation.record.size.cores))
     else:
@@ -161,9 +155,8 @@ def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None
     task = job.node_tasks.get(TaskKind.RELEASE)
     stop_request = job.record.stop_request
     if stop_request and stop_request.force and not allocation.record.released:
-        allocation.record.released = True
+        world.allocation_table.mark_released(allocation)
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
-        world.save_allocation(allocation)
     granted = job.node_task_attempts(allocation, TaskKind.RELEASE)
     for attempt in granted:
         if stop_request and stop_request.force:
@@ -185,7 +178,10 @@ def _keep_services_up(world: World, job: Job, allocation: NodeAllocation) -> Non
     task = job.node_tasks[TaskKind.SERVICE]
     now = world.now.monotonic
     assert task.spec
-    allocation.down_since = None if allocation.up else now if allocation.down_since is None else allocation.down_since
+    if allocation.up:
+        allocation.down_since = None
+    elif allocation.down_since is None:
+        allocation.down_since = now
     if allocation.down_since is not None and now - allocation.down_since >= task.spec.endpoint_retry_period:
         allocation.down_since = None
         period = format_duration(task.spec.endpoint_retry_period)

@@ -19,10 +19,9 @@ _RUN_AGAIN = StopRequest(State.QUEUED, Reason.SUPERSEDED, discard=True)
 
 def clear_stop_request(world: World, job: Job) -> None:
     if job.record.stop_request and job.record.stop_request.reason in EXCLUSION_FAILURES:
-        job.record.excluded_automatically = {}  # or it could only fail again
+        job.node_health.set_automatic_exclusions({})  # or it could only fail again
     job.resuming = job.resuming or job.record.stop_request is not None
-    job.record.stop_request = None
-    world.request_review(job)
+    job.status.clear_stop_request()
 
 
 def requeue(world: World, job: Job, tasks: Iterable[Task], span: Part | None = None, only: Reason | None = None) -> int:
@@ -43,7 +42,6 @@ def requeue(world: World, job: Job, tasks: Iterable[Task], span: Part | None = N
             ):
                 stop_attempt(world, attempt, replace(stop_request, state=State.QUEUED))
                 queued += 1
-    world.request_review(job)
     return queued
 
 
@@ -60,14 +58,12 @@ def rerun(world: World, job: Job, chosen: item_dependencies.Selection) -> int:
             if not task.subtasks[attempt.subtask].removed:
                 stop_attempt(world, attempt, _RUN_AGAIN)
                 queued += 1
-    world.request_review(job)
     return queued
 
 
 def rerun_outdated(world: World, job: Job, chosen: item_dependencies.Selection) -> int:
     """Runs outdated sub-tasks again, and what finished downstream. What is running carries on."""
-    outdated = {task: task.outdated_in(numbers) for task, numbers in chosen.items() if task.counts.outdated}
-    world.request_review(job)
+    outdated = {task: task.outdated_in(numbers) for task, numbers in chosen.items() if job.has_outdated(task)}
     return sum(
         job.change(task, subtask_transitions.requeue_finished, numbers)
         for selection in (outdated, item_dependencies.downstream(job.work_tasks, outdated))

@@ -23,16 +23,12 @@ def started(world: World, report: Started) -> None:
     attempt = world.attempts.get(report.id)
     if attempt is None or attempt.state is not State.QUEUED:
         return
-    attempt.move_to(State.RUNNING)
-    attempt.reason = Reason.RUNNING
-    attempt.started_at = report.at
-    attempt.files = report.files
-    world.outbox.save_attempt(attempt)
+    world.attempt_table.start(attempt, report)
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
     status = task.subtasks[attempt.subtask]
     running = replace(status, state=State.RUNNING, reason=Reason.RUNNING, attempts=attempt.number)
-    set_status(world, job, task, attempt, running)
+    job.set_subtask_status(task, attempt.subtask, running)
     if task.record.kind is TaskKind.RELEASE:  # only an allocation that has ended runs it
         evict_allocation(world, world.allocations[attempt.allocation_id], Reason.NOT_NEEDED)
 
@@ -41,22 +37,17 @@ def returned(world: World, report: Returned) -> None:
     attempt = world.attempts.get(report.id)
     if attempt is None:
         return
-    job, task = _release(world, attempt)
-    world.outbox.delete_attempt(attempt)
+    job = world.jobs[attempt.job_id]
+    task = job.tasks[attempt.task_id]
+    world.attempt_table.withdraw(attempt)
     if not task.is_work:
-        set_status(world, job, task, attempt, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
+        job.set_subtask_status(task, attempt.subtask, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
         return
     task.typical_duration = None  # whatever held it up, granting ahead did not pay
     status = _queued(task.subtasks[attempt.subtask])
-    set_status(
-        world,
-        job,
-        task,
-        attempt,
-        subtask_transitions.stopped_by(status, attempt.stop_request, attempt.command_hash)
-        if attempt.stop_request
-        else status,
-    )
+    if attempt.stop_request:
+        status = subtask_transitions.stopped_by(status, attempt.stop_request, attempt.command_hash)
+    job.set_subtask_status(task, attempt.subtask, status)
 
 
 def ended(world: World, report: Ended) -> None:
@@ -65,30 +56,32 @@ def ended(world: World, report: Ended) -> None:
         return
     if report.ending is Ending.EVICTED and report.reason:
         evicted(world, Evicted(attempt.allocation_id, report.reason))
-    job, task = _release(world, attempt)
-    take_facts(world, attempt, report)
-    job.record.last_activity = max(job.record.last_activity, report.ended_at)
+    job = world.jobs[attempt.job_id]
+    task = job.tasks[attempt.task_id]
+    world.attempt_table.end(attempt, report)
+    job.run_time.note_result(report.ended_at)
     if not task.is_work:
         metering.enter_attempt(world.outbox.usage, job.record, attempt, report.ended_at)
         node_tasks.ended(world, job, task, attempt, report)
-        set_status(world, job, task, attempt, SubtaskStatus(attempt.state, attempt.reason, attempts=1))
+        job.set_subtask_status(task, attempt.subtask, SubtaskStatus(attempt.state, attempt.reason, attempts=1))
         return
     status = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="")
     stop_request = attempt.stop_request
     if report.ending is Ending.SUCCEEDED and not (stop_request and stop_request.discard):
         status = _succeed(world, job, task, attempt, status)
     elif stop_request and not _failed_by_itself(report, stop_request):
-        attempt.move_to(State.CANCELED if stop_request.state is State.QUEUED else stop_request.state)
-        attempt.reason = stop_request.reason
-        attempt.message = stop_request.message or SUBTASK_SENTENCES[stop_request.reason]
+        world.attempt_table.conclude(
+            attempt, State.CANCELED if stop_request.state is State.QUEUED else stop_request.state
+        )
+        message = stop_request.message or SUBTASK_SENTENCES[stop_request.reason]
+        world.attempt_table.set_reason(attempt, stop_request.reason, message)
         status = subtask_transitions.stopped_by(status, stop_request, attempt.command_hash)
     elif attempt.eviction and report.ending is not Ending.FAILED:
-        attempt.reason = attempt.eviction
-        attempt.message = SUBTASK_SENTENCES[attempt.eviction]
+        world.attempt_table.set_reason(attempt, attempt.eviction, SUBTASK_SENTENCES[attempt.eviction])
         status = _evict(world, job, task, attempt, status)
     else:
         status = _fail(world, job, task, attempt, status, is_lost=report.ending is not Ending.FAILED)
-    set_status(world, job, task, attempt, status)
+    job.set_subtask_status(task, attempt.subtask, status)
     if job.claims_made and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
         job.claims_made.clear()
     if len(world.nodes) > 1 and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
@@ -104,7 +97,6 @@ def ended(world: World, report: Ended) -> None:
 def evicted(world: World, report: Evicted) -> None:
     if allocation := world.allocations.get(report.allocation_id):
         job = world.jobs[allocation.record.job_id]
-        job.refresh()
         if report.reason is Reason.RUN_TIME_EXCEEDED and not allocation.record.leaving and job.has_work:
             run_out_of_time(world, job)  # the runner's timer beat ours
         evict_allocation(world, allocation, report.reason)
@@ -114,28 +106,10 @@ def _evict(world: World, job: Job, task: Task, attempt: Attempt, status: Subtask
     if attempt.reason is Reason.NODE_EXCLUDED and attempt.node not in job.record.excluded_automatically:
         return _fail(world, job, task, attempt, status, is_lost=False)
     if task.spec and task.spec.rerunnable:
-        attempt.move_to(State.CANCELED)
+        world.attempt_table.conclude(attempt, State.CANCELED)
         return _queued(status)
-    attempt.move_to(State.FAILED)
+    world.attempt_table.conclude(attempt, State.FAILED)
     return replace(status, state=State.FAILED, reason=attempt.reason)
-
-
-def _release(world: World, attempt: Attempt) -> tuple[Job, Task]:
-    job = world.jobs[attempt.job_id]
-    world.job_table.remove_attempt(attempt)
-    return job, job.tasks[attempt.task_id]
-
-
-def take_facts(world: World, attempt: Attempt, report: Ended) -> None:
-    world.outbox.save_attempt(attempt)
-    attempt.started_at = report.started_at
-    attempt.ended_at = report.ended_at
-    attempt.exit_code = report.exit_code
-    attempt.message = report.message
-    attempt.cpu_time = report.cpu_time
-    attempt.peak_memory = report.peak_memory
-    attempt.files = report.files or attempt.files
-    attempt.reason = report.reason or Reason.NODE_LOST
 
 
 def _failed_by_itself(report: Ended, stop_request: StopRequest) -> bool:
@@ -148,13 +122,13 @@ def _failed_by_itself(report: Ended, stop_request: StopRequest) -> bool:
 
 def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskStatus) -> SubtaskStatus:
     assert attempt.started_at is not None and attempt.ended_at is not None
-    attempt.move_to(State.FINISHED)
-    attempt.reason = Reason.SUCCEEDED
+    world.attempt_table.conclude(attempt, State.FINISHED)
+    world.attempt_table.set_reason(attempt, Reason.SUCCEEDED, attempt.message)
     duration = max(attempt.ended_at - attempt.started_at, 0.0)
     typical = task.typical_duration
     task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
     if not status.removed:
-        job.record.has_new_results = True
+        job.status.note_new_result()
         if not task.children_outdated:
             task.children_outdated = True
             for child in task.children:
@@ -175,8 +149,7 @@ def outdate(world: World, job: Job, task: Task, span: Part) -> None:
     job.change(task, subtask_transitions.outdate, span)
     world.drop_adoptable_attempts(job, task, span)
     for attempt in task.active_attempts_in(span):
-        attempt.stale = True
-        world.outbox.save_attempt(attempt)
+        world.attempt_table.mark_stale(attempt)
 
 
 def _is_for_good(stop_request: StopRequest | None) -> bool:
@@ -188,7 +161,7 @@ def _is_for_good(stop_request: StopRequest | None) -> bool:
 
 
 def _fail(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskStatus, is_lost: bool) -> SubtaskStatus:
-    attempt.move_to(State.FAILED)
+    world.attempt_table.conclude(attempt, State.FAILED)
     failed = replace(status, state=State.FAILED, reason=attempt.reason)
     spec = task.spec
     if spec is None or status.removed or _is_for_good(attempt.stop_request) or (is_lost and not spec.rerunnable):
@@ -198,10 +171,10 @@ def _fail(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskS
     if _is_for_good(job.record.stop_request):
         return failed
     if is_lost and status.losses < world.cluster.task_retry_count:
-        attempt.charged_to = "taskRetryCount"
+        world.attempt_table.charge(attempt, "taskRetryCount")
         return replace(_queued(status), losses=status.losses + 1)
     if not is_lost and status.failures < spec.retries:
-        attempt.charged_to = "retries"
+        world.attempt_table.charge(attempt, "retries")
         reason = Reason.RETRY_DELAY if spec.retry_delay else Reason.WAITING_FOR_RESOURCES
         avoid = attempt.node if len(world.nodes) > 1 else ""
         return replace(status, state=State.QUEUED, reason=reason, failures=status.failures + 1, avoid=avoid)
@@ -210,7 +183,6 @@ def _fail(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskS
 
 def _apply_failure_policy(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     assert task.spec
-    job.refresh()
     what = f"{task.label(attempt.subtask)} {attempt.message}"
     failures = task.subtasks.own_failures
     if failures == 1:  # one event for each task, however many of its sub-tasks go on to fail
@@ -228,11 +200,6 @@ def _queued(status: SubtaskStatus) -> SubtaskStatus:
     return replace(status, state=State.QUEUED, reason=Reason.WAITING_FOR_RESOURCES)
 
 
-def set_status(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskStatus) -> None:
-    job.change(task, lambda _: status, (attempt.subtask, attempt.subtask))
-    world.request_review(job)
-
-
 def outdate_for_parent(world: World, child: Job, parent: JobRecord) -> None:
     """Marks the child's finished work as outdated, if it depends on this run, which has new results."""
     if parent.name not in child.spec.depends_on or child.record.started_at is None:
@@ -241,4 +208,3 @@ def outdate_for_parent(world: World, child: Job, parent: JobRecord) -> None:
         for task in child.work_tasks.values():
             if task.spec and not task.spec.depends_on:
                 outdate(world, child, task, task.whole)
-        world.request_review(child)

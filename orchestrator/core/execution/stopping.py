@@ -35,8 +35,7 @@ def stop_attempt(world: World, attempt: Attempt, stop_request: StopRequest) -> N
         stop_request = replace(
             stop_request, force=stop_request.force or earlier.force, discard=stop_request.discard or earlier.discard
         )
-    attempt.stop_request = stop_request
-    world.outbox.save_attempt(attempt)
+    world.attempt_table.request_stop(attempt, stop_request)
     if earlier is None or stop_request.force != earlier.force:
         send_stop(world, attempt)
 
@@ -44,8 +43,7 @@ def stop_attempt(world: World, attempt: Attempt, stop_request: StopRequest) -> N
 def evict(world: World, attempt: Attempt, reason: Reason) -> None:
     """Stops an attempt whose sub-task is still wanted, but not where it is."""
     if attempt.eviction is None or (attempt.eviction is Reason.NODE_EXCLUDED and reason is Reason.BELOW_MINIMUM):
-        attempt.eviction = reason
-        world.outbox.save_attempt(attempt)
+        world.attempt_table.evict(attempt, reason)
         send_stop(world, attempt)
 
 
@@ -53,23 +51,17 @@ def evict_allocation(world: World, allocation: NodeAllocation, reason: Reason) -
     """Stops a job's attempts on one node, so that it leaves the node. Its NodeRelease still runs."""
     job = world.jobs[allocation.record.job_id]
     for attempt in job.active_attempts.values():
-        if any(allocation_id == allocation.record.id for allocation_id, _, _ in attempt.parts):
+        if attempt.uses(allocation.record.id):
             evict(world, attempt, reason)
-    for attempt in job.node_task_attempts(allocation, TaskKind.PREP) + job.node_task_attempts(
-        allocation, TaskKind.SERVICE
-    ):
+    for attempt in job.prep_and_service_attempts(allocation):
         evict(world, attempt, reason)
-    if not allocation.record.leaving:
-        allocation.record.leaving = True
-        world.save_allocation(allocation)
-        world.request_review(job)
+    world.allocation_table.evict(allocation)
 
 
 def preempt_allocation(world: World, job: Job, allocation: NodeAllocation) -> None:
     """Stops a job's attempts on one node, so that it leaves the node, and skips its NodeRelease."""
     if not allocation.record.released:
-        allocation.record.released = True
-        world.save_allocation(allocation)
+        world.allocation_table.mark_released(allocation)
         for attempt in job.node_task_attempts(allocation, TaskKind.RELEASE):
             stop_attempt(world, attempt, StopRequest(State.CANCELED, Reason.PREEMPTED))
     evict_allocation(world, allocation, Reason.PREEMPTED)
@@ -77,7 +69,12 @@ def preempt_allocation(world: World, job: Job, allocation: NodeAllocation) -> No
 
 def make_way(world: World, job: Job, allocation: NodeAllocation, excess: Resources, at_once: bool) -> None:
     """Recalls an allocation's unstarted grants. `at_once` also stops sub-tasks, those with least to lose first."""
-    sizes = {a.id: size for a in job.active_attempts.values() for at, _, size in a.parts if at == allocation.record.id}
+    sizes = {
+        attempt.id: part.size
+        for attempt in job.active_attempts.values()
+        for part in attempt.parts
+        if part.allocation_id == allocation.record.id
+    }
     attempts = [job.active_attempts[attempt_id] for attempt_id in sizes]
     recall_grants(world, attempts)
 
@@ -111,14 +108,12 @@ def recall_grants(world: World, attempts: Iterable[Attempt]) -> None:
     """Asks for what has not started. Only the runner's answer says whether it had."""
     for attempt in attempts:
         if attempt.state is State.QUEUED and not attempt.recalled:
-            attempt.recalled = True
-            world.outbox.save_attempt(attempt)
+            world.attempt_table.recall(attempt)
             world.send(attempt.node, messages.Recall(attempt.id))
 
 
 def stop_job(world: World, job: Job, stop_request: StopRequest) -> None:
-    job.record.stop_request = stop_request
-    world.request_review(job)
+    job.status.request_stop(stop_request)
     if stop_request.graceful:
         recall_grants(world, job.active_attempts.values())
     else:
@@ -150,11 +145,13 @@ def subtask_stop_request(job_stop_request: StopRequest) -> StopRequest:
 
 
 def cancel_waiting(job: Job) -> None:
+    """Cancels the sub-tasks of a stopped job that no node has, other than those that fail for a dependency."""
     assert job.record.stop_request
+    if not job.counts.queued:
+        return
     job.change_each(
         job.work_tasks.values(), subtask_transitions.end_waiting(subtask_stop_request(job.record.stop_request))
     )
-    job.refresh()
 
 
 def stop_subtasks(world: World, job: Job, task: Task, span: Span | None, stop_request: StopRequest) -> int:
@@ -162,9 +159,4 @@ def stop_subtasks(world: World, job: Job, task: Task, span: Span | None, stop_re
     attempts = [attempt for attempt in task.active_attempts_in(span) if not task.subtasks[attempt.subtask].removed]
     for attempt in attempts:
         stop_attempt(world, attempt, stop_request)
-    stopped = len(attempts) + job.change(
-        task, subtask_transitions.end_waiting(stop_request, task.spec.command_hash), span
-    )
-    if stopped:
-        world.request_review(job)
-    return stopped
+    return len(attempts) + job.change(task, subtask_transitions.end_waiting(stop_request, task.spec.command_hash), span)

@@ -23,7 +23,7 @@ _NODES_SHOWN = 5
 def hold_ends(world: World, job: Job) -> float | None:
     """Returns when the job's `holdUntil` or a filter's hold ends, if that is still to come."""
     until = to_timestamp(job.spec.hold_until, world.timezone) if job.spec.hold_until else 0
-    until = max(until, job.record.held_by_filter[0]) if job.record.held_by_filter else until
+    until = max(until, job.record.held_by_filter.until) if job.record.held_by_filter else until
     return until if until > world.now.wall else None
 
 
@@ -31,31 +31,31 @@ def obstacle(world: World, job: Job) -> Why | None:
     name = job.record.name
     for earlier in world.job_table.runs_of(name):
         if earlier < job.id and not world.jobs[earlier].has_ended:
-            return Reason.WAITING_FOR_PREVIOUS_RUN, f"waits for its previous run, job {earlier}, to end"
+            return Why(Reason.WAITING_FOR_PREVIOUS_RUN, f"waits for its previous run, job {earlier}, to end")
     for other in world.quarantined.values():
         if other.record.name == name and other.allocations and other.record.state not in ENDED:
-            return Reason.WAITING_FOR_PREVIOUS_RUN, f"waits for its previous run, job {other.record.id}, to end"
+            return Why(Reason.WAITING_FOR_PREVIOUS_RUN, f"waits for its previous run, job {other.record.id}, to end")
     if job.spec.desired_state is DesiredState.HELD:
-        return Reason.HELD, "is held"
+        return Why(Reason.HELD, "is held")
     if until := hold_ends(world, job):
-        if (hold := job.record.held_by_filter) and hold[0] == until:
-            return Reason.HELD, f"is held until {local_time(until, world.timezone)}, as {hold[1]}"
+        if (hold := job.record.held_by_filter) and hold.until == until:
+            return Why(Reason.HELD, f"is held until {local_time(until, world.timezone)}, as {hold.why}")
         assert isinstance(job.spec.hold_until, datetime)
-        return Reason.HELD, f"is held until {job.spec.hold_until.isoformat(sep=' ')}"
+        return Why(Reason.HELD, f"is held until {job.spec.hold_until.isoformat(sep=' ')}")
     if why := timetables.why_waiting(world, job):
         return why
-    if world.scope is not None and name not in world.scope:
-        return Reason.WAITING_FOR_CONTROLLER, "waits for `orchestrator serve`, or a `run` that names it"
+    if world.mode.scope is not None and name not in world.mode.scope:
+        return Why(Reason.WAITING_FOR_CONTROLLER, "waits for `orchestrator serve`, or a `run` that names it")
     if job.spec.template not in world.templates:
-        return Reason.TEMPLATE_MISSING, f'waits, as the template "{job.record.template}" no longer exists'
+        return Why(Reason.TEMPLATE_MISSING, f'waits, as the template "{job.record.template}" no longer exists')
     if job.record.needs_activating and world.activation_filters(job):
-        return (
+        return Why(
             Reason.WAITING_FOR_FILTER,
             "will queue again, as its activation filters have not seen this template or these licences",
         )
     shortage = licenses.shortage(world, job)
     # A queued job keeps its place while it waits for a licence, since one may come free at any moment.
-    is_final = shortage is not None and (shortage[0] is Reason.NEVER_FITS or is_running(job))
+    is_final = shortage is not None and (shortage.reason is Reason.NEVER_FITS or is_running(job))
     return _parent_obstacle(world, job) or (shortage if is_final else None)
 
 
@@ -65,7 +65,7 @@ def why_queued(world: World, job: Job) -> Why:
     if held := recovery.why_held(world):
         return held
     if not job.ready and not job.runs_until_stopped:
-        return Reason.RETRY_DELAY, "waits for a retryDelay to pass"
+        return Why(Reason.RETRY_DELAY, "waits for a retryDelay to pass")
     if could_start(world, job, now=True):
         why = (
             world.scheduler.claims.get(job.id)
@@ -73,29 +73,31 @@ def why_queued(world: World, job: Job) -> Why:
             or activation_filters.why_waiting(world, job)
         )
         if job.is_paused:
-            return Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit"
-        return why or (Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
+            return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit")
+        return why or Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
     nodes = list(islice(world.nodes.values(), _NODES_SHOWN))
     if could_start(world, job, now=False):
         if any(node.record.reason == "RunnerAway" for node in nodes):
-            return Reason.WAITING_FOR_RESOURCES, "waits for a runner to start"
+            return Why(Reason.WAITING_FOR_RESOURCES, "waits for a runner to start")
         states = (
             f"{n.name} {'is paused' if n.record.health_error else n.record.message or 'is ' + n.record.state}"
             for n in nodes
         )
         is_one_closing = any(node.is_open and node.closes_at for node in world.nodes.values())
         how_long = " for long enough" if is_one_closing else ""
-        return Reason.WAITING_FOR_NODES, f"no node that suits it is open{how_long}: {'; '.join(states)}"
+        return Why(Reason.WAITING_FOR_NODES, f"no node that suits it is open{how_long}: {'; '.join(states)}")
     if world.machine.has_network and not any(node.is_member for node in world.nodes.values()):
-        return Reason.WAITING_FOR_NODES, "waits for a node to join"
+        return Why(Reason.WAITING_FOR_NODES, "waits for a node to join")
     placement = job.spec.placement
     wants = [f"task {next(iter(tasks.values())).record.name} needs {needs}" for needs, tasks in job.ready.items()][:1]
     wants += [f"the job needs at least {placement.unit.counted(placement.min)}"] if placement.min else []
     if placement.max and is_over_maximum(world, job):
-        return Reason.NEVER_FITS, f"{wants[0]}, but the job's resources.max is {placement.unit.counted(placement.max)}"
+        return Why(
+            Reason.NEVER_FITS, f"{wants[0]}, but the job's resources.max is {placement.unit.counted(placement.max)}"
+        )
     verdicts = ((node, why_not(job, node) or no_window(job, node) or ("", f"has {node.size}")) for node in nodes)
     offers = "; ".join(f"{node.name} {message}" for node, (_, message) in verdicts)
-    return Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}"
+    return Why(Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}")
 
 
 def no_window(job: Job, node: Node) -> tuple[str, str] | None:
@@ -117,7 +119,9 @@ def _parent_obstacle(world: World, job: Job) -> Why | None:
             else:
                 unfinished.pop(name, None)
     job.parents_to_check.clear()
-    return min(unfinished.values(), key=lambda why: (why[0] is Reason.WAITING_FOR_PARENT, why[1]), default=None)
+    return min(
+        unfinished.values(), key=lambda why: (why.reason is Reason.WAITING_FOR_PARENT, why.message), default=None
+    )
 
 
 def _why_not_ready(world: World, job: Job, name: str) -> Why | None:
@@ -130,10 +134,10 @@ def _why_not_ready(world: World, job: Job, name: str) -> Why | None:
         subject = f'the run of "{name}" {which}'
         table = newest.timetable
         if parent is None and time and table and (time in table.queued or (table.next_time or math.inf) <= time):
-            return Reason.WAITING_FOR_PARENT, f"waits for {subject} to start"
+            return Why(Reason.WAITING_FOR_PARENT, f"waits for {subject} to start")
     if parent is None:
         yet = "" if newest and time else " yet"
-        return Reason.PARENT_MISSING, f"depends on {subject}, which does not exist{yet}"
+        return Why(Reason.PARENT_MISSING, f"depends on {subject}, which does not exist{yet}")
     if parent.state in (State.FAILED, State.CANCELED):
-        return Reason.PARENT_FAILED, f"depends on {subject}, which is {parent.state}"
-    return None if parent.state is State.FINISHED else (Reason.WAITING_FOR_PARENT, f"waits for {subject} to finish")
+        return Why(Reason.PARENT_FAILED, f"depends on {subject}, which is {parent.state}")
+    return None if parent.state is State.FINISHED else Why(Reason.WAITING_FOR_PARENT, f"waits for {subject} to finish")

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from orchestrator.core.execution.stopping import evict_allocation, recall_grants
 from orchestrator.core.nodes import inventory
-from orchestrator.core.state.node import Node
+from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import REPORT_IT, Blame
@@ -58,10 +58,7 @@ def _show_quarantine(world: World, node: Node, cause: str) -> None:
     message = f"is quarantined, as working on it raised {cause}; {remedy}"
     node.known_longest_window = math.inf
     if record.message != message:
-        record.state = NodeState.UNREACHABLE
-        record.reason = Reason.INTERNAL_ERROR.value
-        record.message = message
-        world.save_node(node)
+        world.node_table.set_status(node, NodeStatus(NodeState.UNREACHABLE, Reason.INTERNAL_ERROR.value, message))
         world.request_review_of_all()
         world.note_about("Node", node.name, EventReason.QUARANTINED, message)
 
@@ -72,18 +69,18 @@ def _update(world: World, node: Node) -> None:
     node.changes_at = moment.changes_at
     node.closes_at = moment.closes_at
     node.known_longest_window = None
-    before = record.state, record.reason, record.message
-    record.state, record.reason, record.message = _state(world, node, moment)
+    before = node.status
+    status = _state(world, node, moment)
     if eviction := _eviction(node, moment):
         for allocation in node.allocations.values():
             evict_allocation(world, allocation, eviction)
-    if (record.state, record.reason, record.message) == before:
+    if status == before:
         return
-    world.save_node(node)
+    world.node_table.set_status(node, status)
     world.request_review_of_all()
-    if (record.state, record.reason) != before[:2]:
-        is_routine = record.reason in ("RunnerAway", "Ready") and before[1] in ("", "RunnerAway", "Ready")
-        is_routine |= record.reason == "Disconnected" and before[1] != "Ready"
+    if (status.state, status.reason) != (before.state, before.reason):
+        is_routine = record.reason in ("RunnerAway", "Ready") and before.reason in ("", "RunnerAway", "Ready")
+        is_routine |= record.reason == "Disconnected" and before.reason != "Ready"
         if not is_routine:
             world.note_about("Node", node.name, record.state, record.message or "takes work")
     if record.state is NodeState.DRAINING:
@@ -101,27 +98,33 @@ def _eviction(node: Node, moment: Moment) -> Reason | None:
     return Reason.NODE_OFFLINE if node.record.by_hand and node.record.by_hand.value == "Forced" else None
 
 
-def _state(world: World, node: Node, moment: Moment) -> tuple[NodeState, str, str]:
+def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
     record = node.record
-    leaving = NodeState.DRAINING if node.is_in_use else NodeState.OFFLINE
     if node.name in world.node_table.deferred:
-        return NodeState.OFFLINE, Reason.RECOVERY_HOLD.value, "keeps its results until the recovery hold ends"
+        return NodeStatus(
+            NodeState.OFFLINE, Reason.RECOVERY_HOLD.value, "keeps its results until the recovery hold ends"
+        )
     if not node.connected:
-        return NodeState.UNREACHABLE, *_why_away(node)
+        return NodeStatus(NodeState.UNREACHABLE, *_why_away(node))
     if record.lost or node.strays:
-        return NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
+        return NodeStatus(
+            NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
+        )
     if record.retiring:
-        return NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end"
+        return NodeStatus(NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end")
     if node.kept_out:
-        return NodeState.OFFLINE if _eviction(node, moment) else leaving, *node.kept_out
+        is_draining = node.is_in_use and not _eviction(node, moment)
+        return node.kept_out._replace(state=NodeState.DRAINING) if is_draining else node.kept_out
     if moment.phase is Phase.CLOSED:
-        return NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}"
+        return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}")
     if record.availability and record.availability.user_activity and node.busy != "":
-        return NodeState.OFFLINE, "UserActive", f"is not idle: {node.busy or 'its probes have yet to answer'}"
+        return NodeStatus(
+            NodeState.OFFLINE, "UserActive", f"is not idle: {node.busy or 'its probes have yet to answer'}"
+        )
     if moment.phase is Phase.DRAINING:
-        return NodeState.DRAINING, "WindowClosing", f"closes {_when(node, moment.closes_at)}"
+        return NodeStatus(NodeState.DRAINING, "WindowClosing", f"closes {_when(node, moment.closes_at)}")
     window = "" if moment.closes_at is None else f"is open until {_when(node, moment.closes_at)}"
-    return NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning]))
+    return NodeStatus(NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning])))
 
 
 def _why_away(node: Node) -> tuple[str, str]:

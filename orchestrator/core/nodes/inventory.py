@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.state.node import Node
+from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import NotFound, UserError, suggest
 from orchestrator.model.events import EventReason
@@ -21,6 +21,7 @@ from orchestrator.model.spec.node_specs import (
 )
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.windows import Availability
+from orchestrator.model.states import NodeState
 from orchestrator.model.values import is_zone_name
 
 _RUNNER_STARTS_WITHIN = 5.0
@@ -51,8 +52,7 @@ def rebuild_inventory(world: World) -> None:
         with Blame("Node", node.name):
             _configure(world, node, spec, template_of(spec, templates), devices.get(name, world.machine.gpus))
     for node in known.values():
-        node.record.retiring = True
-        world.save_node(node)
+        world.node_table.retire(node)
         if not node.is_in_use:
             world.forget_node(node)
     world.node_table.has_inventory = True
@@ -80,16 +80,13 @@ def set_by_hand(world: World, command: SetNodeState, user: str) -> list[str]:
     said = []
     for node in (known[name.lower()] for name in command.names):
         declared = specs[node.name.lower()].desired_state if node.name.lower() in specs else None
-        node.record.by_hand = (
-            None if command.state == (declared or "Online") else Override(command.state, declared, user)
-        )
-        world.save_node(node)
+        is_as_declared = command.state == (declared or "Online")
+        world.node_table.set_by_hand(node, None if is_as_declared else Override(command.state, declared, user))
         how = {"Online": "is online", "Offline": "goes offline once its tasks end", "Forced": "is offline"}
         said.append(
             f"{node.name} {how['Forced' if command.state == 'Offline' and not node.is_in_use else command.state]}"
         )
         world.note_about("Node", node.name, EventReason.SET_BY_HAND, said[-1])
-    world.node_table.invalidate_inventory()
     return said
 
 
@@ -157,12 +154,13 @@ def _with_timezone(world: World, availability: Availability, is_local: bool) -> 
 
 def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateSpec | None, gpus: list[str]) -> None:
     record = node.record
+    has_just_become_local = spec.local and not record.hosted
     if spec.local != record.hosted:
-        node.connected = False
-        record.spool = ""
-        record.lost = []
+        record = replace(record, spool="", lost=[])
+        world.node_table.note_disconnected(node)
         world.node_table.deferred.pop(node.name, None)
-    record.joined, record.lost_at = (None, None) if spec.local else (record.joined, record.lost_at)
+    if spec.local:
+        record = replace(record, joined=None, lost_at=None)
     machine = record.joined or world.machine
     if record.joined:
         own = record.joined.gpus
@@ -172,30 +170,37 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
         availability = _with_timezone(world, availability, spec.local)
     if (availability and availability.user_activity) != (record.availability and record.availability.user_activity):
         node.busy = None
-        record.probes = []
+        record = replace(record, probes=[])
+    if record.by_hand and (availability or record.by_hand.masked != spec.desired_state):
+        record = replace(record, by_hand=None)
+    if spec.local and not node.connected and (has_just_become_local or not world.node_table.has_inventory):
+        node.awaited_until = world.now.monotonic + _RUNNER_STARTS_WITHIN
     cores = spec.cores or machine.cores
     size = Resources(cores, len(gpus), machine.memory if spec.memory is None else spec.memory)
-    record.size = size if spec.local or record.joined else NOTHING
-    record.sockets = min(spec.sockets or machine.sockets, cores)
-    node.hold(NOTHING)
-    if spec.local and not node.connected and (not record.hosted or not world.node_table.has_inventory):
-        node.awaited_until = world.now.monotonic + _RUNNER_STARTS_WITHIN
-    record.gpus = gpus
-    record.hosted = spec.local
-    record.retiring = False
-    record.availability = availability
-    record.template = template.name if template else None
-    record.groups = list(dict.fromkeys([*spec.groups, *(template.groups if template else ())]))
-    if record.by_hand and (availability or record.by_hand.masked != spec.desired_state):
-        record.by_hand = None
-    node.kept_out = None
-    if node.is_moving:
-        node.kept_out = "Removed", "is to be a local node, once its tasks have ended"
-    elif spec.template and not template:
-        node.kept_out = "TemplateMissing", f'waits for its template "{spec.template}"'
-    elif record.by_hand and record.by_hand.value != "Online":
-        node.kept_out = "ByHand", f"was taken offline by {record.by_hand.by}"
-    elif spec.desired_state == "Offline" and not availability and not record.by_hand:
-        node.kept_out = "DesiredState", "has desiredState Offline"
-    world.save_node(node)
+    record = replace(
+        record,
+        size=size if spec.local or record.joined else NOTHING,
+        sockets=min(spec.sockets or machine.sockets, cores),
+        gpus=gpus,
+        hosted=spec.local,
+        retiring=False,
+        availability=availability,
+        template=template.name if template else None,
+        groups=list(dict.fromkeys([*spec.groups, *(template.groups if template else ())])),
+    )
+    world.node_table.configure(node, record)
+    node.kept_out = _why_kept_out(node, spec)
     send_settings(world, node)
+
+
+def _why_kept_out(node: Node, spec: NodeSpec) -> NodeStatus | None:
+    record = node.record
+    if node.is_moving:
+        return NodeStatus(NodeState.OFFLINE, "Removed", "is to be a local node, once its tasks have ended")
+    if spec.template and record.template is None:
+        return NodeStatus(NodeState.OFFLINE, "TemplateMissing", f'waits for its template "{spec.template}"')
+    if record.by_hand and record.by_hand.value != "Online":
+        return NodeStatus(NodeState.OFFLINE, "ByHand", f"was taken offline by {record.by_hand.by}")
+    if spec.desired_state == "Offline" and not record.availability and not record.by_hand:
+        return NodeStatus(NodeState.OFFLINE, "DesiredState", "has desiredState Offline")
+    return None

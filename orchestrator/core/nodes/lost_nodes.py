@@ -18,7 +18,7 @@ from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.messages import Ended, Ending, Hello
 from orchestrator.model.records import metering
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.records.nodes import LostAllocation
+from orchestrator.model.records.nodes import LostAllocation, LostAttempt
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State
@@ -26,29 +26,37 @@ from orchestrator.model.values import format_duration
 
 
 def lose(world: World, node: Node) -> None:
-    node.connected = False
-    node.record.lost_at = world.now.wall
-    world.node_table.invalidate_states()
-    world.save_node(node)
+    world.node_table.note_disconnected(node)
+    world.node_table.set_lost_at(node, world.now.wall)
     for allocation in list(node.allocations.values()):
         with Blame("Job", allocation.record.job_id):
             _lose_allocation(world, node, allocation)
-    world.node_table.has_lost_allocations |= bool(node.record.lost)
 
 
 def _lose_allocation(world: World, node: Node, allocation: NodeAllocation) -> None:
     job = world.jobs[allocation.record.job_id]
-    lost = LostAllocation(replace(allocation.record), world.now.wall)
-    for attempt in [*job.active_attempts.values(), *allocation.node_task_attempts.values()]:
-        if attempt.allocation_id == allocation.record.id:
-            _lose_attempt(world, job, attempt, lost)
-        elif any(allocation_id == allocation.record.id for allocation_id, _, _ in attempt.other_parts):
-            attempt.other_parts = [part for part in attempt.other_parts if part[0] != allocation.record.id]
-            world.outbox.save_attempt(attempt)
-            stopping.evict(world, attempt, Reason.NODE_LOST)
     # It may not have been granted yet, if the node was already away when the job's manifest gained one.
-    lost.owes_release = not lost.allocation.released and TaskKind.RELEASE in job.node_tasks
-    node.record.lost.append(lost)
+    owes_release = not allocation.record.released and TaskKind.RELEASE in job.node_tasks
+    lost = LostAllocation(replace(allocation.record), world.now.wall, owes_release=owes_release)
+    adoptable = []
+    failed = []
+    for attempt in [*job.active_attempts.values(), *allocation.node_task_attempts.values()]:
+        task = job.tasks[attempt.task_id]
+        if attempt.allocation_id != allocation.record.id:
+            if attempt.uses(allocation.record.id):
+                world.attempt_table.drop_part(attempt, allocation.record.id)
+                stopping.evict(world, attempt, Reason.NODE_LOST)
+        elif task.record.kind is TaskKind.RELEASE:
+            if not attempt.stop_request:
+                lost = replace(lost, release=replace(attempt))
+            results.returned(world, messages.Returned(attempt.id))
+        else:
+            if task.is_work and not (attempt.stop_request or attempt.eviction or attempt.other_parts):
+                adoptable.append(LostAttempt(replace(attempt), task.subtasks[attempt.subtask]))
+            end_as_lost(world, attempt, f"node {attempt.node} went silent")
+            if task.subtasks[attempt.subtask].state is State.FAILED:
+                failed.append(attempt.id)
+    world.node_table.add_lost_allocation(node, replace(lost, attempts=adoptable, failed=failed))
     node_allocations.close(world, allocation)
     world.note(
         job, EventReason.NODE_LOST, f"node {node.name} was silent for {format_duration(world.cluster.node_timeout)}"
@@ -56,8 +64,8 @@ def _lose_allocation(world: World, node: Node, allocation: NodeAllocation) -> No
 
 
 def end_as_lost(world: World, attempt: Attempt, why: str) -> None:
-    if attempt.state is State.QUEUED:  # granted, but not known to have started: it costs no retry
-        attempt.eviction = attempt.eviction or Reason.NODE_LOST
+    if attempt.state is State.QUEUED and not attempt.eviction:  # it is not known to have started, so it costs no retry
+        world.attempt_table.evict(attempt, Reason.NODE_LOST)
     began = attempt.started_at or world.now.wall
     now = world.now.wall
     results.ended(world, Ended(attempt.id, Ending.LOST, began, now, None, Reason.NODE_LOST, f"was lost: {why}"))
@@ -68,20 +76,20 @@ def adopt(world: World, node: Node, hello: Hello) -> None:
     known = {*hello.held, *(r.id for r in hello.backlog.reports if isinstance(r, messages.Returned))}
     known |= {r.id for r in hello.backlog.reports if isinstance(r, Ended) and r.ending is not Ending.LOST}
     is_same_spool = hello.spool == node.record.spool
-    for lost in list(node.record.lost):
+    for lost in node.record.lost:
         job = world.job_by_id(lost.allocation.job_id) if lost.attempts else None
         wanted = [
-            (attempt, status)
+            LostAttempt(attempt, status)
             for attempt, status in lost.attempts
             if job and (attempt.id in known or (is_same_spool and attempt.id > hello.last_grant))
             if _is_still_wanted(job, attempt)
         ]
-        lost.attempts = []
+        world.node_table.update_lost_allocation(node, replace(lost, attempts=[]))
         if job and wanted and _may_return(world, job, node, lost):
-            node.record.lost.remove(lost)
+            world.node_table.remove_lost_allocation(node, lost.allocation.id)
             with Blame("Job", job.id):
                 _put_back(world, job, lost, wanted, hello.held)
-    node.record.lost_at = None
+    world.node_table.set_lost_at(node, None)
 
 
 def release_lost_allocations(world: World, node: Node, hello: Hello) -> None:
@@ -91,7 +99,7 @@ def release_lost_allocations(world: World, node: Node, hello: Hello) -> None:
         is_held = lost.release is not None and lost.release.id in hello.held
         has_begun = lost.release is not None and lost.release.state is State.RUNNING
         if job and job.record.stop_request and job.record.stop_request.force:
-            lost.owes_release = False
+            world.node_table.update_lost_allocation(node, replace(lost, owes_release=False))
             if lost.release:
                 world.send(node.name, messages.Stop(lost.release.id, 0))
         elif job and lost.owes_release and not is_held and not has_begun:
@@ -122,33 +130,15 @@ def take_report(world: World, node: Node, report: messages.Report) -> None:
         node.strays.discard(report.id)
         world.node_table.invalidate_states()
     for lost in node.record.lost:
+        release = lost.release
         if isinstance(report, messages.Left) and report.allocation_id == lost.allocation.id:
-            node.record.lost.remove(lost)
-            world.node_table.invalidate_states()
-        elif isinstance(report, messages.Started) and lost.release and report.id == lost.release.id:
-            lost.release.move_to(State.RUNNING)
-        elif isinstance(report, Ended) and lost.release and report.id == lost.release.id:
-            with Blame("Job", lost.release.job_id):
-                _record_release(world, lost.release, report)
-            lost.release = None
-            lost.owes_release = False
-        else:
-            continue
-        world.save_node(node)
-        return
-
-
-def _lose_attempt(world: World, job: Job, attempt: Attempt, lost: LostAllocation) -> None:
-    task = job.tasks[attempt.task_id]
-    if task.record.kind is TaskKind.RELEASE:
-        lost.release = lost.release if attempt.stop_request else replace(attempt)
-        results.returned(world, messages.Returned(attempt.id))
-        return
-    if task.is_work and not (attempt.stop_request or attempt.eviction or attempt.other_parts):
-        lost.attempts.append((replace(attempt), task.subtasks[attempt.subtask]))
-    end_as_lost(world, attempt, f"node {attempt.node} went silent")
-    if task.subtasks[attempt.subtask].state is State.FAILED:
-        lost.failed.append(attempt.id)
+            world.node_table.remove_lost_allocation(node, lost.allocation.id)
+        elif isinstance(report, messages.Started) and release and report.id == release.id:
+            world.node_table.update_lost_allocation(node, replace(lost, release=replace(release, state=State.RUNNING)))
+        elif isinstance(report, Ended) and release and report.id == release.id:
+            with Blame("Job", release.job_id):
+                _record_release(world, release, report)
+            world.node_table.update_lost_allocation(node, replace(lost, release=None, owes_release=False))
 
 
 def _is_still_wanted(job: Job, attempt: Attempt) -> bool:
@@ -174,32 +164,25 @@ def _may_return(world: World, job: Job, node: Node, lost: LostAllocation) -> boo
     return licenses.has_room_for(world, job, units_in(placement.unit, node, lost.allocation.size))
 
 
-def _put_back(
-    world: World, job: Job, lost: LostAllocation, wanted: list[tuple[Attempt, SubtaskStatus]], held: list[int]
-) -> None:
+def _put_back(world: World, job: Job, lost: LostAllocation, wanted: list[LostAttempt], held: list[int]) -> None:
     record = job.record
     if not job.allocations:
-        record.allocated_since = world.now.monotonic
-        if any(attempt.id in held for attempt, _ in wanted):  # it has been running all along
-            record.run_time_used += max(world.now.wall - max(lost.since, record.last_activity), 0.0)
+        has_run_all_along = any(entry.attempt.id in held for entry in wanted)
+        job.run_time.resume(world.now, lost.since if has_run_all_along else None)
     if job.has_ended:  # as a revival would start its runTime over
         world.tell_dependents(job)
         metering.enter_end(world.outbox.usage, record, record.ended_at or lost.since, sign=-1)
-        record.state = State.QUEUED
-        record.ended_at = None
+        job.status.move_to(State.QUEUED, world.now.wall)
     for attempt, _ in wanted:  # reports count it again when it really ends
         outcome = State.FAILED if attempt.id in lost.failed else None
         metering.enter_attempt(world.outbox.usage, record, attempt, lost.since, outcome, sign=-1)
-    world.add_allocation(allocation := NodeAllocation(lost.allocation))
-    world.save_allocation(allocation)
+    world.allocation_table.add(lost.allocation)
     if lost.release:
         reason = Reason.RUNNING if lost.release.state is State.RUNNING else Reason.WAITING_FOR_RELEASE
-        wanted = [*wanted, (lost.release, SubtaskStatus(lost.release.state, reason))]
+        wanted = [*wanted, LostAttempt(lost.release, SubtaskStatus(lost.release.state, reason))]
     for attempt, status in wanted:
-        world.job_table.add_attempt(attempt)
-        world.outbox.reopen_attempt(attempt)
-        results.set_status(world, job, job.tasks[attempt.task_id], attempt, status)
-    job.refresh()
+        world.attempt_table.reopen(attempt)
+        job.set_subtask_status(job.tasks[attempt.task_id], attempt.subtask, status)
     licenses.recount(world, job)
     world.note(
         job, EventReason.ADOPTED, f"node {lost.allocation.node} came back before its work had been given to another"
@@ -214,15 +197,11 @@ def _grant_release(world: World, job: Job, node: Node, lost: LostAllocation) -> 
     if lost.release and lost.release.task_id == task.record.id:
         subtask = lost.release.subtask
     else:
-        task.subtasks.grow(
-            subtask := task.subtasks.size + 1, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True)
-        )
-        job.note_changed(task)
-        world.request_review(job)
+        subtask = job.add_node_subtask(task, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
     allocation_id = lost.allocation.id
     size = replace(lost.allocation.size, gpus=0, memory=0)
-    lost.release = Attempt(
-        world.next_grant_id(),
+    release = Attempt(
+        world.header_state.take_grant_id(),
         job.id,
         task.record.id,
         subtask,
@@ -234,17 +213,16 @@ def _grant_release(world: World, job: Job, node: Node, lost: LostAllocation) -> 
         size,
         is_remote=True,
     )
+    world.node_table.update_lost_allocation(node, replace(lost, release=release))
     world.send(node.name, messages.SetAllocation(allocation_id, lost.allocation.size, None))
     world.send(node.name, definition_of(world, job, allocation_id, task))
-    world.send(
-        node.name, messages.Grant(lost.release.id, allocation_id, task.record.id, subtask, subtask, subtask, 1, size)
-    )
+    world.send(node.name, messages.Grant(release.id, allocation_id, task.record.id, subtask, subtask, subtask, 1, size))
 
 
 def _record_release(world: World, attempt: Attempt, report: Ended) -> None:
     job = world.job_by_id(attempt.job_id)
     if job and not job.record.purged:
         task = job.tasks[attempt.task_id]
-        results.take_facts(world, attempt, report)
+        world.attempt_table.end(attempt, report)
         node_tasks.conclude(world, job, task, attempt, report)
-        results.set_status(world, job, task, attempt, SubtaskStatus(attempt.state, attempt.reason, attempts=1))
+        job.set_subtask_status(task, attempt.subtask, SubtaskStatus(attempt.state, attempt.reason, attempts=1))

@@ -20,17 +20,15 @@ _IDS_PER_SECOND = 1_000_000  # more than any controller grants, so the wall cloc
 
 def hold(world: World, evidence: Evidence) -> None:
     """Begins the hold, or adds to its reasons."""
-    header = world.header
-    header.next_job_id = max(header.next_job_id, evidence.next_job_id)
-    header.next_grant_id = max(header.next_grant_id, evidence.next_grant_id)
-    if header.recovery_hold is None:
-        header.recovery_hold = RecoveryHold(world.now.wall, list(evidence.findings))
-        world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, header.recovery_hold.message)
+    world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
+    current = world.header.recovery_hold
+    if current is None:
+        current = RecoveryHold(world.now.wall, list(evidence.findings))
+        world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, current.message)
         world.node_table.invalidate_states()
         world.request_review_of_all()
-    known = header.recovery_hold.findings
-    header.recovery_hold.findings = list(dict.fromkeys([*known, *evidence.findings]))[:_FINDINGS_KEPT]
-    world.save_header()
+    findings = list(dict.fromkeys([*current.findings, *evidence.findings]))
+    world.header_state.set_recovery_hold(RecoveryHold(current.since, findings[:_FINDINGS_KEPT]))
 
 
 def confirm(world: World, user: str) -> str:
@@ -38,15 +36,10 @@ def confirm(world: World, user: str) -> str:
     header = world.header
     if header.recovery_hold is None:
         return "there is no recovery hold"
-    header.recovery_hold = None
-    header.next_grant_id = max(header.next_grant_id, int(world.now.wall * _IDS_PER_SECOND))
-    header.epoch = header.next_grant_id
-    header.forgotten_nodes_ceiling = header.epoch
-    world.save_header()
+    world.header_state.end_recovery_hold(least_grant_id=int(world.now.wall * _IDS_PER_SECOND))
     for node in world.nodes.values():  # what a node that is away has to tell is covered by this too
         if node.record.grant_ceiling is not None:
-            node.record.grant_ceiling = header.epoch
-            world.save_node(node)
+            world.node_table.set_grant_ceiling(node, header.epoch)
     world.note_about("Cluster", "state", EventReason.RECOVERED, f"{user} ended the recovery hold")
     world.node_table.invalidate_states()
     start_again(world)
@@ -77,18 +70,16 @@ def clear_out_if_stopped(world: World, job: Job) -> None:
 def why_held(world: World) -> Why | None:
     if world.header.recovery_hold is None:
         return None
-    return Reason.RECOVERY_HOLD, "waits for an administrator to end the recovery hold; see: orchestrator recover"
+    return Why(Reason.RECOVERY_HOLD, "waits for an administrator to end the recovery hold; see: orchestrator recover")
 
 
 def note_grant_ceilings(world: World) -> None:
     """Notes for each node an id above all that it was granted. Other nodes' grants must not raise it meanwhile."""
     if world.header.forgotten_nodes_ceiling is None:
-        world.header.forgotten_nodes_ceiling = world.header.next_grant_id
-        world.save_header()
+        world.header_state.raise_forgotten_nodes_ceiling()
     for node in world.nodes.values():
         if node.record.grant_ceiling is None:
-            node.record.grant_ceiling = world.header.next_grant_id
-            world.save_node(node)
+            world.node_table.set_grant_ceiling(node, world.header.next_grant_id)
 
 
 def check_hello(world: World, node: Node, hello: Hello) -> None:

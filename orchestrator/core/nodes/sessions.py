@@ -23,8 +23,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     if node.key not in world.quarantines.nodes:
         recovery.check_hello(world, node, hello)
     if _must_wait(world, node):
-        node.connected = False
-        world.node_table.invalidate_states()
+        world.node_table.note_disconnected(node)
         world.node_table.deferred[name] = [hello]
         _repeat_stops(world, node, hello)
         return
@@ -34,7 +33,8 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     grace_period = lost_nodes.grace_period(world, node)
     lost_nodes.adopt(world, node, hello)
     for allocation in node.allocations.values():
-        allocation.told_to_leave = allocation.down_since = None
+        allocation.told_to_leave = None
+        allocation.down_since = None
     reported(world, name, hello.backlog)
     quarantined = quarantine.square_with(world, node, hello)
     remembers_everything = hello.spool == node.record.spool
@@ -43,16 +43,10 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
         with Blame("Job", attempt.job_id):
             _conclude_missing(world, attempt, was_never_received=remembers_everything and attempt.id > hello.last_grant)
 
-    node.connected = True
-    node.record.spool = hello.spool
-    world.node_table.invalidate_states()
-    node.record.grant_ceiling = None
-    node.refusal = ""
+    world.node_table.note_connected(node, hello.spool)
     _warn_of_old_runner(world, node, hello)
-    world.save_node(node)
     # After a recovery, a node that was away may have logs under ids that the database has yet to give out.
-    world.header.next_job_id = max(world.header.next_job_id, max(hello.logged_jobs, default=0) + 1)
-    world.save_header()
+    world.header_state.skip_ids_below(job_id=max(hello.logged_jobs, default=0) + 1)
     world.send(name, messages.Acknowledge(hello.backlog.number))
     inventory.send_settings(world, node)
     releases = {lost.release.id for lost in node.record.lost if lost.release}
@@ -76,7 +70,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
             ):
                 evict_allocation(world, allocation, Reason.NODE_LOST)  # what its NodePrep set up may be gone
             if remembers_everything:
-                node_allocations.charge_time_in_doubt(job)
+                job.run_time.charge_time_in_doubt()
             if node_allocations.all_runners_connected(world, job):
                 node_allocations.refund_idle_time(world, job)
             node_allocations.announce_allocations(world, job)
@@ -110,7 +104,7 @@ def hear(world: World, name: str, message: messages.Hello | messages.Reports) ->
         connected(world, name, message)
     elif name in world.node_table.deferred:
         world.node_table.deferred[name].append(message)
-    elif world.disk_room is DiskRoom.ONLY_FOR_STOPS:
+    elif world.mode.disk_room is DiskRoom.ONLY_FOR_STOPS:
         world.node_table.unread_reports.setdefault(name, []).append(message)
     else:
         reported(world, name, message)
@@ -135,7 +129,7 @@ def _repeat_stops(world: World, node: Node, hello: messages.Hello) -> None:
             send_stop(world, attempt)
     for allocation in node.allocations.values():
         allocation.told_to_leave = None
-        world.request_review(world.jobs[allocation.record.job_id])
+        world.jobs[allocation.record.job_id].request_review()
 
 
 def _conclude_missing(world: World, attempt: Attempt, was_never_received: bool) -> None:
@@ -159,8 +153,7 @@ def joined(world: World, name: str, hardware: Hardware) -> str:
         raise InternalError(f"it is quarantined after {cause}; to try again: orchestrator node online {name}")
     node = node or world.add_node(name)
     if node.record.joined != hardware:
-        node.record.joined = hardware
-        world.node_table.invalidate_inventory()
+        world.node_table.set_hardware(node, hardware)
         world.note_about("Node", node.name, EventReason.JOINED, f"from {hardware.host}, with {hardware.size}")
     node.refusal = ""
     return node.name
@@ -176,8 +169,7 @@ def refused(world: World, name: str, why: str) -> None:
 
 def disconnected(world: World, name: str) -> None:
     if node := world.nodes.get(name):
-        node.connected = False
-        world.node_table.invalidate_states()
+        world.node_table.note_disconnected(node)
     world.outbox.drop_orders(name)
     world.node_table.deferred.pop(name, None)
 
@@ -197,10 +189,7 @@ def reported(world: World, name: str, batch: messages.Reports) -> None:
                 allocation = world.allocations.get(report.allocation_id)
                 _apply_if_own(world, node, allocation.record if allocation else None, report)
             case messages.Activity() if node.record.availability and node.record.availability.user_activity:
-                node.busy = report.busy
-                node.record.probes = report.probes
-                world.node_table.invalidate_states()
-                world.save_node(node)
+                world.node_table.set_activity(node, report)
             case messages.HealthError():
                 _health_error(world, node, report.message)
     world.send(name, messages.Acknowledge(batch.number))
@@ -237,9 +226,7 @@ def apply_to_job(world: World, report: messages.Report) -> None:
 
 def _health_error(world: World, node: Node, message: str) -> None:
     if message != node.record.health_error:
-        node.record.health_error = message
-        world.node_table.invalidate_states()
-        world.save_node(node)
+        world.node_table.set_health_error(node, message)
         world.note_about(
             "Node",
             node.record.name,
@@ -247,6 +234,7 @@ def _health_error(world: World, node: Node, message: str) -> None:
             message or "starts work again",
         )
         for allocation in node.allocations.values():
-            node_allocations.refund_idle_time(world, job := world.jobs[allocation.record.job_id])
+            job = world.jobs[allocation.record.job_id]
+            node_allocations.refund_idle_time(world, job)
             node_allocations.announce(world, job, allocation)
         world.request_review_of_all()

@@ -85,11 +85,12 @@ class Layout:
         If `frugal`, each gets its minimum.
         """
         self.is_short = False
-        for needs, tasks in sorted(self.job.ready.items(), key=lambda entry: next(iter(entry[1].values())).position):
+        ready = self.job.ready
+        for needs in sorted(ready, key=lambda needs: next(iter(ready[needs].values())).position):
             if self.is_short and all(size.cores <= self.used.get(n, NOTHING).cores for n, size in self.limits.items()):
                 break
             nodes = self._suitable(needs)
-            for task in tasks.values():
+            for task in ready[needs].values():
                 if not self._pack_task(task, nodes, frugal):
                     break
         return self.placed
@@ -133,9 +134,10 @@ class Layout:
                     if is_avoiding:
                         break
                     return False
-                self.placed.append(Placed(task, avoid, *found))
-                packed[avoid] = packed.get(avoid, 0) + found[1]
-                left -= found[1]
+                parts, number = found
+                self.placed.append(Placed(task, avoid, parts, number))
+                packed[avoid] = packed.get(avoid, 0) + number
+                left -= number
         return True
 
     def _suitable(self, needs: ResourceRequest) -> deque[Node]:

@@ -1,14 +1,11 @@
 """Puts the manifests that are not jobs in force: the Cluster, templates and nodes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from orchestrator.core.execution import node_allocations
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.folder import CLUSTER_KEY, Step, object_key
-from orchestrator.model.records.cluster import ConfigObject, templates_among
-from orchestrator.model.spec.specs import Document, cluster_spec
+from orchestrator.model.records.cluster import ConfigObject
+from orchestrator.model.spec.specs import Document
 
 
 def declare_setting(world: World, key: str, document: Document | None, folder: str = "") -> Step | None:
@@ -32,21 +29,6 @@ def declare_setting(world: World, key: str, document: Document | None, folder: s
     return Step("update" if document else "remove", kind, name, message)
 
 
-@contextmanager
-def supposing(world: World, settings: dict[str, ConfigObject]) -> Iterator[None]:
-    """Lets jobs be checked against a Cluster and templates that are not yet in force. `settings` go by object key."""
-    cluster = world.cluster
-    templates = world.templates
-    if offered := settings.get(CLUSTER_KEY):
-        world.cluster = cluster_spec(offered.document, offered.folder)
-    world.templates = templates_among(world.config_objects | settings)
-    try:
-        yield
-    finally:
-        world.cluster = cluster
-        world.templates = templates
-
-
 def _declare_cluster(world: World, document: Document | None, folder: str) -> Step | None:
     header = world.header
     if (document, folder) == (header.cluster, header.cluster_folder):
@@ -55,17 +37,13 @@ def _declare_cluster(world: World, document: Document | None, folder: str) -> St
     name = (document or world.header.cluster or {})["metadata"]["name"]
     admins = world.cluster.admin_users, world.cluster.admin_groups
     timezone = world.cluster.timezone
-    header.cluster = document
-    header.cluster_folder = folder
-    world.cluster = cluster_spec(document, folder)
+    world.configuration.set_cluster(document, folder)
     world.node_table.invalidate_inventory()
     if admins != (world.cluster.admin_users, world.cluster.admin_groups):
         world.outbox.request_scan()  # other files may count now
-    world.save_header()
-    for job in filter(
-        None, map(world.job_by_id, list(world.schedules.names) if timezone != world.cluster.timezone else ())
-    ):
-        world.request_review(job)
+    if timezone != world.cluster.timezone:
+        for job in filter(None, map(world.job_by_id, list(world.schedules.names))):
+            job.request_review()
     for job in world.jobs.values():
         node_allocations.announce_allocations(world, job)
     world.request_review_of_all()

@@ -10,7 +10,7 @@ from orchestrator.core.admission import job_runs
 from orchestrator.core.execution import node_allocations
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job
-from orchestrator.core.state.world import CONTROLLER, World
+from orchestrator.core.state.world import World
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
@@ -22,7 +22,7 @@ MOST_QUEUED = 100
 
 
 def start_due_runs(world: World) -> None:
-    world.cause = "schedule"
+    world = world.because("schedule")
     if world.schedules.needs_review and world.folder.has_been_seen:
         world.schedules.needs_review = False
         _review_timetables(world)
@@ -30,7 +30,7 @@ def start_due_runs(world: World) -> None:
     world.schedules.due |= {
         job_id: world.schedules.names[job_id] for job_id in world.schedules.next_times.take_due(world.now.wall)
     }
-    owing = sorted(world.schedules.due.items()) if world.disk_room is DiskRoom.ENOUGH else []
+    owing = sorted(world.schedules.due.items()) if world.mode.disk_room is DiskRoom.ENOUGH else []
     due = (world.job_by_id(job_id) for job_id, name in owing if _is_in_folder(world, name))
     for job in _parents_first([job for job in due if job]):
         # Whether the last run is still at work is known only once its runners have been heard.
@@ -38,19 +38,15 @@ def start_due_runs(world: World) -> None:
             del world.schedules.due[job.id]
             with Blame("Job", job.id):
                 _start_due_runs_of(world, job)
-    world.cause = CONTROLLER
 
 
 def _review_timetables(world: World) -> None:
     for job in filter(None, map(world.job_by_id, list(world.schedules.names))):
-        before = job.record.timetable
         with Blame("Job", job.id):
             timetables.sync_schedule(world, job)
             if world.schedules.has_clock_jumped_ahead:
                 timetables.undo_rewind(world, job)
             timetables.follow_clock_back(world, job)
-        if job.record.timetable != before:
-            world.request_review(job)
 
 
 def _parents_first(jobs: list[Job]) -> list[Job]:
@@ -75,18 +71,16 @@ def _start_due_runs_of(world: World, job: Job) -> None:
     if (table := job.record.timetable) is None:
         return
     if table.queued and not _overlaps(world, job):
-        job = _start(world, job, table.queued.pop(0))
+        job = _start(world, job, job.schedule.take_queued_time())
     if table.next_time is not None and table.next_time <= world.now.wall:
         time = max(table.schedule.latest_until(world.now.wall) or 0, table.next_time)
         if time > table.next_time:
             first = timetables.text_of(world, job, table.next_time)
             world.note(job, EventReason.TIMES_MISSED, f"of the times since {first}, only the latest is run")
-        table.next_time = table.schedule.next_after(time)
-        table.next_time_before_rewind = None
-        world.request_review(job)
+        job.schedule.set_next_time(table.schedule.next_after(time))
         world.tell_dependents(job)
         job = _handle_due_time(world, job, time)
-    world.schedules.index(job.record)
+    world.schedules.index(job.record)  # it may owe more runs
 
 
 def _handle_due_time(world: World, job: Job, time: float) -> Job:
@@ -99,16 +93,15 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
             job, EventReason.TIME_SKIPPED, f"there is no second run for {when}, which came before the clock went back"
         )
         return job
-    table.note_served(time)
+    job.schedule.note_served(time)
     if timetables.awaits_first_time(world, job) and job.has_work and not job.record.stop_request:
-        job.record.submitted_at = world.now.wall
-        job.record.turn = world.next_turn()
+        job.admission.submit(world.now.wall, world.header_state.take_turn())
         timetables.give_time(world, job, time)
         world.note(job, EventReason.DUE, f"runs for {when}")
     elif table.schedule.overlap is Overlap.REPLACE or not _overlaps(world, job):
         return _start(world, job, time)
     elif table.schedule.overlap is Overlap.QUEUE and len(table.queued) < MOST_QUEUED:
-        table.queued.append(time)
+        job.schedule.queue_time(time)
         world.note(job, EventReason.TIME_QUEUED, f"the run for {when} starts when this one has ended")
     else:
         why = f"{MOST_QUEUED} times are queued" if table.schedule.overlap is Overlap.QUEUE else "this one is active"
@@ -134,6 +127,6 @@ def _start(world: World, previous: Job, time: float) -> Job:
     change = job_runs.unvalidated_run(previous, previous.versions.declared)
     job = job_runs.start_run(world, change, source, previous, f"for {timetables.text_of(world, previous, time)}")
     world.schedules.last_saved_runs[job.id] = world.schedules.last_saved_runs.get(previous.id, previous.id)
-    job.record.is_admitted = False  # policy may have changed since the last run
+    job.admission.require_admission()  # policy may have changed since the last run
     timetables.give_time(world, job, time)
     return job

@@ -1,9 +1,9 @@
 """One pass: compares the folder with the state, and acts on the difference. `plan` makes the same pass unsaved."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -34,7 +34,12 @@ from orchestrator.model.records.cluster import Declaration, FileRecord
 from orchestrator.model.records.jobs import Origin, Source
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 
-_Definition = tuple[ManifestFile, Manifest]
+
+class _Definition(NamedTuple):
+    file: ManifestFile
+    manifest: Manifest
+
+
 _Problems = defaultdict[str, list[Diagnostic]]
 
 # Each applies to jobs that do not name it, so its absence would let them past its filters and limits.
@@ -55,13 +60,13 @@ def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Ste
     definitions: defaultdict[str, list[_Definition]] = defaultdict(list)
     for file in view.files.values():
         for manifest in file.manifests:
-            definitions[manifest.key].append((file, manifest))
+            definitions[manifest.key].append(_Definition(file, manifest))
     chosen = {key: one for key, found in definitions.items() if (one := _choose(world, view, key, found, problems))}
 
     for key in chosen:
         world.folder.missing_since.pop(key, None)
-    in_order = sorted(chosen.values(), key=lambda definition: KINDS_IN_ORDER.index(definition[1].kind))
-    steps = [_apply(world, view, *one, problems) for one in in_order if one[1].kind != "Job"]
+    in_order = sorted(chosen.values(), key=lambda definition: KINDS_IN_ORDER.index(definition.manifest.kind))
+    steps = [_apply(world, view, *one, problems) for one in in_order if one.manifest.kind != "Job"]
     for key in [key for key in (CLUSTER_KEY, *world.config_objects) if key not in world.folder.declarations]:
         steps.append(declare_setting(world, key, None))  # what `run` brought gives way to the folder
     if (why_blocked := _why_blocked(world, view, definitions)) != world.folder.admission_blocked:
@@ -69,7 +74,7 @@ def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Ste
         world.request_review_of_all()
     set_folder_status(world, world.folder.admission_blocked or _folder_health_error(view))
     if not world.folder.admission_blocked:
-        steps += [_apply(world, view, *one, problems) for one in in_order if one[1].kind == "Job"]
+        steps += [_apply(world, view, *one, problems) for one in in_order if one.manifest.kind == "Job"]
     applied = world.folder.applied_digests
     unapplied = [m.name for key, (_, m) in chosen.items() if m.kind == "Job" and applied.get(key) != m.digest]
     submission_filters.forget(world, FOLDER, keep=() if world.folder.admission_blocked else unapplied)
@@ -84,8 +89,7 @@ def reconcile(world: World, view: FolderView, confirm: bool = False) -> list[Ste
 def set_folder_status(world: World, notice: str) -> None:
     """Says what keeps the folder as a whole from being applied."""
     if notice != world.header.folder_status:
-        world.header.folder_status = notice
-        world.save_header()
+        world.header_state.set_folder_status(notice)
         world.note_about(
             "Folder",
             world.header.folder or "",
@@ -118,7 +122,7 @@ def _choose(
     Of several, the one in force stays. If none is in force, none is chosen, since a guess could run the wrong one.
     """
     declaration = world.folder.declarations.get(key)
-    in_force = [entry for entry in found if declaration and entry[0].path == declaration.file]
+    in_force = [entry for entry in found if declaration and entry.file.path == declaration.file]
     if declaration and not in_force:
         old = view.files.get(declaration.file)
         if old and not old.settled:
@@ -132,8 +136,9 @@ def _choose(
     winner = in_force[0] if len(in_force) == 1 else None
     for entry in found:
         if entry is not winner:
-            other_file, other = winner or found[entry is found[0]]
-            problems[entry[0].path].append(duplicate_object(entry[1], entry[0].path, other_file.path, other.line))
+            other = winner or next(other for other in found if other is not entry)
+            duplicate = duplicate_object(entry.manifest, entry.file.path, other.file.path, other.manifest.line)
+            problems[entry.file.path].append(duplicate)
     return winner
 
 
@@ -147,7 +152,7 @@ def _apply(world: World, view: FolderView, file: ManifestFile, manifest: Manifes
                 _report_quarantine(file, manifest, job, problems)
                 _save_declaration(world, view, file, manifest)
                 return None
-            world.quarantines.edits_tried[job.record.id] = manifest.digest
+            world.quarantines.note_edit_tried(job.record.id, manifest.digest)
             world.folder.files_applied[file.path] = None
             releasing.release_job(world, job)
         step = _declare(world, view, file, manifest, problems)
@@ -175,7 +180,7 @@ def _declare(
     folder = file.path.rpartition("/")[0] or "/"
     known = world.folder.declarations.get(key)
     if world.folder.applied_digests.get(key) != manifest.digest or known is None or known.file != file.path:
-        world.cause = f"file {posixpath.relpath(file.path, view.root)}"
+        world = world.because(f"file {posixpath.relpath(file.path, view.root)}")
         if manifest.kind != "Job":
             step = declare_setting(world, key, manifest.document, folder)
         else:
@@ -192,8 +197,7 @@ def _declare(
                 if not is_refusal(error):
                     raise
                 world.folder.applied_digests.pop(key, None)
-                field = re.split(r"[ .,]", error.message)[0]  # a violation starts with its field
-                place = manifest.field_places.get(field)
+                place = manifest.field_places.get(error.spec_field)
                 at = file.path, *(place or (manifest.line, manifest.column))
                 problems[file.path].append(Diagnostic(*at, "error", "refused", error.message, error.remedy))
                 if known:
@@ -205,7 +209,6 @@ def _declare(
 
 
 def _record_files(world: World, view: FolderView, problems: _Problems) -> None:
-    world.cause = "folder"
     objects: defaultdict[str, list[Declaration]] = defaultdict(list)
     for declaration in world.folder.declarations.values():
         objects[declaration.file].append(declaration)

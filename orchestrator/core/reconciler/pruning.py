@@ -49,7 +49,8 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
     world.folder.kept_templates.clear()
     if not absent:
         return []
-    world.cause = "prune --confirm" if confirm else "folder"
+    if confirm:
+        world = world.because("prune --confirm")
     in_broken_files = {key: f for f in view.files.values() if has_errors(f.diagnostics) for key in f.mentions}
     occupied = {folder for path in view.files for folder in _folders_above(view, path)}
     gone: list[str] = []
@@ -92,7 +93,7 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
     now = world.now.monotonic
     # A new file that is still being written may be where they went.
     is_in_flux = any(not file.settled and file.path not in world.folder.files for file in view.files.values())
-    delay = world.cluster.prune_delay + _WAIT_FOR_NEW_FILES * is_in_flux
+    delay = world.cluster.prune_delay + (_WAIT_FOR_NEW_FILES if is_in_flux else 0)
     due = [key for key in gone if world.folder.missing_since.setdefault(key, now) + delay <= now]
     if due:
         held += _hold_mass_removal(world, gone)
@@ -179,16 +180,14 @@ def _remove(world: World, key: str) -> Step | None:
 def _cancel_removed(world: World, job_id: int, file: str) -> bool:
     """Returns whether the job had work to cancel."""
     if quarantined := world.quarantined.get(job_id):
-        quarantined.record.manifest_removed = True
-        world.outbox.save_job(quarantined.record)
+        quarantined.admission.set_manifest_removed(True)
         if quarantined.record.state in ENDED or quarantined.saved.cancel:
             return False
         quarantine.cancel(world, quarantined, _REMOVED)
         return True
     job = world.job_by_id(job_id)
     assert job
-    job.record.manifest_removed = True
-    world.request_review(job)
+    job.admission.set_manifest_removed(True)
     world.note(job, EventReason.MANIFEST_REMOVED, f"{file} no longer defines it")
     if job.record.stop_request or not job.has_work:
         return False

@@ -18,16 +18,16 @@ def without_quarantined(world: World, view: FolderView) -> FolderView:
         if file == at_fault:
             refused[path] = _refused(at_fault, cause)
         elif file is None or file.settled:
-            del world.quarantines.files[path]
+            world.quarantines.remove_file(path)
     return replace(view, files=view.files | refused) if refused else view
 
 
 def why_folder_waits(world: World, view: FolderView) -> str:
     """Returns a notice if this very view is quarantined as a whole, and otherwise releases the folder."""
-    if world.quarantines.folder and world.quarantines.folder[0] == view:
-        cause = world.quarantines.folder[1]
+    if world.quarantines.folder and world.quarantines.folder.view == view:
+        cause = world.quarantines.folder.cause
         return f"the folder is not applied until it changes or the controller restarts, after an InternalError: {cause}"
-    world.quarantines.folder = None
+    world.quarantines.remove_folder()
     return ""
 
 

@@ -13,7 +13,7 @@ from orchestrator.core.state.pending_filters import Activation
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.protocol.filter_calls import FilterResult, account_of
-from orchestrator.model.records.jobs import StopRequest
+from orchestrator.model.records.jobs import FilterHold, StopRequest
 from orchestrator.model.states import Reason, State
 
 ASK_AGAIN_AFTER = 3.0
@@ -95,14 +95,14 @@ def answered(world: World, job_id: int, result: FilterResult) -> None:
     state = world.scheduler.activations[job_id]
     program = state.to_ask.pop(0)
     state.call = None
-    world.request_review(job)
+    job.request_review()
     if state.document != job.versions.effective or job.record.stop_request:
         del world.scheduler.activations[job_id]
         return
     verdict = result.exit_code if result.exit_code in (_START, *_MEANINGS) else _RESERVE
     assert verdict is not None
     if verdict == _START:
-        job.record.filter_message = result.output or job.record.filter_message
+        job.admission.set_filter_message(result.output or job.record.filter_message)
         if state.to_ask:
             _call_next(world, job, state)
         else:
@@ -120,7 +120,7 @@ def answered(world: World, job_id: int, result: FilterResult) -> None:
         if verdict == _FAIL:
             stop_job(world, job, StopRequest(State.FAILED, Reason.REFUSED_BY_FILTER, message))
         else:
-            job.record.held_by_filter = world.now.wall + world.cluster.default_hold, message
+            job.admission.set_filter_hold(FilterHold(world.now.wall + world.cluster.default_hold, message))
 
 
 def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
@@ -140,7 +140,7 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
             state.verdict = _RESERVE
             state.ask_at = world.now.monotonic + _UNUSED_YES_PAUSE
             is_due = True
-            world.request_review(job)
+            job.request_review()
         is_standing = (
             was_cut_short
             or state.wanted_in == world.scheduler.passes
@@ -151,7 +151,7 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
             del world.scheduler.activations[job_id]
             is_due = True
             if job:
-                world.request_review(job)
+                job.request_review()
     if (blocker := first_blocker(world)) != world.scheduler.blocker:
         world.scheduler.blocker = blocker
         world.request_review_of_all()
@@ -160,9 +160,9 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
 
 def why_waiting(world: World, job: Job) -> Why | None:
     if (state := world.scheduler.activations.get(job.id)) and state.verdict != _START:
-        return Reason.WAITING_FOR_FILTER, state.message or "waits for its activation filter to answer"
+        return Why(Reason.WAITING_FOR_FILTER, state.message or "waits for its activation filter to answer")
     if world.scheduler.blocker and is_blocked(job, world.scheduler.blocker):
-        return (
+        return Why(
             Reason.BLOCKED_BY_FILTER,
             f"waits behind job {world.scheduler.blocker.job_id}, where a filter has stopped the queue",
         )

@@ -341,6 +341,6 @@ class _Pass:
             self.promised_licenses.update(licenses.lacking(job, claim.layout.units))
         if victims := self.preemption.commit(job, claim):
             names = ", ".join(f"{victim.record.name} (job {victim.id})" for victim in victims[:5])
-            self.claims[job.id] = Reason.WAITING_FOR_PREEMPTION, f"takes cores from {names}"
+            self.claims[job.id] = Why(Reason.WAITING_FOR_PREEMPTION, f"takes cores from {names}")
         elif job.id in world.scheduler.claims:  # they are on their way out
             self.claims[job.id] = world.scheduler.claims[job.id]

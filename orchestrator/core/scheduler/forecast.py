@@ -52,6 +52,13 @@ def wants_of(world: World, job: Job, caps: Caps = NO_CAPS) -> list[PlacementOpti
     return wants
 
 
+class _Release(NamedTuple):
+    time: float
+    order: int  # breaks ties, since nodes cannot be compared
+    node: Node
+    size: Resources
+
+
 class Forecast:
     """The nodes from now on. Times are in seconds from now."""
 
@@ -60,7 +67,7 @@ class Forecast:
         self.time = 0.0
         self._changes: ResourcesByNode = {node: NOTHING - size for node, size in withheld.items()}
         self._order = count()
-        self._releases: list[tuple[float, int, Node, Resources]] = []
+        self._releases: list[_Release] = []  # a heap
         for job in world.holders.values():
             stop_request = job.record.stop_request
             left = (
@@ -70,7 +77,8 @@ class Forecast:
             )
             for name, allocation in job.allocations.items():
                 if (at := 0.0 if allocation.record.leaving else left) < math.inf:
-                    self._releases.append((at, next(self._order), world.nodes[name], footprint(world, allocation)))
+                    size = footprint(world, allocation)
+                    self._releases.append(_Release(at, next(self._order), world.nodes[name], size))
         heapq.heapify(self._releases)
 
     def available(self, node: Node) -> Resources:
@@ -97,21 +105,21 @@ class Forecast:
                     return parts
             if not self._releases:
                 return None
-            self.time = self._releases[0][0]
+            self.time = self._releases[0].time
             changed = self._release_until(self.time)
 
     def occupy(self, parts: ResourcesByNode, seconds: float) -> None:
         for node, size in parts.items():
             self._changes[node] = self._changes.get(node, NOTHING) - size
             if seconds < math.inf:
-                heapq.heappush(self._releases, (self.time + seconds, next(self._order), node, size))
+                heapq.heappush(self._releases, _Release(self.time + seconds, next(self._order), node, size))
 
     def _release_until(self, time: float) -> list[Node]:
         nodes = []
-        while self._releases and self._releases[0][0] <= time:
-            _, _, node, size = heapq.heappop(self._releases)
-            self._changes[node] = self._changes.get(node, NOTHING) + size
-            nodes.append(node)
+        while self._releases and self._releases[0].time <= time:
+            release = heapq.heappop(self._releases)
+            self._changes[release.node] = self._changes.get(release.node, NOTHING) + release.size
+            nodes.append(release.node)
         return nodes
 
     def _lay_out(self, job: Job, tally: "_Tally") -> ResourcesByNode | None:

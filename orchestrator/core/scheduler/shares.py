@@ -23,7 +23,8 @@ class _Share:
     floor: int  # its minimum, or more if its pool guarantees that
     most: int
     weight: float
-    per_core: tuple[float, float]  # the GPUs and memory that go with one
+    gpus_per_core: float
+    memory_per_core: float
 
 
 @dataclass(eq=False, slots=True)
@@ -82,8 +83,8 @@ class Shares:
                 share.floor = cores
         for room, jobs in self._limits:
             costs: list[tuple[int, Callable[[_Share], float]]] = [
-                (room.gpus, lambda share: share.per_core[0]),
-                (room.memory, lambda share: share.per_core[1]),
+                (room.gpus, lambda share: share.gpus_per_core),
+                (room.memory, lambda share: share.memory_per_core),
                 (room.cores, lambda _: 1),
             ]
             for capacity, cost in costs:
@@ -110,8 +111,8 @@ def _share(world: World, job: Job, may_grow: bool) -> _Share:
             most = max(min(most, placement.max * unit_cores(world, job)), held)
     least = min(least, most)
     floor = least if job.spec.preemptable else max(held, least)
-    per_core = size.gpus / max(size.cores, 1), size.memory / max(size.cores, 1)
-    return _Share(job, least, floor, most, weight_of(world, job), per_core)
+    cores = max(size.cores, 1)
+    return _Share(job, least, floor, most, weight_of(world, job), size.gpus / cores, size.memory / cores)
 
 
 def _fill(shares: list[_Share], capacity: float, cost: Callable[[_Share], float]) -> dict[_Share, int]:

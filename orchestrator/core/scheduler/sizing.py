@@ -159,6 +159,5 @@ def apply_sizes(world: World, job: Job, sizes: ResourcesByNode) -> bool:
     for node, size in sizes.items():
         if node.name not in job.allocations:
             node_allocations.resize(world, job, node_allocations.join(world, job, node), size)
-    job.holding = None
     licenses.recount(world, job)
     return shrank

@@ -9,7 +9,7 @@ from orchestrator.core.placement.eligibility import class_ranks
 from orchestrator.core.placement.units import ResourcesByNode, held_cores, held_parts, holding_of
 from orchestrator.core.scheduler.pools import Pools
 from orchestrator.core.scheduler.shares import weight_of
-from orchestrator.core.state.job import Job
+from orchestrator.core.state.job import Claims, Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.policy import PreemptionKind
@@ -50,7 +50,7 @@ class Victims:
         jobs = [
             job
             for job in (world.holders.values() if has_any else ())
-            if (is_hurried or job.record.counts.queued or job.runs_until_stopped or not settings.shrink)
+            if (is_hurried or job.counts.queued or job.runs_until_stopped or not settings.shrink)
             and job.spec.preemptable
             and (not job.record.stop_request or (job.record.stop_request.graceful and is_hurried))
             and held_cores(world, job)
@@ -183,24 +183,22 @@ class Victims:
 
 
 def note_claim(world: World, taker: Job, victim: Job) -> None:
-    times, at = taker.claims_made.get(victim.id, (0, 0.0))
-    taker.claims_made[victim.id] = (
-        1 + times * (world.now.monotonic < at + PREEMPTION_COOLDOWN_SECONDS),
-        world.now.monotonic,
-    )
+    earlier = taker.claims_made.get(victim.id, Claims())
+    is_recent = world.now.monotonic < earlier.last_at + PREEMPTION_COOLDOWN_SECONDS
+    taker.claims_made[victim.id] = Claims(earlier.times + 1 if is_recent else 1, world.now.monotonic)
 
 
 def cooldown_deadlines(world: World, taker: Job) -> list[float]:
-    ends = (
-        at + PREEMPTION_COOLDOWN_SECONDS + 1e-6 for times, at in taker.claims_made.values() if times >= FRUITLESS_CLAIMS
-    )
+    fruitless = (claims for claims in taker.claims_made.values() if claims.times >= FRUITLESS_CLAIMS)
+    ends = (claims.last_at + PREEMPTION_COOLDOWN_SECONDS + 1e-6 for claims in fruitless)
     return [end for end in ends if end > world.now.monotonic]
 
 
 def _is_in_cooldown(world: World, taker: Job, victim: Job) -> bool:
-    times, at = taker.claims_made.get(victim.id, (0, 0.0))
+    claims = taker.claims_made.get(victim.id, Claims())
+    is_recent = world.now.monotonic < claims.last_at + PREEMPTION_COOLDOWN_SECONDS
     is_standing = taker in world.scheduler.yielding.get(victim, ())
-    return times >= FRUITLESS_CLAIMS and world.now.monotonic < at + PREEMPTION_COOLDOWN_SECONDS and not is_standing
+    return claims.times >= FRUITLESS_CLAIMS and is_recent and not is_standing
 
 
 def in_use(victim: Job) -> dict[str, Resources]:

@@ -4,7 +4,7 @@ A sub-task that waits for its predecessor says so in its status. So a million of
 predecessor costs only its own followers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from functools import partial
 from graphlib import TopologicalSorter
@@ -65,7 +65,7 @@ def settlement(task: Task, upstream: Upstream) -> subtask_transitions.Change:
     return settle
 
 
-def downstream(tasks: dict[str, Task], sources: Selection) -> Selection:
+def downstream(tasks: Mapping[str, Task], sources: Selection) -> Selection:
     """Returns all the sub-tasks that depend on these, directly or not."""
     found: Selection = {}
     graph = {name: task.spec.depends_on for name, task in tasks.items() if task.spec} if sources else {}

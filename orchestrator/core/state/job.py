@@ -1,26 +1,50 @@
-"""A job in memory: its records, and the indexes that keep the cost of an event independent of its size."""
+"""A job in memory: its records, its tasks, and what it holds on nodes."""
 
-from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from orchestrator.core.state import item_dependencies, subtask_transitions
-from orchestrator.core.state.subtask_phases import check_transition
-from orchestrator.core.state.task import Link, Standing, Task
-from orchestrator.model.number_sets import Numbers, Part, as_numbers
-from orchestrator.model.records.jobs import AllocationRecord, Attempt, Counts, JobRecord, StoredJob
+from orchestrator.core.state import subtask_transitions
+from orchestrator.core.state.folder_state import ScheduleTable
+from orchestrator.core.state.job_parts.admission import JobAdmission
+from orchestrator.core.state.job_parts.node_health import NodeHealth
+from orchestrator.core.state.job_parts.run_time import RunTimeAccount
+from orchestrator.core.state.job_parts.schedule import JobSchedule
+from orchestrator.core.state.job_parts.status import JobStatus
+from orchestrator.core.state.reviews import ReviewQueue
+from orchestrator.core.state.task import Task
+from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
+from orchestrator.model.number_sets import Part
+from orchestrator.model.records.jobs import (
+    AllocationRecord,
+    Attempt,
+    Counts,
+    JobRecord,
+    ManifestVersions,
+    RejectedEdit,
+    StoredJob,
+    TaskRecord,
+)
+from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
 from orchestrator.model.records.transfers import TaskChange
-from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources
-from orchestrator.model.spec.specs import SWEEPS, JobSpec, TaskKind, job_spec
+from orchestrator.model.spec.resources import NOTHING, Resources
+from orchestrator.model.spec.specs import JobSpec, TaskKind, TaskSpec, job_spec
 from orchestrator.model.states import ENDED, Reason, State
 
 _encode = msgspec.json.Encoder().encode
 
-Why = tuple[Reason, str]
+
+class Why(NamedTuple):
+    """Why a job is in its state."""
+
+    reason: Reason
+    message: str
 
 
 class QueueKey(NamedTuple):
@@ -53,9 +77,7 @@ class NodeAllocation:
     record: AllocationRecord
     granted: Resources = NOTHING  # more than its size while short sub-tasks are granted ahead
     defined: dict[int, int] = field(default_factory=dict)  # task id to the revision that the runner was sent
-    node_task_attempts: dict[int, Attempt] = field(
-        default_factory=dict
-    )  # attempts of its NodePrep, NodeRelease and Service
+    node_task_attempts: dict[int, Attempt] = field(default_factory=dict)  # of its NodePrep, NodeRelease and Service
     told_to_leave: float | None = None  # with this grace period
     stop_preparing_at: float | None = None
     # Its Service, in monotonic time:
@@ -65,38 +87,76 @@ class NodeAllocation:
     replace_at: float = 0.0
 
 
+class Claims(NamedTuple):
+    """How often in a row a job has taken cores from one victim."""
+
+    times: int = 0
+    last_at: float = 0.0  # monotonic
+
+
+class DueRetry(NamedTuple):
+    """Sub-tasks that wait for their retryDelay."""
+
+    due: float  # monotonic
+    task_id: int
+    first: int
+    last: int
+    attempts: int  # how many they had had, which tells this delay from a later one
+
+
+class UnsavedJob(NamedTuple):
+    """What has changed about a job since it was last saved. None stands for no change."""
+
+    record: JobRecord | None
+    versions: ManifestVersions | None
+    tasks: list[TaskChange]
+
+
 class Job:
-    def __init__(self, stored: StoredJob) -> None:
+    """Its stored parts change only through its methods and those of its five owners, which have them saved."""
+
+    def __init__(self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable) -> None:
+        self._reviews = reviews
         self.record = stored.record
+        self.status = JobStatus(self)
+        self.admission = JobAdmission(self)
+        self.run_time = RunTimeAccount(self)
+        self.node_health = NodeHealth(self)
+        self.schedule = JobSchedule(self, schedules)
+
         self.versions = stored.versions
-        self.tasks = {t.record.id: Task(t.record, t.numbering, SubTasks(t.runs)) for t in stored.tasks}
-        for task in self.tasks.values():
-            task.saved_numbering = task.numbering
-        self.work_tasks: dict[str, Task] = {}  # its work: the Basic and sweep tasks
-        self.node_tasks: dict[TaskKind, Task] = {}
+        self._saved_versions: ManifestVersions | None = stored.versions
+        self._saved_record = b""
+        spec = job_spec(stored.versions.effective)
+        self._graph = TaskGraph(stored.record, stored.tasks, spec)
+        self.tasks: Mapping[int, Task] = self._graph.tasks
+        self._follow_spec(spec)
+
         self.active_attempts: dict[int, Attempt] = {}  # attempts of its work
-        self.resuming = self.was_edited = False  # until its next review
-        self.unfinished_parents: dict[str, Why] = {}
-        self.parents_to_check: set[str] = set()
         self.allocations: dict[str, NodeAllocation] = {}
-        # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
-        self.ready: dict[ResourceRequest, OrderedDict[int, Task]] = {}
-        self.retries_due: list[tuple[float, int, int, int, int]] = []  # heap of due, task id, first, last, attempts
+        self.retries_due: list[DueRetry] = []  # a heap
+        self.is_known_newest = False  # true once the store has shown that its name has no later run
+
+        # Kept by its reviews:
+        self.resuming = False  # until its next review
+        self.was_edited = False  # likewise
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while filters check an edit, it keeps what it holds and starts nothing
+
+        # Kept by the scheduler:
         self.ceiling: dict[str, Resources] = {}  # by node: what it may go on using, where another job has a claim
-        self.claims_made: dict[int, tuple[int, float]] = {}  # since it last got anywhere, by victim: how many, and when
+        self.claims_made: dict[int, Claims] = {}  # by victim, since it last got anywhere
         self.minimum_request = MinimumRequest(None, 0, NOTHING, False)
         self.holding: Holding | None = None  # worked out when wanted, and dropped when the job changes
         self.queue_key: QueueKey | None = None
-        self._changed: dict[int, Task] = {}
-        self._unsaved: dict[int, Task] = {}
-        self.is_known_newest = False  # true once the store has shown that its name has no later run
-        self._saved_record = b""
-        self.record.counts = Counts()
-        self.link(job_spec(stored.versions.effective))
-        self.refresh()
-        self._unsaved.clear()
+
+    @property
+    def counts(self) -> Counts:
+        return self._graph.counts
+
+    @property
+    def ready(self) -> ReadyTasks:
+        return self._graph.ready
 
     @property
     def id(self) -> int:
@@ -120,7 +180,8 @@ class Job:
     def has_work(self) -> bool:
         if self.is_open_ended and not self.record.stop_request and (self.resuming or not self.has_ended):
             return True
-        return bool(self.record.counts.queued or self.record.counts.running or self.active_attempts)
+        counts = self._graph.counts
+        return bool(counts.queued or counts.running or self.active_attempts)
 
     @property
     def is_open_ended(self) -> bool:
@@ -152,171 +213,147 @@ class Job:
             if self.tasks[attempt.task_id].record.kind is kind
         ]
 
-    def link(self, spec: JobSpec) -> None:
-        """Takes a new spec. Tasks that it names must have been added to `tasks`."""
+    def prep_and_service_attempts(self, allocation: NodeAllocation) -> list[Attempt]:
+        preps = self.node_task_attempts(allocation, TaskKind.PREP)
+        return preps + self.node_task_attempts(allocation, TaskKind.SERVICE)
+
+    def is_blocked(self, task: Task) -> bool:
+        """Says whether a task cannot run, because one that it depends on has failed."""
+        return self._graph.is_blocked(task)
+
+    def has_outdated(self, task: Task) -> bool:
+        return bool(self._graph.outdated_count(task))
+
+    def without_automatic_exclusions(self) -> "Job":
+        """Returns a copy, for reading only, that may use the nodes which this job has excluded by itself."""
+        supposed = copy(self)
+        supposed.record = replace(self.record, excluded_automatically={})
+        return supposed
+
+    def request_review(self) -> None:
+        """Has the job reviewed before the next commit, and saved if anything about it has changed."""
+        self._reviews.request(self.record.id)
+
+    def mark_unsaved(self) -> None:
+        """Has the job saved at the next commit, if anything about it has changed."""
+        self._reviews.mark_unsaved(self.record.id)
+
+    def set_versions(self, versions: ManifestVersions) -> None:
+        self.versions = versions
+        self.mark_unsaved()
+
+    def set_rejected_edit(self, rejected_edit: RejectedEdit | None) -> None:
+        self.set_versions(replace(self.versions, rejected_edit=rejected_edit))
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Makes the changes inside it one step, so that failures pass down the dependencies only before and after."""
+        self._graph.update()
+        yield
+        self._graph.update()
+
+    def take_spec(self, spec: JobSpec) -> None:
+        """Puts in force the spec of the effective manifest. The tasks that it names must have been added."""
+        self._graph.link(spec)
+        self._follow_spec(spec)
+        for task in self.work_tasks.values():
+            task.unsettled = [task.numbers] if task.spec and task.spec.follows else []
+        self.claims_made.clear()
+        self.admission.follow_manifest(self.versions.effective, spec)
+        self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
+
+    def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
+        """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
+        changed = self._graph.change(task, change, part)
+        if changed:
+            self.request_review()
+        return changed
+
+    def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
+        return sum(self.change(task, change) for task in tasks)
+
+    def set_subtask_status(self, task: Task, number: int, status: SubtaskStatus) -> None:
+        self.change(task, lambda _: status, (number, number))
+
+    def mark_granted(self, task: Task, first: int, last: int) -> None:
+        """Records that sub-tasks have been granted. That is the last step of a review, so it calls for no other."""
+        self._graph.change(task, subtask_transitions.grant, (first, last))
+        self.mark_unsaved()
+
+    def add_node_subtask(self, task: Task, status: SubtaskStatus) -> int:
+        """Adds a sub-task to a NodePrep, NodeRelease or Service, and returns its number."""
+        task.subtasks.grow(task.subtasks.size + 1, status)
+        self._graph.note_changed(task)
+        self.mark_unsaved()
+        return task.subtasks.size
+
+    def add_task(self, spec: TaskSpec) -> Task:
+        record = TaskRecord(len(self.tasks) + 1, spec.name, spec.program.kind, revision=0, run=spec.run)
+        task = Task(record, Numbering(), SubTasks())
+        self._graph.tasks[record.id] = task
+        self._save_definition(task)
+        return task
+
+    def revise_task(self, task: Task) -> None:
+        """Counts an edit of a task's settings."""
+        task.record.revision += 1
+        task.typical_duration = None
+        self._save_definition(task)
+
+    def keep_task(self, task: Task, spec: TaskSpec) -> None:
+        """Records that the manifest has the task, as it does from its first version or again after a removal."""
+        task.record.run = spec.run
+        task.record.in_spec = True
+        self._save_definition(task)
+
+    def retire_task(self, task: Task) -> None:
+        """Records that the manifest no longer has the task."""
+        task.record.in_spec = False
+        self._save_definition(task)
+
+    def renumber(self, task: Task, numbering: Numbering, new_status: SubtaskStatus | None) -> None:
+        """Gives a task a new numbering. The sub-tasks that it adds get `new_status` or, with None, are made later."""
+        task.numbering = numbering
+        if new_status is not None:
+            task.subtasks.grow(numbering.size, new_status)
+        self._save_definition(task)
+
+    def note_succeeded_on(self, task: Task, node: str) -> None:
+        if node not in task.record.succeeded_on:
+            task.record.succeeded_on = [*task.record.succeeded_on, node]
+            self._save_definition(task)
+
+    def mark_new(self) -> None:
+        """Has all of a job saved that the store does not have yet. Items that it inherits start out as removed."""
+        self._saved_versions = None
+        for task in self.tasks.values():
+            task.saved_numbering = None
+            self.renumber(task, task.numbering, SubtaskStatus(removed=True))
+        self.request_review()
+
+    def take_unsaved(self) -> UnsavedJob:
+        tasks = self._graph.take_unsaved()
+        encoded = _encode(self.record)
+        record = None if encoded == self._saved_record else self.record  # most reviews change nothing
+        versions = None if self.versions is self._saved_versions else self.versions
+        self._saved_record = encoded
+        self._saved_versions = self.versions
+        return UnsavedJob(record, versions, tasks)
+
+    def _save_definition(self, task: Task) -> None:
+        task.definition_unsaved = True
+        self._graph.note_changed(task)
+        self.request_review()
+
+    def _follow_spec(self, spec: JobSpec) -> None:
         self.spec = spec
+        self.work_tasks: Mapping[str, Task] = self._graph.work_tasks  # the Basic and sweep tasks
+        self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
         placement = spec.placement
         self.placement_key = repr(placement)
         self.node_class = repr(
             (placement.groups, placement.group_op, placement.cores, placement.memory, placement.order_by)
         )
         self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
-        self.unfinished_parents = {}
+        self.unfinished_parents: dict[str, Why] = {}
         self.parents_to_check = set(spec.depends_on)
-        present = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
-        self.work_tasks = {name: task for name, task in present.items() if task.is_work}
-        self.node_tasks = {task.record.kind: task for task in present.values() if not task.is_work}
-        self.ready.clear()
-        for task in self.tasks.values():
-            task.spec = None
-            task.children = []
-            task.open_parents = 0
-            task.failed_parents = 0
-            task.children_outdated = False
-            task.leaders = []
-            task.followers = []
-        for position, task_spec in enumerate(spec.tasks):
-            task = present[task_spec.name]
-            # An item that is under way goes on before another begins.
-            task.spec = task_spec
-            task.position = -position - 1 if task_spec.follows else position
-        # A task also waits for the last processes of a removed one of its name, which wrote to the same files.
-        namesakes: dict[str, list[Task]] = {}
-        for task in self.tasks.values():
-            if not task.record.in_spec and task.is_work:
-                namesakes.setdefault(task.record.name, []).append(task)
-        for task in self.work_tasks.values():
-            assert task.spec
-            for parent in (
-                *(self.work_tasks[name] for name in task.spec.depends_on),
-                *namesakes.get(task.record.name, ()),
-            ):
-                is_alike = parent.record.in_spec and parent.record.kind is task.record.kind in SWEEPS
-                if is_alike and parent.record.name in task.spec.follows:
-                    task.leaders.append(link := Link(parent, task))
-                    parent.followers.append(link)
-                    continue
-                parent.children.append(task)
-                task.open_parents += parent.standing is Standing.OPEN
-                task.failed_parents += parent.standing is Standing.FAILED
-        self._changed = {task.record.id: task for task in sorted(self.tasks.values(), key=lambda t: t.position)}
-
-    def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
-        """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one.
-
-        Counts and indexes follow at the next `refresh`.
-        """
-
-        def checked(old: SubtaskStatus) -> SubtaskStatus:
-            new = change(old)
-            if new is not old:
-                check_transition(task.record.name, task.is_work, old, new)
-            return new
-
-        part = task.whole if part is None else part
-        if isinstance(part, Numbers):
-            changed = task.subtasks.update(part.first, part.last, checked, part)
-        else:
-            changed = task.subtasks.update(*part, checked)
-        if changed:
-            self.note_changed(task)
-            if task.leaders or task.followers:
-                task.unsettled.append(as_numbers(part))
-        return changed
-
-    def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
-        return sum(self.change(task, change) for task in tasks)
-
-    def note_changed(self, task: Task) -> None:
-        self._changed[task.record.id] = self._unsaved[task.record.id] = task
-
-    def refresh(self) -> None:
-        """Brings counts and the ready index up to date, and passes failure and recovery down the dependencies."""
-        while self._changed:
-            self._settle_chains()
-            affected = {task_id: task for task_id, task in self._changed.items() if task.is_work}
-            self._changed = {}
-            freed: list[Task] = []
-            for task in list(affected.values()):
-                self._recount(task)
-                old = task.standing
-                task.standing = task.current_standing()
-                if old is task.standing:
-                    continue
-                task.children_outdated = False
-                for child in task.children:
-                    child.open_parents += (task.standing is Standing.OPEN) - (old is Standing.OPEN)
-                    child.failed_parents += (task.standing is Standing.FAILED) - (old is Standing.FAILED)
-                    affected[child.record.id] = child
-                freed += task.children if old is Standing.FAILED else ()
-            for task in freed:
-                if not self.is_blocked(task):
-                    self.change(task, subtask_transitions.requeue_because(Reason.DEPENDENCY_FAILED))
-            for task in affected.values():
-                if self.is_blocked(task) and task.counts.queued:
-                    self.change(task, subtask_transitions.fail_for_dependency)
-                self._index(task)
-
-    def is_blocked(self, task: Task) -> bool:
-        return bool(task.failed_parents) and self.spec.fail_dependent_tasks
-
-    def take_unsaved_record(self) -> JobRecord | None:
-        """Returns the job's record if it differs from what this method last returned."""
-        encoded = _encode(self.record)
-        if encoded == self._saved_record:
-            return None
-        self._saved_record = encoded
-        return self.record
-
-    def take_unsaved(self) -> list[TaskChange]:
-        changes = []
-        for task in self._unsaved.values():
-            record = task.record if task.definition_unsaved else None
-            numbering = None if task.numbering is task.saved_numbering else task.numbering
-            changes.append(TaskChange(self.id, task.record.id, task.subtasks.take_unsaved(), record, numbering))
-            task.definition_unsaved = False
-            task.saved_numbering = task.numbering
-        self._unsaved.clear()
-        return changes
-
-    def _settle_chains(self) -> None:
-        pending = [task for task in self._changed.values() if task.unsettled]
-        while pending:
-            task = pending.pop()
-            numbers = Numbers.union(task.unsettled)
-            task.unsettled = []
-            if task.spec and task.spec.follows:
-                self._settle(task, numbers)
-            for link in task.followers:
-                self._settle(link.child, link.pairing.children_of(numbers))
-            pending += [one for one in (task, *(link.child for link in task.followers)) if one.unsettled]
-
-    def _settle(self, task: Task, numbers: Numbers) -> None:
-        for upstream, part in item_dependencies.upstream_of(task, numbers, self.spec.fail_dependent_tasks).items():
-            self.change(task, item_dependencies.settlement(task, upstream), part)
-
-    def _recount(self, task: Task) -> None:
-        by_state = task.subtasks.counts
-        counts = Counts(
-            by_state[State.QUEUED],
-            by_state[State.RUNNING],
-            by_state[State.FINISHED],
-            by_state[State.FAILED],
-            by_state[State.CANCELED],
-            task.subtasks.outdated(task.spec.command_hash) if task.spec else 0,
-        )
-        self.record.counts = self.record.counts.replacing(task.counts, counts)
-        task.counts = counts
-
-    def _index(self, task: Task) -> None:
-        if task.spec is None:
-            return
-        needs = task.spec.needs
-        if task.subtasks.ready and not task.open_parents:
-            self.ready.setdefault(needs, OrderedDict())[task.record.id] = task
-            if task.leaders:
-                self.ready[needs].move_to_end(task.record.id, last=False)
-        elif needs in self.ready:
-            self.ready[needs].pop(task.record.id, None)
-            if not self.ready[needs]:
-                del self.ready[needs]

@@ -1,4 +1,4 @@
-"""The jobs in memory, with their attempts and allocations, indexed in each way that the core looks them up.
+"""The jobs in memory, indexed in each way that the core looks them up, and the licences that they hold.
 
 A job is in memory while it is active. An ended job is there only from when it is fetched until the next commit.
 """
@@ -6,10 +6,9 @@ A job is in memory while it is active. An ended job is there only from when it i
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
-from orchestrator.core.state.job import Job, NodeAllocation
-from orchestrator.core.state.node import Node
-from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.spec.resources import NOTHING
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.job_parts.base import RecordHolder
+from orchestrator.model.spec.specs import JobSpec
 
 _NO_IDS: frozenset[int] = frozenset()
 
@@ -19,17 +18,11 @@ class JobTable:
 
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
-        self._attempts: dict[int, Attempt] = {}
-        self._allocations: dict[int, NodeAllocation] = {}
-        self._holders: dict[int, Job] = {}
         self._licensed: dict[int, Job] = {}
         self._runs: dict[str, set[int]] = {}
         self._children: dict[str, set[int]] = {}
         self._added: list[Job] = []  # since the last commit
         self.by_id: Mapping[int, Job] = self._jobs
-        self.attempts: Mapping[int, Attempt] = self._attempts
-        self.allocations: Mapping[int, NodeAllocation] = self._allocations
-        self.holders: Mapping[int, Job] = self._holders  # the jobs that hold something on a node
         self.licensed: Mapping[int, Job] = self._licensed  # the jobs that ask for licences
 
     def runs_of(self, name: str) -> Set[int]:
@@ -48,10 +41,14 @@ class JobTable:
         runs.add(job.id)
         self._jobs[job.id] = job
         self._added.append(job)
-        self.index_spec(job)
+        self._index_spec(job)
 
-    def index_spec(self, job: Job) -> None:
-        """Indexes a job by the licences and parents in its present spec."""
+    def set_spec(self, job: Job, spec: JobSpec) -> None:
+        """Puts a spec in force. The tasks that it names must have been added to the job."""
+        job.take_spec(spec)
+        self._index_spec(job)
+
+    def _index_spec(self, job: Job) -> None:
         if job.spec.licenses:
             self._licensed[job.id] = job
         for parent in job.spec.depends_on:
@@ -68,47 +65,6 @@ class JobTable:
                     _discard(self._children, parent, job.id)
         self._added.clear()
 
-    def add_allocation(self, allocation: NodeAllocation, node: Node) -> None:
-        job = self._jobs[allocation.record.job_id]
-        self._allocations[allocation.record.id] = allocation
-        self._holders[job.id] = job
-        job.allocations[node.name] = allocation
-        node.allocations[allocation.record.id] = allocation
-        node.hold(allocation.record.size)
-
-    def remove_allocation(self, allocation: NodeAllocation, node: Node) -> None:
-        job = self._jobs[allocation.record.job_id]
-        del self._allocations[allocation.record.id]
-        del job.allocations[node.name]
-        del node.allocations[allocation.record.id]
-        node.hold(NOTHING - allocation.record.size)
-        if not job.allocations:
-            del self._holders[job.id]
-
-    def add_attempt(self, attempt: Attempt) -> None:
-        job = self._jobs[attempt.job_id]
-        task = job.tasks[attempt.task_id]
-        self._attempts[attempt.id] = attempt
-        task.active_attempts[attempt.subtask] = attempt
-        if not task.is_work:
-            self._allocations[attempt.allocation_id].node_task_attempts[attempt.id] = attempt
-            return
-        job.active_attempts[attempt.id] = attempt
-        self._allocations[attempt.allocation_id].granted += attempt.size
-        for allocation_id, _, size in attempt.other_parts:
-            self._allocations[allocation_id].granted += size
-
-    def remove_attempt(self, attempt: Attempt) -> None:
-        job = self._jobs[attempt.job_id]
-        del self._attempts[attempt.id]
-        del job.tasks[attempt.task_id].active_attempts[attempt.subtask]
-        if self._allocations[attempt.allocation_id].node_task_attempts.pop(attempt.id, None) is not None:
-            return
-        del job.active_attempts[attempt.id]
-        self._allocations[attempt.allocation_id].granted -= attempt.size
-        for allocation_id, _, size in attempt.other_parts:
-            self._allocations[allocation_id].granted -= size
-
 
 class LicenseCounts:
     """How many of each licence all jobs hold together, quarantined jobs included."""
@@ -118,15 +74,24 @@ class LicenseCounts:
         self._has_changed = False
         self.in_use: Mapping[str, int] = self._in_use
 
-    def take(self, licenses: Mapping[str, int]) -> None:
-        if licenses:
-            self._in_use.update(licenses)
+    def load(self, job: RecordHolder) -> None:
+        """Counts the licences of a job that has come into memory."""
+        if job.record.licenses:
+            self._in_use.update(job.record.licenses)
             self._has_changed = True
 
-    def give_back(self, licenses: Mapping[str, int]) -> None:
-        if licenses:
-            self._in_use.subtract(licenses)
+    def unload(self, job: RecordHolder) -> None:
+        """Stops counting a job's licences, although its record keeps them."""
+        if job.record.licenses:
+            self._in_use.subtract(job.record.licenses)
             self._has_changed = True
+
+    def set_held(self, job: RecordHolder, licenses: dict[str, int]) -> None:
+        if licenses != job.record.licenses:
+            self.unload(job)
+            job.record.licenses = licenses
+            self.load(job)
+            job.mark_unsaved()
 
     def take_has_changed(self) -> bool:
         """Returns whether any count has changed since the last call."""

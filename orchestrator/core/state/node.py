@@ -2,12 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.core.state.job import NodeAllocation
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.windows import longest_window
 from orchestrator.model.states import NodeState
+
+
+class NodeStatus(NamedTuple):
+    state: NodeState
+    reason: str
+    message: str
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +26,7 @@ class Node:
     allocations: dict[int, NodeAllocation] = field(default_factory=dict)
     quarantined_allocations: set[int] = field(default_factory=set)  # these count in `held` too
     strays: set[int] = field(default_factory=set)  # attempts that no job counts, until its runner has stopped them
-    kept_out: tuple[str, str] | None = None  # the reason and message, if its manifests keep it offline
+    kept_out: NodeStatus | None = None  # why, if its manifests keep it offline
     refusal: str = ""  # why the machine that last asked to be this node was turned away
     runner_warning: str = ""  # what its runner cannot do, if that is from an earlier release
     is_moving: bool = False  # it is to be local, once its jobs have left the other machine
@@ -46,6 +53,10 @@ class Node:
             policy = self.record.availability
             self.known_longest_window = longest_window(policy, self.changes_at or 0) if policy else math.inf
         return self.known_longest_window
+
+    @property
+    def status(self) -> NodeStatus:
+        return NodeStatus(self.record.state, self.record.reason, self.record.message)
 
     @property
     def is_in_use(self) -> bool:

@@ -1,12 +1,21 @@
 """Questions that have been put to filters. They live in memory only: after a restart they are put again."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.model.spec.policy import Filter
 from orchestrator.model.spec.specs import Document
 
 FOLDER = "folder"
 FIRST_SUBMISSION = "submission"
+
+
+class FilterStep(NamedTuple):
+    """One filter of a chain. One program may be named twice, so a step says where it is named."""
+
+    template: str  # empty for the Cluster's filters
+    position: int
+    program: Filter
 
 
 @dataclass(eq=False, slots=True)
@@ -17,8 +26,8 @@ class Screening:
     job_id: int
     offered: Document
     document: Document  # as rewritten so far
-    passed: set[tuple[str, int, Filter]] = field(default_factory=set)
-    current: tuple[str, int, Filter] | None = None
+    passed: set[FilterStep] = field(default_factory=set)
+    current: FilterStep | None = None
     call: int | None = None
     outputs: list[str] = field(default_factory=list)
     refusal: str = ""

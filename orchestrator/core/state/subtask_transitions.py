@@ -1,4 +1,4 @@
-"""The changes that a sub-task's status can go through, other than by being granted and ending."""
+"""The changes that a sub-task's status can go through, other than by starting and ending."""
 
 from collections.abc import Callable
 
@@ -37,6 +37,10 @@ def is_waiting(status: SubtaskStatus) -> bool:
 
 def afresh_if_waiting(status: SubtaskStatus) -> SubtaskStatus:
     return afresh(status) if is_waiting(status) else status
+
+
+def grant(status: SubtaskStatus) -> SubtaskStatus:
+    return replace(status, reason=Reason.STARTING)
 
 
 def stopped_by(status: SubtaskStatus, stop_request: StopRequest, command_hash: str) -> SubtaskStatus:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.model.number_sets import Numbers, Part, Span
 from orchestrator.model.records.jobs import Attempt, Counts, TaskRecord
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
-from orchestrator.model.records.subtasks import SubTasks
+from orchestrator.model.records.subtasks import SubTasks, is_outdated
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
 
@@ -73,21 +73,16 @@ class Task:
             cut = span.cutter()
             near = self.active_attempts_in((span.first, span.last))
             return [attempt for attempt in near if cut(attempt.subtask, attempt.subtask)]
-        if span and span[1] - span[0] < len(self.active_attempts):
-            return [
-                self.active_attempts[number] for number in range(span[0], span[1] + 1) if number in self.active_attempts
-            ]
-        return [
-            attempt for number, attempt in self.active_attempts.items() if span is None or span[0] <= number <= span[1]
-        ]
+        if span is None:
+            return list(self.active_attempts.values())
+        first, last = span
+        if last - first < len(self.active_attempts):
+            return [self.active_attempts[number] for number in range(first, last + 1) if number in self.active_attempts]
+        return [attempt for number, attempt in self.active_attempts.items() if first <= number <= last]
 
     def outdated_in(self, numbers: Numbers) -> Numbers:
         assert self.spec
-        command_hash = self.spec.command_hash
-        return self.subtasks.where(
-            numbers,
-            lambda m: m.state is State.FINISHED and not m.removed and (m.stale or m.command_hash != command_hash),
-        )
+        return self.subtasks.where(numbers, partial(is_outdated, command_hash=self.spec.command_hash))
 
     def label(self, number: int) -> str:
         name = self.record.name

@@ -24,13 +24,17 @@ class Timers:
             heapq.heappush(self._heap, (due, job_id))
 
     def earliest(self) -> float | None:
-        while self._heap and self._due.get(self._heap[0][1]) != self._heap[0][0]:
-            heapq.heappop(self._heap)
-        return self._heap[0][0] if self._heap else None
+        while self._heap:
+            due, job_id = self._heap[0]
+            if self._due.get(job_id) == due:
+                return due
+            heapq.heappop(self._heap)  # it has since been moved or cleared
+        return None
 
     def take_due(self, now: float) -> list[int]:
         job_ids = []
         while (due := self.earliest()) is not None and due <= now:
-            job_ids.append(heapq.heappop(self._heap)[1])
-            del self._due[job_ids[-1]]
+            _, job_id = heapq.heappop(self._heap)
+            job_ids.append(job_id)
+            del self._due[job_id]
         return job_ids

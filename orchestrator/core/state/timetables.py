@@ -31,7 +31,7 @@ def why_waiting(world: World, job: Job) -> Why | None:
     if not awaits_first_time(world, job):
         return None
     time = job.record.next_time
-    return Reason.SCHEDULED, "waits for its first time" + (f", {text_of(world, job, time)}" if time else "")
+    return Why(Reason.SCHEDULED, "waits for its first time" + (f", {text_of(world, job, time)}" if time else ""))
 
 
 def sync_schedule(world: World, job: Job) -> None:
@@ -45,12 +45,14 @@ def sync_schedule(world: World, job: Job) -> None:
         or record.manifest_removed
         or job.versions.declared["spec"].get("desiredState", "Running") != "Running"
     ):
-        record.timetable = None
+        job.schedule.set_timetable(None)
     elif old and (old.schedule.cron, old.schedule.timezone) == (schedule.cron, schedule.timezone):
-        record.timetable = replace(old, schedule=schedule)
+        job.schedule.set_timetable(replace(old, schedule=schedule))
     elif world.newest_record(record.name) is record:
         next_time = schedule.next_after(world.now.wall)
-        record.timetable = Timetable(schedule, next_time, old.queued if old else [], old.served if old else [])
+        queued = old.queued if old else []
+        served = old.served if old else []
+        job.schedule.set_timetable(Timetable(schedule, next_time, queued, served))
     if old and old.queued and record.timetable is None:
         world.note(
             job,
@@ -58,7 +60,6 @@ def sync_schedule(world: World, job: Job) -> None:
             f"{pluralize(len(old.queued), 'queued time')} dropped, as the schedule has stopped",
         )
     if record.timetable != old:
-        world.schedules.index(record)
         world.tell_dependents(job)
 
 
@@ -69,17 +70,14 @@ def follow_clock_back(world: World, job: Job) -> None:
         return
     next_time = table.schedule.next_after(world.now.wall)
     while next_time is not None and (span := table.span_of(next_time)):
-        next_time = table.schedule.next_after(span[1])
+        next_time = table.schedule.next_after(span.last)
     if next_time is not None and next_time < table.next_time:
         earlier = text_of(world, job, next_time)
         later = text_of(world, job, table.next_time)
         world.note(
             job, EventReason.CLOCK_WENT_BACK, f"the clock has gone back, so the next time is {earlier}, not {later}"
         )
-        table.next_time_before_rewind = table.next_time_before_rewind or table.next_time
-        table.next_time = next_time
-        world.schedules.index(job.record)
-        world.request_review(job)
+        job.schedule.set_next_time(next_time, before_rewind=table.next_time_before_rewind or table.next_time)
 
 
 def undo_rewind(world: World, job: Job) -> None:
@@ -87,24 +85,19 @@ def undo_rewind(world: World, job: Job) -> None:
     table = job.record.timetable
     if table is None or table.next_time_before_rewind is None:
         return
-    table.next_time = min(table.schedule.next_after(world.now.wall) or math.inf, table.next_time_before_rewind)
-    table.next_time_before_rewind = None
-    world.schedules.index(job.record)
-    world.request_review(job)
+    job.schedule.set_next_time(
+        min(table.schedule.next_after(world.now.wall) or math.inf, table.next_time_before_rewind)
+    )
 
 
-def transfer_schedule(world: World, previous: Job, job: Job) -> None:
-    job.record.timetable = previous.record.timetable
-    previous.record.timetable = None
-    world.request_review(previous)
-    for run in (previous, job):
-        world.schedules.index(run.record)
+def transfer_schedule(previous: Job, job: Job) -> None:
+    job.schedule.set_timetable(previous.record.timetable)
+    previous.schedule.set_timetable(None)
 
 
 def give_time(world: World, job: Job, time: float | None) -> None:
-    job.record.scheduled_time = time
+    job.schedule.set_scheduled_time(time)
     job.parents_to_check.update(job.spec.depends_on)
-    world.request_review(job)
     world.tell_dependents(job)
 
 

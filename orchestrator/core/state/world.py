@@ -1,20 +1,30 @@
-"""Holds the parts of the core's state together, with the few operations that span several of them.
+"""The argument that the core's functions take: the parts of the state, with the time and cause of one input.
 
-Each part has one writer: either its own methods, or the package that its module names.
-`tests/decisions/test_ownership.py` checks that.
+A `World` never changes. `at` and `because` return another over the same parts. Each part has one writer: either its
+own methods, or the package that its module names. `tests/decisions/test_ownership.py` checks that.
 """
 
 import heapq
+from collections.abc import Mapping
+from copy import copy
 
+from msgspec.structs import replace
+
+from orchestrator.core.state.allocation_table import AllocationTable
+from orchestrator.core.state.attempt_table import AttemptTable
+from orchestrator.core.state.configuration import Configuration
 from orchestrator.core.state.filter_calls import FilterCalls
 from orchestrator.core.state.folder_state import FolderState, ScheduleTable
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.header import HeaderState
+from orchestrator.core.state.job import DueRetry, Job
+from orchestrator.core.state.job_parts.base import RecordHolder
 from orchestrator.core.state.job_table import JobTable, LicenseCounts
+from orchestrator.core.state.mode import Mode
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.node_table import NodeTable, PlacementCache
 from orchestrator.core.state.outbox import Contents, Outbox
 from orchestrator.core.state.pending_filters import Screening
-from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines
+from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines, QuarantineTable
 from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.scheduler_state import SchedulerState
 from orchestrator.core.state.task import Task
@@ -22,17 +32,17 @@ from orchestrator.core.state.timers import Now
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.errors import NotFound
 from orchestrator.model.events import AnyEventReason
-from orchestrator.model.faults import Blame, InternalError
+from orchestrator.model.faults import Blame, Culprit, InternalError
 from orchestrator.model.number_sets import Part, as_numbers
 from orchestrator.model.protocol.commands import as_job_id
 from orchestrator.model.protocol.messages import Order, Stop
-from orchestrator.model.records.cluster import ConfigObject, Event, templates_among
+from orchestrator.model.records.cluster import ConfigObject, Event
 from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.transfers import Archive, Snapshot
 from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, DEFAULT_TEMPLATE, Filter, JobTemplate
 from orchestrator.model.spec.resources import Machine
-from orchestrator.model.spec.specs import cluster_spec
+from orchestrator.model.spec.specs import ClusterSpec
 from orchestrator.model.states import Reason
 
 CONTROLLER = "controller"
@@ -44,26 +54,19 @@ class World:
     def __init__(
         self, snapshot: Snapshot, archive: Archive, now: Now, machine: Machine, quarantines: Quarantines
     ) -> None:
-        self.machine = machine
-        self.archive = archive
         self.now = now
         self.cause = CONTROLLER  # who or what brought about the input being handled
-        self.header = snapshot.header
-        self.cluster = cluster_spec(snapshot.header.cluster, snapshot.header.cluster_folder)
-        self.config_objects = snapshot.config_objects
-        self.templates = templates_among(self.config_objects)  # by name in lower case
-        self.run_times = snapshot.run_times  # by owner, for predictions
-        self.disk_room = DiskRoom.ENOUGH
-        self.scope: set[str] | None = None  # if set, only these jobs start work
-        self.runs_filters = True
-        self.knows_owners = True
-        self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
-        self.quarantines = quarantines
-        self.quarantined: dict[int, QuarantinedJob] = {}  # these are not among `jobs`
+        self.machine = machine
+        self.archive = archive
 
         self.outbox = Outbox()
+        self.mode = Mode()
+        self.header_state = HeaderState(snapshot.header, self.outbox)
+        self.configuration = Configuration(snapshot, self.header_state, self.outbox)
         self.job_table = JobTable()
-        self.node_table = NodeTable(snapshot.nodes, now.wall)
+        self.node_table = NodeTable(snapshot.nodes, now.wall, self.outbox)
+        self.allocation_table = AllocationTable(self.job_table.by_id, self.node_table.by_name, self.outbox)
+        self.attempt_table = AttemptTable(self.job_table.by_id, self.allocation_table.by_id, self.outbox)
         self.placement_cache = PlacementCache()
         self.licenses = LicenseCounts()
         self.reviews = ReviewQueue()
@@ -71,17 +74,49 @@ class World:
         self.folder = FolderState(snapshot, self.outbox)
         self.schedules = ScheduleTable()
         self.filter_calls = FilterCalls()
+        self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
+        self.quarantines = quarantines
+        self.quarantine_table = QuarantineTable(quarantines, self.licenses, self.outbox)
+        self._run_times = snapshot.run_times
 
         # Read-only views, for the look-ups that nearly every module makes.
+        self.header = snapshot.header
+        self.config_objects = self.configuration.objects
         self.jobs = self.job_table.by_id
-        self.attempts = self.job_table.attempts
-        self.allocations = self.job_table.allocations
-        self.holders = self.job_table.holders
+        self.quarantined = self.quarantine_table.by_id
+        self.attempts = self.attempt_table.by_id
+        self.allocations = self.allocation_table.by_id
+        self.holders = self.allocation_table.holders
         self.nodes = self.node_table.by_name
+        self.run_times: Mapping[str, list[float]] = self._run_times  # by owner, for predictions
+
+    def at(self, now: Now, cause: str) -> "World":
+        """Returns the world for an input. Events that are noted through it carry this time and cause."""
+        world = copy(self)
+        world.now = now
+        world.cause = cause
+        return world
+
+    def because(self, cause: str) -> "World":
+        return self.at(self.now, cause)
+
+    def supposing(self, offered: dict[str, ConfigObject]) -> "World":
+        """Returns a world for checking jobs against a Cluster and templates that are not yet in force."""
+        world = copy(self)
+        world.configuration = self.configuration.supposing(offered)
+        return world
+
+    @property
+    def cluster(self) -> ClusterSpec:
+        return self.configuration.cluster
+
+    @property
+    def templates(self) -> Mapping[str, JobTemplate]:
+        return self.configuration.templates
 
     @property
     def starts_nothing(self) -> bool:
-        return self.disk_room is not DiskRoom.ENOUGH or self.header.recovery_hold is not None
+        return self.mode.disk_room is not DiskRoom.ENOUGH or self.header.recovery_hold is not None
 
     @property
     def timezone(self) -> str:
@@ -89,9 +124,9 @@ class World:
         return self.cluster.timezone or self.machine.timezone
 
     def add_job(self, stored: StoredJob) -> Job:
-        job = Job(stored)
+        job = Job(stored, self.reviews, self.schedules)
         self.job_table.add(job)
-        self.licenses.take(job.record.licenses)
+        self.licenses.load(job)
         for task in job.work_tasks.values():
             for first, last, _ in task.subtasks.runs(lambda status: status.reason is Reason.RETRY_DELAY):
                 self.delay_retry(job, task, first, last)  # after a restart the delay starts over: late, but never early
@@ -100,37 +135,27 @@ class World:
     def delay_retry(self, job: Job, task: Task, first: int, last: int) -> None:
         assert task.spec
         due = self.now.monotonic + task.spec.retry_delay
-        heapq.heappush(job.retries_due, (due, task.record.id, first, last, task.subtasks[first].attempts))
+        heapq.heappush(job.retries_due, DueRetry(due, task.record.id, first, last, task.subtasks[first].attempts))
 
     def add_node(self, name: str) -> Node:
         return self.node_table.add(NodeRecord(name, grant_ceiling=self.header.forgotten_nodes_ceiling))
 
     def forget_node(self, node: Node) -> None:
         self.node_table.remove(node)
-        self.outbox.delete_node(node.record)
-        self.header.forgotten_nodes_ceiling = self.header.next_grant_id
-        self.save_header()
+        self.header_state.raise_forgotten_nodes_ceiling()
 
     def release_node(self, name: str) -> None:
         """Takes a node out of quarantine, if it is there."""
-        if self.quarantines.nodes.pop(name.lower(), None) is not None:
+        if self.quarantines.remove(Culprit("Node", name)):
             self.node_table.invalidate_inventory()
-
-    def add_allocation(self, allocation: NodeAllocation) -> None:
-        self.job_table.add_allocation(allocation, self.nodes[allocation.record.node])
 
     def set_config_object(self, key: str, config_object: ConfigObject | None) -> bool:
         """Puts a Node or a template in force, or takes it out. Returns whether that changed anything."""
         if self.config_objects.get(key) == config_object:
             return False
         kind = (config_object or self.config_objects[key]).document["kind"]
-        if config_object:
-            self.config_objects[key] = config_object
-        else:
-            del self.config_objects[key]
-        self.outbox.save_config_object(key, config_object)
+        self.configuration.set_object(key, config_object)
         if kind == "JobTemplate":
-            self.templates = templates_among(self.config_objects)
             self.request_review_of_all()
         else:
             self.node_table.invalidate_inventory()
@@ -140,7 +165,7 @@ class World:
         """Remembers how long a finished job ran, to predict its owner's next."""
         owner = job.record.source.owner
         latest = [*self.run_times.get(owner, ()), job.record.run_time_used][-_RUN_TIMES_KEPT:]
-        self.run_times[owner] = latest
+        self._run_times[owner] = latest
         self.outbox.save_run_times(owner, latest)
 
     def template_of(self, job: Job) -> JobTemplate:
@@ -154,42 +179,36 @@ class World:
 
     def drop_adoptable_attempts(self, job: Job, task: Task, part: Part) -> None:
         """Keeps these sub-tasks' attempts on lost nodes from being adopted, as they are no longer wanted."""
-        if self.node_table.has_lost_allocations:
-            for node in self.nodes.values():
-                for lost in (lost for lost in node.record.lost if lost.allocation.job_id == job.id):
-                    lost.attempts = [
-                        (attempt, status)
-                        for attempt, status in lost.attempts
-                        if attempt.task_id != task.record.id or attempt.subtask not in as_numbers(part)
-                    ]
-                    self.save_node(node)
+        if not self.node_table.has_lost_allocations:
+            return
+        numbers = as_numbers(part)
+        for node in self.nodes.values():
+            for lost in node.record.lost:
+                if lost.allocation.job_id != job.id:
+                    continue
+                kept = [
+                    entry
+                    for entry in lost.attempts
+                    if entry.attempt.task_id != task.record.id or entry.attempt.subtask not in numbers
+                ]
+                self.node_table.update_lost_allocation(node, replace(lost, attempts=kept))
 
-    def tell_dependents(self, job: Job) -> None:
+    def tell_dependents(self, job: RecordHolder) -> None:
         """Has the job's other runs and its children reviewed."""
-        self.tell_dependents_of(job.record)
-
-    def tell_dependents_of(self, record: JobRecord) -> None:
+        record = job.record
         name = record.name
         for other_id in self.job_table.runs_of(name) | self.job_table.children_of(name):
             other = self.jobs.get(other_id)
             if other and other.id != record.id and not other.has_ended:
                 other.parents_to_check.add(name)
-                self.request_review(other)
-
-    def save_allocation(self, allocation: NodeAllocation) -> None:
-        self.outbox.save_allocation(allocation.record)
-
-    def save_node(self, node: Node) -> None:
-        self.outbox.save_node(node.record)
+                other.request_review()
 
     def job_by_id(self, job_id: int) -> Job | None:
         """Loads a job. Returns None if it is quarantined, or does not exist."""
         with Blame("Job", job_id):
             if job_id not in self.jobs and job_id not in self.quarantined and (stored := self.archive.job(job_id)):
                 self.add_job(stored)
-            if job := self.jobs.get(job_id):
-                job.refresh()
-        return job
+        return self.jobs.get(job_id)
 
     def newest_record(self, name: str) -> JobRecord | None:
         """Returns the record of a name's newest run. The store is asked at most once about a run in memory."""
@@ -240,50 +259,32 @@ class World:
             raise NotFound(f'there is no job "{reference}"', "list them with: orchestrator get jobs")
         return job
 
-    def next_job_id(self) -> int:
-        self.header.next_job_id += 1
-        self.save_header()
-        return self.header.next_job_id - 1
-
-    def next_turn(self) -> int:
-        self.header.next_turn += 1
-        self.save_header()
-        return self.header.next_turn - 1
-
-    def next_grant_id(self) -> int:
-        self.header.next_grant_id += 1
-        self.save_header()
-        return self.header.next_grant_id - 1
-
-    def save_header(self) -> None:
-        self.outbox.save_header(self.header)
-
-    def request_review(self, job: Job) -> None:
-        """Has the job reviewed before the next commit, and saved if anything about it has changed."""
-        self.reviews.request(job)
-
     def request_review_of_all(self) -> None:
         for job in self.jobs.values():
             if not job.has_ended:
-                self.request_review(job)
+                job.request_review()
 
     def send(self, node: str, order: Order) -> None:
         """Sends an order to a node's runner. It is dropped if the node is away: the next hello makes up for it."""
         if self.nodes[node].connected or (isinstance(order, Stop) and node in self.node_table.deferred):
             self.outbox.send(node, order)
 
-    def note(self, job: Job, reason: AnyEventReason, message: str) -> None:
-        self.outbox.add_event(Event(self.now.wall, "Job", job.record.name, job.id, reason, message, self.cause))
+    def note(self, job: RecordHolder, reason: AnyEventReason, message: str) -> None:
+        record = job.record
+        self.outbox.add_event(Event(self.now.wall, "Job", record.name, record.id, reason, message, self.cause))
 
     def note_about(self, kind: str, name: str, reason: AnyEventReason, message: str) -> None:
         self.outbox.add_event(Event(self.now.wall, kind, name, None, reason, message, self.cause))
 
     def empty_outbox(self) -> Contents:
         """Returns what must be saved and sent, and forgets the jobs that have ended."""
-        reviewed = self.reviews.take_reviewed()
-        for job in reviewed:
-            if record := job.take_unsaved_record():  # most reviews change nothing
-                self.outbox.save_job(record)
-            self.outbox.save_tasks(job.take_unsaved())
-        self.job_table.forget_ended(reviewed)
+        changed = [self.jobs[job_id] for job_id in self.reviews.take_unsaved()]
+        for job in changed:
+            unsaved = job.take_unsaved()
+            if unsaved.record:
+                self.outbox.save_job(unsaved.record)
+            if unsaved.versions:
+                self.outbox.save_versions(job.id, unsaved.versions)
+            self.outbox.save_tasks(unsaved.tasks)
+        self.job_table.forget_ended(changed)
         return self.outbox.take()

@@ -57,7 +57,7 @@ class Evidence(Struct, frozen=True):
     next_grant_id: int
 
 
-class RecoveryHold(Struct):
+class RecoveryHold(Struct, frozen=True):
     since: float
     findings: list[str]
 

@@ -1,9 +1,10 @@
 """The stored records of a job: its manifest's versions, its tasks, its attempts and what it holds on nodes."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.faults import quarantine_remedy
@@ -52,9 +53,10 @@ class RejectedEdit(Struct, frozen=True):
     attempted: str  # a digest of the edit and of the policy, so that the same question is never put twice
     message: str
     remedy: str
+    spec_field: str = ""  # the field under `spec` that the message is about
 
 
-class ManifestVersions(Struct):
+class ManifestVersions(Struct, frozen=True):
     declared: Document
     digest: str  # of the declared document
     # In force: the declared document under its overrides, filters and template.
@@ -109,76 +111,107 @@ class Trial(Struct, frozen=True):
     subtask: int
 
 
-class Timetable(Struct):
+class FailedSubtask(NamedTuple):
+    task_id: int
+    subtask: int
+
+
+class FilterHold(NamedTuple):
+    """A hold that an activation filter has put on a job."""
+
+    until: float
+    why: str
+
+
+class ServedSpan(NamedTuple):
+    """The first and last of an unbroken series of scheduled times that have come."""
+
+    first: float
+    last: float
+
+
+class Timetable(Struct, frozen=True):
     """Where a name's schedule stands. Each run hands it on to the next."""
 
     schedule: Schedule  # with the time zone filled in
     next_time: float | None
     queued: list[float] = []  # times that have come, and wait for the active run
-    # The first and last of each unbroken series of times that have come. It outlasts their runs' history.
-    served: list[tuple[float, float]] = []
+    served: list[ServedSpan] = []  # it outlasts the history of those times' runs
     next_time_before_rewind: float | None = None  # until a time comes: what it was before the clock went back
 
-    def span_of(self, time: float) -> tuple[float, float] | None:
+    def span_of(self, time: float) -> ServedSpan | None:
         """Returns the series of served times that the time lies in, if any."""
-        return next((span for span in self.served if span[0] <= time <= span[1]), None)
+        return next((span for span in self.served if span.first <= time <= span.last), None)
 
-    def note_served(self, time: float) -> None:
-        """Remembers that the time has come, in case the clock goes back."""
-        earlier = [span for span in self.served if span[1] < time]
-        later = [span for span in self.served if span[1] >= time]
+    def with_served(self, time: float) -> "Timetable":
+        """Returns the timetable with one more time that has come."""
+        earlier = [span for span in self.served if span.last < time]
+        later = [span for span in self.served if span.last >= time]
         first = time
-        if earlier and self.schedule.next_after(earlier[-1][1]) == time:
-            first = earlier.pop()[0]
-        spans = [*earlier, (first, time), *later]
+        if earlier and self.schedule.next_after(earlier[-1].last) == time:
+            first = earlier.pop().first
+        spans = [*earlier, ServedSpan(first, time), *later]
         if len(spans) > _MOST_SERVED_SPANS:
-            spans[:2] = [(spans[0][0], spans[1][1])]
-        self.served = spans
+            spans[:2] = [ServedSpan(spans[0].first, spans[1].last)]
+        return replace(self, served=spans)
 
 
 class JobRecord(Struct):
-    """One run of a named job."""
+    """One run of a named job, as it is stored. Each group of fields has one owner, in `core/state/`."""
 
     id: int
     name: str
+
+    # Admission
     source: Source
     submitted_at: float
     turn: int = 0  # the order of submission, which a jump of the clock cannot upset
     run: str | None = None
+    priority: int = 0
+    template: str = ""
+    project: str = ""
+    is_configuring: bool = False  # it is being built up, and has yet to be submitted
+    named_parents: dict[str, list[str]] = {}  # until then: by task, the names that it is to depend on
+    is_admitted: bool = False  # it has passed its submission filters and its template
+    filter_message: str = ""  # what filters printed as they let it pass
+    held_by_filter: FilterHold | None = None
+    needs_activating: bool = False  # its licences or template have changed since it started
+    manifest_removed: bool = False
+
+    # Schedule
     scheduled_time: float | None = None
     timetable: Timetable | None = None
-    priority: int = 0
+
+    # Status
     state: State = State.SUBMITTED
     reason: Reason = Reason.WAITING_FOR_RESOURCES
     message: str = ""
-    counts: Counts = Counts()
     stop_request: StopRequest | None = field(name="halt", default=None)
     started_at: float | None = None
     ended_at: float | None = None
+    progress: int | None = None
+    progress_message: str = ""
+    has_new_results: bool = False  # since the jobs that depend on it were last told
+    release_failure: str = ""
+    purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
+
+    # Run-time account
     run_time_used: float = 0.0  # before `allocated_since`
     allocated_since: float | None = None  # monotonic
     run_time_in_doubt: float = 0.0  # across a reboot; it counts once a node shows that it has been running all along
     last_activity: float = 0.0  # when it last joined a node or had a result
-    progress: int | None = None
-    progress_message: str = ""
-    has_new_results: bool = False  # since the jobs that depend on it were last told
+
+    # Node health
     excluded_by_request: list[str] = []
     excluded_automatically: dict[str, str] = {}  # node to why
-    failures_in_a_row: dict[str, list[tuple[int, int]]] = {}  # node to task ids and sub-task numbers
+    failures_in_a_row: dict[str, list[FailedSubtask]] = {}  # by node
     trial: Trial | None = None
     cleared_nodes: list[str] = []  # tried and not to blame; not tried again until something succeeds
-    release_failure: str = ""
-    is_configuring: bool = False  # it is being built up, and has yet to be submitted
-    named_parents: dict[str, list[str]] = {}  # until then: by task, the names that it is to depend on
-    is_admitted: bool = False  # it has passed its submission filters and its template
-    template: str = ""
-    project: str = ""
-    filter_message: str = ""  # what filters printed as they let it pass
-    held_by_filter: tuple[float, str] | None = None  # until when, and why
-    needs_activating: bool = False  # its licences or template have changed since it started
+
+    # Summaries of its sub-tasks and its allocations
+    counts: Counts = Counts()
     licenses: dict[str, int] = {}  # those that it holds
-    manifest_removed: bool = False
-    purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
+
     is_unreadable: bool = False  # only ever in a stand-in for a record that cannot be decoded
     is_withheld: bool = False  # only ever in the copy that another user is shown
 
@@ -222,6 +255,14 @@ class StoredJob(Struct):
     tasks: list[StoredTask]
 
 
+class AttemptPart(NamedTuple):
+    """What an attempt uses on one node."""
+
+    allocation_id: int
+    node: str
+    size: Resources
+
+
 class Attempt(Struct, omit_defaults=True, gc=False):
     """One try at one sub-task, from the moment it is granted to a node."""
 
@@ -235,7 +276,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     node: str
     allocation_id: int = field(name="stay_id")
     size: Resources
-    other_parts: list[tuple[int, str, Resources]] = []  # of one that spans nodes: allocation id, node and size
+    other_parts: list[AttemptPart] = []  # of one that spans nodes
     state: State = State.QUEUED
     reason: Reason = Reason.STARTING
     message: str = ""
@@ -255,8 +296,12 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     files: dict[str, str] = {}  # streams that went to the task's own files
 
     @property
-    def parts(self) -> list[tuple[int, str, Resources]]:
-        return [(self.allocation_id, self.node, self.size), *self.other_parts]
+    def parts(self) -> list[AttemptPart]:
+        return [AttemptPart(self.allocation_id, self.node, self.size), *self.other_parts]
+
+    def uses(self, allocation_id: int) -> bool:
+        """Says whether any part of the attempt is in this allocation."""
+        return any(part.allocation_id == allocation_id for part in self.parts)
 
     def move_to(self, state: State) -> None:
         """Changes the attempt's state. Raises IllegalTransition unless ATTEMPT_TRANSITIONS allows that."""

@@ -1,5 +1,7 @@
 """The stored record of a node, with what its jobs gave up when it was lost."""
 
+from typing import NamedTuple
+
 from msgspec import Struct, field
 
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, Override
@@ -9,12 +11,19 @@ from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import NodeState
 
 
-class LostAllocation(Struct):
+class LostAttempt(NamedTuple):
+    """An attempt, and its sub-task's status, as they were when the node went silent."""
+
+    attempt: Attempt
+    status: SubtaskStatus
+
+
+class LostAllocation(Struct, frozen=True):
     """An allocation that its job gave up when the node went silent."""
 
     allocation: AllocationRecord = field(name="stay")
     since: float
-    attempts: list[tuple[Attempt, SubtaskStatus]] = []  # as they were; they may yet be adopted
+    attempts: list[LostAttempt] = []  # they may yet be adopted
     failed: list[int] = []  # those of them that reports count as failed
     release: Attempt | None = None
     owes_release: bool = False

@@ -25,6 +25,16 @@ StatusRange = tuple[int, int, SubtaskStatus | Mix]  # as it is stored
 _Piece = tuple[int, SubtaskStatus | Places]  # with its first number
 
 
+def is_outdated(status: SubtaskStatus, command_hash: str) -> bool:
+    """Says whether a sub-task has a result that no longer stands, given its task's present command hash."""
+    return status.state is State.FINISHED and not status.removed and _standing_hash(status) != command_hash
+
+
+def _standing_hash(status: SubtaskStatus) -> str | None:
+    """Returns the command hash under which a finished sub-task is up to date, or None if there is none."""
+    return None if status.stale else status.command_hash
+
+
 class SubTasks:
     """Maps the sub-task numbers 1..size to statuses, and remembers which runs need saving."""
 
@@ -39,7 +49,7 @@ class SubTasks:
         self.in_flight = 0  # granted or running, even if removed
         self.counts: Counter[State] = Counter()
         self.own_failures = 0  # not for a dependency
-        self._up_to_date: Counter[str] = Counter()  # by command hash
+        self._up_to_date: Counter[str | None] = Counter()  # by command hash
         self._load(runs)
 
     def __getitem__(self, number: int) -> SubtaskStatus:
@@ -282,8 +292,8 @@ class SubTasks:
             self.ready[status.avoid] = self.ready.get(status.avoid, 0) + amount
             if not self.ready[status.avoid]:
                 del self.ready[status.avoid]
-        elif status.state is State.FINISHED and not status.stale:
-            self._up_to_date[status.command_hash] += amount
+        elif status.state is State.FINISHED:
+            self._up_to_date[_standing_hash(status)] += amount
         elif status.state is State.FAILED and status.reason is not Reason.DEPENDENCY_FAILED:
             self.own_failures += amount
 

@@ -1,0 +1,81 @@
+"""The allocations that jobs hold. Each change is saved, and shows at once in the job and in the node."""
+
+from collections.abc import Mapping
+
+from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.node import Node
+from orchestrator.core.state.outbox import Outbox
+from orchestrator.model.records.jobs import AllocationRecord
+from orchestrator.model.spec.resources import NOTHING, Resources
+
+
+class AllocationTable:
+    def __init__(self, jobs: Mapping[int, Job], nodes: Mapping[str, Node], outbox: Outbox) -> None:
+        self._jobs = jobs
+        self._nodes = nodes
+        self._outbox = outbox
+        self._allocations: dict[int, NodeAllocation] = {}
+        self._holders: dict[int, Job] = {}
+        self.by_id: Mapping[int, NodeAllocation] = self._allocations
+        self.holders: Mapping[int, Job] = self._holders  # the jobs that hold something on a node
+
+    def load(self, record: AllocationRecord) -> NodeAllocation:
+        """Indexes an allocation that is already stored."""
+        allocation = NodeAllocation(record)
+        job = self._jobs[record.job_id]
+        node = self._nodes[record.node]
+        self._allocations[record.id] = allocation
+        self._holders[job.id] = job
+        job.allocations[node.name] = allocation
+        node.allocations[record.id] = allocation
+        node.hold(record.size)
+        return allocation
+
+    def add(self, record: AllocationRecord) -> NodeAllocation:
+        allocation = self.load(record)
+        self._save(allocation)
+        return allocation
+
+    def remove(self, allocation: NodeAllocation) -> None:
+        record = allocation.record
+        job = self._jobs[record.job_id]
+        node = self._nodes[record.node]
+        del self._allocations[record.id]
+        del job.allocations[node.name]
+        del node.allocations[record.id]
+        node.hold(NOTHING - record.size)
+        job.ceiling.pop(node.name, None)
+        if not job.allocations:
+            del self._holders[job.id]
+        self._outbox.delete_allocation(record)
+        job.request_review()
+
+    def resize(self, allocation: NodeAllocation, size: Resources) -> None:
+        self._nodes[allocation.record.node].hold(size - allocation.record.size)
+        allocation.record.size = size
+        self._save(allocation)
+
+    def give_up(self, allocation: NodeAllocation) -> None:
+        """Begins to leave a node that the scheduler has found the job not to need."""
+        allocation.record.leaving = True
+        self._save(allocation)
+
+    def evict(self, allocation: NodeAllocation) -> None:
+        """Begins to leave a node that the job may still want, and has the job reviewed."""
+        if not allocation.record.leaving:
+            self.give_up(allocation)
+            self._jobs[allocation.record.job_id].request_review()
+
+    def mark_prepared(self, allocation: NodeAllocation) -> None:
+        allocation.record.prepared = True
+        self._save(allocation)
+        self._jobs[allocation.record.job_id].request_review()
+
+    def mark_released(self, allocation: NodeAllocation) -> None:
+        """Records that the allocation's NodeRelease has run, or is to be skipped."""
+        allocation.record.released = True
+        self._save(allocation)
+
+    def _save(self, allocation: NodeAllocation) -> None:
+        self._outbox.save_allocation(allocation.record)
+        self._jobs[allocation.record.job_id].holding = None

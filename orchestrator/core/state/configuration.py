@@ -1,0 +1,44 @@
+"""The Cluster, the templates and the Node manifests that are in force."""
+
+from collections.abc import Mapping
+from copy import copy
+
+from orchestrator.core.state.header import HeaderState
+from orchestrator.core.state.outbox import Outbox
+from orchestrator.model.folder import CLUSTER_KEY
+from orchestrator.model.records.cluster import ConfigObject, templates_among
+from orchestrator.model.records.transfers import Snapshot
+from orchestrator.model.spec.specs import Document, cluster_spec
+
+
+class Configuration:
+    def __init__(self, snapshot: Snapshot, header_state: HeaderState, outbox: Outbox) -> None:
+        self._header_state = header_state
+        self._outbox = outbox
+        self._objects = snapshot.config_objects
+        self.objects: Mapping[str, ConfigObject] = self._objects  # by object key
+        self.cluster = cluster_spec(snapshot.header.cluster, snapshot.header.cluster_folder)
+        self.templates = templates_among(self._objects)  # the job templates, by name in lower case
+
+    def set_cluster(self, document: Document | None, folder: str) -> None:
+        self._header_state.set_cluster(document, folder)
+        self.cluster = cluster_spec(document, folder)
+
+    def set_object(self, key: str, config_object: ConfigObject | None) -> None:
+        """Puts a Node or a template in force or, given None, takes it out."""
+        kind = (config_object or self._objects[key]).document["kind"]
+        if config_object:
+            self._objects[key] = config_object
+        else:
+            del self._objects[key]
+        self._outbox.save_config_object(key, config_object)
+        if kind == "JobTemplate":
+            self.templates = templates_among(self._objects)
+
+    def supposing(self, offered: dict[str, ConfigObject]) -> "Configuration":
+        """Returns a copy, for reading only, in which a Cluster and templates that are not yet in force apply."""
+        supposed = copy(self)
+        if cluster := offered.get(CLUSTER_KEY):
+            supposed.cluster = cluster_spec(cluster.document, cluster.folder)
+        supposed.templates = templates_among(self._objects | offered)
+        return supposed

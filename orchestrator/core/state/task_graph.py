@@ -1,0 +1,211 @@
+"""A job's tasks and their dependencies, with the counts and the index of ready work that follow from them.
+
+A change to sub-tasks is only noted. What follows from it is worked out when the counts or the index are next read, so
+a batch of results costs one update and no reader ever sees stale figures.
+"""
+
+from collections import OrderedDict
+
+from orchestrator.core.state import item_dependencies, subtask_transitions
+from orchestrator.core.state.subtask_phases import check_transition
+from orchestrator.core.state.task import Link, Standing, Task
+from orchestrator.model.number_sets import Numbers, Part, as_numbers
+from orchestrator.model.records.jobs import Counts, JobRecord, StoredTask
+from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
+from orchestrator.model.records.transfers import TaskChange
+from orchestrator.model.spec.resources import ResourceRequest
+from orchestrator.model.spec.specs import SWEEPS, JobSpec, TaskKind
+from orchestrator.model.states import Reason, State
+
+# Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
+ReadyTasks = dict[ResourceRequest, OrderedDict[int, Task]]
+
+
+class TaskGraph:
+    def __init__(self, record: JobRecord, stored_tasks: list[StoredTask], spec: JobSpec) -> None:
+        self.tasks = {
+            stored.record.id: Task(stored.record, stored.numbering, SubTasks(stored.runs)) for stored in stored_tasks
+        }
+        for task in self.tasks.values():
+            task.saved_numbering = task.numbering
+        self.work_tasks: dict[str, Task] = {}
+        self.node_tasks: dict[TaskKind, Task] = {}
+        self._record = record
+        record.counts = Counts()
+        self._ready: ReadyTasks = {}
+        self._changed: dict[int, Task] = {}  # since the last update
+        self._unsaved: dict[int, Task] = {}
+        self.link(spec)
+        self.update()
+        self._unsaved.clear()
+
+    @property
+    def counts(self) -> Counts:
+        if self._changed:
+            self.update()
+        return self._record.counts
+
+    @property
+    def ready(self) -> ReadyTasks:
+        if self._changed:
+            self.update()
+        return self._ready
+
+    def is_blocked(self, task: Task) -> bool:
+        """Says whether a task cannot run, because one that it depends on has failed."""
+        self.update()
+        return self._is_blocked(task)
+
+    def outdated_count(self, task: Task) -> int:
+        self.update()
+        return task.counts.outdated
+
+    def link(self, spec: JobSpec) -> None:
+        """Ties the tasks together as a spec says. The tasks that it names must be there."""
+        self._fails_dependents = spec.fail_dependent_tasks
+        present = {task.record.name: task for task in self.tasks.values() if task.record.in_spec}
+        self.work_tasks = {name: task for name, task in present.items() if task.is_work}
+        self.node_tasks = {task.record.kind: task for task in present.values() if not task.is_work}
+        self._ready.clear()
+        for task in self.tasks.values():
+            task.spec = None
+            task.children = []
+            task.open_parents = 0
+            task.failed_parents = 0
+            task.children_outdated = False
+            task.leaders = []
+            task.followers = []
+        for position, task_spec in enumerate(spec.tasks):
+            task = present[task_spec.name]
+            # An item that is under way goes on before another begins.
+            task.spec = task_spec
+            task.position = -position - 1 if task_spec.follows else position
+        # A task also waits for the last processes of a removed one of its name, which wrote to the same files.
+        namesakes: dict[str, list[Task]] = {}
+        for task in self.tasks.values():
+            if not task.record.in_spec and task.is_work:
+                namesakes.setdefault(task.record.name, []).append(task)
+        for task in self.work_tasks.values():
+            assert task.spec
+            for parent in (
+                *(self.work_tasks[name] for name in task.spec.depends_on),
+                *namesakes.get(task.record.name, ()),
+            ):
+                is_alike = parent.record.in_spec and parent.record.kind is task.record.kind in SWEEPS
+                if is_alike and parent.record.name in task.spec.follows:
+                    task.leaders.append(link := Link(parent, task))
+                    parent.followers.append(link)
+                    continue
+                parent.children.append(task)
+                task.open_parents += parent.standing is Standing.OPEN
+                task.failed_parents += parent.standing is Standing.FAILED
+        self._changed = {task.record.id: task for task in sorted(self.tasks.values(), key=lambda t: t.position)}
+
+    def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
+        """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
+
+        def checked(old: SubtaskStatus) -> SubtaskStatus:
+            new = change(old)
+            if new is not old:
+                check_transition(task.record.name, task.is_work, old, new)
+            return new
+
+        part = task.whole if part is None else part
+        if isinstance(part, Numbers):
+            changed = task.subtasks.update(part.first, part.last, checked, part)
+        else:
+            changed = task.subtasks.update(*part, checked)
+        if changed:
+            self.note_changed(task)
+            if task.leaders or task.followers:
+                task.unsettled.append(as_numbers(part))
+        return changed
+
+    def note_changed(self, task: Task) -> None:
+        self._changed[task.record.id] = task
+        self._unsaved[task.record.id] = task
+
+    def take_unsaved(self) -> list[TaskChange]:
+        self.update()
+        changes = []
+        for task in self._unsaved.values():
+            record = task.record if task.definition_unsaved else None
+            numbering = None if task.numbering is task.saved_numbering else task.numbering
+            changes.append(TaskChange(self._record.id, task.record.id, task.subtasks.take_unsaved(), record, numbering))
+            task.definition_unsaved = False
+            task.saved_numbering = task.numbering
+        self._unsaved.clear()
+        return changes
+
+    def update(self) -> None:
+        """Brings counts and the ready index up to date, and passes failure and recovery down the dependencies."""
+        while self._changed:
+            self._settle_chains()
+            affected = {task_id: task for task_id, task in self._changed.items() if task.is_work}
+            self._changed = {}
+            freed: list[Task] = []
+            for task in list(affected.values()):
+                self._recount(task)
+                old = task.standing
+                task.standing = task.current_standing()
+                if old is task.standing:
+                    continue
+                task.children_outdated = False
+                for child in task.children:
+                    child.open_parents += (task.standing is Standing.OPEN) - (old is Standing.OPEN)
+                    child.failed_parents += (task.standing is Standing.FAILED) - (old is Standing.FAILED)
+                    affected[child.record.id] = child
+                if old is Standing.FAILED:
+                    freed += task.children
+            for task in freed:
+                if not self._is_blocked(task):
+                    self.change(task, subtask_transitions.requeue_because(Reason.DEPENDENCY_FAILED))
+            for task in affected.values():
+                if self._is_blocked(task) and task.counts.queued:
+                    self.change(task, subtask_transitions.fail_for_dependency)
+                self._index(task)
+
+    def _is_blocked(self, task: Task) -> bool:
+        return bool(task.failed_parents) and self._fails_dependents
+
+    def _settle_chains(self) -> None:
+        pending = [task for task in self._changed.values() if task.unsettled]
+        while pending:
+            task = pending.pop()
+            numbers = Numbers.union(task.unsettled)
+            task.unsettled = []
+            if task.spec and task.spec.follows:
+                self._settle(task, numbers)
+            for link in task.followers:
+                self._settle(link.child, link.pairing.children_of(numbers))
+            pending += [one for one in (task, *(link.child for link in task.followers)) if one.unsettled]
+
+    def _settle(self, task: Task, numbers: Numbers) -> None:
+        for upstream, part in item_dependencies.upstream_of(task, numbers, self._fails_dependents).items():
+            self.change(task, item_dependencies.settlement(task, upstream), part)
+
+    def _recount(self, task: Task) -> None:
+        by_state = task.subtasks.counts
+        counts = Counts(
+            by_state[State.QUEUED],
+            by_state[State.RUNNING],
+            by_state[State.FINISHED],
+            by_state[State.FAILED],
+            by_state[State.CANCELED],
+            task.subtasks.outdated(task.spec.command_hash) if task.spec else 0,
+        )
+        self._record.counts = self._record.counts.replacing(task.counts, counts)
+        task.counts = counts
+
+    def _index(self, task: Task) -> None:
+        if task.spec is None:
+            return
+        needs = task.spec.needs
+        if task.subtasks.ready and not task.open_parents:
+            self._ready.setdefault(needs, OrderedDict())[task.record.id] = task
+            if task.leaders:
+                self._ready[needs].move_to_end(task.record.id, last=False)
+        elif needs in self._ready:
+            self._ready[needs].pop(task.record.id, None)
+            if not self._ready[needs]:
+                del self._ready[needs]
