@@ -28,8 +28,8 @@ def finished_sweep(command: str) -> Bench:
     with closing(Writer(open_for_writing(bench.state))) as store:
         first, second = store.ended_attempts(1, 1, 1, 2)
         copies = {n: replace(first, id=second.id + n, subtask=n) for n in range(3, SUBTASKS + 1)}
-        marks = TaskChange(1, 1, [(1, SUBTASKS, store.mark(1, 1, 1))], None, None)
-        store.commit(Changes(tasks=[marks], attempts={attempt.id: attempt for attempt in copies.values()}))
+        statuses = TaskChange(1, 1, [(1, SUBTASKS, store.status(1, 1, 1))], None, None)
+        store.commit(Changes(tasks=[statuses], attempts={attempt.id: attempt for attempt in copies.values()}))
     if (log := bench.state / layout.log_file(1, first.id, "stdout")).exists():
         link_logs(log, [bench.state / layout.log_file(1, attempt.id, "stdout") for attempt in copies.values()])
     return bench
