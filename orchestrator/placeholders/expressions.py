@@ -18,6 +18,7 @@ from orchestrator.placeholders.values import MAX_NUMBER, Collection, Typed, to_n
 NAMES = ("index", "item", "job", "task", "node", "attempt", "vars")
 LITERAL_BRACES = "to pass {{ to the command, write {{ '{{' }} or set templating: false on the task"
 MAX_NODES = 100
+_EVALUATION_ERRORS = (ArithmeticError, LookupError, RuntimeError, TemplateError, TypeError, ValueError)
 
 _ALLOWED = (
     nodes.BinExpr,
@@ -107,9 +108,14 @@ class Expression:
             return self._render(names)
         except UserError as error:
             raise UserError(f"{{{{{self.source}}}}}: {error.message}", error.remedy) from None
-        except (ArithmeticError, LookupError, RuntimeError, TemplateError, TypeError, ValueError) as error:
+        except _EVALUATION_ERRORS as error:
             problem = f"{{{{{self.source}}}}} cannot be worked out: {error}"
             raise UserError(problem, "check the values, and the arguments of its filters") from None
+
+    def tree(self) -> nodes.Expr:
+        """Returns the expression's syntax tree, without a final `raw`."""
+        tree = _parse(self.source)
+        return tree.node if self.raw and isinstance(tree, nodes.Filter) and tree.node else tree
 
     def check_lookups(self, names: dict[str, Any]) -> None:
         for name, key in self.required:
@@ -138,6 +144,16 @@ def compile_expression(source: str) -> Expression:
         return "".join(template.root_render_func(template.new_context(names, shared=True)))
 
     return Expression(source, raw, used, required, render)
+
+
+def evaluate(part: nodes.Expr, names: dict[str, Any]) -> Any:
+    """Returns the value of a part of an expression's tree, which it uses up. Raises UserError if there is none."""
+    assignment = nodes.Assign(nodes.Name("value", "store"), _lowered(part))
+    template = _sandbox.from_string(nodes.Template([assignment]).set_lineno(1).set_environment(_sandbox))  # type: ignore[arg-type]
+    try:
+        return vars(template.make_module(names))["value"]
+    except _EVALUATION_ERRORS as error:
+        raise UserError(str(error)) from None
 
 
 def _parse(source: str) -> nodes.Expr:

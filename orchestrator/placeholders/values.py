@@ -98,6 +98,12 @@ def to_number(value: Any) -> Number:
     return number
 
 
+def whole_number(value: Any) -> int | None:
+    """Returns the whole number that a value computes as, or None if it is anything else."""
+    number = _read_number(value) if isinstance(value, Typed) else value
+    return number if type(number) is int else None
+
+
 def to_text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"

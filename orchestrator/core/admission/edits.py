@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import node_allocations, requeueing, stopping
+from orchestrator.core.execution import node_allocations, requeueing, standing_results, stopping
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.job import Job
@@ -59,13 +59,17 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
             failures_dealt_with += _revise_node_task(job, task, task_spec)
             continue
         failed_before = task.subtasks.counts[State.FAILED]
+        corrected = Numbers()
         if not task.numbering.segments:
             effects.update(removed=0, added=_give_first_sweep(job, task, task_spec.sweep))  # in the order that is shown
         elif old is None or old.sweep != task_spec.sweep:
             renumbering = _renumber(task.numbering, task_spec.sweep, renumberings)
             _resweep(world, job, task, renumbering, effects)
-            _correct(world, job, task, task_spec, renumbering.corrections, may_revive, effects)
-        if old is None or replace(old, sweep=task_spec.sweep) != task_spec:
+            corrected = _correct(world, job, task, task_spec, renumbering, may_revive, effects)
+        if old and old.command_hash != task_spec.command_hash:
+            job.remember_program(task, old)
+            standing_results.carry_over(world, job, task, task_spec, leave_out=corrected)
+        if old is None or _changes_settings(world, job, task, old, task_spec):
             _revise(job, task, task_spec, may_revive, effects)
         if task.record.run != task_spec.run:
             to_rerun.append(task)
@@ -92,6 +96,15 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
     stopping.recall_grants(world, job.active_attempts.values())
     node_allocations.announce_allocations(world, job)
     return effects
+
+
+def _changes_settings(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
+    """Says whether an edit changes a task other than by its sweep, or by variables that change none of its text."""
+    if replace(old, sweep=new.sweep) == new:
+        return False
+    program = replace(old.program, vars=new.program.vars)
+    is_only_in_vars = replace(old, sweep=new.sweep, program=program, command_hash=new.command_hash) == new
+    return not (is_only_in_vars and standing_results.is_same_for_all(world, job, task, old, new))
 
 
 def _revise_node_task(job: Job, task: Task, spec: TaskSpec) -> bool:
@@ -164,21 +177,24 @@ def _correct(
     job: Job,
     task: Task,
     spec: TaskSpec,
-    corrections: dict[str, Numbers],
+    renumbering: _Renumbering,
     may_revive: bool,
     effects: Counter[str],
-) -> None:
-    """Outdates the items whose rows have been corrected, and queues again those of them that failed."""
+) -> Numbers:
+    """Outdates the items whose rows have been corrected, and queues again those that failed. Returns them all."""
+    corrections = renumbering.corrections
     if not (corrected := Numbers.union(corrections.values())):
-        return
+        return corrected
     effects["edited"] += len(corrected)
     for attempt in task.active_attempts_in(corrected):
         world.attempt_table.mark_item_corrected(attempt)
     read = [numbers for field, numbers in corrections.items() if not spec.item_fields or field in spec.item_fields]
-    outdate(world, job, task, Numbers.union(read))
+    changed = standing_results.changed_by_correction(world, job, task, spec, renumbering.before, Numbers.union(read))
+    outdate(world, job, task, changed)
     if may_revive:
         job.change(task, subtask_transitions.afresh_if_waiting, corrected)
         effects["queued again"] += job.change(task, subtask_transitions.requeue_failed, corrected)
+    return corrected
 
 
 def _remove(world: World, job: Job, task: Task, numbers: Numbers) -> int:

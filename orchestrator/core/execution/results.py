@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import bad_nodes, node_tasks
+from orchestrator.core.execution import bad_nodes, node_tasks, standing_results
 from orchestrator.core.execution.stopping import evict_allocation, run_out_of_time, stop_job
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
@@ -139,7 +139,7 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         State.FINISHED,
         Reason.SUCCEEDED,
         status.attempts,
-        command_hash=attempt.command_hash,
+        command_hash=standing_results.hash_for_result(world, job, task, attempt),
         stale=attempt.stale,
         removed=status.removed,
     )

@@ -37,6 +37,7 @@ from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.specs import JobSpec, TaskKind, TaskSpec, job_spec
 from orchestrator.model.states import ENDED, Reason, State
 
+_EARLIER_PROGRAMS_KEPT = 4
 _encode = msgspec.json.Encoder().encode
 
 
@@ -298,6 +299,18 @@ class Job:
         """Counts an edit of a task's settings."""
         task.record.revision += 1
         task.typical_duration = None
+        self._save_definition(task)
+
+    def remember_program(self, task: Task, spec: TaskSpec) -> None:
+        """Keeps the version of a task that an edit replaces, and the latest others that sub-tasks still go by."""
+        running = {attempt.command_hash for attempt in task.active_attempts.values()}
+        in_use = [
+            (command_hash, program)
+            for command_hash, program in task.record.earlier_programs.items()
+            if command_hash != spec.command_hash
+            and (command_hash in running or task.subtasks.has_results_under(command_hash))
+        ]
+        task.record.earlier_programs = dict([*in_use, (spec.command_hash, spec.program)][-_EARLIER_PROGRAMS_KEPT:])
         self._save_definition(task)
 
     def keep_task(self, task: Task, spec: TaskSpec) -> None:

@@ -13,7 +13,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.schedules import Schedule
-from orchestrator.model.spec.specs import Document, TaskKind
+from orchestrator.model.spec.specs import Document, Program, TaskKind
 from orchestrator.model.states import ATTEMPT_TRANSITIONS, IllegalTransition, Reason, State
 
 _MOST_SERVED_SPANS = 20
@@ -241,6 +241,8 @@ class TaskRecord(Struct):
     in_spec: bool = True
     run: str | None = None  # its last `run` value, which outlives its removal
     succeeded_on: list[str] = []
+    # By command hash, oldest first: the versions of the task that its outdated or running sub-tasks were given.
+    earlier_programs: dict[str, Program] = {}
 
 
 class StoredTask(Struct):
@@ -298,6 +300,11 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     @property
     def parts(self) -> list[AttemptPart]:
         return [AttemptPart(self.allocation_id, self.node, self.size), *self.other_parts]
+
+    @property
+    def item_was_corrected(self) -> bool:
+        """Whether an edit has corrected its item since it was granted. That is stored as a revision of 0."""
+        return self.revision == 0
 
     def uses(self, allocation_id: int) -> bool:
         """Says whether any part of the attempt is in this allocation."""

@@ -60,6 +60,9 @@ class SubTasks:
     def outdated(self, command_hash: str) -> int:
         return self.counts[State.FINISHED] - self._up_to_date[command_hash]
 
+    def has_results_under(self, command_hash: str) -> bool:
+        return self._up_to_date[command_hash] > 0
+
     def runs(self, wanted: Callable[[SubtaskStatus], bool] = lambda status: True) -> Iterator[PlainRun]:
         """Yields, in order, the ranges whose statuses are wanted. There may be millions."""
         for at, (first, held) in enumerate(zip(self._firsts, self._statuses, strict=True)):
