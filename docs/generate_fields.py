@@ -47,6 +47,8 @@ FURTHER_READING = {
     "Task": {
         "command": "placeholders.md",
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
+        "inputs": "../guides/files.md#inputs",
+        "outputs": "../guides/files.md#outputs",
         "rerunnable": "../concepts/overview.md#how-often-a-sub-task-runs",
         "spread": "../guides/mpi.md",
         "stopSignal": "../concepts/execution.md#stopping",
@@ -83,6 +85,7 @@ FORMAT_NAMES = {
     "days": "list of days",
     "duration": "duration",
     "exit-codes": "exit codes",
+    "file-size": "bytes or size",
     "filter-timeout": "duration",
     "hold-duration": "duration",
     "iso-time": "time",

@@ -3,16 +3,16 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from msgspec.structs import replace
 
-from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.file_checks import check_files
+from orchestrator.manifest.task_site import TaskSite as TaskSite
 from orchestrator.manifest.yaml_hints import quoting_remedy
-from orchestrator.manifest.yaml_tree import Node, Path, Scalar, locate
+from orchestrator.manifest.yaml_tree import Scalar, locate
 from orchestrator.model.errors import UserError
-from orchestrator.model.spec.specs import INHERITED_FIELDS, Document, TaskKind, TaskSpec
+from orchestrator.model.spec.specs import TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
 from orchestrator.placeholders.paths import VARIABLE
 from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of, texts_of
@@ -20,31 +20,6 @@ from orchestrator.placeholders.scan import Hole
 
 _PLAIN = re.compile(r"\s*item\.\w+\s*")
 _ROWS_ALWAYS_TRIED = 2000
-
-
-@dataclass(frozen=True)
-class TaskSite:
-    """A task and where its fields are written."""
-
-    root: Node
-    path: Path
-    declared: Document
-    job: Document
-    findings: Findings
-
-    def node(self, field: Path) -> Node:
-        name = field[0]
-        if name == "env":
-            is_inherited = field[1] not in self.declared.get("env", {})
-        else:
-            is_inherited = name in INHERITED_FIELDS and name not in self.declared
-        return locate(self.root, ("spec", *field) if is_inherited else (*self.path, *field)).value
-
-    def error(self, field: Path, code: str, message: str, remedy: str) -> None:
-        self.findings.error(self.node(field).at, code, message, remedy)
-
-    def warning(self, field: Path, code: str, message: str, remedy: str) -> None:
-        self.findings.warning(self.node(field).at, code, message, remedy)
 
 
 def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
@@ -63,6 +38,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     _warn_of_stars(site, compiled)
     _warn_of_missing_schedule(site, compiled)
     _check_streams(site, compiled, task)
+    check_files(site, compiled, task)
     _warn_of_unexpanded_variables(site, task)
     if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
         site.warning(
@@ -116,6 +92,8 @@ def _warn_of_stars(site: TaskSite, compiled: CompiledProgram) -> None:
         if kind is TaskKind.BASIC and "^*" in text:
             message = "^* is an escape only in a sweep; here the command gets both characters"
             site.warning(field, "needless-escape", message, "write a plain *")
+        if field[0] == "inputs":  # where a wildcard is likely, which `file_checks` looks for
+            continue
         # The field with an x for each hole, and where its asterisks stand.
         shown = ""
         stars = []

@@ -1,12 +1,13 @@
 """Checks on what a job and its tasks ask of nodes."""
 
-from orchestrator.manifest.command_checks import TaskSite
 from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Node, locate
 from orchestrator.model.spec.request_conflicts import AMOUNTS, job_conflict, least_of, task_conflict
 from orchestrator.model.spec.specs import NODE_TASKS, Document, TaskKind
+from orchestrator.model.spec.task_files import FILE_FIELDS
 
-_REFUSED_ON_NODE_TASKS = (*AMOUNTS, "requiredNodes", "exclusive", "rerunnable", "dependsOn", "sweep")
+_REFUSED_ON_NODE_TASKS = (*AMOUNTS, "requiredNodes", "exclusive", "rerunnable", "dependsOn", "sweep", *FILE_FIELDS)
 _IDLE_ON_NODE_TASKS = ("failJobAfter", "gpus", "maxParallel", "memory", "retries", "retryDelay", "run", "spread")
 
 

@@ -138,6 +138,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
     "exit-codes": values.parse_exit_codes,
+    "file-size": values.parse_file_size,
     "filter-timeout": _duration_between("1s", "120s"),
     "hold-duration": _duration_between("1m", "1d"),
     "node-timeout": _duration_between("1s", "1d"),

@@ -35,3 +35,8 @@ def log_folder(job_id: int) -> str:
 def log_file(job_id: int, attempt_id: int, stream: str) -> str:
     """A stream that stayed empty has no file."""
     return f"{LOGS}/{job_id}/{attempt_id // 1000}/{attempt_id}.{stream}"
+
+
+def digests_file(uid: int | None) -> str:
+    """Returns the name, in a runner's folder, of an account's table of digests. None is the runner's own account."""
+    return "digests" if uid is None else f"digests-{uid}"

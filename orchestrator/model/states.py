@@ -92,6 +92,8 @@ class Reason(StrEnum):
     WORK_DIR_MISSING = "WorkDirMissing"
     ACCOUNT_MISSING = "AccountMissing"
     FILE_NOT_OPENED = "FileNotOpened"
+    INPUT_MISSING = "InputMissing"
+    OUTPUT_MISSING = "OutputMissing"
     PLACEHOLDER_FAILED = "PlaceholderFailed"
     NODE_LOST = "NodeLost"
     NODE_EXCLUDED = "NodeExcluded"

@@ -13,6 +13,7 @@ from orchestrator.model.errors import UserError, closest
 
 PRIORITY_BANDS = {"Lowest": 0, "BelowNormal": 1000, "Normal": 2000, "AboveNormal": 3000, "Highest": 4000}
 NO_LIMIT = 2**31 - 1  # as HPC Pack writes it
+MAX_FILE_SIZE = 2**63 - 1
 MAX_MEMORY = 2**64 - 1  # the largest number that a message to a node can hold
 MAX_DURATION = 10**15 * 86400
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"  # of a job, a task, a node or anything else that has a name
@@ -82,6 +83,15 @@ def parse_size(value: str | int) -> int:
         raise UserError(f'"{text}" is not a size', "write it like 512Mi, 4Gi or 4GB")
     number, prefix, binary = match.groups()
     return int(Decimal(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def parse_file_size(value: str | int) -> int:
+    """Returns the bytes in a file's size, which needs no unit."""
+    text = str(value).strip()
+    size = int(text) if re.fullmatch("[0-9]{1,18}", text) else parse_size(text)
+    if size > MAX_FILE_SIZE:
+        raise UserError(f"{value} is more than a file can hold", "write it like 1, 512Ki or 4GB")
+    return size
 
 
 def parse_memory(value: str | int) -> int:

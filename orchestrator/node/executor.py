@@ -13,6 +13,7 @@ from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Define, Ended, Grant, Stop, Up, Welcome
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
+from orchestrator.node.files.paths import TaskFiles
 from orchestrator.node.ledger import Ledger, Result, Starting
 
 
@@ -35,6 +36,7 @@ class Launch(Struct, frozen=True, array_like=True):
     max_log_size: int | None = None
     item: tuple[str, str] | None = None  # the folder for a sweep's item file, and the item
     unbinds_ranks: bool = False  # whether Open MPI's binding is turned off, unless a parameter file chooses one
+    task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
 
 
 class HandedBack(Struct, tag=True, frozen=True):

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind
 from orchestrator.model.spec.sweeps import Item
+from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
+from orchestrator.placeholders.globs import WILDCARD, escaped
 from orchestrator.placeholders.scan import Hole, Piece, scan
 from orchestrator.placeholders.shell import ShellCommand
 from orchestrator.placeholders.values import wrap
@@ -44,6 +48,14 @@ class Rendered:
     ready_values: dict[str, str]
 
 
+@dataclass(frozen=True)
+class RenderedFiles:
+    """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir."""
+
+    inputs: list[Input]
+    outputs: list[Output]
+
+
 class CompiledProgram:
     """A task's fields, compiled once and ready to be rendered for each sub-task.
 
@@ -69,6 +81,8 @@ class CompiledProgram:
                     raise
                 on_error(error)
         holes = (hole for pieces in self.fields.values() for hole in holes_of(pieces))
+        self._command_fields = [field for field in self.fields if field[0] not in FILE_FIELDS]
+        self._globs = {field for field, pieces in self.fields.items() if field[0] == "inputs" and _is_glob(pieces)}
         self._uses_item = any("item" in hole.expression.names for hole in holes)
 
     def names(self, index: int, item: Item, attempt: int) -> dict[str, Any]:
@@ -79,7 +93,7 @@ class CompiledProgram:
     def render(self, index: int, item: Item, attempt: int) -> Rendered:
         names = self.names(index, item, attempt)
         values: dict[str | int, dict[str, str]] = {"command": {}, "ready": {}}
-        texts = {field: self.render_field(field, names, values.get(field[0], {})) for field in self.fields}
+        texts = {field: self.render_field(field, names, values.get(field[0], {})) for field in self._command_fields}
 
         def argv(name: str) -> list[str]:
             words = [text for field, text in texts.items() if field[0] == name]
@@ -95,10 +109,28 @@ class CompiledProgram:
             ready_values=values["ready"],
         )
 
+    def render_files(self, index: int, item: Item, attempt: int) -> RenderedFiles:
+        names = self.names(index, item, attempt)
+        return RenderedFiles(
+            inputs=[
+                Input(declared, self._input_paths(("inputs", position), names))
+                for position, declared in enumerate(self.program.inputs)
+            ],
+            outputs=[
+                replace(output, path=self.render_field(("outputs", position), names, {}))
+                for position, output in enumerate(self.program.outputs)
+            ],
+        )
+
     def render_field(self, field: Field, names: dict[str, Any], values: dict[str, str]) -> str:
         if field in self._scripts:
             return _in_field(field, self._scripts[field].render, names, values)
-        return _in_field(field, _join, self.fields[field], names)
+        return _in_field(field, _join_path if field[0] in FILE_FIELDS else _join, self.fields[field], names)
+
+    def _input_paths(self, field: Field, names: dict[str, Any]) -> list[InputPath]:
+        """Returns the paths for which one entry of `inputs` stands."""
+        text = self.render_field(field, names, {})
+        return [InputPath(text, _join_glob(self.fields[field], names) if field in self._globs else None)]
 
     def _compile(self, field: Field, text: str) -> list[Piece]:
         kind = self.program.kind
@@ -119,6 +151,8 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
             yield from (((name, position), word) for position, word in enumerate(command or ()))
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
+    yield from ((("inputs", position), path) for position, path in enumerate(program.inputs))
+    yield from ((("outputs", position), output.path) for position, output in enumerate(program.outputs))
 
 
 def holes_of(pieces: list[Piece]) -> list[Hole]:
@@ -127,6 +161,20 @@ def holes_of(pieces: list[Piece]) -> list[Hole]:
 
 def _join(pieces: list[Piece], names: dict[str, Any]) -> str:
     return "".join([piece if isinstance(piece, str) else piece.expression.render(names) for piece in pieces])
+
+
+def _join_path(pieces: list[Piece], names: dict[str, Any]) -> str:
+    if path := _join(pieces, names):
+        return path
+    raise UserError("the path is empty", "give it a value, or remove the entry")
+
+
+def _is_glob(pieces: list[Piece]) -> bool:
+    return any(WILDCARD.search(piece) for piece in pieces if isinstance(piece, str))
+
+
+def _join_glob(pieces: list[Piece], names: dict[str, Any]) -> str:
+    return "".join([piece if isinstance(piece, str) else escaped(piece.expression.render(names)) for piece in pieces])
 
 
 def _in_field(field: Field, action: Callable[..., T], *arguments: Any) -> T:

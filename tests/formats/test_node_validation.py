@@ -18,6 +18,8 @@ WORK = task("work")
         {"rerunnable": True},
         {"dependsOn": ["work"]},
         {"sweep": "1-2"},
+        {"inputs": ["a"]},
+        {"outputs": ["a"]},
     ],
     ids=str,
 )

@@ -65,6 +65,9 @@ def test_nothing_is_imported_after_root_is_given_up(workspace, where):
         task("release", type="NodeRelease"),
         task("short", "echo größe-*", sweep="1-20"),
         task("file", "echo mine", stdout="größe/out.txt"),
+        task(
+            "files", "echo x > made/größe", inputs=["**/*.yaml", "late"], outputs=[{"path": "made/größe", "minSize": 1}]
+        ),
         task("stray", "setsid sleep 1000 &"),
         task("slow", "sleep 1000", runTime="1s"),
         task("signal", "kill -SEGV $$"),

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
@@ -179,6 +180,7 @@ class Ended(Message, frozen=True):
     cpu_time: float | None = None
     peak_memory: int | None = None
     files: dict[str, str] = {}
+    fingerprints: list[Fingerprint] = []  # of the inputs, if it succeeded
 
 
 class Returned(Message, frozen=True):

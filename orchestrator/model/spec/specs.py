@@ -16,6 +16,7 @@ from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, sched
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
 from orchestrator.model.spec.sweeps import RangeSweep, Sweep, folded, item_key, parse_sweep
+from orchestrator.model.spec.task_files import Output, file_texts, outputs_of
 from orchestrator.model.states import DesiredState
 from orchestrator.model.values import as_list
 
@@ -64,6 +65,12 @@ class Program(Struct, frozen=True):
     stop_signal: str
     valid_exit_codes: frozenset[tuple[int, int]]
     ready: str | list[str] | None
+    inputs: list[str] = []
+    outputs: list[Output] = []
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.inputs or self.outputs)
 
 
 class TaskSpec(Struct, frozen=True):
@@ -252,7 +259,7 @@ def task_spec(declared: Document, job: Document) -> TaskSpec:
         shell=task.get("shell"),
         paths=program.paths,
         env=program.env,
-        vars=program.vars,
+        vars=_variables_read(_command_texts(task, job), task, job) if program.has_files else program.vars,
         templating=program.templating,
     )
     return TaskSpec(
@@ -322,43 +329,57 @@ def _program(task: Document, job: Document, sweep: Sweep | None) -> Program:
     shell = task.get("shell", DEFAULT_SHELL)
     paths = {field: task[field] for field in PATH_FIELDS if field in task}
     env = job.get("env", {}) | task["env"] if "env" in task else job.get("env", {})
-    variables = job.get("vars", {})
-    read = names_read("vars", task, job) if variables else []
     return Program(
         kind=_kind(task, sweep),
         command=task["command"],
         shell=shell if isinstance(shell, list) else [shell, "-e", "-c"],
         paths=paths,
         env=env,
-        # An edit to a variable is an edit only to the tasks that it reaches.
-        vars=variables if "" in read else {name: variables[name] for name in read if name in variables},
+        vars=_variables_read(_texts(task, job), task, job) if "vars" in job else {},
         templating=task.get("templating", True),
         run_time=optional_duration(task.get("runTime")),
         stop_signal=values.parse_signal(task.get("stopSignal", "SIGTERM")),
         valid_exit_codes=frozenset(map(values.parse_exit_codes, as_list(task.get("validExitCodes", 0)))),
         ready=task.get("ready"),
+        inputs=as_list(task.get("inputs")),
+        outputs=outputs_of(task),
     )
+
+
+def _variables_read(texts: list[str], task: Document, job: Document) -> dict[str, Any]:
+    """Returns the variables that these texts of a task read, so that an edit to any other does not reach them."""
+    variables: dict[str, Any] = job.get("vars", {})
+    read = _names_in(texts, "vars", task) if variables else []
+    return variables if "" in read else {name: variables[name] for name in read if name in variables}
 
 
 def names_read(holder: str, task: Document, job: Document) -> list[str]:
     """Returns what the task's expressions look up in `vars` or `item`. An empty name stands for the whole."""
-    expressions = (
-        one for text in _texts(task, job) if task.get("templating", True) for one in EXPRESSION.findall(text)
-    )
+    return _names_in(_texts(task, job), holder, task)
+
+
+def _names_in(texts: list[str], holder: str, task: Document) -> list[str]:
+    expressions = (one for text in texts if task.get("templating", True) for one in EXPRESSION.findall(text))
     lookups = (lookup for expression in expressions for lookup in _LOOKUP.findall(expression))
     return [dotted or subscripted for name, dotted, _, subscripted in lookups if name == holder]
 
 
 def _texts(task: Document, job: Document) -> list[str]:
+    return [*_command_texts(task, job), *file_texts(task)]
+
+
+def _command_texts(task: Document, job: Document) -> list[str]:
+    """Returns the texts that decide how a task runs. Its `inputs` and `outputs` only describe it."""
     paths: list[Any] = [task.get(field, job.get(field, "")) for field in PATH_FIELDS]
     env = job.get("env", {}) | task.get("env", {})
     return [*as_list(task.get("command")), *as_list(task.get("ready")), *paths, *env.values()]
 
 
 def _item_fields(task: Document, job: Document) -> frozenset[str]:
-    read = names_read("item", task, job)
+    texts = _command_texts(task, job)
+    read = _names_in(texts, "item", task)
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
-    reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in _texts(task, job))
+    reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)
     return frozenset(() if reads_any else map(folded, read))
 
 

@@ -15,6 +15,7 @@ from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
 from orchestrator.node.executor import CannotLaunch, Launch
+from orchestrator.node.files.paths import located
 from orchestrator.node.slots import exec_limits, open_mpi
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.placeholders.program import CompiledProgram, Setting, texts_of
@@ -95,6 +96,10 @@ class Launcher:
         work_dir = resolve("workDir", task.folder) if "workDir" in program.paths else task.folder
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
         files = {stream: resolve(stream, work_dir) for stream in _STREAMS if stream in program.paths}
+        task_files = None
+        if program.has_files:
+            declared = self._compiled.render_files(grant.index, grant.item, grant.attempt)
+            task_files = located(program, declared, work_dir, [*files.values()], self._environment.get("HOME", "/"))
         return Launch(
             id=grant.id,
             argv=rendered.argv,
@@ -116,6 +121,7 @@ class Launcher:
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
+            task_files=task_files,
         )
 
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:

@@ -15,14 +15,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.host import children, files, log_files, priority, processes
+from orchestrator.host.file_digests import FileDigests
 from orchestrator.host.users import Account, become
+from orchestrator.model import layout
 from orchestrator.model.errors import describe_exception
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, Ended, Ending, LogPiece, ReadLog
 from orchestrator.model.states import Reason
 from orchestrator.node.executor import HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
+from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, open_mpi
+from orchestrator.node.slots.file_steps import FileSteps
 from orchestrator.node.slots.item_file import ItemFile
 from orchestrator.node.slots.messages import Crashed, Series, SlotOrder, SlotReport
 from orchestrator.node.slots.streams import NotStarted, Streams
@@ -65,6 +69,8 @@ class Slot:
         identity = processes.identify(os.getpid())
         assert identity
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
+        self._file_thread = FileThread()
+        self._digests = FileDigests(journals and journals / layout.digests_file(kind.account and kind.account.uid))
         if kind.is_lowered:
             priority.lower_own_session()
         self._state_dir = self._way_to_state = kind.state_dir
@@ -148,8 +154,15 @@ class Slot:
 
     def _run(self, launch: Launch) -> SlotReport:
         began = time.time()
+
+        def start_command() -> Supervision:
+            return Supervision(self, launch, self._spawn(launch), began)
+
         try:
-            return Supervision(self, launch, self._spawn(launch), began).run()
+            if launch.task_files is None:
+                return start_command().run()
+            steps = FileSteps(self, self._file_thread, self._digests, launch, launch.task_files, began)
+            return steps.run(start_command)
         except NotStarted as error:
             if error.reason is None:
                 return Postponed(error.message)

@@ -60,6 +60,7 @@ class Supervision:
             self.check_up_at = now if launch.ready else now + _UP_AFTER
         self.ready_pid: int | None = None
         self.is_stopping = self.is_lingering = False
+        self.is_told_to_stop = False
         self.interruption: Ending | None = None
         self.exit_code: int | None = None
         self.cpu_time = 0.0
@@ -115,6 +116,7 @@ class Supervision:
             self.slot.report(Running(self.began, processes.identify(self.pid)))
         while self.slot.inbox:
             if isinstance(order := self.slot.inbox.pop(0), Stop) and order.id == self.launch.id:
+                self.is_told_to_stop = True
                 self._stop(now + order.grace_period, Ending.STOPPED, at_once=not order.grace_period)
         if now >= self.time_out_at:
             self._stop(now + grace_period, Ending.FAILED)

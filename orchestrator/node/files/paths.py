@@ -1,0 +1,47 @@
+"""Where one sub-task's inputs and outputs are on this node."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from orchestrator.model.spec.specs import Program
+from orchestrator.model.spec.task_files import Input, InputPath, Output
+from orchestrator.placeholders.globs import escaped
+from orchestrator.placeholders.program import RenderedFiles
+
+
+class TaskFiles(Struct, frozen=True, array_like=True):
+    """One sub-task's files. A relative path is in `work_dir`."""
+
+    work_dir: str
+    inputs: list[Input]
+    outputs: list[Output]
+    streams: list[str]  # its own files for stdout and stderr
+
+    def full(self, path: str) -> str:
+        return os.path.join(self.work_dir, path)
+
+    def shown(self, path: str) -> str:
+        """Returns a full path as the manifest would have it, in a form that can be sent whatever its bytes."""
+        relative = path.removeprefix(os.path.join(self.work_dir, ""))
+        return os.fsencode(relative).decode(errors="replace")
+
+
+def located(program: Program, rendered: RenderedFiles, work_dir: str, streams: list[str], home: str) -> TaskFiles:
+    """Places a sub-task's rendered files. A `~` is the home folder only where the manifest itself has it."""
+    inputs = [_input_at_home(one, home) if _is_at_home(one.declared) else one for one in rendered.inputs]
+    outputs = [
+        replace(output, path=home + output.path[1:]) if _is_at_home(declared.path) else output
+        for declared, output in zip(program.outputs, rendered.outputs, strict=True)
+    ]
+    return TaskFiles(work_dir, inputs, outputs, streams)
+
+
+def _is_at_home(declared: str) -> bool:
+    return declared.partition("/")[0] == "~"
+
+
+def _input_at_home(one: Input, home: str) -> Input:
+    paths = [InputPath(home + path.text[1:], path.pattern and escaped(home) + path.pattern[1:]) for path in one.paths]
+    return Input(one.declared, paths)

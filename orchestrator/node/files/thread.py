@@ -1,0 +1,77 @@
+"""The thread on which a slot looks at files. A call to a file system may never return, and nothing interrupts it."""
+
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from orchestrator.host.file_trees import Pulse
+
+T = TypeVar("T")
+
+
+class _GivenUp(Exception):
+    """Ends a look for which nobody is waiting."""
+
+
+class Look(Generic[T]):
+    """One piece of work on files. The work calls the pulse that it is given before each of its steps."""
+
+    def __init__(self, work: Callable[[Pulse], T]) -> None:
+        self.last_step_at = time.monotonic()
+        self.is_given_up = False
+        self._work = work
+        self._is_done = False
+        self._under_way = threading.Lock()
+        self._under_way.acquire()
+        self._error: Exception | None = None
+
+    def ends_within(self, seconds: float) -> bool:
+        self._is_done = self._is_done or self._under_way.acquire(timeout=max(seconds, 0))
+        return self._is_done
+
+    def result(self) -> T:
+        """Returns what the work returned, or raises what it raised. The look must have ended."""
+        if self._error:
+            raise self._error
+        return self._result
+
+    def run(self) -> None:
+        try:
+            self._result = self._work(self._pulse)
+        except Exception as error:
+            self._error = error
+        self._under_way.release()
+
+    def _pulse(self) -> None:
+        if self.is_given_up:
+            raise _GivenUp
+        self.last_step_at = time.monotonic()
+
+
+class FileThread:
+    """Runs one look at a time. It has no thread until the first."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Look[Any] | None] | None = None
+
+    def start(self, work: Callable[[Pulse], T]) -> Look[T]:
+        if self._queue is None:
+            self._queue = SimpleQueue()
+            threading.Thread(target=_serve, args=[self._queue], daemon=True).start()
+        look = Look(work)
+        self._queue.put(look)
+        return look
+
+    def give_up(self, look: Look[Any]) -> None:
+        """Leaves a look to end when it can. Its thread may be stuck, so the next look gets another."""
+        look.is_given_up = True
+        if self._queue:
+            self._queue.put(None)
+        self._queue = None
+
+
+def _serve(queue: SimpleQueue[Look[Any] | None]) -> None:
+    while look := queue.get():
+        look.run()
