@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from orchestrator.model import layout
-from orchestrator.model.protocol.messages import Activity, LogPiece
+from orchestrator.model.protocol.messages import Activity
 from orchestrator.node.decisions.faults import Faults
 from orchestrator.node.decisions.machine import RunnerMachine, earliest
 from orchestrator.node.decisions.ports import Ports
@@ -16,6 +16,8 @@ from orchestrator.node.fault_log import FaultLog
 from orchestrator.node.health import Health
 from orchestrator.node.home import Home
 from orchestrator.node.probes import Probes
+from orchestrator.node.slots.check_orders import CheckOrders
+from orchestrator.node.slots.errands import ErrandAnswer, Errands
 from orchestrator.node.slots.executor import SlotExecutor
 from orchestrator.node.slots.log_orders import LogOrders
 from orchestrator.node.slots.pool import Pool
@@ -38,7 +40,7 @@ class Runner:
         self._uplink = Uplink(self._selector, self._faults)
         self._probes = Probes(self._selector, self._on_activity)
         self._pool = Pool(self._selector, self._on_slot_report, self._probes.pids, home, fault_log)
-        self._logs = LogOrders(home.state_dir, self._pool, self._uplink.send)
+        self._errands = Errands(self._pool, self._uplink.send)
         ports = Ports(
             clock=time,
             executor=SlotExecutor(home, self._pool),
@@ -46,7 +48,8 @@ class Runner:
             link=self._uplink,
             health=self._health,
             probes=self._probes,
-            logs=self._logs,
+            logs=LogOrders(home.state_dir, self._errands),
+            checks=CheckOrders(self._errands),
             pid=os.getpid(),
             log_path=str(home.folder / layout.RUNNER_LOG),
         )
@@ -105,10 +108,10 @@ class Runner:
     def _on_activity(self, activity: Activity) -> None:
         self._machine.see_activity(activity)
 
-    def _on_slot_report(self, attempt_id: int, report: AttemptReport | LogPiece) -> None:
-        if isinstance(report, LogPiece):
-            self._logs.answer(attempt_id, report)
-        elif self._logs.is_read(attempt_id):
-            self._logs.answer(attempt_id, None)
+    def _on_slot_report(self, attempt_id: int, report: AttemptReport | ErrandAnswer) -> None:
+        if isinstance(report, ErrandAnswer):
+            self._errands.finish(attempt_id, report)
+        elif self._errands.is_errand(attempt_id):
+            self._errands.finish(attempt_id, None)
         else:
             self._machine.take_report(attempt_id, report)

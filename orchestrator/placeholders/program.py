@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
-from orchestrator.placeholders.globs import WILDCARD, escaped
 from orchestrator.placeholders.scan import Hole, Piece, scan
 from orchestrator.placeholders.shell import ShellCommand
 from orchestrator.placeholders.values import wrap
@@ -52,6 +52,7 @@ class Rendered:
 class RenderedFiles:
     """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir."""
 
+    paths: dict[str, str]  # as in `Rendered`
     inputs: list[Input]
     outputs: list[Output]
 
@@ -112,6 +113,7 @@ class CompiledProgram:
     def render_files(self, index: int, item: Item, attempt: int) -> RenderedFiles:
         names = self.names(index, item, attempt)
         return RenderedFiles(
+            paths={name: self.render_field((name,), names, {}) for name in self.program.paths},
             inputs=[
                 Input(declared, self._input_paths(("inputs", position), names))
                 for position, declared in enumerate(self.program.inputs)

@@ -158,6 +158,7 @@ class SimulatedRunner:
             health=others,
             probes=others,
             logs=others,
+            checks=others,
             pid=1,
             log_path="runner.log",
         )

@@ -82,8 +82,8 @@ def _warn_of_old_runner(world: World, node: Node, hello: messages.Hello) -> None
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
         warning = (
-            "its runner is from an earlier release, which ignores maxLogSize and gives no ORCHESTRATOR_ITEM_FILE;"
-            f" restart {restart} while nothing runs there"
+            "its runner is from an earlier release, which ignores maxLogSize, inputs and outputs, and gives no"
+            f" ORCHESTRATOR_ITEM_FILE; restart {restart} while nothing runs there"
         )
     if warning and warning != node.runner_warning:
         world.note_about("Node", node.name, EventReason.OLD_RUNNER, warning)

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from orchestrator.model.protocol.file_checks import Sighting, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.spec.resources import Resources
@@ -21,7 +22,7 @@ from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import Reason
 
 PROTOCOL = 1
-RUNNER_REVISION = 1  # rises when runners learn something that an earlier one would silently ignore
+RUNNER_REVISION = 2  # rises when runners learn something that an earlier one would silently ignore
 MAX_LOG_PIECE = 2**17
 
 
@@ -133,6 +134,15 @@ class ReadLog(Message, frozen=True):
     ends_of: list[str] = []  # asks for the last `length` bytes of each of these paths instead
 
 
+class CheckFiles(Message, frozen=True):
+    """Asks whether the inputs and outputs of some finished sub-tasks of one task are as they were."""
+
+    id: int
+    definition: Define
+    ran_on: str  # the node's name in their placeholders
+    subjects: list[Subject]
+
+
 class DropLogs(Message, frozen=True):
     job_ids: list[int]
 
@@ -149,6 +159,7 @@ Order = (
     | Acknowledge
     | Ping
     | ReadLog
+    | CheckFiles
     | DropLogs
 )
 
@@ -249,4 +260,10 @@ class LogPiece(Message, frozen=True):
     ends: list[LogEnd | None] = []
 
 
-Answer = Hello | Reports | Ping | LogPiece
+class FilesChecked(Message, frozen=True):
+    id: int
+    sightings: list[Sighting] = []  # a sub-task with none is as it was
+    fault: str = ""  # why nothing could be seen
+
+
+Answer = Hello | Reports | Ping | LogPiece | FilesChecked

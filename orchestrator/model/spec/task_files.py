@@ -14,6 +14,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
 
     path: str
     min_size: int = 0
+    temporary: bool = False
 
 
 class InputPath(Struct, frozen=True, array_like=True):

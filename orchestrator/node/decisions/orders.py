@@ -91,6 +91,9 @@ class Orders:
                 self._ports.link.send(order)
             case messages.ReadLog():
                 self._ports.logs.read(order)
+            case messages.CheckFiles():
+                assert self._welcome
+                self._ports.checks.check(self._welcome, order)
             case messages.DropLogs():
                 self._ports.logs.drop(order)
 
@@ -133,6 +136,8 @@ class Orders:
                 self._allocation(order.allocation_id).task_faults[order.task_id] = cause
             case messages.ReadLog():
                 self._ports.link.send(messages.LogPiece(order.id, fault=f"internal error: {cause}"))
+            case messages.CheckFiles():
+                self._ports.link.send(messages.FilesChecked(order.id, fault=f"internal error: {cause}"))
             case messages.Configure() | messages.Leave():
                 self._unobeyed[order.allocation_id if isinstance(order, messages.Leave) else messages.Configure] = order
                 self._faults.note(OBEYING, error)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.model.protocol.messages import Answer, DropLogs, ReadLog, Reports, Welcome
+from orchestrator.model.protocol.messages import Answer, CheckFiles, DropLogs, ReadLog, Reports, Welcome
 from orchestrator.model.spec.windows import UserActivity
 from orchestrator.node.executor import AnyExecutor
 from orchestrator.node.ledger import Ledger
@@ -56,11 +56,19 @@ class Logs(Protocol):
     def read(self, order: ReadLog) -> None:
         """Starts reading. The answer goes straight to the controller."""
 
-    def forget_reads(self) -> None: ...
+    def forget_reads(self) -> None:
+        """Drops the answers that are owed to a controller that has gone, those to checks of files included."""
 
     def drop(self, order: DropLogs) -> None: ...
 
     def logged_jobs(self) -> list[int]: ...
+
+
+class Checks(Protocol):
+    """Looks at the files of finished work."""
+
+    def check(self, welcome: Welcome, order: CheckFiles) -> None:
+        """Starts looking. The answer goes straight to the controller."""
 
 
 @dataclass(frozen=True)
@@ -72,5 +80,6 @@ class Ports:
     health: Health
     probes: Probes
     logs: Logs
+    checks: Checks
     pid: int  # the runner's own, for its hello
     log_path: str  # where unexpected exceptions are written, for messages to users

@@ -10,10 +10,14 @@ from orchestrator.host import file_digests, file_trees
 from orchestrator.host.file_digests import DIGEST_SIZE, FileDigests
 from orchestrator.host.file_trees import Pulse, Status
 from orchestrator.model.protocol.fingerprints import Fingerprint, entry_key
+from orchestrator.model.spec.globs import WILDCARD
 from orchestrator.model.spec.task_files import Input, InputPath
 from orchestrator.node.files.paths import TaskFiles
 
 _STAMP_SIZE = 8
+
+# Fingerprints by all that decides them, so that a folder which many sub-tasks share is walked once for all of them.
+Memory = dict[object, Fingerprint]
 
 
 class InputMissing(Exception):
@@ -26,15 +30,24 @@ class InputMissing(Exception):
 class Inputs:
     """The inputs of one sub-task. Its own outputs never count, even inside a folder that it reads."""
 
-    def __init__(self, files: TaskFiles, digests: FileDigests, pulse: Pulse) -> None:
+    def __init__(self, files: TaskFiles, digests: FileDigests, pulse: Pulse, memory: Memory | None = None) -> None:
         self._files = files
         self._digests = digests
         self._pulse = pulse
+        self._memory = memory
         written = [*files.streams, *(output.path for output in files.outputs)]
         self._written = [_as_prefix(files.full(path)) for path in written]
 
     def fingerprint(self, entry: Input, earlier: Fingerprint | None = None) -> Fingerprint:
         """Returns an entry's fingerprint. Nothing is read if `earlier` still holds. Raises InputMissing or OSError."""
+        if self._memory is None:
+            return self._fingerprint(entry, earlier)
+        key = (self._files.work_dir, earlier, *entry.paths, *map(self._left_out_of, entry.paths))
+        if key not in self._memory:
+            self._memory[key] = self._fingerprint(entry, earlier)
+        return self._memory[key]
+
+    def _fingerprint(self, entry: Input, earlier: Fingerprint | None) -> Fingerprint:
         if earlier and earlier.stamp and earlier.stamp == self._stamp(entry):
             return earlier
         content = hashlib.blake2b(digest_size=DIGEST_SIZE)
@@ -63,13 +76,17 @@ class Inputs:
 
     def _files_of(self, entry: Input) -> Iterator[tuple[str, Status]]:
         for declared in entry.paths:
-            named = _as_prefix(self._files.full(declared.text))
-            # An input that is named inside an output folder was not made by the sub-task, so it still counts.
-            left_out = tuple(path for path in self._written if path == named or not named.startswith(path))
+            left_out = self._left_out_of(declared)
             for top, top_status in self._matches(declared):
                 for path, status in file_trees.files_at(top, top_status, self._pulse):
-                    if not _as_prefix(path).startswith(left_out):
+                    if not (left_out and _as_prefix(path).startswith(left_out)):
                         yield path, status
+
+    def _left_out_of(self, declared: InputPath) -> tuple[str, ...]:
+        """Returns the outputs that may lie within an input. An input that is named within an output still counts."""
+        fixed_part = os.path.dirname(WILDCARD.split(declared.text)[0]) if declared.pattern else declared.text
+        top = _as_prefix(self._files.full(fixed_part))
+        return tuple(path for path in self._written if path.startswith(top))
 
     def _matches(self, declared: InputPath) -> Iterator[tuple[str, Status]]:
         """Yields what a path stands for. As in a shell, a glob that matches nothing is tried as a plain name."""
@@ -92,4 +109,4 @@ class Inputs:
 
 def _as_prefix(path: str) -> str:
     """Returns a path in the form with which it, and all that lies below it, begins."""
-    return os.path.normpath(path) + "/"
+    return os.path.normpath(path).rstrip("/") + "/"

@@ -6,6 +6,8 @@ from orchestrator.model.spec.task_files import Output
 from orchestrator.model.values import pluralize
 from orchestrator.node.files.paths import TaskFiles
 
+MISSING = "is missing"
+
 
 def what_is_lacking(files: TaskFiles, output: Output, pulse: Pulse) -> str | None:
     """Says in a phrase how an output falls short, if it does. A folder has the size of its files. Raises OSError."""
@@ -13,7 +15,7 @@ def what_is_lacking(files: TaskFiles, output: Output, pulse: Pulse) -> str | Non
     path = files.full(output.path)
     status = file_trees.status_of(path)
     if status is None:
-        return "is missing"
+        return MISSING
     if not output.min_size:
         return None
     size = 0

@@ -1,13 +1,13 @@
 """Where one sub-task's inputs and outputs are on this node."""
 
-import os
+import posixpath
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.model.spec.globs import escaped
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.task_files import Input, InputPath, Output
-from orchestrator.placeholders.globs import escaped
 from orchestrator.placeholders.program import RenderedFiles
 
 
@@ -20,12 +20,12 @@ class TaskFiles(Struct, frozen=True, array_like=True):
     streams: list[str]  # its own files for stdout and stderr
 
     def full(self, path: str) -> str:
-        return os.path.join(self.work_dir, path)
+        return posixpath.join(self.work_dir, path)
 
     def shown(self, path: str) -> str:
         """Returns a full path as the manifest would have it, in a form that can be sent whatever its bytes."""
-        relative = path.removeprefix(os.path.join(self.work_dir, ""))
-        return os.fsencode(relative).decode(errors="replace")
+        relative = path.removeprefix(posixpath.join(self.work_dir, ""))
+        return relative.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def located(program: Program, rendered: RenderedFiles, work_dir: str, streams: list[str], home: str) -> TaskFiles:

@@ -1,4 +1,4 @@
-"""The two steps in which an attempt waits for its files, and its slot goes on obeying orders."""
+"""The steps in which a slot waits for files, around an attempt or for a check, and goes on hearing its runner."""
 
 import math
 import time
@@ -10,19 +10,21 @@ from msgspec.structs import replace
 from orchestrator.host.file_digests import FileDigests
 from orchestrator.host.file_trees import Pulse
 from orchestrator.model.protocol.fingerprints import Fingerprint
-from orchestrator.model.protocol.messages import Ended, Ending, Stop
+from orchestrator.model.protocol.messages import Ended, Ending, FilesChecked, Stop
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
 from orchestrator.node.executor import Launch, Running
 from orchestrator.node.files.around_attempt import FileFault, after_command, before_command
+from orchestrator.node.files.checking import sightings_of
 from orchestrator.node.files.paths import TaskFiles
 from orchestrator.node.files.thread import FileThread
-from orchestrator.node.slots.messages import Signalled
+from orchestrator.node.slots.messages import Compare, Signalled
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER, Host, Supervision
 
 PATIENCE = 3.0  # for a network file system to show a file that another machine has written
 _LOOK_AGAIN_AFTER = 0.1
 _LAST_LOOK_WITHIN = 0.5  # a command that has succeeded is not thrown away for a stop that comes a moment too soon
+_HUNG_AFTER = 20.0  # with no step of a check done
 
 _Work = Callable[[Pulse], list[Fingerprint]]
 
@@ -118,3 +120,14 @@ class FileSteps:
         if run_time is not None and time.monotonic() > began + PATIENCE + run_time:
             message = f"ran past its runTime of {format_duration(run_time)}, waiting for its inputs or outputs"
             raise _Over(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, message)
+
+
+def compare(slot: Host, thread: FileThread, digests: FileDigests, order: Compare) -> FilesChecked:
+    """Checks the files of finished sub-tasks, for as long as the file system keeps answering."""
+    look = thread.start(partial(sightings_of, order.subtasks, digests))
+    while not look.ends_within(_LOOK_AGAIN_AFTER):
+        slot.wait(0)
+        if slot.runner_is_gone or time.monotonic() > look.last_step_at + _HUNG_AFTER:
+            thread.give_up(look)
+            return FilesChecked(order.id, fault=f"its file system gave no answer for {format_duration(_HUNG_AFTER)}")
+    return FilesChecked(order.id, order.unrendered + look.result())

@@ -15,7 +15,7 @@ from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
 from orchestrator.node.executor import CannotLaunch, Launch
-from orchestrator.node.files.paths import located
+from orchestrator.node.files.paths import TaskFiles, located
 from orchestrator.node.slots import exec_limits, open_mpi
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.placeholders.program import CompiledProgram, Setting, texts_of
@@ -60,19 +60,49 @@ class Launcher:
         except exec_limits.TooLong as error:
             raise CannotLaunch(Reason.COMMAND_NOT_STARTED, f"could not start: {error}") from None
 
+    def files_of(self, grant: Grant) -> TaskFiles:
+        """Works out just where an attempt's inputs and outputs are. Raises UserError, NoAccount or OSError."""
+        program = self.definition.program
+        rendered = self._compile().render_files(grant.index, grant.item, grant.attempt)
+        env = {}
+        if not program.templating and rendered.paths:
+            item = _item_text(grant.item) if program.kind in SWEEPS else ""
+            env = self._environment | self.definition.cluster_env | program.env | self._own_variables(grant, item)
+        work_dir, files = self._places(rendered.paths, env)
+        return located(program, rendered, work_dir, [*files.values()], self._environment.get("HOME", "/"))
+
+    def _compile(self) -> CompiledProgram:
+        if self._compiled is None:
+            task = self.definition
+            self.account = account_named(task.account)
+            self._environment = self.welcome.environment | (self.account.environment if self.account else {})
+            setting = Setting(task.job, task.job_id, task.run, task.task, self.welcome.node, task.scheduled_time)
+            names = [*self._environment, *task.cluster_env, *task.program.env]
+            self._places_own_ranks = open_mpi.mentions_placement([*self._texts, *names])
+            self._compiled = CompiledProgram(task.program, setting)
+        return self._compiled
+
+    def _places(self, paths: dict[str, str], env: dict[str, str]) -> tuple[str, dict[str, str]]:
+        """Returns the workDir, and the task's own files for stdout and stderr."""
+        folder = self.definition.folder
+        work_dir = self._resolve("workDir", folder, paths, env) if "workDir" in paths else folder
+        return work_dir, {stream: self._resolve(stream, work_dir, paths, env) for stream in _STREAMS if stream in paths}
+
+    def _resolve(self, field: str, start: str, paths: dict[str, str], env: dict[str, str]) -> str:
+        program = self.definition.program
+        # With templating on, the path may hold a value, which is never scanned again.
+        path = paths[field] if program.templating else with_variables(paths[field], env)
+        if program.paths[field].partition("/")[0] == "~":
+            path = self._environment.get("HOME", "/") + path[1:]
+        return str(Path(start, path))
+
     def _render(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
         task = self.definition
         welcome = self.welcome
         program = task.program
         if self._compiled is None:
-            self.account = account_named(task.account)
-            self._environment = welcome.environment | (self.account.environment if self.account else {})
-            log_store.make_room(welcome.state_dir, task.job_id, self.account)
-            setting = Setting(task.job, task.job_id, task.run, task.task, welcome.node, task.scheduled_time)
-            names = [*self._environment, *task.cluster_env, *program.env]
-            self._places_own_ranks = open_mpi.mentions_placement([*self._texts, *names])
-            self._compiled = CompiledProgram(program, setting)
-        rendered = self._compiled.render(grant.index, grant.item, grant.attempt)
+            log_store.make_room(welcome.state_dir, task.job_id, account_named(task.account))
+        rendered = self._compile().render(grant.index, grant.item, grant.attempt)
 
         item = _item_text(grant.item) if program.kind in SWEEPS else None
         env = {"OMP_NUM_THREADS": str(grant.size.cores), **self._environment, **task.cluster_env}
@@ -86,26 +116,14 @@ class Launcher:
         if gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
 
-        def resolve(field: str, start: str) -> str:
-            # With templating on, the path may hold a value, which is never scanned again.
-            path = rendered.paths[field] if program.templating else with_variables(rendered.paths[field], env)
-            if program.paths[field].partition("/")[0] == "~":
-                path = self._environment.get("HOME", "/") + path[1:]
-            return str(Path(start, path))
-
-        work_dir = resolve("workDir", task.folder) if "workDir" in program.paths else task.folder
+        work_dir, files = self._places(rendered.paths, env)
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
-        files = {stream: resolve(stream, work_dir) for stream in _STREAMS if stream in program.paths}
-        task_files = None
-        if program.has_files:
-            declared = self._compiled.render_files(grant.index, grant.item, grant.attempt)
-            task_files = located(program, declared, work_dir, [*files.values()], self._environment.get("HOME", "/"))
         return Launch(
             id=grant.id,
             argv=rendered.argv,
             env=env,
             work_dir=work_dir,
-            stdin=resolve("stdin", work_dir) if "stdin" in program.paths else None,
+            stdin=self._resolve("stdin", work_dir, rendered.paths, env) if "stdin" in program.paths else None,
             files=files,
             logs={
                 stream: f"{welcome.state_dir}/{layout.log_file(task.job_id, grant.id, stream)}"
@@ -121,7 +139,7 @@ class Launcher:
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
-            task_files=task_files,
+            task_files=self.files_of(grant) if program.has_files else None,
         )
 
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 from msgspec import Struct
 
-from orchestrator.model.protocol.messages import Ended, LogPiece, ReadLog, Recall, Stop, Up
+from orchestrator.model.protocol.file_checks import Sighting
+from orchestrator.model.protocol.messages import Ended, FilesChecked, LogPiece, ReadLog, Recall, Stop, Up
 from orchestrator.node.executor import Cleared, HandedBack, Launch, Lingering, Postponed, Running
+from orchestrator.node.files.checking import FinishedFiles
 
 
 class Series(Struct, tag=True, frozen=True):
@@ -19,6 +21,14 @@ class Signalled(Struct, tag=True, frozen=True):
     grace_period: float
 
 
+class Compare(Struct, tag=True, frozen=True):
+    """A `CheckFiles` whose paths have been worked out."""
+
+    id: int
+    subtasks: list[FinishedFiles]
+    unrendered: list[Sighting]  # the answer for those whose paths could not be
+
+
 class Crashed(Struct, tag=True, frozen=True):
     """The slot met an unexpected exception, and is about to exit."""
 
@@ -26,5 +36,5 @@ class Crashed(Struct, tag=True, frozen=True):
     trace: str
 
 
-SlotOrder = Series | Stop | Signalled | Recall | ReadLog
-SlotReport = Running | Up | HandedBack | Postponed | Lingering | Cleared | Ended | LogPiece | Crashed
+SlotOrder = Series | Stop | Signalled | Recall | ReadLog | Compare
+SlotReport = Running | Up | HandedBack | Postponed | Lingering | Cleared | Ended | LogPiece | FilesChecked | Crashed

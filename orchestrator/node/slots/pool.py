@@ -13,7 +13,7 @@ from orchestrator.host import children, processes
 from orchestrator.host.identity import Identity
 from orchestrator.host.users import Account
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
-from orchestrator.model.protocol.messages import Ended, LogPiece
+from orchestrator.model.protocol.messages import Ended, FilesChecked, LogPiece
 from orchestrator.node.executor import AttemptReport, Cleared, HandedBack, Postponed
 from orchestrator.node.fault_log import FaultLog
 from orchestrator.node.home import Home
@@ -25,7 +25,7 @@ from orchestrator.node.slots.slot import SlotKind, serve
 _KILL_INTERVAL = 0.02
 _REAP_INTERVAL = 0.2
 _TAKES_ORDERS_WITHIN = 5.0
-_LAST_REPORTS = Ended, Postponed, Cleared, LogPiece
+_LAST_REPORTS = Ended, Postponed, Cleared, LogPiece, FilesChecked
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class Pool:
     def __init__(
         self,
         selector: selectors.BaseSelector,
-        on_report: Callable[[int, AttemptReport | LogPiece], None],
+        on_report: Callable[[int, AttemptReport | LogPiece | FilesChecked], None],
         other_children: Callable[[], list[int]],
         home: Home,
         fault_log: FaultLog,

@@ -26,9 +26,9 @@ from orchestrator.node.executor import HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
 from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, open_mpi
-from orchestrator.node.slots.file_steps import FileSteps
+from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFile
-from orchestrator.node.slots.messages import Crashed, Series, SlotOrder, SlotReport
+from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
 
@@ -90,6 +90,8 @@ class Slot:
                 self._run_series(message)
             elif isinstance(message, ReadLog):
                 self.report(self._read_log(message))
+            elif isinstance(message, Compare):
+                self.report(compare(self, self._file_thread, self._digests, message))
 
     def wait(self, seconds: float | None) -> None:
         """Waits until the runner speaks, a child exits, or there is output to copy."""

@@ -1,0 +1,35 @@
+"""The parts of a question to a node about the files of finished sub-tasks, and of its answer."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from orchestrator.model.protocol.fingerprints import Fingerprint
+
+
+class Subject(Struct, frozen=True, array_like=True):
+    """A sub-task whose files are to be looked at."""
+
+    number: int
+    index: int
+    item: Any
+    attempt: int  # the number of the one that made its result
+    fingerprints: list[Fingerprint]  # an input that has none is not looked at
+
+
+class Difference(Struct, frozen=True, array_like=True):
+    """An input or an output that is not as its sub-task left it."""
+
+    phrase: str  # such as "its output a.png is gone"
+    place: str  # in full: an output's path, or a glob for an input's files. Empty for an input of several paths
+
+
+class Sighting(Struct, frozen=True, omit_defaults=True):
+    """What a node has to say of one sub-task's files."""
+
+    number: int
+    unchecked: str = ""  # why they could not be seen, in which case nothing else is said
+    inputs: list[Difference] = []
+    outputs: list[Difference] = []
+    temporaries: list[Difference] = []
+    fingerprints: list[Fingerprint] | None = None  # with new stamps, if files were touched and did not change

@@ -1,0 +1,36 @@
+"""Carries out a controller's orders to check files. The runner works out the paths, and a slot looks at them."""
+
+from msgspec.structs import replace
+
+from orchestrator.host.users import NoAccount
+from orchestrator.model.errors import UserError
+from orchestrator.model.protocol.file_checks import Sighting
+from orchestrator.model.protocol.messages import CheckFiles, FilesChecked, Grant, Welcome
+from orchestrator.model.spec.resources import Resources
+from orchestrator.node.files.checking import FinishedFiles
+from orchestrator.node.slots.errands import Errands
+from orchestrator.node.slots.launching import Launcher
+from orchestrator.node.slots.messages import Compare
+
+_ONE_CORE = Resources(1)
+
+
+class CheckOrders:
+    def __init__(self, errands: Errands) -> None:
+        self._errands = errands
+
+    def check(self, welcome: Welcome, order: CheckFiles) -> None:
+        launcher = Launcher(replace(welcome, node=order.ran_on), order.definition)
+        located: list[FinishedFiles] = []
+        unrendered = []
+        try:
+            for one in order.subjects:
+                grant = Grant(0, 0, order.definition.task_id, one.number, one.index, one.item, one.attempt, _ONE_CORE)
+                try:
+                    located.append((one.number, launcher.files_of(grant), one.fingerprints))
+                except UserError as error:
+                    unrendered.append(Sighting(one.number, f"a path cannot be rendered: {error.message}"))
+        except (NoAccount, OSError) as error:
+            self._errands.answer_at_once(FilesChecked(order.id, fault=str(error)))
+            return
+        self._errands.start(order.definition.account, Compare(order.id, located, unrendered), FilesChecked(order.id))
