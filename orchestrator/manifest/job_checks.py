@@ -3,9 +3,10 @@
 from orchestrator.manifest.command_checks import TaskSite, check_commands
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
-from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep, why_unpaired
+from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
+from orchestrator.model.records.pairing_checks import SAME_SWEEP, Unpaired, unpaired_items, unpaired_keys
 from orchestrator.model.spec.dependencies import find_cycle, parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document, task_spec
 from orchestrator.model.spec.sweeps import Sweep
@@ -104,7 +105,11 @@ def _check_pairs(site: TaskSite, sweeps: dict[str, Sweep | None]) -> None:
         if name in sweeps and parent in sweeps:
             own = sweeps[name]
             theirs = sweeps[parent]
-            if why := why_unpaired(own, theirs) if own and theirs else f"{parent if own else name} has no sweep":
+            if own and theirs:
+                fault = unpaired_keys(own, theirs) or unpaired_items(own, theirs)
+            else:
+                fault = Unpaired(f"{parent if own else name} has no sweep", SAME_SWEEP)
+            if fault:
                 at = ("dependsOn", parent_names(site.declared).index(parent))
-                message = f'{name} cannot follow "{parent}" item by item: {why}'
-                site.error(at, "unpaired-items", message, "give both tasks the same sweep, or remove each")
+                message = f'{name} cannot follow "{parent}" item by item: {fault.why}'
+                site.error(at, "unpaired-items", message, fault.remedy)

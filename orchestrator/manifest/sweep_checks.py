@@ -9,20 +9,16 @@ from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE, Sheet, read_sheet, sheet_error
 from orchestrator.manifest.yaml_tree import Path
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.number_sets import NO
-from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.spec.specs import NODE_TASKS, Document, names_read, sheet_of
 from orchestrator.model.spec.sweeps import (
-    Item,
     ListedSweep,
     MatrixSweep,
-    RangeSweep,
     Sweep,
     SweepTooLarge,
     TableSweep,
     ValuesSweep,
     folded,
-    item_key,
+    item_shown,
     parse_sweep,
 )
 from orchestrator.model.values import as_list
@@ -106,26 +102,6 @@ def checked_sweep(site: TaskSite, sheets: Sheets) -> Sweep | None:
     return sweep
 
 
-def why_unpaired(child: Sweep, parent: Sweep) -> str:
-    """Returns why `each` cannot find every item of the child in the parent, or an empty text if it can."""
-    if child == parent:
-        return ""
-    if isinstance(child, RangeSweep) != isinstance(parent, RangeSweep):
-        return "only one of the two sweeps is a range"
-    child_key, parent_key = [
-        sorted(map(folded, one.key)) if isinstance(one, ListedSweep) else [] for one in (child, parent)
-    ]
-    if child_key != parent_key:
-        return "the two sweeps have different keys"
-    if isinstance(child, RangeSweep):
-        ends = (child.item_at(position) for position in (0, min(1, child.size - 1), child.size - 1))
-        missing = next((item for item in ends if parent.position_of(item) is None), None)
-    else:
-        position = Numbering.of(parent).matching(child).positions().find(NO)
-        missing = child.item_at(position) if position >= 0 else None
-    return "" if missing is None else f"that task has no item {_shown(missing)}"
-
-
 def _check_written(site: TaskSite, field: Path, sweep: ListedSweep) -> bool:
     return _check_items(
         site,
@@ -154,11 +130,7 @@ def _check_items(
         if empty := [name for name in key if not isinstance(item, dict) or item.get(name, "") == ""]:
             report(position, "missing-key", f'the item has no "{empty[0]}"', "fill it in: an item is known by its key")
         elif (first := seen.setdefault(sweep.identity(item), position)) != position:
-            message = f"{_shown({name: item[name] for name in key} or item)} is in the sweep twice"
+            message = f"{item_shown({name: item[name] for name in key} or item)} is in the sweep twice"
             remedy = f"remove one: an item is known by its {'key' if key else 'value'}"
             report(position, "duplicate-item", f"{message}, first on line {line_of(first)}", remedy)
     return len(seen) == sweep.size
-
-
-def _shown(item: Item) -> str:
-    return item_key(item).decode()[:80]

@@ -36,7 +36,22 @@ TASKS = ["w", "x", "y", "z"]
 
 def by_item(task):
     numbers = (number for number in range(1, task.subtasks.size + 1) if not task.subtasks[number].removed)
-    return {str(task.numbering.item(number)): task.subtasks[number] for number in numbers}
+    return [(task.numbering.item(number), task.subtasks[number]) for number in numbers]
+
+
+def agree(item, other):
+    if isinstance(item, dict) and isinstance(other, dict):
+        return all(item[field] == other[field] for field in item.keys() & other.keys())
+    return item == other
+
+
+def may_follow(child, parent):
+    """Says whether two tasks have one sweep, or the parent's is a matrix with every id that the child's can have."""
+    sweeps = [entry.get("sweep") for entry in (child, parent)]
+    if not all(sweeps):
+        return False
+    has_ids = ["'id'" in str(sweep) for sweep in sweeps]
+    return sweeps[0] == sweeps[1] or (all(has_ids) and "matrix" in sweeps[1])
 
 
 class Simulation:
@@ -72,6 +87,7 @@ class Simulation:
             rig.put(template(nodes="desk", availability=hours))
             rig.put(node("bad", cores=2))
         self.has_pipelines = seed % 5 >= 3
+        self.has_groups = seed % 5 == 4
         self.edit_sheet()
         self.has_network = seed % 3 == 0
         self.given_up = set()  # sub-tasks that were on a node when it was lost, or whose result a reboot lost
@@ -140,6 +156,8 @@ class Simulation:
         self.scan()
 
     def random_sweep(self, name):
+        if self.has_groups and self.chance(0.5):
+            return {"matrix": {"id": list("pqrst"), self.random.choice("mn"): self.random.sample("123", 2)}}
         if self.has_pipelines and self.chance(0.9):
             return {"file": "s.csv", "key": "id"}
         if name == "x":
@@ -177,7 +195,7 @@ class Simulation:
             field = pick([*options, "dependsOn"])
             entry[field] = pick(options[field])
         if self.has_pipelines and self.chance(0.7):
-            alike = [other for other in tasks if other < name and tasks[other].get("sweep") == entry.get("sweep", 0)]
+            alike = [other for other in tasks if other < name and may_follow(entry, tasks[other])]
             entry["dependsOn"] = [{"task": other, "each": True} for other in alike] + ["w"] * (
                 "w" in tasks and name != "w" and self.chance(0.3)
             )
@@ -447,8 +465,8 @@ class Simulation:
         for loaded in self.rig.world.jobs.values():
             for child in (one for one in loaded.work_tasks.values() if one.spec.follows):
                 parents = [by_item(loaded.work_tasks[name]) for name in child.spec.follows]
-                for item, status in by_item(child).items():
-                    states = {parent[item].state for parent in parents}
+                for item, status in by_item(child):
+                    states = {theirs.state for parent in parents for other, theirs in parent if agree(item, other)}
                     has_failed = states & {State.FAILED, State.CANCELED} and loaded.spec.fail_dependent_tasks
                     if status.reason in (Reason.WAITING_FOR_RESOURCES, Reason.WAITING_FOR_DEPENDENCY):
                         assert not has_failed and status.ready == (states <= ENDED)

@@ -133,7 +133,7 @@ def test_what_is_wrong_with_the_manifest_is_said_there(document, cause):
         ("1-3", {"values": [1]}, "only one of the two sweeps is a range"),
         ({"values": ["x", "y", "z"]}, {"values": ["z", "x"]}, None),
         ({"values": ["x", "y"]}, {"values": ["y", "w", "x"]}, 'no item "w"'),
-        ({"file": "s.csv", "key": "id"}, {"file": "s.csv"}, "different keys"),
+        ({"file": "s.csv", "key": "id"}, {"file": "s.csv"}, None),
         ({"file": "s.csv", "key": "id"}, {"values": [{"id": "NA", "more": 1}], "key": "id"}, None),
     ],
 )

@@ -5,8 +5,6 @@ predecessor costs only its own followers.
 """
 
 from collections.abc import Iterable, Mapping
-from enum import IntEnum
-from functools import partial
 from graphlib import TopologicalSorter
 from operator import itemgetter
 
@@ -14,20 +12,12 @@ from msgspec.structs import replace
 
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.task import Task
+from orchestrator.core.state.upstream import Upstream as Upstream
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.states import Reason
 
 Selection = dict[Task, Numbers]
-
-
-class Upstream(IntEnum):
-    """Of several predecessors, the highest counts."""
-
-    SUCCEEDED = 0
-    TOLERATED = 1  # it failed, and `failDependentTasks` is off
-    OPEN = 2
-    FAILED = 3
 
 
 def all_of(tasks: Iterable[Task]) -> Selection:
@@ -36,12 +26,7 @@ def all_of(tasks: Iterable[Task]) -> Selection:
 
 def upstream_of(task: Task, numbers: Numbers, fails_dependents: bool) -> dict[Upstream, Numbers]:
     """Sorts sub-tasks by their predecessors. An item that a parent does not have has nothing to wait for there."""
-    found = []
-    for link in task.leaders:
-        parents = link.parent.numbers if len(numbers) == task.subtasks.size else link.pairing.parents_of(numbers)
-        for upstream, some in link.parent.subtasks.grouped(parents, partial(_meaning, fails_dependents)).items():
-            if upstream is not Upstream.SUCCEEDED:
-                found.append((upstream, link.pairing.children_of(some)))
+    found = [entry for link in task.leaders for entry in link.held_up(numbers, fails_dependents).items()]
     parts: dict[Upstream, Numbers] = {}
     for upstream, children in sorted([*found, (Upstream.SUCCEEDED, numbers)], key=itemgetter(0), reverse=True):
         if part := children & numbers:
@@ -78,9 +63,3 @@ def downstream(tasks: Mapping[str, Task], sources: Selection) -> Selection:
                 reached = link.child.numbers if is_whole else link.pairing.children_of(numbers)
                 found[link.child] = found.get(link.child, Numbers()) | reached
     return found
-
-
-def _meaning(fails_dependents: bool, status: SubtaskStatus) -> Upstream:
-    if status.removed or status.state is State.FINISHED:
-        return Upstream.SUCCEEDED
-    return Upstream.OPEN if status.state not in ENDED else Upstream.FAILED if fails_dependents else Upstream.TOLERATED

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
 
+from orchestrator.core.state.upstream import GroupTally, Upstream, by_meaning
 from orchestrator.model.number_sets import Numbers, Part, Span
+from orchestrator.model.records.grouping import Grouping
 from orchestrator.model.records.jobs import Attempt, Counts, TaskRecord
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
+from orchestrator.model.records.shared_fields import shared_fields
 from orchestrator.model.records.subtasks import SubTasks, is_outdated
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
@@ -91,12 +94,51 @@ class Task:
 
 @dataclass(eq=False)
 class Link:
-    """A dependency with `each`."""
+    """A dependency with `each`. It lasts until the job's next edit."""
 
     parent: Task
     child: Task
+    _tally: GroupTally | None = field(default=None, init=False)
 
     @cached_property
-    def pairing(self) -> Pairing:
-        assert self.parent.spec
-        return Pairing(self.parent.numbering, self.child.numbering, self.parent.spec.sweep)
+    def pairing(self) -> Pairing | Grouping:
+        assert self.parent.spec and self.child.spec
+        sweep = self.parent.spec.sweep
+        if fields := shared_fields(sweep, self.child.spec.sweep):
+            return Grouping(self.parent.numbering, self.child.numbering, sweep, fields)
+        return Pairing(self.parent.numbering, self.child.numbering, sweep)
+
+    def parent_numbers(self, child_number: int) -> list[int]:
+        """Returns the parent's sub-tasks that one of the child's follows.
+
+        They are those in the parent's present sweep, in the order of that sweep, whatever their states.
+        """
+        return self.pairing.parents_in_order(child_number)
+
+    def note_changed(self, parents: Numbers) -> None:
+        """Takes note that the statuses of some of the parent's sub-tasks have changed."""
+        if self._tally:
+            self._tally.note_changed(parents)
+
+    def take_affected(self, parents: Numbers, fails_dependents: bool) -> Numbers:
+        """Returns the child's sub-tasks that must be looked at again, now that these of the parent have changed."""
+        pairing = self.pairing
+        if isinstance(pairing, Grouping):
+            return self._tally_of(pairing, fails_dependents).take_affected()
+        return pairing.children_of(parents)
+
+    def held_up(self, children: Numbers, fails_dependents: bool) -> dict[Upstream, Numbers]:
+        """Sorts those of the child's sub-tasks whose predecessors have not all succeeded. It may add others."""
+        pairing = self.pairing
+        if isinstance(pairing, Grouping):
+            return self._tally_of(pairing, fails_dependents).held_up(children)
+        is_whole = len(children) == self.child.subtasks.size
+        parents = self.parent.numbers if is_whole else pairing.parents_of(children)
+        meanings = by_meaning(self.parent.subtasks, parents, fails_dependents)
+        meanings.pop(Upstream.SUCCEEDED, None)
+        return {upstream: pairing.children_of(some) for upstream, some in meanings.items()}
+
+    def _tally_of(self, grouping: Grouping, fails_dependents: bool) -> GroupTally:
+        if self._tally is None:
+            self._tally = GroupTally(grouping, self.parent.subtasks, fails_dependents)
+        return self._tally

@@ -118,7 +118,10 @@ class TaskGraph:
         if changed:
             self.note_changed(task)
             if task.leaders or task.followers:
-                task.unsettled.append(as_numbers(part))
+                numbers = as_numbers(part)
+                task.unsettled.append(numbers)
+                for link in task.followers:
+                    link.note_changed(numbers)
         return changed
 
     def note_changed(self, task: Task) -> None:
@@ -177,7 +180,7 @@ class TaskGraph:
             if task.spec and task.spec.follows:
                 self._settle(task, numbers)
             for link in task.followers:
-                self._settle(link.child, link.pairing.children_of(numbers))
+                self._settle(link.child, link.take_affected(numbers, self._fails_dependents))
             pending += [one for one in (task, *(link.child for link in task.followers)) if one.unsettled]
 
     def _settle(self, task: Task, numbers: Numbers) -> None:

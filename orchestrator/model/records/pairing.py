@@ -44,6 +44,12 @@ class Pairing:
     def children_of(self, parents: Numbers) -> Numbers:
         return parents if self._are_alike else _same_items(parents, self._parent, self._child)
 
+    def parents_in_order(self, child: int) -> list[int]:
+        """Returns the number of a child's one parent, or nothing if the parent's sweep lacks its item."""
+        position = self._child.position_of(child)
+        number = None if position is None else self._parent.matching.number_at(position)
+        return [number] if number else []
+
 
 def _same_items(numbers: Numbers, ours: _Side, theirs: _Side) -> Numbers:
     size = ours.numbering.size

@@ -32,6 +32,11 @@ def item_text(item: Item) -> str:
     return ", ".join(f"{key}={value}" for key, value in item.items()) if isinstance(item, dict) else str(item)
 
 
+def item_shown(item: Item) -> str:
+    """Returns an item as a message quotes it."""
+    return item_key(item).decode()[:80]
+
+
 @lru_cache(maxsize=4096)
 def folded(column: str) -> str:
     """Returns a column's name in the form in which `Sample ID` and `sample_id` are equal."""
