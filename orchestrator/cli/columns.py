@@ -13,6 +13,7 @@ from orchestrator.model.values import format_duration, format_priority, format_s
 from orchestrator.views.cluster import EventView, FileView
 from orchestrator.views.jobs import JobStatus, JobView
 from orchestrator.views.nodes import NodeView
+from orchestrator.views.revisions import RevisionView
 from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
 from orchestrator.views.templates import TemplateView
 
@@ -59,6 +60,10 @@ def _fraction(done: tuple[int, int]) -> str:
     return f"{finished}/{total}"
 
 
+def _yes_or_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
 def _first_objects(objects: list[str]) -> str:
     text = ",".join(objects[:_OBJECTS_SHOWN])
     return f"{text},..." if len(objects) > _OBJECTS_SHOWN else text
@@ -74,6 +79,8 @@ JOBS: Table[JobView] = Table(
         "owner": Column(lambda job: job.status.owner),
         "file": Column(lambda job: job.status.file),
         "commit": Column(lambda job: job.status.commit),
+        "dirty": Column(lambda job: job.status.dirty, _yes_or_no),
+        "revision": Column(lambda job: job.status.revision),
         "progressMessage": Column(lambda job: job.status.progress_message),
         "template": Column(lambda job: job.status.template),
         "project": Column(lambda job: job.status.project),
@@ -182,12 +189,24 @@ EVENTS: Table[EventView] = Table(
     },
     "time,kind,name,reason,cause,message",
 )
+REVISIONS: Table[RevisionView] = Table(
+    {
+        "revision": Column(lambda revision: revision.revision),
+        "time": _time(lambda revision: revision.time),
+        "cause": Column(lambda revision: revision.cause),
+        "commit": Column(lambda revision: revision.commit),
+        "dirty": Column(lambda revision: revision.dirty, _yes_or_no),
+        "folder": Column(lambda revision: revision.folder),
+    },
+    "revision,time,cause,commit,dirty",
+)
 BY_KIND: dict[str, Table[Any]] = {
     "jobs": JOBS,
     "nodes": NODES,
     "templates": TEMPLATES,
     "files": FILES,
     "events": EVENTS,
+    "revisions": REVISIONS,
 }
 
 

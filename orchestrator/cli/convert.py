@@ -22,6 +22,7 @@ from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, wi
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import find_job, id_of_job, name_of_job, timezone_of
+from orchestrator.views.revisions import manifest_at
 
 if TYPE_CHECKING:
     from orchestrator.hpcpack.elements import Element
@@ -144,12 +145,18 @@ def _was_exported_here(reader: Reader, element: "Element") -> bool:
 
 @click.command()
 @target_argument
+@click.option(
+    "--revision",
+    type=click.IntRange(1, 10**15),
+    metavar="N",
+    help="Print the manifest that was in force at this revision. `get revisions JOB` lists them.",
+)
 @_format_option("yaml", "json", "xml")
 @state_option
-def export(target: Target, output: str, state_dir: Path) -> None:
+def export(target: Target, revision: int | None, output: str, state_dir: Path) -> None:
     """Print the manifest of a JOB or a JOB/TASK, or its XML for HPC Pack."""
     reader = open_reader(state_dir)
-    job, document = manifest_of(reader, target)
+    job, document = manifest_of(reader, target, revision, with_sheets=output == "xml")
     if output != "xml":
         print_data(without_sheets(document), output)
         return
@@ -176,23 +183,31 @@ def run_of(reader: Reader, job: JobRecord) -> "Run":
     return Run(job.id, job.state.value, job.source.owner, timezone_of(reader), partial(id_of_job, reader))
 
 
-def manifest_of(reader: Reader, target: Target) -> tuple[JobRecord, Document]:
-    """Returns a job and its manifest, with its overrides but not as policy rewrote it.
+def manifest_of(
+    reader: Reader, target: Target, revision: int | None = None, with_sheets: bool = True
+) -> tuple[JobRecord, Document]:
+    """Returns a job and its manifest: as it was in force at a revision, or else as declared and overridden now.
 
     A cancel, hold or finish is left out, since it belongs to one run.
     """
     if target.index is not None:
         raise click.UsageError("name a JOB or a JOB/TASK, not a sub-task")
     job = find_job(reader, target.job)
-    versions = reader.versions(job.id)
-    document = overlay(versions.declared, versions.overrides)
+    document = _present_manifest(reader, job) if revision is None else manifest_at(reader, job, revision, with_sheets)
     spec = dict(document["spec"])
-    require_parents(spec["tasks"], job.named_parents)
-    for field in versions.overrides.keys() & {"desiredState", "holdUntil"}:
-        spec.pop(field, None)
     if target.task is not None:
         tasks = {task["name"]: task for task in spec["tasks"]}
         if target.task not in tasks:
             raise no_such_task(job.name, target.task, tasks)
         spec["tasks"] = [{field: value for field, value in tasks[target.task].items() if field != "dependsOn"}]
     return job, document | {"spec": spec}
+
+
+def _present_manifest(reader: Reader, job: JobRecord) -> Document:
+    versions = reader.versions(job.id)
+    document = overlay(versions.declared, versions.overrides)
+    spec = dict(document["spec"])
+    require_parents(spec["tasks"], job.named_parents)
+    for field in versions.overrides.keys() & {"desiredState", "holdUntil"}:
+        spec.pop(field, None)
+    return document | {"spec": spec}

@@ -1,7 +1,9 @@
 """`describe`: one job, sub-task or node in detail."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -12,8 +14,10 @@ from orchestrator.cli.options import open_reader, output_option, state_option, t
 from orchestrator.cli.output import coloured, print_data, printable, short_time
 from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.jobs import Override
+from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.windows import parse_time_of_day
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
+from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import JobDetails, job_details
 from orchestrator.views.jobs import JobStatus, describe_override
 from orchestrator.views.nodes import NodeStatus, NodeView, find_node, node_views
@@ -27,7 +31,7 @@ _ROWS_SHOWN = 50
 @output_option
 @state_option
 def describe(kind: str, target: Target, output: str, state_dir: Path) -> None:
-    """Show a job or node in detail. JOB/TASK/INDEX adds that sub-task's attempts."""
+    """Show a job or node in detail. JOB/TASK/INDEX adds that sub-task's attempts, and what each ran."""
     reader = open_reader(state_dir)
     if kind == "node":
         node = find_node(node_views(reader, client.controller_status(state_dir) is not None), str(target))
@@ -68,7 +72,8 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
             "Excluded": ", ".join(status.excluded_nodes),
             "Labels": columns.JOBS.columns["labels"].cell(view),
             "Manifest": status.file or "none",
-            "Commit": status.commit,
+            "Revision": _revision_text(status),
+            "Commit": _commit_text(status.commit, status.dirty),
             "Folder": status.folder,
             "Scheduled": short_time(status.scheduled_time),
             "Next time": short_time(status.next_time),
@@ -86,9 +91,51 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
         if lines:
             click.echo(printable(f"\n{title}:\n  " + "\n  ".join(lines)))
     _print_section("Tasks", columns.TASK_GROUPS, view.tasks, status.id)
+    _print_section("Ran, and since removed by an edit", columns.TASK_GROUPS, view.removed_tasks, status.id)
     _print_section("Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", "attempt", "message"])
     _print_section("Attempts", columns.ATTEMPTS, view.attempts, status.id)
+    _print_what_ran(view.attempts[:_ROWS_SHOWN])
     _print_section("Events", columns.EVENTS, view.events, status.id, ["time", "reason", "cause", "message"])
+
+
+def _revision_text(status: JobStatus) -> str | None:
+    if status.revision != status.latest_revision:
+        return f"{status.revision} (the run had ended before the edit that made revision {status.latest_revision})"
+    return None if status.revision is None else str(status.revision)
+
+
+def _commit_text(commit: str | None, dirty: bool | None) -> str | None:
+    return f"{commit} (dirty: the manifest or a sheet differed from it)" if dirty else commit
+
+
+def _print_what_ran(attempts: list[AttemptDetails]) -> None:
+    """Prints what each attempt ran. Attempts in a row that ran the same share one entry."""
+    for facts, group in groupby(attempts, _what_ran):
+        first, *others = (attempt.attempt for attempt in group)
+        click.echo(f"\nAttempts {first}-{others[-1]} ran:" if others else f"\nAttempt {first} ran:")
+        for label, text in facts.items():
+            if text:
+                lines = (printable(line) for line in text.rstrip("\n").split("\n"))
+                click.echo(f"  {label + ':':10}" + f"\n{'':12}".join(lines))
+
+
+def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
+    command = shlex.join(attempt.command) if isinstance(attempt.command, list) else attempt.command
+    return {
+        "Command": "not known" if command is None else command,
+        "Values": _assignments(attempt.values),
+        "Shell": shlex.join(attempt.shell or ()),
+        "Folder": attempt.folder,
+        "Item": None if attempt.item is None else item_text(attempt.item),
+        "Env": _assignments(attempt.env),
+        "Vars": _assignments(attempt.vars),
+        "Revision": None if attempt.revision is None else str(attempt.revision),
+        "Commit": _commit_text(attempt.commit, attempt.dirty),
+    }
+
+
+def _assignments(variables: Mapping[str, object] | None) -> str:
+    return "\n".join(f"{name}={value}" for name, value in (variables or {}).items())
 
 
 def _print_section(

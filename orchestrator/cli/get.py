@@ -1,4 +1,4 @@
-"""`get`: lists of jobs, sub-tasks, nodes, files and events."""
+"""`get`: lists of jobs, sub-tasks, nodes, files, events and revisions."""
 
 import re
 import sys
@@ -24,10 +24,11 @@ from orchestrator.views import cluster
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
 from orchestrator.views.nodes import find_node, node_views
+from orchestrator.views.revisions import revision_views
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
 from orchestrator.views.templates import template_views
 
-_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events"]
+_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events", "revisions"]
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
@@ -54,7 +55,9 @@ class _Query:
 
 @click.command()
 @click.argument(
-    "kind", metavar="jobs|job|tasks|nodes|templates|files|events", type=click.Choice(_KINDS, case_sensitive=False)
+    "kind",
+    metavar="jobs|job|tasks|nodes|templates|files|events|revisions",
+    type=click.Choice(_KINDS, case_sensitive=False),
 )
 @click.argument(
     "target", metavar="[JOB]", required=False, type=Parsed("job", parse_target), shell_complete=complete_job
@@ -81,7 +84,7 @@ def get(
     output: str,
     state_dir: Path,
 ) -> None:
-    """List jobs, a job's tasks, nodes, templates, the folder's files, or events.
+    """List jobs, a job's tasks or revisions, nodes, templates, the folder's files, or events.
 
     \b
       orchestrator get jobs --state-is failed --sort -priority
@@ -89,8 +92,9 @@ def get(
       orchestrator get tasks render          (sweeps as ranges)
       orchestrator get tasks render/frames --columns index,state,exitCode
       orchestrator get events render
+      orchestrator get revisions render
     """
-    if target is None and kind in ("job", "tasks", "task"):
+    if target is None and kind in ("job", "tasks", "task", "revisions"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
     if (target and kind in ("files", "templates")) or (target and target.task and kind != "tasks"):
@@ -185,6 +189,8 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
         )
         return (view for view in views if _has_labels(view.labels, query.labels))
     assert job
+    if query.kind == "revisions":
+        return revision_views(reader, job)
     tasks = select_tasks(reader, job, target)
     if query.table is columns.TASK_GROUPS:
         return (group for task in tasks for group in group_views(task))

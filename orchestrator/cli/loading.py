@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import print_diagnostics
+from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.host import git, hardware, users
 from orchestrator.host.files import read_as
 from orchestrator.manifest.discovery import list_folder
@@ -63,7 +64,9 @@ def load_offers(paths: Sequence[str], state_dir: Path) -> list[SubmittedManifest
         folder = os.path.dirname(path) if path else os.getcwd()
         if folder not in commits:
             commits[folder] = git.current_commit(folder)
-        offers += [SubmittedManifest(manifest.document, folder, path, commits[folder]) for manifest in file.manifests]
+        for manifest in file.manifests:
+            blobs = {} if is_stream else manifest.blobs
+            offers.append(SubmittedManifest(manifest.document, folder, path, commits[folder], blobs))
     return offers
 
 
@@ -79,7 +82,7 @@ def _read_file(path: str) -> ManifestFile:
         return read_stream(STANDARD_INPUT, sys.stdin.buffer, partial(_read_sheet, ""))
     try:
         with open(path, "rb") as stream:
-            return read_stream(path, stream, partial(_read_sheet, os.path.dirname(path)))
+            return read_with_blobs(path, path, stream, partial(_read_sheet, os.path.dirname(path)))
     except OSError as error:
         return unreadable_file(path, error)
 

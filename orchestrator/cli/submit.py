@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import click
+from msgspec.structs import replace
 
 from orchestrator.cli import client
 from orchestrator.cli.convert import is_xml, job_from_xml, manifest_of
@@ -82,7 +83,7 @@ def submit(
             raise UserError(f"{words[0]} holds several jobs, so --name cannot apply")
         if name:
             only = offers[0]
-            offers = [SubmittedManifest(validated(_renamed(only.document, name)), only.folder, None, only.commit)]
+            offers = [replace(only, document=validated(_renamed(only.document, name)), file=None)]
     _submit(state_dir, Submit(offers), output)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.controller.api.requests import Requests
+from orchestrator.controller.checkouts import CheckoutFollower
 from orchestrator.controller.evidence import find_evidence
 from orchestrator.controller.filters.calls import Filters
 from orchestrator.controller.folder.claim import FolderClaim
@@ -114,6 +115,7 @@ class _Controller:
         self.machine = hardware.machine(settings.cores, settings.local_node, settings.network is not None)
         self.scope: set[str] = set()
         self.loop = Loop(storage, self.machine, self._load_core)
+        self.checkouts = CheckoutFollower(self.loop.submit)
         self.links = RunnerLinks(settings.state_dir, self.loop, self.machine.name)
         self.filters = Filters(settings.state_dir, self.loop)
         self.loop.on_saved += [lambda decisions: self.links.send(decisions.orders), self.filters.carry_out]
@@ -122,7 +124,7 @@ class _Controller:
         if self.watcher:
             self.loop.on_reset.append(self.watcher.start_over)
             self.loop.on_saved.append(self.watcher.offer_again)
-        self.requests = Requests(settings.state_dir, self.loop, self.links, self.filters, self.watcher)
+        self.requests = Requests(settings.state_dir, self.loop, self.links, self.filters, self.watcher, self.checkouts)
         self.network = settings.network and NetworkService(
             settings.network, settings.state_dir, self.loop, self.requests.handle
         )
@@ -179,7 +181,8 @@ class _Controller:
         await asyncio.gather(*services)
 
     def _load_core(self, quarantines: Quarantines) -> Core:
-        core = Core(self.store.snapshot(), self.store, now(), processes.boot_id(), self.machine, quarantines)
+        snapshot = self.store.snapshot()
+        core = Core(snapshot, self.store, now(), processes.boot_id(), self.machine, quarantines, self.checkouts)
         if evidence := find_evidence(self.settings.state_dir, self.store):
             core.hold_for_recovery(evidence)
         if self.settings.folder:

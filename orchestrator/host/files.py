@@ -194,6 +194,13 @@ def network_file_system(path: Path) -> str | None:
     return kind if kind in _NETWORK_FILE_SYSTEMS else None
 
 
+def network_mounts() -> tuple[str, ...]:
+    """Returns the folders, each with a final slash, at which a file system is mounted whose server may hang."""
+    mounts = psutil.disk_partitions(all=True)
+    may_hang = (mount for mount in mounts if mount.fstype in _NETWORK_FILE_SYSTEMS or mount.fstype.startswith("fuse."))
+    return tuple(os.path.join(mount.mountpoint, "") for mount in may_hang)
+
+
 def directory_identity(path: str) -> str:
     """Returns a text that changes when a folder is replaced, even by one that is given the same inode."""
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)

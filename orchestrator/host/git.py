@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.host import files
+from orchestrator.host import files, users
 
 _LOCK = "index.lock"
 _OPERATIONS = {
@@ -21,46 +21,146 @@ _OPERATIONS = {
 }
 _OVERDUE_AFTER = 60
 _NO_GROUP = 65534
+_ID_DIGITS = 16
 
 # A repository's settings can name programs. These turn off every way in which a lookup could come to start one.
 _NO_PROGRAMS = ["--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"]
 _ONLY_LOOK = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
-class _Checkout(NamedTuple):
+Signs = dict[str, tuple[int, ...]]  # how some files looked, by path
+
+
+class Repository(NamedTuple):
     git_dir: Path
     owner: int
+    root: str  # the real path of the working tree, with a final slash
 
 
 def operation_under_way(folder: str) -> str:
     """Says what git is in the middle of, if anything. The text changes only once, when the operation is overdue."""
-    if checkout := _checkout_of(folder):
+    if repository := repository_of(folder):
         for name in _OPERATIONS:
             with suppress(OSError):
-                return _describe(checkout.git_dir / name)
+                return _describe(repository.git_dir / name)
     return ""
 
 
 def current_commit(folder: str) -> str | None:
     """Returns the commit that is checked out, whoever owns the checkout."""
-    checkout = _checkout_of(folder)
-    if checkout is None:
+    repository = repository_of(folder)
+    return head_of(repository, "") if repository else None
+
+
+def head_of(repository: Repository, user: str) -> str | None:
+    """Returns the commit that is checked out, as a user sees it or, with no user, as the checkout's owner does."""
+    output = _run(repository, user, ["rev-parse", "--verify", "--quiet", "HEAD"])
+    return (output or b"").decode(errors="replace").strip() or None
+
+
+def blob_ids_in(repository: Repository, user: str, commit: str, paths: list[str]) -> dict[str, str] | None:
+    """Returns the id that a commit has for each of these real paths, or None if git cannot tell.
+
+    An untracked file has an empty id. git is not shown the working tree, so it has no cause to run a filter.
+    """
+    names = {path: path.removeprefix(repository.root) for path in paths}
+    names = {path: name for path, name in names.items() if name.isprintable() and os.path.normpath(name) == name}
+    names = {path: name for path, name in names.items() if not name.startswith("../")}
+    questions = "".join(f"{commit}:{name}\n" for name in names.values())
+    output = _run(repository, user, ["cat-file", "--batch-check=%(objectname)"], questions.encode())
+    answers = (output or b"").decode(errors="replace").splitlines()
+    if len(answers) != len(names):
         return None
-    # git refuses another user's repository only if it had to search for it.
-    command = ["git", *_NO_PROGRAMS, "--git-dir=.", "rev-parse", "--verify", "--quiet", "HEAD"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    rights: dict[str, Any] = {}
-    if os.geteuid() == 0 and checkout.owner != 0:
-        # The owner could link a ref to a file of root's, and can read the environment of their own processes.
-        rights = {"user": checkout.owner, "group": _NO_GROUP, "extra_groups": []}
-        environment = {"PATH": os.environ.get("PATH", os.defpath)}
+    found = {path: answer for path, answer in zip(names, answers, strict=True) if answer.isalnum()}
+    return dict.fromkeys(paths, "") | found
+
+
+def possible_blob_ids(data: bytes) -> list[str]:
+    """Returns the start of each id that a file's bytes may have: with either hash, and with CRLF converted or not."""
+    import hashlib  # commands that only read do not pay for it
+
+    ids = []
+    for form in (data, data.replace(b"\r\n", b"\n")) if b"\r\n" in data else (data,):
+        for algorithm in ("sha1", "sha256"):
+            hashed = hashlib.new(algorithm, b"blob %d\0" % len(form), usedforsecurity=False)
+            hashed.update(form)
+            ids.append(hashed.hexdigest()[:_ID_DIGITS])
+    return ids
+
+
+def signs_of_folder(folder: str) -> Signs:
+    """Returns signs that change when a folder comes to lie in another checkout, or in none."""
+    real = Path(os.path.realpath(folder))
+    paths = [os.path.join(folder, ""), *(str(parent / ".git") for parent in (real, *real.parents))]
+    return {path: _sign(path) for path in paths}
+
+
+def signs_of_head(repository: Repository) -> Signs:
+    """Returns signs that change when another commit is checked out."""
+    own = repository.git_dir
+    signs = {str(own / "HEAD"): _sign(str(own / "HEAD"))}
+    shared = own / _first_line(own / "commondir")  # a worktree shares its branches
+    paths = [shared / "packed-refs", shared / "reftable/tables.list", own / "reftable/tables.list"]
+    head = _first_line(own / "HEAD")
+    if head.startswith("ref: refs/"):
+        paths.append(shared / head.removeprefix("ref: "))
+    return signs | {str(path): _sign(str(path)) for path in paths}
+
+
+def are_unchanged(signs: Signs) -> bool:
+    return all(_sign(path) == sign for path, sign in signs.items())
+
+
+def _sign(path: str) -> tuple[int, ...]:
+    """Returns what changes when a file is written or a folder is replaced."""
     try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    if stat.S_ISDIR(status.st_mode):
+        return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _first_line(path: Path) -> str:
+    try:
+        _size, data = files.read_piece(str(path), 0, 4096)
+    except (OSError, ValueError):
+        return ""
+    return os.fsdecode(data).partition("\n")[0].strip()
+
+
+def _run(repository: Repository, user: str, arguments: list[str], given: bytes = b"") -> bytes | None:
+    """Runs git so that it can only look, and returns its output."""
+    # git refuses another user's repository only if it had to search for it.
+    command = ["git", *_NO_PROGRAMS, "--git-dir=.", *arguments]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        rights = _rights(repository, user)
+        if rights:  # that user can read the environment of their own processes
+            environment = {"PATH": os.environ.get("PATH", os.defpath)}
+        if rights and user not in ("", "root"):
+            # The folder is entered only after the change of user, or root would open the way to it.
+            command = ["git", "-C", str(repository.git_dir), *command[1:]]
+            folder = Path("/")
+        else:
+            folder = repository.git_dir
+        environment |= _ONLY_LOOK
         done = subprocess.run(
-            command, cwd=checkout.git_dir, env=environment | _ONLY_LOOK, capture_output=True, timeout=10, **rights
+            command, cwd=folder, env=environment, input=given, capture_output=True, timeout=10, **rights
         )
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, ValueError, subprocess.SubprocessError, users.NoAccount):
         return None
-    return done.stdout.decode(errors="replace").strip() or None
+    return bytes(done.stdout)
+
+
+def _rights(repository: Repository, user: str) -> dict[str, Any]:
+    """Returns the account under which root runs git. A checkout's owner could link a ref to a file of root's."""
+    if os.geteuid() != 0:
+        return {}
+    if account := users.account_named(user) if user else None:
+        return {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
+    return {"user": repository.owner, "group": _NO_GROUP, "extra_groups": []} if repository.owner else {}
 
 
 def _describe(sign: Path) -> str:
@@ -75,7 +175,7 @@ def _describe(sign: Path) -> str:
     return f"git is {operation} ({sign} dates from {since}; finish or abort that)"
 
 
-def _checkout_of(folder: str) -> _Checkout | None:
+def repository_of(folder: str) -> Repository | None:
     """Finds the checkout without running git, as this is asked at every scan."""
     real = Path(os.path.realpath(folder))
     for parent in (real, *real.parents):
@@ -86,9 +186,9 @@ def _checkout_of(folder: str) -> _Checkout | None:
             if maker not in (0, os.geteuid(), parent.stat().st_uid):
                 continue
             if stat.S_ISDIR(status.st_mode):
-                return _Checkout(path, maker or status.st_uid)
+                return Repository(path, maker or status.st_uid, os.path.join(parent, ""))
             _size, link = files.read_piece(str(path), 0, 4096)
             if link:  # a worktree
                 git_dir = parent / os.fsdecode(link).removeprefix("gitdir:").strip()
-                return _Checkout(git_dir, maker or git_dir.stat().st_uid)
+                return Repository(git_dir, maker or git_dir.stat().st_uid, os.path.join(parent, ""))
     return None

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from orchestrator.model.checkouts import Blobs
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.spec.specs import Document
 
@@ -26,6 +27,7 @@ class Manifest(Struct, frozen=True):
     line: int
     column: int
     field_places: dict[str, tuple[int, int]] = {}  # of a job: the line and column of each field under `spec`
+    blobs: Blobs = {}  # of its file and its sheets
 
     @property
     def key(self) -> str:
@@ -42,6 +44,7 @@ class ManifestFile(Struct, frozen=True):
     blank: bool = False
     settled: bool = True  # false while someone is still writing it
     owner: str = ""
+    contents: str = ""  # changes whenever the bytes of the file or of its sheets do
 
 
 class Directory(Struct, frozen=True):

@@ -59,7 +59,12 @@ _FORMAT_1 = """
                          record TEXT NOT NULL);
     CREATE INDEX events_by_job ON events (job_id, id);
 """
-_QUARANTINES = "quarantines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)"
+_FORMAT_2_TABLES = [
+    "quarantines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+    "revisions (job_id INTEGER, number INTEGER, record TEXT NOT NULL, PRIMARY KEY (job_id, number)) WITHOUT ROWID",
+    "revision_parts (job_id INTEGER, name TEXT, revision INTEGER, part TEXT NOT NULL,"
+    " PRIMARY KEY (job_id, name, revision))",
+]
 
 
 def _create_format_1(connection: sqlite3.Connection) -> None:
@@ -68,11 +73,13 @@ def _create_format_1(connection: sqlite3.Connection) -> None:
 
 
 def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
-    connection.execute(f"CREATE TABLE {_QUARANTINES}")
+    for table in _FORMAT_2_TABLES:
+        connection.execute(f"CREATE TABLE {table}")
 
 
 def _stand_in_for_format_2(connection: sqlite3.Connection) -> None:
-    connection.execute(f"CREATE TEMP TABLE {_QUARANTINES}")
+    for table in _FORMAT_2_TABLES:
+        connection.execute(f"CREATE TEMP TABLE {table}")
 
 
 MIGRATIONS = [

@@ -29,6 +29,7 @@ from orchestrator.model.records.metering import enter_attempt
 from orchestrator.model.records.mixes import Mix, status_at
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
 from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
@@ -188,6 +189,21 @@ class Reader:
         return ManifestVersions(
             document, digest, effective_document, by_field, decode(refusal, type=RejectedEdit | None)
         )
+
+    def revisions(self, job_id: int) -> list[Revision]:
+        return list(self._records(Revision, "SELECT record FROM revisions WHERE job_id = ? ORDER BY number", job_id))
+
+    def revised_manifest(self, job_id: int, number: int, with_sheets: bool) -> RevisedManifest | None:
+        """Returns the manifest that was in force at one of a job's revisions."""
+        query = "SELECT record FROM revisions WHERE job_id = ? AND number = ?"
+        revision = next(self._records(Revision, query, job_id, number), None)
+        if revision is None:
+            return None
+        latest = "SELECT job_id, name, max(revision) FROM revision_parts WHERE job_id = ? AND revision <= ?"
+        latest += " AND (? OR instr(name, ?) != 1) GROUP BY name"
+        query = f"SELECT name, part FROM revision_parts WHERE (job_id, name, revision) IN ({latest})"
+        rows = self.connection.execute(query, (job_id, number, with_sheets, SHEET_PART))
+        return RevisedManifest(revision, manifest_from({name: decode(part) for name, part in rows}, with_sheets))
 
     def metadata(self, job_id: int) -> Document:
         return next(self._records(Document, "SELECT metadata FROM forms WHERE job_id = ?", job_id))

@@ -23,6 +23,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.revisions import RevisedManifest, Revision
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Usage
@@ -65,6 +66,8 @@ class QueryName(StrEnum):
     OWNERS = "owners"
     QUARANTINED_JOBS = "quarantined_jobs"
     RECORD = "record"
+    REVISED_MANIFEST = "revised_manifest"
+    REVISIONS = "revisions"
     RUN_FOR = "run_for"
     SNAPSHOT = "packed_snapshot"
     STATUS = "mark"
@@ -174,6 +177,12 @@ class RemoteReader(Reader):
 
     def versions(self, job_id: int) -> ManifestVersions:
         return self._query(ManifestVersions, QueryName.VERSIONS, job_id)
+
+    def revisions(self, job_id: int) -> list[Revision]:
+        return self._query(list[Revision], QueryName.REVISIONS, job_id)
+
+    def revised_manifest(self, job_id: int, number: int, with_sheets: bool) -> RevisedManifest | None:
+        return self._optional(RevisedManifest, QueryName.REVISED_MANIFEST, job_id, number, int(with_sheets))
 
     def metadata(self, job_id: int) -> Document:
         is_listing = self._answers is not None and len(self._answers) > _MOST_SINGLE_QUERIES

@@ -38,6 +38,8 @@ _SAVE_JOB = _replace(
     " scheduled_time, next_time, run, record",
 )
 _SAVE_VERSIONS = _replace("forms", "job_id, digest, overrides, refusal, metadata, declared, admitted")
+_SAVE_REVISION = _replace("revisions", "job_id, number, record")
+_SAVE_REVISION_PART = _replace("revision_parts", "job_id, name, revision, part")
 _SAVE_TASK = _replace("tasks", "job_id, id, record")
 _SAVE_NUMBERING = _replace("numberings", "job_id, id, numbering")
 _SAVE_LIVE_ATTEMPT = _replace("live_attempts", "id, job_id, record")
@@ -73,6 +75,7 @@ class Writer(Reader):
             for job_id, versions in changes.versions.items():
                 with Blame("Job", job_id):
                     self._save_versions(job_id, versions)
+            self._save_revisions(changes)
             for task in changes.tasks:
                 with Blame("Job", task.job_id):
                     self._save_task(task)
@@ -131,8 +134,11 @@ class Writer(Reader):
         delete = f"DELETE FROM attempts WHERE (job_id, task_id, subtask, number) IN ({some})"
         if execute(delete, (record.id, _PURGE_ROWS)).rowcount == _PURGE_ROWS:
             return False
-        execute("DELETE FROM events WHERE job_id = ?", (record.id,))
+        for table in ("events", "revisions", "revision_parts"):
+            execute(f"DELETE FROM {table} WHERE job_id = ?", (record.id,))
         record.purged = True
+        record.keeps_revisions = False
+        record.ran_revision = None
         self._save_job(record)
         names = [record.name]
         while names:
@@ -148,7 +154,7 @@ class Writer(Reader):
         keep = newest.id if newest and is_remembered else 0
         for (job_id,) in execute("SELECT id FROM jobs WHERE name = ? AND purged AND id != ?", (name, keep)).fetchall():
             execute("DELETE FROM jobs WHERE id = ?", (job_id,))
-            for table in ("forms", "tasks", "numberings", "ranges"):
+            for table in ("forms", "tasks", "numberings", "ranges", "revisions", "revision_parts"):
                 execute(f"DELETE FROM {table} WHERE job_id = ?", (job_id,))
         if self.newest_run(name):
             return []
@@ -202,6 +208,14 @@ class Writer(Reader):
         self.connection.execute(_SAVE_VERSIONS, row)
         parents = [(parent, metadata["name"]) for parent in parent_names(versions.effective["spec"])]
         self.connection.executemany(_ADD_PARENT, parents)
+
+    def _save_revisions(self, changes: Changes) -> None:
+        for (job_id, number), revision in changes.revisions.items():
+            with Blame("Job", job_id):
+                self.connection.execute(_SAVE_REVISION, (job_id, number, _json(revision)))
+                parts = changes.revision_parts.get((job_id, number), {})
+                rows = ((job_id, name, number, _json(part)) for name, part in parts.items())
+                self.connection.executemany(_SAVE_REVISION_PART, rows)
 
     def _save_task(self, change: TaskChange) -> None:
         key = (change.job_id, change.task_id)

@@ -1,6 +1,7 @@
 """Files, events, and the state of the folder."""
 
 import posixpath
+from typing import Any
 
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.records.cluster import FileRecord
@@ -27,6 +28,12 @@ class FileView(Answer):
     diagnostics: list[DiagnosticView]
 
 
+class ChangeView(Answer):
+    field: str
+    old: Any
+    new: Any
+
+
 class EventView(Answer):
     id: int
     time: str
@@ -36,6 +43,7 @@ class EventView(Answer):
     reason: str
     message: str
     cause: str
+    changes: list[ChangeView]  # of an edit
 
 
 class HeldRemoval(Answer):
@@ -89,6 +97,7 @@ def event_views(reader: Reader, job_id: int | None, after: int | None, most: int
             reason=event.reason,
             message=event.message,
             cause=event.cause,
+            changes=[ChangeView(change.field, change.old, change.new) for change in event.changes],
         )
         for event_id, event in reader.events(job_id, after, most)
     ]

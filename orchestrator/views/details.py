@@ -6,17 +6,16 @@ from msgspec.structs import asdict
 
 from orchestrator.model.protocol.commands import Target
 from orchestrator.store.reader import Reader
+from orchestrator.views.attempts import AttemptDetails, AttemptHistory
 from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.jobs import JobView, find_job, job_view
 from orchestrator.views.tasks import (
-    AttemptView,
     SubtaskGroup,
     TaskView,
-    attempt_view,
     attempts_of,
     failed_attempts,
     group_views,
-    select_tasks,
+    select_with_removed,
 )
 
 _EVENTS_SHOWN = 15
@@ -27,27 +26,32 @@ class JobDetails(JobView, kw_only=True):
     """A job with its sub-tasks, first failures and latest events. `attempts` is empty unless there is one sub-task."""
 
     tasks: list[SubtaskGroup]
-    failures: list[AttemptView]
-    attempts: list[AttemptView]
+    failures: list[AttemptDetails]
+    attempts: list[AttemptDetails]
     events: list[EventView]
+    removed_tasks: list[SubtaskGroup]  # they ran, and an edit has since removed them
 
 
 def job_details(reader: Reader, target: Target) -> JobDetails:
     job = find_job(reader, target.job)
-    tasks = select_tasks(reader, job, target)
-    is_single = len(tasks) == 1 and tasks[0].counts().total() == 1
+    tasks, removed = select_with_removed(reader, job, target)
+    chosen = tasks or removed
+    is_single = len(chosen) == 1 and chosen[0].counts().total() == 1
     view = job_view(reader, job)
+    history = AttemptHistory(reader, job)
     failures = islice(failed_attempts(reader, tasks), _FAILURES_SHOWN)
     return JobDetails(
         **asdict(view),
         tasks=[group for task in tasks for group in group_views(task)],
-        failures=[attempt_view(task, attempt) for task, attempt in failures],
-        attempts=first_subtask_attempts(reader, tasks[0]) if is_single else [],
+        removed_tasks=[group for task in removed for group in group_views(task)],
+        failures=[history.details(task, attempt) for task, attempt in failures],
+        attempts=first_subtask_attempts(reader, chosen[0]) if is_single else [],
         events=event_views(reader, job.id, None, _EVENTS_SHOWN),
     ).ordered_like(view.manifest)
 
 
-def first_subtask_attempts(reader: Reader, task: TaskView) -> list[AttemptView]:
+def first_subtask_attempts(reader: Reader, task: TaskView) -> list[AttemptDetails]:
     """Returns the attempts of the first sub-task that the task's view selects, oldest first."""
+    history = AttemptHistory(reader, task.job)
     started = attempts_of(reader, task, task.first_number, task.first_number)
-    return [attempt_view(task, attempt) for _, attempts in started for attempt in attempts]
+    return [history.details(task, attempt) for _, attempts in started for attempt in attempts]

@@ -10,7 +10,8 @@ from orchestrator.model.faults import quarantine_remedy
 from orchestrator.model.folder import object_key
 from orchestrator.model.protocol.commands import as_job_id
 from orchestrator.model.protocol.explanation import Explanation
-from orchestrator.model.records.jobs import AllocationRecord, JobRecord, Origin, Override
+from orchestrator.model.records.jobs import AllocationRecord, JobRecord, ManifestVersions, Origin, Override
+from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import API_VERSION, Document, cluster_spec, without_sheets
 from orchestrator.model.states import ENDED, Reason, State
@@ -88,6 +89,9 @@ class JobStatus(Answer):
     file: str | None
     folder: str
     commit: str | None
+    dirty: bool | None
+    revision: int | None  # of the manifest that is shown
+    latest_revision: int | None
     overrides: list[OverrideView] | UnsetType = UNSET  # absent from a summary
 
 
@@ -170,7 +174,7 @@ def job_view(reader: Reader, record: JobRecord) -> JobView:
 
 def _whole_view(reader: Reader, record: JobRecord) -> JobView:
     versions = reader.versions(record.id)
-    manifest = without_sheets(versions.effective)
+    manifest = shown_manifest(reader, record, versions)
     status = job_status(reader, record)
     status.overrides = [
         OverrideView(field, entry.value, entry.masked, entry.by) for field, entry in versions.overrides.items()
@@ -179,6 +183,22 @@ def _whole_view(reader: Reader, record: JobRecord) -> JobView:
         api_version=manifest["apiVersion"], metadata=manifest["metadata"], spec=manifest["spec"], status=status
     )
     return view.ordered_like(manifest)
+
+
+def shown_revision(record: JobRecord) -> int | None:
+    """Returns the revision that stands for a job: the one with which it ended, or else the one in force."""
+    return (record.ran_revision if record.state in ENDED else None) or record.revision or None
+
+
+def shown_manifest(reader: Reader, record: JobRecord, versions: ManifestVersions) -> Document:
+    """Returns the manifest of the shown revision, with no sheets. Its labels, hold and cancel are the present ones."""
+    in_force = without_sheets(versions.effective)
+    revision = shown_revision(record)
+    revised = reader.revised_manifest(record.id, revision, False) if revision and revision != record.revision else None
+    if revised is None:
+        return in_force
+    stops = {field: value for field, value in in_force["spec"].items() if field in STOP_FIELDS}
+    return in_force | {"spec": revised.document["spec"] | stops}
 
 
 def job_summary(reader: Reader, record: JobRecord) -> JobView:
@@ -251,6 +271,9 @@ def _status(record: JobRecord, allocations: list[AllocationRecord], found_condit
         file=record.source.file,
         folder=record.source.folder,
         commit=record.source.commit,
+        dirty=record.source.dirty,
+        revision=shown_revision(record),
+        latest_revision=record.revision or None,
     )
 
 

@@ -177,6 +177,35 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
     return views
 
 
+def removed_tasks(reader: Reader, job: JobRecord, target: Target) -> list[TaskView]:
+    """Returns the target's sub-tasks that ran and that an edit has since removed. Tasks with none are left out."""
+    views = []
+    for task in reader.tasks(job.id):
+        if target.task not in (None, task.record.name):
+            continue
+        runs = Runs.stored(task.runs).where(lambda status: status.attempts > 0)
+        if task.record.in_spec:
+            runs = runs.where(lambda status: status.removed)
+        if target.index is not None:
+            number = task.numbering.number(target.index) or 0
+            runs = runs.between(number, number)
+        view = TaskView(job, task, runs, [], [], Reason.REMOVED, {})
+        if view.counts().total():
+            views.append(view)
+    return views
+
+
+def select_with_removed(reader: Reader, job: JobRecord, target: Target) -> tuple[list[TaskView], list[TaskView]]:
+    """Returns the target's sub-tasks, and those that ran and were removed. Raises NotFound if it has neither."""
+    removed = removed_tasks(reader, job, target)
+    try:
+        return select_tasks(reader, job, target), removed
+    except NotFound:
+        if not removed:
+            raise
+        return [], removed[-1:]
+
+
 def _select_runs(job: JobRecord, task: StoredTask, runs: Runs, index: int | None) -> Runs:
     if index is None:
         return runs
@@ -244,10 +273,13 @@ def _subtask_view(task: TaskView, number: int, status: SubtaskStatus, attempt: A
     reason = task.reason(status)
     message = attempt.message if attempt and attempt.reason is reason else ""
     numbering = task.stored.numbering
+    item = numbering.item(number) if task.is_sweep else None
+    if attempt and attempt.item is not None and status.state is not State.QUEUED:
+        item = attempt.item  # its row may have been corrected since
     return SubtaskView(
         task=task.name,
         index=numbering.index(number),
-        item=numbering.item(number) if task.is_sweep else None,
+        item=item,
         state=status.state.value,
         reason=reason.value,
         message=message or sentence(task, reason),

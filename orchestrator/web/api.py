@@ -19,13 +19,16 @@ from orchestrator.model.values import parse_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
 from orchestrator.views.answers import Answer, Listing, Page
+from orchestrator.views.attempts import AttemptDetails
+from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import report_csv
 from orchestrator.views.jobs import JobView, explanation_view, find_job, job_summary, job_view
 from orchestrator.views.nodes import node_views
 from orchestrator.views.recovery import recovery_view
 from orchestrator.views.report import GROUPINGS, report_view
+from orchestrator.views.revisions import RevisionView, manifest_at, revision_views
 from orchestrator.views.status import status_view
-from orchestrator.views.tasks import SubtaskView, select_tasks, subtask_views
+from orchestrator.views.tasks import SubtaskView, select_tasks, select_with_removed, subtask_views
 from orchestrator.views.templates import template_views
 from orchestrator.web import asking
 from orchestrator.web.asking import user_of
@@ -58,7 +61,9 @@ class Api:
             "jobs": _jobs,
             "jobs/{job}": lambda reader, request: job_view(reader, find_job(reader, request.match_info["job"])),
             "jobs/{job}/tasks": _subtasks,
+            "jobs/{job}/attempts/{task}/{index}": _attempts,
             "jobs/{job}/events": _events,
+            "jobs/{job}/revisions": _revisions,
             "events": _events,
             "nodes": lambda reader, _: Listing(node_views(reader, has_controller=True)),
             "templates": lambda reader, _: Listing(template_views(reader)),
@@ -68,6 +73,7 @@ class Api:
         handlers: dict[str, _Handler] = {path: partial(self._view, view) for path, view in views.items()}
         handlers |= {"report": self._report, "jobs/{job}/explain": self._explain}
         handlers["jobs/{job}/logs/{task}/{index}"] = self._log
+        handlers["jobs/{job}/revisions/{revision}"] = self._revision
         checked: dict[str, _Handler] = {
             path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()
         }
@@ -93,6 +99,13 @@ class Api:
 
     async def _view(self, view: _View, request: web.Request) -> web.Response:
         return await self._requests.read_as(user_of(request), lambda reader: _json(view(reader, request).as_data()))
+
+    async def _revision(self, request: web.Request) -> web.Response:
+        def read(reader: Reader) -> web.Response:
+            job = find_job(reader, request.match_info["job"])
+            return _json(manifest_at(reader, job, asking.number(request, "revision", 1)))
+
+        return await self._requests.read_as(user_of(request), read)
 
     async def _explain(self, request: web.Request) -> web.Response:
         explanation = await self._requests.explain(request.match_info["job"], user_of(request))
@@ -185,6 +198,17 @@ def _subtasks(reader: Reader, request: web.Request) -> Page[SubtaskView]:
         rows += islice(subtask_views(reader, chosen.after(max(offset - total, 0))), _limit(request) - len(rows))
         total += chosen.counts().total()
     return Page(rows, total)
+
+
+def _attempts(reader: Reader, request: web.Request) -> Listing[AttemptDetails]:
+    job = find_job(reader, request.match_info["job"])
+    target = Target(job.name, request.match_info["task"], asking.number(request, "index", 1))
+    present, removed = select_with_removed(reader, job, target)
+    return Listing(first_subtask_attempts(reader, (present or removed)[0]))
+
+
+def _revisions(reader: Reader, request: web.Request) -> Listing[RevisionView]:
+    return Listing(revision_views(reader, find_job(reader, request.match_info["job"])))
 
 
 def _events(reader: Reader, request: web.Request) -> Listing[cluster.EventView]:

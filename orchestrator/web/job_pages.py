@@ -9,7 +9,6 @@ from aiohttp import web
 from orchestrator.model.errors import NotFound
 from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.spec.specs import without_sheets
 from orchestrator.model.states import ENDED, State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import SORTS
@@ -17,8 +16,25 @@ from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.confinement import confined
 from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import as_yaml
-from orchestrator.views.jobs import Condition, conditions, describe_override, fault_condition, find_job, job_status
-from orchestrator.views.tasks import AttemptView, TaskView, attempt_view, select_tasks, subtask_views
+from orchestrator.views.jobs import (
+    Condition,
+    conditions,
+    describe_override,
+    fault_condition,
+    find_job,
+    job_status,
+    shown_manifest,
+    shown_revision,
+)
+from orchestrator.views.revisions import manifest_at, revision_views
+from orchestrator.views.tasks import (
+    AttemptView,
+    TaskView,
+    attempt_view,
+    select_tasks,
+    select_with_removed,
+    subtask_views,
+)
 from orchestrator.web import asking
 from orchestrator.web.paging import paging
 from orchestrator.web.pictures import SweepMap, dependency_graph, sweep_map
@@ -148,10 +164,25 @@ def events(reader: Reader, request: web.Request) -> Context:
 
 def manifest(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
-    versions = reader.versions(record.id)
-    shown = without_sheets(versions.effective)
+    if "revision" in request.query:
+        number = asking.number(request, "revision", 1)
+        shown = manifest_at(reader, record, number)
+        chosen = next(one for one in revision_views(reader, record) if one.revision == number)
+        facts: Context = {"revision": number, "source": chosen, "is_as_declared": False}
+    else:
+        versions = reader.versions(record.id)
+        shown = shown_manifest(reader, record, versions)
+        is_as_declared = versions.effective == versions.declared
+        facts = {"revision": shown_revision(record), "source": record.source, "is_as_declared": is_as_declared}
     text = as_yaml(shown) if len(msgspec.json.encode(shown)) <= _LARGEST_MANIFEST else None
-    return _about(reader, record) | {"text": text, "is_as_declared": versions.effective == versions.declared}
+    return _about(reader, record) | facts | {"text": text}
+
+
+def revisions(reader: Reader, request: web.Request) -> Context:
+    record = find_job(reader, request.match_info["job"])
+    found = revision_views(reader, record)[::-1]
+    page = paging(request, _ROWS, len(found))
+    return _about(reader, record) | {"revisions": found[page.span], "page": page}
 
 
 def task(reader: Reader, request: web.Request) -> Context:
@@ -185,8 +216,8 @@ def subtask(reader: Reader, request: web.Request) -> Context:
 
 def _task(reader: Reader, request: web.Request, index: int | None) -> tuple[JobRecord, TaskView]:
     record = find_job(reader, request.match_info["job"])
-    selected = select_tasks(reader, record, Target(record.name, request.match_info["task"], index))
-    return record, selected[0]
+    present, removed = select_with_removed(reader, record, Target(record.name, request.match_info["task"], index))
+    return record, (present or removed)[0]
 
 
 def _about(reader: Reader, record: JobRecord) -> Context:

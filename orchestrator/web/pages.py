@@ -26,6 +26,7 @@ _PAGES: dict[str, tuple[str, _Facts]] = {
     "/jobs/{job}": ("job", job_pages.job),
     "/jobs/{job}/events": ("events", job_pages.events),
     "/jobs/{job}/manifest": ("manifest", job_pages.manifest),
+    "/jobs/{job}/revisions": ("revisions", job_pages.revisions),
     "/jobs/{job}/tasks/{task}": ("task", job_pages.task),
     "/jobs/{job}/tasks/{task}/{index}": ("subtask", job_pages.subtask),
     "/nodes": ("nodes", cluster_pages.nodes),

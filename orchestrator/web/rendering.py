@@ -1,5 +1,6 @@
 """The templates, and how they show numbers and times. Everything that they are given is escaped."""
 
+import shlex
 import time
 from datetime import datetime
 from functools import cache
@@ -48,6 +49,7 @@ def _environment() -> Environment:
         "hour": lambda text: parse_time_of_day(text) / 3600,
         "moment": _moment,
         "item": item_text,
+        "words": lambda command: command if isinstance(command, str) else shlex.join(command),
     }
     return environment
 

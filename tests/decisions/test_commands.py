@@ -305,7 +305,9 @@ def test_a_refused_run_leaves_the_cluster_and_templates_as_they_were(rig):
     events = rig.store.events()
     with pytest.raises(UserError, match="refused it"):
         run(*settings, job(project="bad", template="new"))
-    assert (rig.store.header().cluster, rig.store.config_objects(), rig.store.events()) == (None, {}, events)
+    *earlier, (_, refusal) = rig.store.events()
+    assert (rig.store.header().cluster, rig.store.config_objects(), earlier) == (None, {}, events)
+    assert refusal.reason == "EditRefused"
     run(*settings, job(project="good", template="new"))
     assert (rig.status()["template"], rig.store.header().cluster["kind"]) == ("new", "Cluster")
 

@@ -157,6 +157,6 @@ def test_other_peoples_events_do_not_use_up_a_page_of_events(rig):
 def test_a_log_is_refused_to_another_user_who_asks_for_it_by_number(rig, asked):
     rig.put(job())
     loop = SimpleNamespace(store=rig.store, is_admin=AsyncMock(return_value=False))
-    requests = Requests(Path(), loop, links=None, filters=None, watcher=None)
+    requests = Requests(Path(), loop, links=None, filters=None, watcher=None, checkouts=None)
     with pytest.raises(UserError, match="belongs to ada"):
         asyncio.run(requests.answer(asked, "bob"))

@@ -24,6 +24,8 @@ from tests.support.releases import unpack_first_release
 
 OF_ONE_JOB = {
     "versions": [1],
+    "revisions": [1],
+    "revised_manifest": [1, 1, False],
     "tasks": [1],
     "task": [1, "t"],
     "status": [1, 1, 1],
@@ -101,7 +103,7 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
     record = store.record(1)
     assert remote(store, "ada").record(1) == record
     source = replace(record.source, folder="", file=None)
-    withheld = replace(record, source=source, message="", is_withheld=True)
+    withheld = replace(record, source=source, message="", revision=0, keeps_revisions=False, is_withheld=True)
     for reader in (remote(store, "bob"), UsersReader("bob", store)):
         assert reader.record(1) == reader.newest_run("j") == reader.run_for("j", None, None) == withheld
         assert reader.jobs() == reader.active_jobs() == reader.latest_runs("j", 5) == [withheld]

@@ -309,7 +309,10 @@ class Simulation:
                 self.rig.answer_filters()
                 self.is_lone_input = False
         except UserError:
-            assert not self.is_lone_input or self.rig.commit()[0] == Changes(), "a refused command changed something"
+            if self.is_lone_input:
+                changes, _ = self.rig.commit()
+                refusals = [event for event in changes.events if event.reason == "EditRefused"]
+                assert changes == Changes(events=refusals), "a refused command changed something"
 
     # The runner, and the line to it
 

@@ -276,13 +276,11 @@ def test_a_touch_changes_nothing_and_a_file_is_gone_only_once_it_stays_gone(work
 
 def test_a_rescan_reads_only_files_that_changed(workspace, monkeypatch):
     paths = [workspace.put(job(name)) for name in "ab"]
-    looker, read, read_stream = (
-        Scanner(str(workspace.jobs), workspace.state, lambda user: True),
-        [],
-        scanner.read_stream,
-    )
+    looker = Scanner(str(workspace.jobs), workspace.state, lambda user: True)
+    read = []
+    read_file = scanner.read_with_blobs
     looker.scan(settle=False)
-    monkeypatch.setattr(scanner, "read_stream", lambda name, *rest: read.append(name) or read_stream(name, *rest))
+    monkeypatch.setattr(scanner, "read_with_blobs", lambda name, *rest: read.append(name) or read_file(name, *rest))
     workspace.put(job("b", priority=1))
     looker.scan(settle=False)
     assert read == [str(paths[1])]

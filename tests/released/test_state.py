@@ -49,3 +49,18 @@ def test_what_was_left_to_do_runs_and_nothing_else(workspace, release):
     workspace.reaches("Finished", "pipeline")
     assert attempts("pipeline") == [*(("dose", n) for n in (1, 2, 1, 1)), *[("weigh", 1)] * 4, ("merge", 1)]
     assert workspace.cli("submit", "--", "true").stdout.split()[-1] not in map(str, range(1, 9))
+
+
+def test_work_of_format_1_shows_what_is_known_of_it_and_no_more(workspace):
+    shutil.copytree(Path(__file__).with_name("format-1") / "state", workspace.state)
+    unknown = dict.fromkeys(["command", "shell", "folder", "env", "vars", "revision", "commit", "dirty"])
+    assert workspace.json("get", "revisions", "finished") == {"items": []}
+    old = workspace.json("describe", "job", "finished/range/20")
+    assert [{key: one[key] for key in (*unknown, "item")} for one in old["attempts"]] == [unknown | {"item": 20}] * 2
+
+    edited = {key: old[key] for key in ("apiVersion", "kind", "metadata")} | {"spec": old["spec"] | {"priority": 1}}
+    workspace.run(edited)
+    now = workspace.json("describe", "job", "finished/range/20")
+    assert (now["spec"], now["attempts"]) == (old["spec"], old["attempts"])
+    first = workspace.json("get", "revisions", "finished")["items"][0]
+    assert first == {"revision": 1, "folder": "/tmp/lab/jobs"} | dict.fromkeys(["time", "cause", "commit", "dirty"])

@@ -77,3 +77,22 @@ def test_pages_show_a_schedules_next_time_and_earlier_runs(site):
     assert re.search(
         f'(?s)Next time</dt><dd><time[^>]*{day}.*id="runs".*"/jobs/2".*"/jobs/1"', site.request("/jobs/j").text
     )
+
+
+def test_pages_show_what_ran_after_an_edit_and_only_to_its_owner(site):
+    for word in ("<old>", "new"):
+        site.workspace.put(job("j", task(command=f"echo '{word}' *", sweep="7-7", env={"A": "b"})))
+        site.workspace.cli("sync")
+        site.workspace.reaches("Finished")
+    assert site.post("Modify", target={"job": "j"}, fields={"priority": 9000}).status == 409
+    assert site.get("jobs/j/events")["items"][-1]["reason"] == "EditRefused"
+    pages = {
+        "tasks/t/7": r"(?s)revision=1.*A=b.*echo &#39;&lt;old&gt;&#39; 7",
+        "manifest": r"(?s)1; the latest is.*&lt;old&gt;",
+        "manifest?revision=2": r"echo &#39;new&#39;",
+        "revisions": r"(?s)Revision 2.*file j.yaml.*Revision 1",
+    }
+    for path, pattern in pages.items():
+        assert re.search(pattern, site.request(f"/jobs/j/{path}").text), path
+        assert site.request(f"/jobs/j/{path}", token=site.token_of("nobody")).status == 403
+    assert site.request("/jobs/j/manifest?revision=3").status == 404

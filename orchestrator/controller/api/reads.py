@@ -95,6 +95,12 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.VERSIONS, [int(job_id)]:
             visible.require_job(job_id)
             return reader.versions(job_id)
+        case QueryName.REVISIONS, [int(job_id)]:
+            visible.require_job(job_id)
+            return reader.revisions(job_id)
+        case QueryName.REVISED_MANIFEST, [int(job_id), int(number), int(with_sheets)]:
+            visible.require_job(job_id)
+            return reader.revised_manifest(job_id, number, bool(with_sheets))
         case QueryName.TASKS, [int(job_id)]:
             visible.require_job(job_id)
             return reader.tasks(job_id)

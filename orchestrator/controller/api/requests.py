@@ -6,6 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,7 @@ import msgspec
 from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
 from orchestrator.controller.api.reads import UsersReader, read_for
 from orchestrator.controller.api.requester import Requester
+from orchestrator.controller.checkouts import CheckoutFollower
 from orchestrator.controller.fault_log import log_fault
 from orchestrator.controller.filters.calls import Filters
 from orchestrator.controller.folder.watcher import Watcher
@@ -22,11 +24,11 @@ from orchestrator.controller.loop import HealthError, Loop
 from orchestrator.controller.nodes.connection import unreachable
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
-from orchestrator.core.engine.inputs import CommandGiven, ExplanationAsked
+from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked
 from orchestrator.manifest.requests import check_command
 from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
-from orchestrator.model.faults import internal_error
+from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.log_ends import LogEnd
@@ -42,18 +44,26 @@ T = TypeVar("T")
 
 _LOG_PIECE_WITHIN = 30.0
 _MAY_NEED_ADMISSION = commands.SubmitDraft | commands.AddTask | commands.Requeue | commands.Rerun | commands.Modify
+_EDITS = commands.RunJobs | commands.Modify | commands.AddTask
 _decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
 
 
 class Requests:
     def __init__(
-        self, state_dir: Path, loop: Loop, links: RunnerLinks, filters: Filters, watcher: Watcher | None
+        self,
+        state_dir: Path,
+        loop: Loop,
+        links: RunnerLinks,
+        filters: Filters,
+        watcher: Watcher | None,
+        checkouts: CheckoutFollower,
     ) -> None:
         self._state_dir = state_dir
         self._loop = loop
         self._links = links
         self._filters = filters
         self._watcher = watcher
+        self._checkouts = checkouts
         self.network: NetworkService | None = None
         self.link_for: Callable[[str, float], str] | None = None  # from a user and its token's lifetime
         self._started_at = time.time()
@@ -124,7 +134,18 @@ class Requests:
                 return await self._sync(request.confirm, user)
         if is_admin and request.is_checked:
             return await self._command(request, user)
-        return await self._command(await self._read(partial(_checked, request, Requester(user, is_admin))), user)
+        return await self._command(await self._check(request, Requester(user, is_admin)), user)
+
+    async def _check(self, command: commands.JobCommand, requester: Requester) -> commands.JobCommand:
+        """Checks a command. If it is an edit and is refused, the core is told, so that it leaves an event."""
+        try:
+            return await self._read(partial(_checked, command, requester))
+        except UserError as error:
+            if isinstance(command, _EDITS) and not isinstance(error, InternalError):
+                with suppress(UserError):
+                    await self._loop.memberships.require(requester.user)
+                    await self._loop.submit(CommandRefused(command, requester.user, error.message))
+            raise
 
     def health_error(self) -> HealthError | None:
         if self._loop.health_error:
@@ -166,6 +187,8 @@ class Requests:
         while (reply := await self._loop.submit(CommandGiven(command, user, ticket))) is None:
             while self._loop.core and self._loop.core.awaits_filter(ticket):
                 await self._filters.next_answer()
+        if isinstance(command, _EDITS):
+            await self._checkouts.catch_up()  # a revision gets its commit a moment after it is made
         return reply
 
     async def _look_up_users(self, command: commands.JobCommand, user: str) -> None:
@@ -188,6 +211,7 @@ class Requests:
         if self._watcher is None:
             raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
         steps = await self._watcher.sync(confirm, None if await self._loop.is_admin(user) else user)
+        await self._checkouts.catch_up()
         requester = await self.requester(user)  # the pass may have changed who is an administrator
         if not requester.is_admin:
             records = ((step, self._loop.store.newest_run(step.name)) for step in steps if step.kind == "Job")

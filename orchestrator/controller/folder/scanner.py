@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
-from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.reading import unreadable_file, unusable_file
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE
 from orchestrator.manifest.together import check_by_hand, check_job_cycles
 from orchestrator.model.diagnostics import Diagnostic
@@ -174,7 +175,7 @@ class Scanner:
                     return None
                 else:
                     owner = users.user_name(status.st_uid)
-                    file = replace(read_stream(name, stream, partial(sheets.read, owner)), owner=owner)
+                    file = replace(read_with_blobs(name, real_path, stream, partial(sheets.read, owner)), owner=owner)
                 if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
                     return None
         except OSError as error:

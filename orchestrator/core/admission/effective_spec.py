@@ -9,15 +9,17 @@ from orchestrator.core.admission import submission_filters
 from orchestrator.core.admission.edits import apply_spec
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.execution import stopping
+from orchestrator.core.state import history
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.pending_filters import FIRST_SUBMISSION
 from orchestrator.core.state.world import World
 from orchestrator.model.records import overrides
 from orchestrator.model.records.jobs import JobRecord, ManifestVersions, Override, Source, StopRequest
+from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.specs import Document, digest, job_spec
 from orchestrator.model.states import Reason, State
 
-STOP_FIELDS = ("desiredState", "holdUntil")  # a change to these alone needs no filter or template
+_POLICY = "filters and template"  # as the cause of a revision
 
 
 class Change(NamedTuple):
@@ -42,7 +44,7 @@ def validate_change(
     if not job.record.is_admitted:
         return Change(declared, active_overrides, Accepted(wanted))
     before = overrides.overlay(versions.declared, versions.overrides)
-    if with_stops(before, wanted["spec"]) != wanted:
+    if with_stops(before, wanted["spec"]) != wanted:  # a hold or a cancel alone needs no filter or template
         accepted = run_admission(world, wanted, active_overrides, job.record, requester, exempt=exempt)
         if (owner := source_for(job, accepted.document).owner) != job.record.source.owner:
             message = f"the job runs as {job.record.source.owner}, and this would make it run as {owner}"
@@ -116,7 +118,9 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
     if not job.record.is_admitted or job.record.state is State.SUBMITTED:
         job.admission.set_source(source_for(job, effective))
     declared_digest = old.digest if change.declared is old.declared else digest(change.declared)
-    job.set_versions(ManifestVersions(change.declared, declared_digest, effective, change.overrides, old.rejected_edit))
+    versions = ManifestVersions(change.declared, declared_digest, effective, change.overrides, old.rejected_edit)
+    with history.revising(world, job):
+        job.set_versions(versions)
     job.admission.set_filter_message(change.accepted.message)
     return apply_spec(world, job, job_spec(effective), may_revive)
 
@@ -143,7 +147,7 @@ def admit(world: World, job: Job) -> Why | None:
             job.admission.admit()
             job.admission.set_filter_message(accepted.message)
             if accepted.document is not versions.effective:
-                apply_change(world, job, Change(versions.declared, versions.overrides, accepted))
+                apply_change(world.because(_POLICY), job, Change(versions.declared, versions.overrides, accepted))
     submission_filters.forget(world, requester)
     return None
 

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from orchestrator.core.admission import effective_spec, submission_filters
-from orchestrator.core.admission.effective_spec import STOP_FIELDS, Change
+from orchestrator.core.admission.differences import differences, with_differences
+from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.execution import node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
@@ -25,6 +26,7 @@ from orchestrator.model.records.jobs import (
     StoredJob,
     StoredTask,
 )
+from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.specs import Document, TaskKind, check_release_limit, digest, job_spec
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.states import Reason, State
@@ -59,14 +61,15 @@ def declare_job(world: World, document: Document, source: Source, requester: str
         return job, Step("rerun", "Job", name, f"{why_new_run}: all {total} to run")
 
     # A moved file leaves the job's folder alone, since its sub-tasks must agree on where their files are.
-    commit = source.commit if change else record.source.commit
-    job.admission.set_source(replace(record.source, origin=source.origin, file=source.file, commit=commit))
+    job.admission.set_source(replace(record.source, origin=source.origin, file=source.file, blobs=source.blobs))
+    before = job.versions.effective
     effects = _take_back(world, job) if record.manifest_removed else []
     if change:
         effects += _edit(world, job, change)
     if not effects:
         return job, None
-    world.note(job, EventReason.UPDATED, "; ".join(effects))
+    changes = differences(before, job.versions.effective)
+    world.note(job, EventReason.UPDATED, with_differences("; ".join(effects), changes), changes)
     return job, Step("update", "Job", name, "; ".join(effects))
 
 
@@ -117,7 +120,6 @@ def _validate_file(world: World, job: Job, document: Document, requester: str) -
             error.remedy = remedy if error.reason is Reason.REFUSED_BY_FILTER else error.remedy
             attempted = submission_filters.question_digest(world, document)
             job.set_rejected_edit(RejectedEdit(attempted, error.message, error.remedy, error.spec_field))
-            world.note(job, EventReason.EDIT_REFUSED, error.message)
             submission_filters.drop(world, FOLDER, job.record.name)
         _stop_meanwhile(world, job, document, requester)
         raise
@@ -203,6 +205,7 @@ def start_run(
         turn=world.header_state.take_turn(),
         is_admitted=previous is not None and previous.record.is_admitted,
         is_configuring=is_draft,
+        keeps_revisions=True,
         state=State.CONFIGURING if is_draft else State.SUBMITTED,
     )
     # A job starts empty and has its tasks added like any edit.
@@ -215,7 +218,9 @@ def start_run(
         if job.spec.schedule and not previous.record.manifest_removed:
             job.schedule.set_scheduled_time(previous.record.scheduled_time)
     world.tell_dependents(job)
-    world.note(job, record.state, f"{why + ': ' if why else ''}{pluralize(job.counts.total, 'sub-task')} to run")
+    message = f"{why + ': ' if why else ''}{pluralize(job.counts.total, 'sub-task')} to run"
+    changes = differences(previous.versions.declared, document) if previous else []
+    world.note(job, record.state, with_differences(message, changes), changes)
     return job
 
 

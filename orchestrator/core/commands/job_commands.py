@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from orchestrator.core.admission import effective_spec, job_runs, permissions
+from orchestrator.core.admission.differences import differences, with_differences
 from orchestrator.core.commands import drafts, retries, submit
 from orchestrator.core.execution import node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
@@ -56,6 +57,7 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         raise UserError("this command takes a whole job", f"write {command.target.job}")
     task_id = None
     is_event = True
+    before = job.versions.effective
     match command:
         case commands.SubmitDraft():
             message = drafts.submit(world, job)
@@ -79,11 +81,13 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         case commands.Resume():
             message = _resume(world, job, user, requester)
         case commands.Modify():
-            changes = _modify(world, job, command, user, requester)
-            message = "; ".join(changes) or "progress noted"
-            is_event = bool(changes)  # a task may report its progress every second
+            phrases = _modify(world, job, command, user, requester)
+            message = "; ".join(phrases) or "progress noted"
+            is_event = bool(phrases)  # a task may report its progress every second
     if is_event:
-        world.note(job, EventReason(type(command).__name__), message)
+        is_edit = isinstance(command, commands.Modify | commands.AddTask)
+        changes = differences(before, job.versions.effective) if is_edit else []
+        world.note(job, EventReason(type(command).__name__), with_differences(message, changes), changes)
     is_submission = job.has_ended and not job.record.is_admitted and not job.record.stop_request
     return Reply([job.id], [f"{job.record.name}: {message}"], is_submission, task_id)
 

@@ -7,7 +7,7 @@ from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.reconciler.config_objects import declare_setting
-from orchestrator.core.state import timetables
+from orchestrator.core.state import history, timetables
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
@@ -17,6 +17,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Reply, SubmittedManifest
 from orchestrator.model.records.cluster import ConfigObject
 from orchestrator.model.records.jobs import Origin, Source
+from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.specs import check_release_limit, cluster_spec
 from orchestrator.model.states import ENDED
@@ -48,9 +49,8 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
     for submitted in offers:
         name = submitted.document["metadata"]["name"]
         is_watched = world.folder.is_watched and object_key("Job", name) in world.folder.declarations
-        source = Source(
-            Origin.FOLDER if is_watched else Origin.RUN, user, submitted.folder, submitted.file, submitted.commit
-        )
+        origin = Origin.FOLDER if is_watched else Origin.RUN
+        source = Source(origin, user, submitted.folder, submitted.file, submitted.commit, blobs=submitted.blobs)
         if name in reruns:
             job = job_runs.start_run(world, reruns[name], source, world.newest_run(name), "rerun")
         else:
@@ -111,12 +111,11 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
         known = f"{record.name} is job {job.id}, which has run before from {record.source.folder}"
         notes.append(f"{known}; if this is other work, give it another name")
         world.note(job, EventReason.MOVED, f"from {record.source.folder} to {source.folder}")
-        job.admission.set_source(replace(record.source, folder=source.folder))
+        with history.revising(world, job):
+            job.admission.set_source(replace(record.source, folder=source.folder))
     active_overrides = job.versions.overrides
     kept = {
-        field: e
-        for field, e in active_overrides.items()
-        if field not in effective_spec.STOP_FIELDS or e.value in ("Running", None)
+        field: e for field, e in active_overrides.items() if field not in STOP_FIELDS or e.value in ("Running", None)
     }
     if kept != active_overrides:
         effective_spec.apply_change(
@@ -155,7 +154,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
         raise UserError("two of these jobs have the same name", "rename one of them")
     for submitted in offers:
         metadata = {"name": _unused_name(world, f"job-{world.header.next_job_id}")} | submitted.document["metadata"]
-        source = Source(Origin.SUBMIT, user, submitted.folder, commit=submitted.commit)
+        source = Source(Origin.SUBMIT, user, submitted.folder, commit=submitted.commit, blobs=submitted.blobs)
         document = submitted.document | {"metadata": metadata}
         change = Change(document, {}, Accepted(document))
         job = job_runs.start_run(world, change, source, is_draft=command.is_draft)

@@ -7,21 +7,22 @@ core and build another from the store.
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
-from orchestrator.core.admission import permissions, submission_filters
+from orchestrator.core.admission import permissions, refusals, submission_filters
 from orchestrator.core.commands import job_commands
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.explain.explain import explain
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
 from orchestrator.core.reconciler import cron, folder_pass
 from orchestrator.core.scheduler import activation_filters
-from orchestrator.core.state import subtask_transitions
+from orchestrator.core.state import history, subtask_transitions
 from orchestrator.core.state.pending_filters import FOLDER
 from orchestrator.core.state.quarantined import Quarantines
 from orchestrator.core.state.timers import Now
 from orchestrator.core.state.world import CONTROLLER, World
+from orchestrator.model.checkouts import Checkouts
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.errors import UserError
-from orchestrator.model.faults import Blame, Culprit
+from orchestrator.model.faults import Blame, Culprit, is_refusal
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.commands import JobCommand, Reply
@@ -70,8 +71,9 @@ class Core:
         boot: str,
         machine: Machine,
         quarantines: Quarantines | None = None,
+        checkouts: Checkouts | None = None,
     ) -> None:
-        self._world = World(snapshot, archive, now, machine, quarantines or Quarantines())
+        self._world = World(snapshot, archive, now, machine, quarantines or Quarantines(), checkouts)
         loading.load(self._world, snapshot, boot)
 
     def handle(self, now: Now, given: inputs.Input[T]) -> T:
@@ -91,6 +93,11 @@ class Core:
                 return self.folder_seen(now, given.view, given.confirm)
             case inputs.NodeJoined():
                 return self.node_joined(now, given.node, given.hardware)
+            case inputs.CommandRefused():
+                world = self._begin(now, f"user {given.user}")
+                refusals.note_refused_command(world, given.command, given.user, given.message)
+            case inputs.CheckoutsSeen():
+                history.checkouts_seen(self._begin(now, CONTROLLER), given.checkouts)
             case inputs.FolderBusy():
                 self.folder_busy(now, given.why)
             case inputs.FilterAnswered():
@@ -267,8 +274,10 @@ class Core:
             reply = job_commands.execute(world, command, user, ticket)
         except submission_filters.Undecided:
             return None
-        except UserError:
+        except UserError as error:
             submission_filters.forget(world, ticket)
+            if is_refusal(error):
+                refusals.note_refused_command(world, command, user, error.message)
             raise
         submission_filters.forget(world, ticket)
         self._widen_scope([world.jobs[job_id].record.name for job_id in reply.job_ids if job_id in world.jobs])

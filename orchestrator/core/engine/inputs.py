@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from orchestrator.model.checkouts import Checkout, Place
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol.commands import JobCommand, Reply
 from orchestrator.model.protocol.explanation import Explanation
@@ -22,6 +23,20 @@ class CommandGiven(Input[Reply | None]):
     command: JobCommand
     user: str
     ticket: str
+
+
+@dataclass(frozen=True)
+class CommandRefused(Input[None]):
+    """A command that failed its checks, and so never came to be given."""
+
+    command: JobCommand
+    user: str
+    message: str
+
+
+@dataclass(frozen=True)
+class CheckoutsSeen(Input[None]):
+    checkouts: dict[Place, Checkout]
 
 
 @dataclass(frozen=True)

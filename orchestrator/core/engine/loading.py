@@ -17,6 +17,7 @@ def load(world: World, snapshot: Snapshot, boot: str) -> None:
         if stored.record.id not in world.quarantined:
             with Blame("Job", stored.record.id):
                 world.add_job(stored).request_review()
+                world.checkout_table.look_up(stored.record.source)  # so that one run of git serves them all
     for run in snapshot.scheduled:
         world.schedules.index(run)
     _load_allocations(world, snapshot)

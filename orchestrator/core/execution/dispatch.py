@@ -15,7 +15,7 @@ from orchestrator.core.execution.node_allocations import announce, release_time
 from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.placement.packing import Layout
 from orchestrator.core.placement.units import ResourcesByNode, held_units, least_units
-from orchestrator.core.state import timetables
+from orchestrator.core.state import history, timetables
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
@@ -54,6 +54,7 @@ def dispatch(world: World, job: Job) -> None:
         or job.is_paused
         or not world.scheduler.has_scheduled
         or held_units(world, job) < least_units(job)
+        or not history.knows_checkout(world, job)
     ):
         return
     allocations = {
@@ -122,8 +123,9 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
         is_metered=task.is_work or (task.record.kind is TaskKind.SERVICE and not job.work_tasks),
         is_remote=not node.record.hosted,
     )
-    world.attempt_table.add(attempt)
     item = task.numbering.item(subtask)
+    history.stamp(world, job, attempt, item)
+    world.attempt_table.add(attempt)
     index = item if task.numbering.is_range else subtask
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
     if others:

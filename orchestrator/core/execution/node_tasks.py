@@ -4,6 +4,7 @@ from orchestrator.core.execution import exclusion
 from orchestrator.core.execution.dispatch import allowed_size, define, grant, usable_allocations
 from orchestrator.core.execution.stopping import evict, evict_allocation, stop_attempt, subtask_stop_request
 from orchestrator.core.placement.units import size_of_units, units_in
+from orchestrator.core.state import history
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
@@ -144,10 +145,10 @@ def _prepare(world: World, job: Job, allocation: NodeAllocation) -> None:
     task = job.node_tasks.get(TaskKind.PREP)
     if task is None:  # it has just been taken out of the job
         world.allocation_table.mark_prepared(allocation)
-    elif world.nodes[allocation.record.node].is_open:
-        _start(world, job, allocation, task, Resources(allocation.record.size.cores))
-    else:
+    elif not world.nodes[allocation.record.node].is_open:
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
+    elif history.knows_checkout(world, job):
+        _start(world, job, allocation, task, Resources(allocation.record.size.cores))
 
 
 def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None:
@@ -168,10 +169,21 @@ def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None
         and not allocation.record.released
         and allocation.told_to_leave is None
         and world.nodes[allocation.record.node].connected
+        and (allocation.record.leaving or history.knows_checkout(world, job))
     ):
-        define(world, job, allocation, task)
+        _define_release(world, job, allocation, task)
         if all(attempt.stop_request for attempt in granted):
             _start(world, job, allocation, task, Resources(allocation.record.size.cores), Reason.WAITING_FOR_RELEASE)
+
+
+def _define_release(world: World, job: Job, allocation: NodeAllocation, task: Task) -> None:
+    """Sends the NodeRelease's definition. The runner applies it to a grant that it already holds."""
+    if allocation.defined.get(task.record.id) != task.record.revision:
+        for attempt in job.node_task_attempts(allocation, TaskKind.RELEASE):
+            if attempt.state is State.QUEUED and attempt.task_id == task.record.id:
+                history.stamp(world, job, attempt)
+                world.attempt_table.note_redefined(attempt)
+    define(world, job, allocation, task)
 
 
 def _keep_services_up(world: World, job: Job, allocation: NodeAllocation) -> None:
@@ -187,7 +199,7 @@ def _keep_services_up(world: World, job: Job, allocation: NodeAllocation) -> Non
         period = format_duration(task.spec.endpoint_retry_period)
         why = f"no instance of {task.record.name} came up on node {allocation.record.node} within {period}"
         exclusion.exclude_automatically(world, job, allocation.record.node, why)
-    elif now >= allocation.replace_at:
+    elif now >= allocation.replace_at and history.knows_checkout(world, job):
         unit = job.spec.placement.unit
         node = world.nodes[allocation.record.node]
         for _ in range(

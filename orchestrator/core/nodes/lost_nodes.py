@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from orchestrator.core.execution import licenses, node_allocations, node_tasks, results, stopping
 from orchestrator.core.execution.dispatch import definition_of
 from orchestrator.core.placement.units import units_in
+from orchestrator.core.state import history
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -213,6 +214,7 @@ def _grant_release(world: World, job: Job, node: Node, lost: LostAllocation) -> 
         size,
         is_remote=True,
     )
+    history.stamp(world, job, release)
     world.node_table.update_lost_allocation(node, replace(lost, release=release))
     world.send(node.name, messages.SetAllocation(allocation_id, lost.allocation.size, None))
     world.send(node.name, definition_of(world, job, allocation_id, task))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.core.admission import job_runs, permissions, submission_filters
+from orchestrator.core.admission import job_runs, permissions, refusals, submission_filters
 from orchestrator.core.admission.submission_filters import Undecided
 from orchestrator.core.nodes import releasing
 from orchestrator.core.reconciler import quarantined_files
@@ -179,12 +179,14 @@ def _declare(
     step = None
     folder = file.path.rpartition("/")[0] or "/"
     known = world.folder.declarations.get(key)
-    if world.folder.applied_digests.get(key) != manifest.digest or known is None or known.file != file.path:
+    is_applied = world.folder.applied_digests.get(key) == manifest.digest
+    is_same_text = world.folder.applied_blobs.get(key) == manifest.blobs  # a new comment makes a job dirty too
+    if not is_applied or not is_same_text or known is None or known.file != file.path:
         world = world.because(f"file {posixpath.relpath(file.path, view.root)}")
         if manifest.kind != "Job":
             step = declare_setting(world, key, manifest.document, folder)
         else:
-            source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit)
+            source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit, blobs=manifest.blobs)
             try:
                 permissions.check_sheet_reader(world, manifest.document, file.owner)
                 _, step = job_runs.declare_job(world, manifest.document, source, FOLDER)
@@ -199,13 +201,27 @@ def _declare(
                 world.folder.applied_digests.pop(key, None)
                 place = manifest.field_places.get(error.spec_field)
                 at = file.path, *(place or (manifest.line, manifest.column))
-                problems[file.path].append(Diagnostic(*at, "error", "refused", error.message, error.remedy))
-                if known:
-                    world.folder.set_declaration(key, replace(known, file_error=error.message, removal_held=""))
+                diagnostic = Diagnostic(*at, "error", "refused", error.message, error.remedy)
+                problems[file.path].append(diagnostic)
+                _note_refusal(world, file, manifest, diagnostic)
                 return None
         world.folder.applied_digests[key] = manifest.digest
+        world.folder.applied_blobs[key] = manifest.blobs
     _save_declaration(world, view, file, manifest)
     return step
+
+
+def _note_refusal(world: World, file: ManifestFile, manifest: Manifest, diagnostic: Diagnostic) -> None:
+    """Records why a job's manifest was refused. It leaves one event, however many passes meet the same manifest."""
+    if known := world.folder.declarations.get(manifest.key):
+        is_news = (known.file_error, known.refused_contents) != (diagnostic.message, manifest.digest)
+        refused = replace(known, file_error=diagnostic.message, removal_held="", refused_contents=manifest.digest)
+        world.folder.set_declaration(manifest.key, refused)
+    else:
+        recorded = world.folder.files.get(file.path)
+        is_news = recorded is None or diagnostic not in recorded.diagnostics
+    if is_news:
+        refusals.note_refused_file(world, manifest.name, file.owner, diagnostic.message)
 
 
 def _record_files(world: World, view: FolderView, problems: _Problems) -> None:

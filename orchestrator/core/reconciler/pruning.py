@@ -5,6 +5,7 @@ import posixpath
 from msgspec.structs import replace
 
 from orchestrator.core.admission.permissions import may_change
+from orchestrator.core.admission.refusals import note_refused_file
 from orchestrator.core.execution import stopping
 from orchestrator.core.nodes import quarantine
 from orchestrator.core.nodes.inventory import users_of_template
@@ -62,6 +63,8 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             world.folder.missing_since.pop(key, None)
             continue
         file_error = file_error_of(file, key) if file else ""
+        if file and file_error and declaration.kind == "Job":
+            declaration = _note_invalid(world, view, declaration, file, file_error)
         if not file_error and file and not _may_remove(world, declaration, file.owner):
             file_error = f"{file.path} now belongs to {file.owner}, who may not remove it"
         if not file_error and key in defined:
@@ -103,6 +106,20 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             message = f"removal held, as {declaration.removal_held}; allow it with: orchestrator prune --confirm"
             steps.append(Step("hold", declaration.kind, declaration.name, message))
     return [step for step in steps if step]
+
+
+def _note_invalid(
+    world: World, view: FolderView, declaration: Declaration, file: ManifestFile, why: str
+) -> Declaration:
+    """Leaves an event on a job for each new way in which its file is invalid. Returns the declaration to save."""
+    if (declaration.file_error, declaration.refused_contents) != (why, file.contents):
+        record = world.newest_record(declaration.name)
+        is_own_file = record is not None and record.source.belongs_to(file.owner)
+        # The error may quote another job of the same file, which is not for this job's owner to see.
+        message = why if is_own_file else f"its file, which belongs to {file.owner}, has a fault"
+        cause = f"file {posixpath.relpath(file.path, view.root)}"
+        note_refused_file(world.because(cause), declaration.name, file.owner, message)
+    return replace(declaration, refused_contents=file.contents)
 
 
 def _may_remove(world: World, declaration: Declaration, user: str) -> bool:

@@ -94,6 +94,10 @@ class AttemptTable:
         attempt.recalled = True
         self._outbox.save_attempt(attempt)
 
+    def note_redefined(self, attempt: Attempt) -> None:
+        """Saves a waiting NodeRelease that has been stamped anew, since it will run as the job now defines it."""
+        self._outbox.save_attempt(attempt)
+
     def mark_stale(self, attempt: Attempt) -> None:
         """Records that the attempt's result will be outdated from the start."""
         attempt.stale = True

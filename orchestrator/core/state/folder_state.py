@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.core.state.timers import Timers
+from orchestrator.model.checkouts import Blobs
 from orchestrator.model.records.cluster import Declaration, FileRecord
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.records.transfers import Snapshot
@@ -19,6 +20,7 @@ class FolderState:
         self.is_watched = False
         self.has_been_seen = False
         self.applied_digests: dict[str, str] = {}  # what the folder last said of each object
+        self.applied_blobs: dict[str, Blobs] = {}  # the files in which it said so
         self.missing_since: dict[str, float] = {}  # by object key, in monotonic time
         self.admission_blocked = ""  # why no job is admitted, if none is
         self.kept_templates: set[str] = set()  # removed, but in force while jobs use them
@@ -39,6 +41,7 @@ class FolderState:
         """Forgets all about an object that the folder no longer defines. Returns where it was defined."""
         self._outbox.save_declaration(key, None)
         self.applied_digests.pop(key, None)
+        self.applied_blobs.pop(key, None)
         self.missing_since.pop(key, None)
         return self._declarations.pop(key)
 

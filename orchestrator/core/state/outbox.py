@@ -7,6 +7,7 @@ from orchestrator.model.protocol.messages import Order
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
 
@@ -59,6 +60,12 @@ class Outbox:
 
     def save_versions(self, job_id: int, versions: ManifestVersions) -> None:
         self._changes.versions[job_id] = versions
+
+    def save_revision(self, revision: Revision) -> None:
+        self._changes.revisions[revision.job_id, revision.number] = revision
+
+    def save_revision_parts(self, revision: Revision, parts: Parts) -> None:
+        self._changes.revision_parts[revision.job_id, revision.number] = parts
 
     def save_tasks(self, changes: list[TaskChange]) -> None:
         self._changes.tasks += changes

@@ -5,13 +5,14 @@ own methods, or the package that its module names. `tests/decisions/test_ownersh
 """
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 
 from msgspec.structs import replace
 
 from orchestrator.core.state.allocation_table import AllocationTable
 from orchestrator.core.state.attempt_table import AttemptTable
+from orchestrator.core.state.checkout_table import CheckoutTable
 from orchestrator.core.state.configuration import Configuration
 from orchestrator.core.state.filter_calls import FilterCalls
 from orchestrator.core.state.folder_state import FolderState, ScheduleTable
@@ -29,6 +30,7 @@ from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.scheduler_state import SchedulerState
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.timers import Now
+from orchestrator.model.checkouts import Checkouts
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.errors import NotFound
 from orchestrator.model.events import AnyEventReason
@@ -36,7 +38,7 @@ from orchestrator.model.faults import Blame, Culprit, InternalError
 from orchestrator.model.number_sets import Part, as_numbers
 from orchestrator.model.protocol.commands import as_job_id
 from orchestrator.model.protocol.messages import Order, Stop
-from orchestrator.model.records.cluster import ConfigObject, Event
+from orchestrator.model.records.cluster import ConfigObject, Event, FieldChange
 from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.transfers import Archive, Snapshot
@@ -52,7 +54,13 @@ _RUN_TIMES_KEPT = 2  # of each owner's finished jobs, for predictions
 
 class World:
     def __init__(
-        self, snapshot: Snapshot, archive: Archive, now: Now, machine: Machine, quarantines: Quarantines
+        self,
+        snapshot: Snapshot,
+        archive: Archive,
+        now: Now,
+        machine: Machine,
+        quarantines: Quarantines,
+        checkouts: Checkouts | None = None,
     ) -> None:
         self.now = now
         self.cause = CONTROLLER  # who or what brought about the input being handled
@@ -67,6 +75,7 @@ class World:
         self.node_table = NodeTable(snapshot.nodes, now.wall, self.outbox)
         self.allocation_table = AllocationTable(self.job_table.by_id, self.node_table.by_name, self.outbox)
         self.attempt_table = AttemptTable(self.job_table.by_id, self.allocation_table.by_id, self.outbox)
+        self.checkout_table = CheckoutTable(checkouts)
         self.placement_cache = PlacementCache()
         self.licenses = LicenseCounts()
         self.reviews = ReviewQueue()
@@ -269,9 +278,17 @@ class World:
         if self.nodes[node].connected or (isinstance(order, Stop) and node in self.node_table.deferred):
             self.outbox.send(node, order)
 
-    def note(self, job: RecordHolder, reason: AnyEventReason, message: str) -> None:
-        record = job.record
-        self.outbox.add_event(Event(self.now.wall, "Job", record.name, record.id, reason, message, self.cause))
+    def note(
+        self, job: RecordHolder, reason: AnyEventReason, message: str, changes: Sequence[FieldChange] = ()
+    ) -> None:
+        self.note_on_record(job.record, reason, message, changes)
+
+    def note_on_record(
+        self, record: JobRecord, reason: AnyEventReason, message: str, changes: Sequence[FieldChange] = ()
+    ) -> None:
+        """Adds an event to a job that need not be in memory."""
+        event = Event(self.now.wall, "Job", record.name, record.id, reason, message, self.cause, list(changes))
+        self.outbox.add_event(event)
 
     def note_about(self, kind: str, name: str, reason: AnyEventReason, message: str) -> None:
         self.outbox.add_event(Event(self.now.wall, kind, name, None, reason, message, self.cause))
@@ -287,4 +304,5 @@ class World:
                 self.outbox.save_versions(job.id, unsaved.versions)
             self.outbox.save_tasks(unsaved.tasks)
         self.job_table.forget_ended(changed)
+        self.checkout_table.forget_answers()
         return self.outbox.take()

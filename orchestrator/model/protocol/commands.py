@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import HTTP_STATUSES, ErrorCode, UserError
 from orchestrator.model.spec.specs import Document
 
@@ -45,6 +46,7 @@ class SubmittedManifest(Struct, frozen=True):
     folder: str
     file: str | None = None
     commit: str | None = None
+    blobs: Blobs = {}
 
 
 class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fields=True, kw_only=True):

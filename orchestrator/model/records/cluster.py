@@ -1,5 +1,7 @@
 """The stored records about the cluster as a whole: its settings, its folder, its events and its counters."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from orchestrator.model.diagnostics import Diagnostic
@@ -7,7 +9,15 @@ from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, JobTemplate, job_
 from orchestrator.model.spec.specs import Document
 
 
-class Event(Struct, frozen=True):
+class FieldChange(Struct, frozen=True):
+    """One thing that an edit changed. None stands for a field that is not set."""
+
+    field: str
+    old: Any
+    new: Any
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
     time: float
     kind: str
     name: str
@@ -15,6 +25,7 @@ class Event(Struct, frozen=True):
     reason: str
     message: str
     cause: str
+    changes: list[FieldChange] = []
 
 
 class Declaration(Struct):
@@ -27,6 +38,7 @@ class Declaration(Struct):
     file_error: str = field(name="fault", default="")  # why the file cannot be used as it is now
     removal_held: str = ""  # why the file's absence is not taken as a removal
     needs_confirming: bool = False  # the hold lasts until the file returns or someone confirms
+    refused_contents: str = ""  # stands for the contents of the file that last left an event for being refused
 
 
 class ConfigObject(Struct, frozen=True):

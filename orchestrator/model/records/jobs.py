@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.faults import quarantine_remedy
 from orchestrator.model.protocol.messages import Report
@@ -32,8 +33,10 @@ class Source(Struct, frozen=True):
     owner: str
     folder: str  # relative paths in the job start here
     file: str | None = None
-    commit: str | None = None
+    commit: str | None = None  # at its last grant, or at a later edit if it had not ended by then
     submitter: str = ""  # who first offered it, if it runs as someone else
+    dirty: bool | None = None  # its files differed from that commit
+    blobs: Blobs = {}  # of the files from which its manifest was read
 
     def belongs_to(self, user: str) -> bool:
         return user in (self.owner, self.submitter or self.owner)
@@ -177,6 +180,9 @@ class JobRecord(Struct):
     held_by_filter: FilterHold | None = None
     needs_activating: bool = False  # its licences or template have changed since it started
     manifest_removed: bool = False
+    revision: int = 0  # counts the changes to its manifest in force
+    keeps_revisions: bool = False  # false once they have been purged, and for a job of format 1
+    ran_revision: int | None = None  # the one with which it ended, if it has been edited and has run nothing since
 
     # Schedule
     scheduled_time: float | None = None
@@ -296,6 +302,13 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     metered_until: float = 0.0  # set only by the first release, on one that was lost and then adopted
     is_remote: bool = False  # its logs are on another machine
     files: dict[str, str] = {}  # streams that went to the task's own files
+
+    # With the job's revision, these tell what it ran. An attempt of format 1 has none of them.
+    job_revision: int = 0
+    commit: str | None = None
+    dirty: bool | None = None
+    item: Any = None  # only one that an edit could correct
+    scheduled_for: str = ""  # the job's scheduled time, as the node was given it
 
     @property
     def parts(self) -> list[AttemptPart]:

@@ -16,6 +16,7 @@ from orchestrator.model.records.jobs import (
 )
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.records.usage import Ledger
 
@@ -34,6 +35,8 @@ class Changes(Struct):
     header: Header | None = None
     jobs: dict[int, JobRecord] = {}
     versions: dict[int, ManifestVersions] = {}
+    revisions: dict[tuple[int, int], Revision] = {}  # by job and number
+    revision_parts: dict[tuple[int, int], Parts] = {}
     tasks: list[TaskChange] = []
     attempts: dict[int, Attempt | None] = {}
     reopened: list[Attempt] = []  # were recorded as ended, and turn out not to have

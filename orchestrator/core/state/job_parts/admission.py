@@ -1,6 +1,9 @@
 """Changes where a job came from, and how far it has come through its filters and its template."""
 
+from msgspec.structs import replace
+
 from orchestrator.core.state.job_parts.base import JobPart
+from orchestrator.model.checkouts import Provenance
 from orchestrator.model.records.jobs import FilterHold, Source
 from orchestrator.model.spec.policy import template_name
 from orchestrator.model.spec.specs import Document, JobSpec
@@ -11,6 +14,23 @@ class JobAdmission(JobPart):
         if source != self._record.source:
             self._record.source = source
             self._job.request_review()
+
+    def set_provenance(self, provenance: Provenance) -> None:
+        """Records the commit of the job's checkout. If that is not known, the job keeps the one that it came with."""
+        source = self._record.source
+        if provenance.commit is not None and provenance != (source.commit, source.dirty):
+            self._record.source = replace(source, commit=provenance.commit, dirty=provenance.dirty)
+            self._job.mark_unsaved()
+
+    def set_revision(self, revision: int) -> None:
+        """Records the number of the revision in force, which must be saved along with it."""
+        self._record.revision = revision
+        self._record.keeps_revisions = True
+        self._job.mark_unsaved()
+
+    def set_ran_revision(self, revision: int | None) -> None:
+        self._record.ran_revision = revision
+        self._job.mark_unsaved()
 
     def set_manifest_removed(self, is_removed: bool) -> None:
         self._record.manifest_removed = is_removed

@@ -1,0 +1,44 @@
+"""Reads a manifest file, and notes the ids that git would give to it and to its sheets."""
+
+import io
+import os
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from orchestrator.host import git
+from orchestrator.manifest.reading import MAX_FILE_SIZE, read_stream
+from orchestrator.manifest.sweep_checks import SheetSource
+from orchestrator.model.checkouts import Blobs
+from orchestrator.model.folder import Manifest, ManifestFile
+from orchestrator.model.spec.specs import SHEETS
+
+
+def read_with_blobs(name: str, path: str, stream: BinaryIO, sheets: SheetSource) -> ManifestFile:
+    """Reads the manifests of the file at `path`, which diagnostics call `name`.
+
+    The ids are those of the very bytes that were parsed, so a later change to a file cannot be mistaken for them.
+    """
+    data = stream.read(MAX_FILE_SIZE + 1)
+    own = _blob_of(path, data)
+    of_sheets: dict[str, Blobs] = {}
+
+    def read_sheet(sheet: str, owner: str | None) -> bytes:
+        rows = sheets(sheet, owner)
+        of_sheets[sheet] = _blob_of(os.path.join(os.path.dirname(path), sheet), rows)
+        return rows
+
+    def with_blobs(manifest: Manifest) -> Manifest:
+        blobs = dict(own)
+        for sheet in manifest.document.get("spec", {}).get(SHEETS, ()):
+            blobs |= of_sheets.get(sheet, {})
+        return replace(manifest, blobs=blobs)
+
+    file = read_stream(name, io.BytesIO(data), read_sheet)
+    contents = " ".join(ids[0] for blobs in (own, *of_sheets.values()) for ids in blobs.values())
+    return replace(file, manifests=[with_blobs(manifest) for manifest in file.manifests], contents=contents)
+
+
+def _blob_of(path: str, data: bytes) -> Blobs:
+    real_path = os.fsencode(os.path.realpath(path)).decode(errors="replace")
+    return {real_path: git.possible_blob_ids(data)}

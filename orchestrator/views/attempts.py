@@ -1,0 +1,94 @@
+"""What attempts ran. An attempt stores little, and the rest is worked out from its job's revision when it is read."""
+
+import posixpath
+from functools import cache
+from typing import Any
+
+from msgspec.structs import asdict
+
+from orchestrator.model.errors import UserError
+from orchestrator.model.records.jobs import Attempt, JobRecord
+from orchestrator.model.records.revisions import RevisedManifest
+from orchestrator.model.spec.specs import Document, Program, sheet_of, task_spec
+from orchestrator.store.reader import Reader
+from orchestrator.views.answers import Answer
+from orchestrator.views.tasks import AttemptView, TaskView, attempt_view
+
+
+class Invocation(Answer):
+    """What a node was told to run. None stands for what is not known."""
+
+    command: str | list[str] | None = None
+    shell: list[str] | None = None  # None too for a command that is a list of words
+    folder: str | None = None
+    env: dict[str, str] | None = None  # the manifest's, and never the inherited environment
+    vars: dict[str, Any] | None = None  # those that the task reads
+    values: dict[str, str] | None = None  # variables that the command refers to
+
+
+class AttemptDetails(AttemptView):
+    """An attempt with what it ran. It has the fields of an `Invocation`."""
+
+    command: str | list[str] | None
+    shell: list[str] | None
+    folder: str | None
+    env: dict[str, str] | None
+    vars: dict[str, Any] | None
+    values: dict[str, str] | None
+    item: Any
+    revision: int | None
+    commit: str | None
+    dirty: bool | None
+
+
+class AttemptHistory:
+    """Describes the attempts of one job, and reads each revision that they need only once."""
+
+    def __init__(self, reader: Reader, job: JobRecord) -> None:
+        self._manifest_at = cache(lambda revision: reader.revised_manifest(job.id, revision, False))
+
+    def details(self, task: TaskView, attempt: Attempt) -> AttemptDetails:
+        revised = self._manifest_at(attempt.job_revision) if attempt.job_revision else None
+        return AttemptDetails(
+            **asdict(attempt_view(task, attempt)),
+            **asdict(invocation_of(task, attempt, revised) if revised else Invocation()),
+            item=_item_of(task, attempt) if task.is_sweep else None,
+            revision=attempt.job_revision or None,
+            commit=attempt.commit,
+            dirty=attempt.dirty,
+        )
+
+
+def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> Invocation:
+    """Renders an attempt's command as its node did. If that fails, as it did on the node, there is no command."""
+    from orchestrator.placeholders.program import CompiledProgram, Setting  # it loads Jinja, which is slow
+
+    spec = revised.document["spec"]
+    program = _program_of(task.name, spec)
+    setting = Setting(task.job.name, task.job.id, spec.get("run"), task.name, attempt.node, attempt.scheduled_for)
+    index = task.stored.numbering.index(attempt.subtask)
+    shell = program.shell if isinstance(program.command, str) else None
+    try:
+        rendered = CompiledProgram(program, setting).render(index, _item_of(task, attempt), attempt.number)
+    except UserError:
+        return Invocation(shell=shell, vars=program.vars)
+    folder = revised.revision.folder
+    if "workDir" in program.paths:
+        is_in_home = program.paths["workDir"].partition("/")[0] == "~"  # only the node knows where that is
+        folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
+    return Invocation(rendered.command, shell, folder, rendered.env, program.vars, rendered.values)
+
+
+def _program_of(name: str, spec: Document) -> Program:
+    declared = next(task for task in spec["tasks"] if task["name"] == name)
+    if sheet_of(declared):  # the program does not depend on the rows, which have not been read
+        declared = declared | {"sweep": {"values": []}}
+    return task_spec(declared, spec).program
+
+
+def _item_of(task: TaskView, attempt: Attempt) -> Any:
+    """Returns the item that an attempt was given, or None if it did not keep one that an edit may have corrected."""
+    if attempt.item is not None:
+        return attempt.item
+    item = task.stored.numbering.item(attempt.subtask)
+    return None if isinstance(item, dict) else item

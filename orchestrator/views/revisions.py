@@ -1,0 +1,34 @@
+"""A job's revisions: the manifests that have been in force."""
+
+from orchestrator.model.errors import NotFound
+from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.spec.specs import Document
+from orchestrator.store.reader import Reader
+from orchestrator.views.answers import Answer
+from orchestrator.views.jobs import iso_time
+
+
+class RevisionView(Answer):
+    revision: int
+    time: str | None
+    cause: str | None
+    commit: str | None
+    dirty: bool | None
+    folder: str
+
+
+def revision_views(reader: Reader, job: JobRecord) -> list[RevisionView]:
+    """Returns the job's revisions, oldest first."""
+    return [
+        RevisionView(one.number, iso_time(one.time), one.cause, one.commit, one.dirty, one.folder)
+        for one in reader.revisions(job.id)
+    ]
+
+
+def manifest_at(reader: Reader, job: JobRecord, revision: int, with_sheets: bool = False) -> Document:
+    """Returns the manifest that was in force at a revision. Raises NotFound if there is none."""
+    found = reader.revised_manifest(job.id, revision, with_sheets)
+    if found is None:
+        remedy = f"list them with: orchestrator get revisions {job.id}"
+        raise NotFound(f"{job.name} (job {job.id}) has no revision {revision}", remedy)
+    return found.document
