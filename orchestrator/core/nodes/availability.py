@@ -19,16 +19,17 @@ def next_change(world: World) -> float | None:
 
 
 def update_states(world: World) -> None:
-    if any(_is_due_to_go(world, node) for node in world.nodes.values()):
+    # This runs in every turn, so the many nodes that are simply there cost no call.
+    unsettled = [n for n in world.nodes.values() if n.record.retiring or n.is_moving or n.record.lost_at is not None]
+    if any(_is_due_to_go(world, node) for node in unsettled):
         world.node_table.invalidate_inventory()
     inventory.rebuild_inventory(world)
-    for node in world.nodes.values():
-        if node.awaited_until is not None and (
-            node.connected or node.name in world.node_table.deferred or node.awaited_until <= world.now.monotonic
-        ):
+    awaited = {node: node.awaited_until for node in world.nodes.values() if node.awaited_until is not None}
+    for node, until in awaited.items():
+        if node.connected or node.name in world.node_table.deferred or until <= world.now.monotonic:
             node.awaited_until = None
             world.request_review_of_all()
-    world.node_table.awaits_runners = any(node.awaited_until is not None for node in world.nodes.values())
+    world.node_table.awaits_runners = any(node.awaited_until is not None for node in awaited)
     due = next_change(world)
     now = world.now.wall
     has_clock_gone_back = now < world.node_table.states_worked_out_at
