@@ -113,11 +113,10 @@ def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
     from orchestrator.cli.loading import load_offers
 
     reader = open_reader(state_dir)
-    documents = [submitted.document for submitted in load_offers([path], state_dir)]
-    jobs = [document for document in documents if document["kind"] == "Job"]
+    jobs = [submitted for submitted in load_offers([path], state_dir) if submitted.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
-    items = islice((item for job in jobs for item in expansions(reader, job)), limit)
+    items = islice((item for job in jobs for item in expansions(reader, job.document, job.folder)), limit)
     if output == "table":
         print_as_is(map(_expansion_text, items))
     else:

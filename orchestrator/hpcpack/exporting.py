@@ -71,7 +71,7 @@ def task_element(task: Document, number: int, job_id: int) -> Element:
     element.put("CommandLine", command if isinstance(command, str) else shlex.join(command))
     if "sweep" in task:
         sweep = parse_sweep(task["sweep"], task.get(SHEETS, {}))
-        span = sweep if isinstance(sweep, RangeSweep) else RangeSweep(1, sweep.size)
+        span = sweep if isinstance(sweep, RangeSweep) else RangeSweep(1, max(sweep.size, 1))
         _put(element, IsParametric="true", StartValue=span.start, EndValue=span.end, IncrementValue=span.step)
     field = next((field for field in AMOUNTS if field in task), "cores")
     amount = task.get(field, 1)

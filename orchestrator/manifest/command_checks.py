@@ -20,6 +20,7 @@ from orchestrator.placeholders.scan import Hole
 
 _PLAIN = re.compile(r"\s*item\.\w+\s*")
 _ROWS_ALWAYS_TRIED = 2000
+_SAMPLE_LIST_SIZE = 100
 
 
 def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
@@ -29,7 +30,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     # With every variable in sight, a misspelt one gets the right suggestion.
     program = replace(task.program, vars=site.job.get("vars", {}))
     setting = Setting(job_name, 1, site.job.get("run", "1"), task.name, "node", "2030-01-01T00:00:00+00:00")
-    compiled = CompiledProgram(program, setting, report)
+    compiled = CompiledProgram(program, setting, report).with_sample_lists(_SAMPLE_LIST_SIZE)
     for field in compiled.fields:
         try:
             _try_rendering(compiled, field, task.sweep)
@@ -57,10 +58,15 @@ def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> Non
     reads_item = any("item" in hole.expression.names for hole in holes)
     for hole in holes:
         hole.expression.check_lookups(compiled.names(1, None, 1))
+    if not sweep.size:  # another task will write its items
+        return
+    reads_lists = any("tasks" in hole.expression.names for hole in holes)
+    if reads_lists and "" in compiled.program.lists:  # `check_lists` explains that
+        return
     # A plain lookup in a long sheet is not worth a rendering for each row, since every row has every column.
     is_plain = all(_PLAIN.fullmatch(hole.expression.source) for hole in holes if "item" in hole.expression.names)
     is_long = isinstance(sweep, TableSweep) and sweep.size > _ROWS_ALWAYS_TRIED
-    samples = _samples(sweep, compiled.program.kind, reads_item and not (is_plain and is_long))
+    samples = _samples(sweep, compiled.program.kind, reads_item and not ((is_plain or reads_lists) and is_long))
     varies = reads_item or any("index" in hole.expression.names for hole in holes)
     for position, (index, item) in enumerate(samples if varies else islice(samples, 1)):
         try:

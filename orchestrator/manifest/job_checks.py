@@ -2,15 +2,16 @@
 
 from orchestrator.manifest.command_checks import TaskSite, check_commands
 from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.list_checks import check_lists, check_sheet_writer
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
 from orchestrator.model.records.pairing_checks import SAME_SWEEP, Unpaired, unpaired_items, unpaired_keys
 from orchestrator.model.spec.dependencies import find_cycle, parent_names
-from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document, task_spec
+from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document, TaskSpec, task_spec
 from orchestrator.model.spec.sweeps import Sweep
-from orchestrator.model.values import parse_duration
+from orchestrator.model.values import as_list, parse_duration
 
 # Without these a trial rendering would only report the first mistake again in other words.
 _NEEDED_TO_RENDER = frozenset({"command", "sweep", "vars", "templating", "shell", "type"})
@@ -36,6 +37,7 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
     }
     sheets = Sheets(list(sites.values()), source)
     sweeps = dict[str, Sweep | None]()
+    specs = dict[str, TaskSpec]()
     if sheets.data:
         job[SHEETS] = document["spec"][SHEETS] = sheets.data
     for at, site in sites.items():
@@ -47,11 +49,16 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
         elif ((sweep := checked_sweep(site, sheets)) or "sweep" not in task) and "sweep" not in faults[at]:
             sweeps[task.get("name", "")] = sweep
             if not _NEEDED_TO_RENDER & (faults[at] | job_faults):
-                check_commands(site, task_spec({"name": "task"} | task, job), _job_name(document))
+                spec = task_spec({"name": "task"} | task, job)
+                specs[spec.name] = spec
+                check_commands(site, spec, _job_name(document))
     check_job_resources(job, list(sites.values()), root, findings, trusted=not refused)
     _check_dependencies(list(sites.values()), all_named=all("name" in site.declared for site in sites.values()))
+    by_name = {site.declared.get("name", ""): site for site in sites.values()}
     for site in sites.values():
         _check_pairs(site, sweeps)
+        check_lists(site, specs)
+        check_sheet_writer(site, by_name)
     if parent_names(job, "sameRun") and not {"run", "schedule"} & {*job, *job_faults}:
         message = "sameRun has no effect, as this job has neither run nor schedule"
         findings.warning(
@@ -85,14 +92,19 @@ def _check_dependencies(sites: list[TaskSite], all_named: bool) -> None:
     checked = sites if all_named else []  # a task with a faulty name may be the parent that seems to be missing
     for site in checked:
         for position, parent in enumerate(parent_names(site.declared)):
+            at = (
+                ("dependsOn", position)
+                if position < len(as_list(site.declared.get("dependsOn")))
+                else ("sweep", "from")
+            )
             if parent in by_name and (kind := by_name[parent].declared.get("type")) in NODE_TASKS:
                 remedy = "remove it: a NodePrep always comes first on its node, and a NodeRelease last"
-                site.error(("dependsOn", position), "invalid-value", f"no task can depend on a {kind} task", remedy)
+                site.error(at, "invalid-value", f"no task can depend on a {kind} task", remedy)
             elif parent not in by_name:
                 unknown += 1
                 remedy = suggest(parent, by_name) if unknown <= _MAX_SUGGESTIONS else "name a task of this job"
                 remedy = f"write a list: [{parent}]" if "," in parent else remedy
-                site.error(("dependsOn", position), "unknown-task", f'there is no task "{parent}" in this job', remedy)
+                site.error(at, "unknown-task", f'there is no task "{parent}" in this job', remedy)
     if cycle := find_cycle({name: parent_names(site.declared) for name, site in by_name.items()}):
         message = f"tasks depend on each other in a cycle: {' -> '.join(cycle)}"
         by_name[cycle[0]].error(("dependsOn",), "dependency-cycle", message, "remove one of these dependencies")
@@ -106,7 +118,9 @@ def _check_pairs(site: TaskSite, sweeps: dict[str, Sweep | None]) -> None:
             own = sweeps[name]
             theirs = sweeps[parent]
             if own and theirs:
-                fault = unpaired_keys(own, theirs) or unpaired_items(own, theirs)
+                fault = unpaired_keys(own, theirs)
+                if fault is None and own.size and theirs.size:  # or a task has yet to write the items
+                    fault = unpaired_items(own, theirs)
             else:
                 fault = Unpaired(f"{parent if own else name} has no sweep", SAME_SWEEP)
             if fault:

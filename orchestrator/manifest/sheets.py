@@ -47,7 +47,7 @@ class _Unreadable(Exception):
         self.remedy = remedy
 
 
-def read_sheet(findings: Findings, named: list[str]) -> Sheet | None:
+def read_sheet(findings: Findings, named: list[str], may_be_empty: bool = False) -> Sheet | None:
     """Reads a sheet, or reports why it cannot.
 
     `named` are the columns that the manifest uses. They tell the header from a title, and lend it their spelling.
@@ -56,7 +56,7 @@ def read_sheet(findings: Findings, named: list[str]) -> Sheet | None:
         lines = _lines(findings)
         separators = _SEPARATORS.get(findings.path[-4:].lower())
         sheet = _table(lines, separators, named, findings) if separators else _list(lines)
-        if not sheet.lines and not findings.has_errors:
+        if not (sheet.lines or may_be_empty or findings.has_errors):
             _fail(1, "the sheet has no items", "add a row; to run nothing, remove the task")
     except _Unreadable as error:
         sheet_error(findings, error.line, "invalid-sheet", error.message, error.remedy)

@@ -3,12 +3,14 @@
 import errno
 import posixpath
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from orchestrator.manifest.command_checks import TaskSite
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE, Sheet, read_sheet, sheet_error
 from orchestrator.manifest.yaml_tree import Path
 from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.spec.dependencies import sheet_writer
 from orchestrator.model.spec.specs import NODE_TASKS, Document, names_read, sheet_of
 from orchestrator.model.spec.sweeps import (
     ListedSweep,
@@ -48,10 +50,10 @@ class Sheets:
     def check(self, site: TaskSite, name: str, sweep: ListedSweep) -> bool:
         if (name, *sweep.key) not in self._checked:
             sheet, findings = self._sheets[name]
-            self._checked[name, *sweep.key] = _check_items(
-                site,
+            self._checked[name, *sweep.key] = check_items(
                 sweep,
                 sheet.lines.__getitem__,
+                partial(site.error, ("sweep", "key")),
                 lambda position, *problem: sheet_error(findings, sheet.lines[position], *problem),
             )
             site.findings.include(findings)
@@ -72,11 +74,15 @@ class Sheets:
             first.error(("sweep", "file"), "limit", message, "split it over several jobs")
             return
         findings = Findings(posixpath.normpath(posixpath.join(posixpath.dirname(first.findings.path), name)), data)
-        named = [column for site in sites for column in names_read("item", site.declared, site.job) if column]
-        named += [column for site in sites for column in as_list(site.declared["sweep"].get("key"))]
-        if sheet := read_sheet(findings, named):
+        if sheet := read_sheet(findings, columns_named([site.declared for site in sites], first.job)):
             self._sheets[name] = sheet, findings
         first.findings.include(findings)
+
+
+def columns_named(tasks: list[Document], job: Document) -> list[str]:
+    """Returns the columns that these tasks use of the sheet which they sweep over."""
+    read = [column for task in tasks for column in names_read("item", task, job) if column]
+    return read + [column for task in tasks for column in as_list(task["sweep"].get("key"))]
 
 
 def checked_sweep(site: TaskSite, sheets: Sheets) -> Sweep | None:
@@ -96,31 +102,35 @@ def checked_sweep(site: TaskSite, sheets: Sheets) -> Sweep | None:
     if isinstance(sweep, MatrixSweep):
         for axis, items in sweep.axes:
             _check_written(site, ("sweep", "matrix", axis), ValuesSweep(items))
-    elif isinstance(sweep, ListedSweep):
+    elif isinstance(sweep, ListedSweep) and sheet_writer(task) is None:
         is_sound = sheets.check(site, name, sweep) if name else _check_written(site, ("sweep", "values"), sweep)
         return sweep if is_sound else None
     return sweep
 
 
 def _check_written(site: TaskSite, field: Path, sweep: ListedSweep) -> bool:
-    return _check_items(
-        site,
+    return check_items(
         sweep,
         lambda position: site.node((*field, position)).at.line,
+        partial(site.error, ("sweep", "key")),
         lambda position, *problem: site.error((*field, position), *problem),
     )
 
 
-def _check_items(
-    site: TaskSite, sweep: ListedSweep, line_of: Callable[[int], int], report: Callable[[int, str, str, str], None]
+def check_items(
+    sweep: ListedSweep,
+    line_of: Callable[[int], int],
+    report_key: Callable[[str, str, str], None],
+    report_item: Callable[[int, str, str, str], None],
 ) -> bool:
+    """Says whether every item has the key and no two are the same. Each fault is reported with its code and remedy."""
     fields = sweep.item_at(0) if isinstance(sweep.item_at(0), dict) else {}
     spelling = {folded(name): name for name in fields} if isinstance(sweep, TableSweep) else {}
     key = [spelling.get(folded(name), name) for name in sweep.key]
     if unknown := [name for name in key if name not in fields]:
         plain = "remove key, as a plain value is known by itself; only a .csv or .tsv file has columns"
         remedy = suggest(unknown[0], fields) if fields else plain
-        site.error(("sweep", "key"), "unknown-key", f'the items have no field "{unknown[0]}"', remedy)
+        report_key("unknown-key", f'the items have no field "{unknown[0]}"', remedy)
         return False
     if isinstance(sweep, TableSweep) and sweep.has_distinct_rows:
         return True
@@ -128,9 +138,11 @@ def _check_items(
     for position in range(sweep.size):
         item = sweep.item_at(position)
         if empty := [name for name in key if not isinstance(item, dict) or item.get(name, "") == ""]:
-            report(position, "missing-key", f'the item has no "{empty[0]}"', "fill it in: an item is known by its key")
+            report_item(
+                position, "missing-key", f'the item has no "{empty[0]}"', "fill it in: an item is known by its key"
+            )
         elif (first := seen.setdefault(sweep.identity(item), position)) != position:
             message = f"{item_shown({name: item[name] for name in key} or item)} is in the sweep twice"
             remedy = f"remove one: an item is known by its {'key' if key else 'value'}"
-            report(position, "duplicate-item", f"{message}, first on line {line_of(first)}", remedy)
+            report_item(position, "duplicate-item", f"{message}, first on line {line_of(first)}", remedy)
     return len(seen) == sweep.size

@@ -94,6 +94,7 @@ class Reason(StrEnum):
     FILE_NOT_OPENED = "FileNotOpened"
     INPUT_MISSING = "InputMissing"
     OUTPUT_MISSING = "OutputMissing"
+    INVALID_SHEET = "InvalidSheet"
     PLACEHOLDER_FAILED = "PlaceholderFailed"
     NODE_LOST = "NodeLost"
     NODE_EXCLUDED = "NodeExcluded"

@@ -36,6 +36,7 @@ class Launch(Struct, frozen=True, array_like=True):
     max_log_size: int | None = None
     item: tuple[str, str] | None = None  # the folder for a sweep's item file, and the item
     unbinds_ranks: bool = False  # whether Open MPI's binding is turned off, unless a parameter file chooses one
+    list_files: dict[str, str] = {}  # the texts to write for `listfile`, by path
     task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
 
 

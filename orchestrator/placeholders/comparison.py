@@ -1,7 +1,7 @@
 """Finds the sub-tasks for which two versions of a task render alike, so that an edit outdates only the others."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from jinja2 import nodes
@@ -15,7 +15,7 @@ from orchestrator.placeholders.scan import Hole
 from orchestrator.placeholders.terms import Constant, Interval, Operation, Term, operations_in, reads_index, term_of
 from orchestrator.placeholders.values import to_text
 
-_RUN_FIELDS = ("command", "env", *PATH_FIELDS)  # those that decide what a sub-task does
+RUN_FIELDS = ("command", "env", *PATH_FIELDS)  # those that decide what a sub-task does
 _UNKNOWN_NAMES = frozenset({"attempt", "node", "tasks"})  # a finished sub-task's values for these are not kept here
 _MOST_INTERVALS = 500
 
@@ -29,9 +29,9 @@ class _Hole(NamedTuple):
 class Rendering:
     """One version of a task, compiled so that its sub-tasks can be compared."""
 
-    def __init__(self, program: Program, setting: Setting) -> None:
-        self.compiled = CompiledProgram(program, setting)
-        self.fields = sorted((field for field in self.compiled.fields if field[0] in _RUN_FIELDS), key=str)
+    def __init__(self, program: Program, setting: Setting, fields: Collection[str] = RUN_FIELDS) -> None:
+        self.compiled = CompiledProgram(program, setting).with_sample_lists(1)
+        self.fields = sorted((field for field in self.compiled.fields if field[0] in fields), key=str)
         names = self.compiled.names(0, "", 1)
         constants = {name: names[name] for name in ("job", "task", "vars")}
         index_names = frozenset({"index", "item"} if program.kind is TaskKind.RANGE else {"index"})
@@ -41,7 +41,10 @@ class Rendering:
             for hole in holes_of(self.compiled.fields[field])
         ]
         self.layout = [
-            [piece if isinstance(piece, str) else piece.expression.raw for piece in self.compiled.fields[field]]
+            [
+                piece if isinstance(piece, str) else [piece.expression.final_filter]
+                for piece in self.compiled.fields[field]
+            ]
             for field in self.fields
         ]
 
@@ -58,11 +61,12 @@ class Rendering:
 class Comparison:
     """An earlier and a later version of a task. In doubt, it says that a sub-task would run differently."""
 
-    def __init__(self, old: Program, new: Program, setting: Setting) -> None:
-        self._old = Rendering(old, setting)
-        self._new = Rendering(new, setting)
+    def __init__(self, old: Program, new: Program, setting: Setting, fields: Collection[str] = RUN_FIELDS) -> None:
+        self._old = Rendering(old, setting, fields)
+        self._new = Rendering(new, setting, fields)
         self.is_possible = (
-            (old.shell, old.templating) == (new.shell, new.templating)
+            old.templating == new.templating
+            and (old.shell == new.shell or "command" not in fields)
             and self._old.fields == self._new.fields
             and _holes_with_unknowns(self._old) == _holes_with_unknowns(self._new)
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, nodes
 from jinja2.parser import Parser
@@ -15,9 +15,13 @@ from orchestrator.model.errors import UserError, suggest
 from orchestrator.placeholders.filters import FILTERS, TESTS
 from orchestrator.placeholders.values import MAX_NUMBER, Collection, Typed, to_number, to_text, wrap
 
-NAMES = ("index", "item", "job", "task", "node", "attempt", "vars")
+T = TypeVar("T")
+
+NAMES = ("index", "item", "job", "task", "node", "attempt", "vars", "tasks")
 LITERAL_BRACES = "to pass {{ to the command, write {{ '{{' }} or set templating: false on the task"
+WRITE_LIST = "write a list"  # among the names, the function that `listfile` calls. No expression can spell it.
 MAX_NODES = 100
+_FINAL_FILTERS = ("raw", "listfile")
 _EVALUATION_ERRORS = (ArithmeticError, LookupError, RuntimeError, TemplateError, TypeError, ValueError)
 
 _ALLOWED = (
@@ -97,15 +101,43 @@ _sandbox.tests = TESTS  # type: ignore[assignment]
 @dataclass(frozen=True)
 class Expression:
     source: str
-    raw: bool
+    final_filter: str  # "raw", "listfile" or nothing
+    is_list: bool  # it is one of a task's lists, and stands for a word for each entry
     names: frozenset[str]
     # Lookups such as vars.x that no `default` or `is defined` covers, so that they can be checked in any branch.
     required: tuple[tuple[str, str], ...]
     _render: Callable[[dict[str, Any]], str]
+    _value: Callable[[dict[str, Any]], Any] | None  # only where it must be a list
+
+    @property
+    def raw(self) -> bool:
+        return self.final_filter == "raw"
 
     def render(self, names: dict[str, Any]) -> str:
+        if self.final_filter == "listfile":
+            return self._explaining_errors(self._list_file, names)
+        return self._explaining_errors(self._render, names)
+
+    def words(self, names: dict[str, Any]) -> list[str]:
+        """Returns the entries of the list that the expression stands for."""
+        return self._explaining_errors(self._entries, names)
+
+    def _entries(self, names: dict[str, Any]) -> list[str]:
+        assert self._value
+        value = self._value(names)
+        if not isinstance(value.entries if isinstance(value, Collection) else value, list):
+            raise UserError(f'"{to_text(value)[:80]}" is not a list', "use a list, such as tasks.NAME.outputs")
+        return [to_text(entry) for entry in value]
+
+    def _list_file(self, names: dict[str, Any]) -> str:
+        entries = self._entries(names)
+        if broken := next((entry for entry in entries if "\n" in entry), None):
+            raise UserError(f"the entry {broken[:80]!r} has more than one line", "pass the list in the command")
+        return str(names[WRITE_LIST]("".join([f"{entry}\n" for entry in entries])))
+
+    def _explaining_errors(self, work_out: Callable[[dict[str, Any]], T], names: dict[str, Any]) -> T:
         try:
-            return self._render(names)
+            return work_out(names)
         except UserError as error:
             raise UserError(f"{{{{{self.source}}}}}: {error.message}", error.remedy) from None
         except _EVALUATION_ERRORS as error:
@@ -113,21 +145,22 @@ class Expression:
             raise UserError(problem, "check the values, and the arguments of its filters") from None
 
     def tree(self) -> nodes.Expr:
-        """Returns the expression's syntax tree, without a final `raw`."""
+        """Returns the expression's syntax tree, without its final filter."""
         tree = _parse(self.source)
-        return tree.node if self.raw and isinstance(tree, nodes.Filter) and tree.node else tree
+        return tree.node if self.final_filter and isinstance(tree, nodes.Filter) and tree.node else tree
 
     def check_lookups(self, names: dict[str, Any]) -> None:
         for name, key in self.required:
-            if name != "item" and isinstance(found := _sandbox.getitem(names[name], key), Undefined):
+            if name not in ("item", "tasks") and isinstance(found := _sandbox.getitem(names[name], key), Undefined):
                 str(found)
 
 
 @lru_cache(maxsize=4096)
 def compile_expression(source: str) -> Expression:
     tree = _parse(source)
-    raw = isinstance(tree, nodes.Filter) and tree.name == "raw"
-    if isinstance(tree, nodes.Filter) and raw and tree.node is not None:
+    final_filter = ""
+    if isinstance(tree, nodes.Filter) and tree.name in _FINAL_FILTERS and tree.node is not None:
+        final_filter = tree.name
         tree = tree.node
     every = [tree, *tree.find_all(nodes.Node)]
     if len(every) > MAX_NODES:
@@ -136,24 +169,41 @@ def compile_expression(source: str) -> Expression:
         _check(node)
     used = frozenset(node.name for node in every if isinstance(node, nodes.Name))
     required = _required_lookups(every)
-    output = nodes.Output([_call("string", _lowered(tree))])
+    is_list = not final_filter and _is_list_of_a_task(tree)
+    lowered = _lowered(tree)
+    value = _compile_value(lowered) if is_list or final_filter == "listfile" else None
+    output = nodes.Output([_call("string", lowered)])
     template = _sandbox.from_string(nodes.Template([output]).set_lineno(1).set_environment(_sandbox))  # type: ignore[arg-type]
 
     def render(names: dict[str, Any]) -> str:
         # Template.render would copy the names on every call.
         return "".join(template.root_render_func(template.new_context(names, shared=True)))
 
-    return Expression(source, raw, used, required, render)
+    return Expression(source, final_filter, is_list, used, required, render, value)
 
 
 def evaluate(part: nodes.Expr, names: dict[str, Any]) -> Any:
     """Returns the value of a part of an expression's tree, which it uses up. Raises UserError if there is none."""
-    assignment = nodes.Assign(nodes.Name("value", "store"), _lowered(part))
-    template = _sandbox.from_string(nodes.Template([assignment]).set_lineno(1).set_environment(_sandbox))  # type: ignore[arg-type]
     try:
-        return vars(template.make_module(names))["value"]
+        return _compile_value(_lowered(part))(names)
     except _EVALUATION_ERRORS as error:
         raise UserError(str(error)) from None
+
+
+def _compile_value(lowered: nodes.Expr) -> Callable[[dict[str, Any]], Any]:
+    assignment = nodes.Assign(nodes.Name("value", "store"), lowered)
+    template = _sandbox.from_string(nodes.Template([assignment]).set_lineno(1).set_environment(_sandbox))  # type: ignore[arg-type]
+    return lambda names: vars(template.make_module(names))["value"]
+
+
+def _is_list_of_a_task(tree: nodes.Node) -> bool:
+    """Recognises `tasks.NAME.items` and `tasks.NAME.outputs`, and slices of them."""
+    match tree:
+        case nodes.Getitem(node=whole, arg=nodes.Slice()):
+            return _is_list_of_a_task(whole)
+        case nodes.Getattr(node=nodes.Getattr() | nodes.Getitem() as task, attr="items" | "outputs"):
+            return isinstance(task.node, nodes.Name) and task.node.name == "tasks"
+    return False
 
 
 def _parse(source: str) -> nodes.Expr:
@@ -183,10 +233,13 @@ def _check(node: nodes.Node) -> None:
         to_number(node.value)
     if isinstance(node, nodes.Const) and isinstance(node.value, str) and not _can_be_passed(node.value):
         raise UserError("the expression holds a character that no command can be given", "remove the escape")
-    if isinstance(node, nodes.Filter) and node.name == "raw":
-        raise UserError("raw applies to a whole expression", "write it last: {{ (a ~ b) | raw }}")
+    if isinstance(node, nodes.Filter) and node.name in _FINAL_FILTERS:
+        example = "(a ~ b)" if node.name == "raw" else "tasks.NAME.outputs"
+        raise UserError(
+            f"{node.name} applies to a whole expression", f"write it last: {{{{ {example} | {node.name} }}}}"
+        )
     if isinstance(node, nodes.Filter) and node.name not in FILTERS:
-        raise UserError(f'unknown filter "{node.name}"', suggest(node.name, [*FILTERS, "raw"]))
+        raise UserError(f'unknown filter "{node.name}"', suggest(node.name, [*FILTERS, *_FINAL_FILTERS]))
     if isinstance(node, nodes.Test) and node.name not in TESTS:
         raise UserError(f'unknown test "{node.name}"', suggest(node.name, TESTS))
 

@@ -1,6 +1,7 @@
 """A task's command, paths and environment: compiled once, rendered for each sub-task."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,14 +9,16 @@ from msgspec.structs import replace
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.globs import WILDCARD, escaped
-from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind
+from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
-from orchestrator.placeholders.scan import Hole, Piece, scan
+from orchestrator.placeholders.expressions import WRITE_LIST
+from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list, scan
 from orchestrator.placeholders.shell import ShellCommand
 from orchestrator.placeholders.values import wrap
 
 Field = tuple[str | int, ...]  # a path within the task, such as ("env", "SEED")
+Lists = dict[str, dict[str, list[str]]]  # by parent, then by "items" or "outputs"
 T = TypeVar("T")
 
 
@@ -67,13 +70,17 @@ class CompiledProgram:
         self.program = program
         self.fields: dict[Field, list[Piece]] = {}
         self._scripts: dict[Field, ShellCommand] = {}
+        self._whole_lists: dict[Field, Hole] = {}  # the entries of `command` or `inputs` that stand for many
         job = {"name": setting.job, "id": setting.job_id, "run": setting.run or ""}
         self._names = {
             "job": wrap("job", job | {"scheduledTime": setting.scheduled_time}),
             "task": wrap("task", {"name": setting.task}),
             "node": wrap("node", {"name": setting.node}),
             "vars": wrap("vars", program.vars),
+            "tasks": wrap("tasks", {}),
+            WRITE_LIST: _stand_in_path,
         }
+        self._lists: Lists = {}
         for field, text in texts_of(program):
             try:
                 self.fields[field] = _in_field(field, self._compile, field, text)
@@ -86,18 +93,37 @@ class CompiledProgram:
         self._globs = {field for field, pieces in self.fields.items() if field[0] == "inputs" and _is_glob(pieces)}
         self._uses_item = any("item" in hole.expression.names for hole in holes)
 
+    def with_lists(self, lists: Lists) -> "CompiledProgram":
+        """Returns the program with these of its parents' lists, besides those that it has."""
+        filled = copy(self)
+        filled._lists = self._lists | lists  # noqa: SLF001
+        filled._names = self._names | {"tasks": wrap("tasks", self._lists | lists)}  # noqa: SLF001
+        return filled
+
+    def with_sample_lists(self, size: int) -> "CompiledProgram":
+        """Returns the program with made-up lists, for trying it where the real ones are not known."""
+        sample = ["x"] * size
+        return self.with_lists({name: {"items": sample, "outputs": sample} for name in self.program.lists})
+
     def names(self, index: int, item: Item, attempt: int) -> dict[str, Any]:
         # An item that is too long for a placeholder may still be read from its file.
         shown = item if self._uses_item else ""
         return self._names | {"index": index, "item": wrap("item", shown), "attempt": attempt}
 
-    def render(self, index: int, item: Item, attempt: int) -> Rendered:
+    def render(self, index: int, item: Item, attempt: int, write_list: Callable[[str], str] | None = None) -> Rendered:
+        """Renders one sub-task. `write_list` takes the text of a file for `listfile`, and returns its path."""
         names = self.names(index, item, attempt)
+        if write_list:
+            names[WRITE_LIST] = write_list
         values: dict[str | int, dict[str, str]] = {"command": {}, "ready": {}}
         texts = {field: self.render_field(field, names, values.get(field[0], {})) for field in self._command_fields}
 
         def argv(name: str) -> list[str]:
-            words = [text for field, text in texts.items() if field[0] == name]
+            words = []
+            for field, text in texts.items():
+                if field[0] == name:
+                    hole = self._whole_lists.get(field)
+                    words += checked_words(hole, names) if hole else [text]
             return self.program.shell + words if (name,) in texts else words
 
         return Rendered(
@@ -127,10 +153,14 @@ class CompiledProgram:
     def render_field(self, field: Field, names: dict[str, Any], values: dict[str, str]) -> str:
         if field in self._scripts:
             return _in_field(field, self._scripts[field].render, names, values)
+        if field in self._whole_lists:
+            return "\0".join(_in_field(field, self._whole_lists[field].expression.words, names))
         return _in_field(field, _join_path if field[0] in FILE_FIELDS else _join, self.fields[field], names)
 
     def _input_paths(self, field: Field, names: dict[str, Any]) -> list[InputPath]:
         """Returns the paths for which one entry of `inputs` stands."""
+        if field in self._whole_lists:
+            return [InputPath(word) for word in _in_field(field, self._whole_lists[field].expression.words, names)]
         text = self.render_field(field, names, {})
         return [InputPath(text, _join_glob(self.fields[field], names) if field in self._globs else None)]
 
@@ -142,6 +172,11 @@ class CompiledProgram:
                 raise UserError('unknown name "item": this task has no sweep', "add a sweep to the task, or use vars")
         if field in (("command",), ("ready",)):
             self._scripts[field] = ShellCommand(pieces, self.program.shell)
+        elif hole_with_list := next((hole for hole in holes_of(pieces) if hole.expression.is_list), None):
+            is_whole_entry = field[0] in ("command", "ready", "inputs") and pieces == ["", hole_with_list, ""]
+            if not is_whole_entry or field == ("command", 0):
+                raise misplaced_list(hole_with_list, "alone in an entry of inputs, or after the program in command")
+            self._whole_lists[field] = hole_with_list
         return pieces
 
 
@@ -159,6 +194,11 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
 
 def holes_of(pieces: list[Piece]) -> list[Hole]:
     return [piece for piece in pieces if isinstance(piece, Hole)]
+
+
+def _stand_in_path(text: str) -> str:
+    """Names a list's file where none is written. Other lists get other names, so that they can be compared."""
+    return f"list-{digest(text)}"
 
 
 def _join(pieces: list[Piece], names: dict[str, Any]) -> str:

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import EXPRESSION
 from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression
+from orchestrator.placeholders.values import MAX_TEXT
 
 MAX_STARS = 999
 
@@ -49,6 +51,22 @@ def scan(text: str, *, stars: bool, expressions: bool) -> list[Piece]:
             pieces += ["".join(literal), hole]
             literal = []
     return [*pieces, "".join(literal) + text[position:]]
+
+
+def checked_words(hole: Hole, names: dict[str, Any]) -> list[str]:
+    """Returns the words that a list gives a command. Raises UserError if no command line could hold them."""
+    words = hole.expression.words(names)
+    if sum(len(word) + 1 for word in words) > MAX_TEXT:
+        source = hole.expression.source.strip()
+        message = f"{source} is longer than {MAX_TEXT:,} characters, which is too long for a command"
+        raise UserError(message, f"pass it in a file: {{{{ {source} | listfile }}}}")
+    return words
+
+
+def misplaced_list(hole: Hole, right_place: str) -> UserError:
+    source = hole.expression.source.strip()
+    remedy = f"put it {right_place}, or make it one text with | join(',') or | listfile"
+    return UserError(f"{source} is a list, which cannot be used here", remedy)
 
 
 def _expression_at(text: str, start: int) -> tuple[Hole, int]:

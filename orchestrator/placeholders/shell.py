@@ -6,15 +6,19 @@ reference to it, quoted to suit its place.
 
 import posixpath
 import re
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from orchestrator.model.errors import UserError
-from orchestrator.placeholders.scan import Hole, Piece
+from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list
 from orchestrator.placeholders.shell_context import OTHER_HOLE, VALUE, Place, Quoting, find_places
 
 POSIX_SHELLS = frozenset({"ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"})
 
 _PLAIN = re.compile(r"[A-Za-z0-9_./:+@-][A-Za-z0-9_./:+@=%-]*")
+_BEFORE_A_WORD = " \t\n("
+_AFTER_A_WORD = " \t\n;|&)"
 _REFERENCES = {
     Quoting.BARE: '"${%s}"',
     Quoting.DOUBLE: "${%s}",
@@ -40,18 +44,25 @@ class ShellCommand:
             script, self._places = find_places(script)
         self._texts = re.split(f"[{VALUE}{OTHER_HOLE}]", script)
         self._evaluates_text = bool(self._places and _EVALUATES_TEXT.search(script))
+        self._check_lists()
         self._subscript = "[" if self._evaluates_text and _IN_SUBSCRIPT.search(script) else ""
 
     def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
         """Returns the script, and adds the values that it refers to to `environment`."""
         parts = [self._texts[0]]
         values: list[str] = []
+        places = self._value_places()
         for hole, following in zip(self._holes, self._texts[1:], strict=True):
-            text = hole.expression.render(names)
-            if hole.is_value:
-                values.append(text)
-                text = self._protected(text, len(values), parts[-1], following, environment)
-            parts += [text, following]
+            if not hole.is_value:
+                parts += [hole.expression.render(names), following]
+                continue
+            place = next(places)
+            words = checked_words(hole, names) if hole.expression.is_list else [hole.expression.render(names)]
+            protected = []
+            for word in words:
+                values.append(word)
+                protected.append(self._protected(word, len(values), place, parts[-1], following, environment))
+            parts += [" ".join(protected), following]
         if self._evaluates_text and re.search(r"[$`]", (self._subscript + "".join(values)).partition("[")[2]):
             raise UserError(
                 "a value holds [ and then $ or `, which this command's arithmetic or arrays could run",
@@ -59,15 +70,34 @@ class ShellCommand:
             )
         return "".join(parts)
 
-    def _protected(self, value: str, number: int, before: str, after: str, environment: dict[str, str]) -> str:
-        if self._places is None:
+    def _value_places(self) -> Iterator[Place | None]:
+        """Yields the place of each hole that holds a value, or None if the shell's syntax is not known."""
+        return repeat(None) if self._places is None else iter(self._places)
+
+    def _check_lists(self) -> None:
+        """Raises UserError unless each list stands alone, which is the only place where it can be several words."""
+        places = self._value_places()
+        for position, hole in enumerate(self._holes):
+            place = next(places) if hole.is_value else None
+            if not hole.expression.is_list:
+                continue
+            before = self._texts[position]
+            after = self._texts[position + 1]
+            starts_word = before[-1:] in _BEFORE_A_WORD if before else position == 0
+            ends_word = after[0] in _AFTER_A_WORD if after else position == len(self._holes) - 1
+            if not (starts_word and ends_word) or (place and place.quoting is not Quoting.BARE):
+                raise misplaced_list(hole, "outside quotes and with spaces around it")
+
+    def _protected(
+        self, value: str, number: int, place: Place | None, before: str, after: str, environment: dict[str, str]
+    ) -> str:
+        if place is None:
             if _PLAIN.fullmatch(value):
                 return value
             raise UserError(
                 f'the value "{value[:80]}" cannot be quoted for {self._shell[0]}, which is not a POSIX shell',
                 "pass it through env, or write | raw if it is meant to be code",
             )
-        place = self._places[number - 1]
         if place.quoting is Quoting.ARITHMETIC:
             if whole := re.fullmatch(r"([+-]?)0*([0-9]+)", value):
                 # The shell would read 010 as octal, unless it is the rest of a longer word.

@@ -95,6 +95,24 @@ def test_an_added_lane_outdates_only_its_sample(rig):
     assert (rig.drain(), rig.conditions()) == (SAMPLE_B, [])
 
 
+def test_a_finished_lane_that_comes_back_outdates_its_sample(rig):
+    rig.put(pipeline(onChange="Rerun"))
+    rig.drain()
+    rig.put_sheet(sheet("a1", "b1", "a2"))
+    assert rig.drain() == []
+    rig.put_sheet(sheet("a1", "b1", "a2", "b2"))
+    assert rig.drain() == SAMPLE_B
+
+
+def test_a_sample_that_comes_back_with_its_lanes_does_not_run_again(rig):
+    def put(*names):
+        lanes = task("lane", sweep={"matrix": {"sample": list(names), "lane": ["1", "2"]}})
+        rig.put(job("j", lanes, task("sample", sweep={"matrix": {"sample": list(names)}}, dependsOn=each("lane"))))
+        return len(rig.drain()), rig.conditions()
+
+    assert [put("a", "b"), put("a"), put("a", "b")] == [(6, []), (0, []), (0, [])]
+
+
 def test_a_link_names_the_present_parents_in_the_order_of_their_sweep(rig):
     rig.put(pipeline())
     rig.put_sheet(sheet("b3", "a1", "b2", "a2"))

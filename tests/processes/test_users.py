@@ -218,3 +218,24 @@ def test_a_sheet_is_read_with_its_jobs_owners_rights(workspace):
     refused = {f"{name}.yaml": ["unreadable"] for name in ("direct", "linked", "pipe", "claimed", "pulled")}
     assert diagnostics(workspace) == {"fine.yaml": [], **refused}
     assert workspace.reaches("Finished", "fine")["owner"] == ONE
+
+
+@pytest.mark.parametrize("where", ["here", "on another machine", "with a private state folder"])
+def test_a_task_writes_a_sheet_and_reads_a_list_file_with_its_owners_rights(workspace, where):
+    if where == "with a private state folder":
+        (private := workspace.path / "private").mkdir(mode=0o700)
+        workspace.use_state(private / "state")
+    Network(workspace).join("a") if where == "on another machine" else workspace.serve()
+    tasks = [
+        task("split", "printf 'a\\nb c\\n' > list.txt"),
+        task("work", sweep={"file": "list.txt", "from": "split"}),
+        task("merge", "f={{ tasks.work.items | listfile }}; cat $f > got; echo $f > path", dependsOn=["work"]),
+        task("link", f"ln -s {workspace.path / 'root-only'} stolen.txt"),
+        task("thief", sweep={"file": "stolen.txt", "from": "link"}),
+    ]
+    put_as(workspace, ONE, job("j", *tasks), "j.yaml")
+    assert workspace.reaches("Failed")["counts"]["finished"] == 4
+    assert workspace.lines("got") == ["a", "b c"]
+    assert not Path(workspace.lines("path")[0]).exists()
+    (failed,) = [one for one in workspace.subtasks() if one["state"] == "Failed"]
+    assert failed["message"] == "wrote the sheet stolen.txt, which cannot be read: Permission denied"

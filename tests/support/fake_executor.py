@@ -184,7 +184,9 @@ class FakeExecutor:
         rig = self.runner.rig
         began = rig.now.wall - rig.task_duration
         reason = _REASONS.get(ending, Reason.CANCELED)
-        return Ended(attempt.grant.id, ending, began, rig.now.wall, _EXIT_CODES.get(ending), reason, ending.value)
+        sheets = {name: rig.sheets[name].encode() for name in attempt.definition.program.sheets}
+        code = _EXIT_CODES.get(ending)
+        return Ended(attempt.grant.id, ending, began, rig.now.wall, code, reason, ending.value, sheets=sheets)
 
     def _report(self, attempt_id, report):
         self.runner.machine.take_report(attempt_id, report)

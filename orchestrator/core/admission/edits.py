@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from orchestrator.core.admission import changed_lists
 from orchestrator.core.execution import node_allocations, requeueing, standing_results, stopping
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
+from orchestrator.model.events import EventReason
 from orchestrator.model.number_sets import Numbers
+from orchestrator.model.records.grouping import Grouping
 from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubtaskStatus
@@ -37,8 +40,17 @@ class _Renumbering(NamedTuple):
 def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -> list[str]:
     """Puts the spec in force, and says in phrases what that did to the sub-tasks."""
     with job.editing():
+        readings = changed_lists.readings_at_stake(job, spec)
         effects = _apply_spec(world, job, spec, may_revive)
+        changed_lists.outdate_readers(world, job, readings)
     return [f"{pluralize(number, 'sub-task')} {effect}" for effect, number in effects.items() if number]
+
+
+def apply_new_sheets(world: World, job: Job) -> None:
+    """Puts in force the sheets that a job's tasks have just written."""
+    effects = apply_spec(world, job, job.latest_spec(), may_revive=job.record.stop_request is None)
+    if effects:
+        world.note(job, EventReason.UPDATED, "; ".join(["a task wrote its sheet", *effects]))
 
 
 def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Counter[str]:
@@ -49,6 +61,7 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
     known = {(task.record.name, task.record.kind): task for task in job.tasks.values()}
     to_rerun = []
     renumberings: list[_Renumbering] = []
+    returned: item_dependencies.Selection = {}
     failures_dealt_with = 0
     for task_spec in spec.tasks:
         task = known.pop((task_spec.name, task_spec.program.kind), None) or job.add_task(task_spec)
@@ -62,9 +75,11 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
         corrected = Numbers()
         if not task.numbering.segments:
             effects.update(removed=0, added=_give_first_sweep(job, task, task_spec.sweep))  # in the order that is shown
+        elif not task_spec.sweep.size:
+            effects["removed"] += _remove(world, job, task, task.numbers)
         elif old is None or old.sweep != task_spec.sweep:
             renumbering = _renumber(task.numbering, task_spec.sweep, renumberings)
-            _resweep(world, job, task, renumbering, effects)
+            returned[task] = _resweep(world, job, task, renumbering, effects)
             corrected = _correct(world, job, task, task_spec, renumbering, may_revive, effects)
         if old and old.command_hash != task_spec.command_hash:
             job.remember_program(task, old)
@@ -88,6 +103,7 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
     if job.allocations and (asks_for_more or spec.template != job.spec.template):
         job.admission.set_needs_activating(True)
     world.job_table.set_spec(job, spec)
+    _outdate_rejoined_groups(world, job, returned)
     effects["queued again"] += requeueing.rerun(world, job, item_dependencies.all_of(to_rerun))
     if may_revive and had_failures and (failures_dealt_with or to_rerun):
         effects["queued again"] += requeueing.requeue(world, job, job.work_tasks.values(), only=Reason.JOB_FAILED)
@@ -161,15 +177,29 @@ def _renumber(numbering: Numbering, sweep: Sweep, recent: list[_Renumbering]) ->
     return recent[-1]
 
 
-def _resweep(world: World, job: Job, task: Task, renumbering: _Renumbering, effects: Counter[str]) -> None:
+def _resweep(world: World, job: Job, task: Task, renumbering: _Renumbering, effects: Counter[str]) -> Numbers:
+    """Gives a task its new sweep. Returns the finished sub-tasks that have come back, if it has dependents or links."""
     job.renumber(task, renumbering.after, SubtaskStatus(removed=True))
     numbers = renumbering.numbers
-    if task.children and task.subtasks.where(numbers, lambda status: status.removed and status.state is State.FINISHED):
+    returned = Numbers()
+    if task.children or task.leaders or task.followers:
+        returned = task.subtasks.where(numbers, lambda status: status.removed and status.state is State.FINISHED)
+    if returned:
         for child in task.children:  # it may have run while these were away
             outdate(world, job, child, child.whole)
     effects["removed"] += _remove(world, job, task, task.numbers - numbers)
     effects["added"] += job.change(task, subtask_transitions.restore, numbers)
     requeueing.requeue(world, job, [task], only=Reason.REMOVED)
+    return returned
+
+
+def _outdate_rejoined_groups(world: World, job: Job, returned: item_dependencies.Selection) -> None:
+    """Outdates the sub-tasks that may have run while one of their several predecessors was away."""
+    for task, numbers in returned.items():
+        for link in task.followers:
+            if numbers and isinstance(link.pairing, Grouping):
+                stayed = link.pairing.children_of(numbers) - returned.get(link.child, Numbers())
+                outdate(world, job, link.child, stayed)
 
 
 def _correct(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.core.admission import submission_filters
+from orchestrator.core.admission import sheet_writers, submission_filters
 from orchestrator.core.admission.edits import apply_spec
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.execution import stopping
@@ -16,7 +16,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.records import overrides
 from orchestrator.model.records.jobs import JobRecord, ManifestVersions, Override, Source, StopRequest
 from orchestrator.model.records.revisions import STOP_FIELDS
-from orchestrator.model.spec.specs import Document, digest, job_spec
+from orchestrator.model.spec.specs import Document, digest
 from orchestrator.model.states import Reason, State
 
 _POLICY = "filters and template"  # as the cause of a revision
@@ -41,6 +41,7 @@ def validate_change(
     """Validates a change to a job without applying it. Raises Refused or Undecided."""
     versions = job.versions
     wanted = overrides.overlay(declared, active_overrides)
+    sheet_writers.check_edit(job, wanted)
     if not job.record.is_admitted:
         return Change(declared, active_overrides, Accepted(wanted))
     before = overrides.overlay(versions.declared, versions.overrides)
@@ -122,7 +123,7 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
     with history.revising(world, job):
         job.set_versions(versions)
     job.admission.set_filter_message(change.accepted.message)
-    return apply_spec(world, job, job_spec(effective), may_revive)
+    return apply_spec(world, job, job.latest_spec(), may_revive)
 
 
 def admit(world: World, job: Job) -> Why | None:

@@ -4,7 +4,7 @@ import heapq
 
 from msgspec.structs import replace
 
-from orchestrator.core.admission import effective_spec, submission_filters
+from orchestrator.core.admission import edits, effective_spec, submission_filters
 from orchestrator.core.execution import (
     bad_nodes,
     exclusion,
@@ -93,6 +93,8 @@ def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
 
 
 def _prepare(world: World, job: Job) -> None:
+    if job.has_new_sheets:
+        edits.apply_new_sheets(world, job)
     _release_due_retries(world, job)
     record = job.record
     is_stopped = record.stop_request and record.stop_request.state is not State.FAILED

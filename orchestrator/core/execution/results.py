@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import bad_nodes, node_tasks, standing_results
+from orchestrator.core.execution import bad_nodes, generated_sheets, node_tasks, standing_results
 from orchestrator.core.execution.stopping import evict_allocation, run_out_of_time, stop_job
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
@@ -58,6 +58,7 @@ def ended(world: World, report: Ended) -> None:
         evicted(world, Evicted(attempt.allocation_id, report.reason))
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
+    report = generated_sheets.take_from(job, task, attempt, report)
     world.attempt_table.end(attempt, report)
     job.run_time.note_result(report.ended_at)
     if not task.is_work:

@@ -43,6 +43,11 @@ def is_same_for_all(world: World, job: Job, task: Task, old: TaskSpec, new: Task
     return Comparison(old.program, new.program, _setting(world, job, task)).is_same_for_all
 
 
+def has_same_outputs(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
+    """Says whether an edit leaves the paths of every sub-task's outputs as they were."""
+    return Comparison(old.program, new.program, _setting(world, job, task), ("outputs", "workDir")).is_same_for_all
+
+
 def hash_for_result(world: World, job: Job, task: Task, attempt: Attempt) -> str:
     """Returns the command hash under which an attempt's result stands, given the edits made while it ran."""
     spec = task.spec

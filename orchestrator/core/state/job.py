@@ -29,12 +29,13 @@ from orchestrator.model.records.jobs import (
     RejectedEdit,
     StoredJob,
     TaskRecord,
+    generated_sheets,
 )
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
 from orchestrator.model.records.transfers import TaskChange
 from orchestrator.model.spec.resources import NOTHING, Resources
-from orchestrator.model.spec.specs import JobSpec, TaskKind, TaskSpec, job_spec
+from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec
 from orchestrator.model.states import ENDED, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
@@ -128,7 +129,7 @@ class Job:
         self.versions = stored.versions
         self._saved_versions: ManifestVersions | None = stored.versions
         self._saved_record = b""
-        spec = job_spec(stored.versions.effective)
+        spec = job_spec(stored.versions.effective, generated_sheets(task.record for task in stored.tasks))
         self._graph = TaskGraph(stored.record, stored.tasks, spec)
         self.tasks: Mapping[int, Task] = self._graph.tasks
         self._follow_spec(spec)
@@ -141,6 +142,7 @@ class Job:
         # Kept by its reviews:
         self.resuming = False  # until its next review
         self.was_edited = False  # likewise
+        self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while filters check an edit, it keeps what it holds and starts nothing
 
@@ -243,6 +245,16 @@ class Job:
         self.versions = versions
         self.mark_unsaved()
 
+    def latest_spec(self) -> JobSpec:
+        """Returns the spec of the effective manifest, with the sheets that the job's tasks have written."""
+        return job_spec(self.versions.effective, generated_sheets(task.record for task in self.tasks.values()))
+
+    def set_generated_sheets(self, task: Task, sheets: dict[str, Document]) -> None:
+        if sheets != task.record.sheets:
+            task.record.sheets = sheets
+            self.has_new_sheets = True
+            self._save_definition(task)
+
     def set_rejected_edit(self, rejected_edit: RejectedEdit | None) -> None:
         self.set_versions(replace(self.versions, rejected_edit=rejected_edit))
 
@@ -260,6 +272,7 @@ class Job:
         for task in self.work_tasks.values():
             task.unsettled = [task.numbers] if task.spec and task.spec.follows else []
         self.claims_made.clear()
+        self.has_new_sheets = False
         self.admission.follow_manifest(self.versions.effective, spec)
         self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
 

@@ -10,8 +10,8 @@ from orchestrator.model.records.grouping import Grouping
 from orchestrator.model.records.jobs import Attempt, Counts, TaskRecord
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
-from orchestrator.model.records.shared_fields import shared_fields
 from orchestrator.model.records.subtasks import SubTasks, is_outdated
+from orchestrator.model.records.task_lists import NumberedTask, pairing_between
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
 
@@ -52,6 +52,11 @@ class Task:
         ready = sum(self.subtasks.ready.values())
         cap = self.spec.max_parallel
         return ready if cap is None else max(min(ready, cap - len(self.active_attempts)), 0)
+
+    @property
+    def numbered(self) -> NumberedTask:
+        assert self.spec
+        return NumberedTask(self.spec, self.numbering)
 
     @property
     def whole(self) -> Span:
@@ -102,11 +107,7 @@ class Link:
 
     @cached_property
     def pairing(self) -> Pairing | Grouping:
-        assert self.parent.spec and self.child.spec
-        sweep = self.parent.spec.sweep
-        if fields := shared_fields(sweep, self.child.spec.sweep):
-            return Grouping(self.parent.numbering, self.child.numbering, sweep, fields)
-        return Pairing(self.parent.numbering, self.child.numbering, sweep)
+        return pairing_between(self.parent.numbered, self.child.numbered)
 
     def parent_numbers(self, child_number: int) -> list[int]:
         """Returns the parent's sub-tasks that one of the child's follows.

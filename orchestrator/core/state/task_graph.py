@@ -88,7 +88,7 @@ class TaskGraph:
         for task in self.work_tasks.values():
             assert task.spec
             for parent in (
-                *(self.work_tasks[name] for name in task.spec.depends_on),
+                *self._parents_of(task),
                 *namesakes.get(task.record.name, ()),
             ):
                 is_alike = parent.record.in_spec and parent.record.kind is task.record.kind in SWEEPS
@@ -100,6 +100,20 @@ class TaskGraph:
                 task.open_parents += parent.standing is Standing.OPEN
                 task.failed_parents += parent.standing is Standing.FAILED
         self._changed = {task.record.id: task for task in sorted(self.tasks.values(), key=lambda t: t.position)}
+
+    def _parents_of(self, task: Task) -> list[Task]:
+        """Returns the tasks that one waits for. A sweep with no items cannot hold it up, so its parents do instead."""
+        assert task.spec
+        found: dict[Task, None] = {}
+        pending = sorted(task.spec.depends_on)
+        for name in pending:
+            parent = self.work_tasks[name]
+            assert parent.spec
+            if parent not in found:
+                found[parent] = None
+                if not parent.spec.sweep.size:
+                    pending += sorted(parent.spec.depends_on)
+        return list(found)
 
     def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""

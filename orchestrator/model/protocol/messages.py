@@ -16,6 +16,7 @@ from msgspec import Struct, field
 from orchestrator.model.protocol.file_checks import Sighting, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import LogEnd
+from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.windows import Availability
@@ -75,6 +76,7 @@ class Define(Message, frozen=True):
     controller_host: str
     scheduled_time: str = ""
     max_log_size: int | None = None
+    lists: dict[str, ParentList] = {}  # by parent: those that are the same for all its sub-tasks
 
 
 class Grant(Message, frozen=True):
@@ -90,6 +92,7 @@ class Grant(Message, frozen=True):
     size: Resources
     elsewhere: list[tuple[str, str, int]] = []  # its other nodes, each with its host and the cores there
     closes_elsewhere: float | None = None  # the first end of a window on its other nodes
+    lists: dict[str, ParentList] = {}  # by parent: the sub-tasks that it follows item by item
 
     @property
     def cores_elsewhere(self) -> int:
@@ -192,6 +195,7 @@ class Ended(Message, frozen=True):
     peak_memory: int | None = None
     files: dict[str, str] = {}
     fingerprints: list[Fingerprint] = []  # of the inputs, if it succeeded
+    sheets: dict[str, bytes] = {}  # those that it wrote for other tasks, if it succeeded
 
 
 class Returned(Message, frozen=True):

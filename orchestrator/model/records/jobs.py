@@ -1,5 +1,6 @@
 """The stored records of a job: its manifest's versions, its tasks, its attempts and what it holds on nodes."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.schedules import Schedule
 from orchestrator.model.spec.specs import Document, Program, TaskKind
+from orchestrator.model.spec.sweeps import generated_name
 from orchestrator.model.states import ATTEMPT_TRANSITIONS, IllegalTransition, Reason, State
 
 _MOST_SERVED_SPANS = 20
@@ -249,6 +251,12 @@ class TaskRecord(Struct):
     succeeded_on: list[str] = []
     # By command hash, oldest first: the versions of the task that its outdated or running sub-tasks were given.
     earlier_programs: dict[str, Program] = {}
+    sheets: dict[str, Document] = {}  # by file: what it last wrote for other tasks to sweep over
+
+
+def generated_sheets(tasks: Iterable[TaskRecord]) -> dict[str, Document]:
+    """Returns the sheets that these tasks have written, in the form that `job_spec` takes."""
+    return {generated_name(task.name, file): data for task in tasks for file, data in task.sheets.items()}
 
 
 class StoredTask(Struct):

@@ -30,7 +30,7 @@ class Numbering(Struct, frozen=True, dict=True):
 
     @staticmethod
     def of(sweep: Sweep) -> "Numbering":
-        return Numbering([sweep], [Segment(1, sweep.size, 0, 0)])
+        return Numbering([sweep], [Segment(1, sweep.size, 0, 0)]) if sweep.size else Numbering()
 
     @property
     def size(self) -> int:
@@ -38,7 +38,7 @@ class Numbering(Struct, frozen=True, dict=True):
 
     @property
     def is_range(self) -> bool:
-        return isinstance(self.sweeps[0], RangeSweep)
+        return bool(self.sweeps) and isinstance(self.sweeps[0], RangeSweep)
 
     def item(self, number: int) -> Item:
         segment = self.segments[bisect_right(self.segments, number, key=_first) - 1]
@@ -84,6 +84,8 @@ class Numbering(Struct, frozen=True, dict=True):
         """Returns this numbering with a sweep's new items appended, and the numbers of all that sweep's items."""
         if not self.segments:
             return Numbering.of(sweep), Numbers.between(1, sweep.size)
+        if not sweep.size:
+            return self, Numbers()
         matching = matching or self.matching(sweep)
         in_sweep = matching.numbers()
         fresh = flipped(matching.positions())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -11,7 +12,7 @@ from msgspec import Struct, field
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
-from orchestrator.model.spec.dependencies import parent_names
+from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
@@ -31,6 +32,11 @@ Document = dict[str, Any]
 # The inside of {{ }}, where a quoted string may hold braces. Early Python 3.11 gets possessive repeats wrong.
 EXPRESSION = re.compile(r"""\{\{(?!\{)((?:[^'"}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\}(?!\})){0,2000})\}\}""")
 _LOOKUP = re.compile(r"""\b(vars|item)\b(?:\s*\.\s*(\w+)|\s*\[\s*(['"])([^'"\\]+)\3\s*\])?""")
+_LIST_LOOKUP = re.compile(
+    r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""  # a quoted text is passed over
+    r"""|(?<![\w.])tasks\b(?:\s*\.\s*(?P<dotted>\w+)|\s*\[\s*['"](?P<subscripted>[^'"\\]+)['"]\s*\])?"""
+    r"""(?:\s*\.\s*(?P<list>items|outputs)\b)?"""
+)
 # A job's sheets travel in its document, under this key of `spec`, so that editing one is editing the job.
 SHEETS = "sheets"
 
@@ -67,16 +73,19 @@ class Program(Struct, frozen=True):
     ready: str | list[str] | None
     inputs: list[str] = []
     outputs: list[Output] = []
+    sheets: list[str] = []  # the files that it writes for other tasks to sweep over
+    lists: dict[str, list[str]] = {}  # by parent: which it reads of "items" and "outputs"
 
     @property
     def has_files(self) -> bool:
-        return bool(self.inputs or self.outputs)
+        return bool(self.inputs or self.outputs or self.sheets)
 
 
 class TaskSpec(Struct, frozen=True):
     name: str
     program: Program
     item_fields: frozenset[str]  # folded: those that it reads; none if it may read any
+    output_item_fields: frozenset[str]  # folded: those that decide where its outputs are; an empty one stands for all
     command_hash: str  # changes exactly when finished work becomes outdated
     run: str | None
     sweep: Sweep
@@ -177,7 +186,8 @@ def digest(data: Any) -> str:
 
 
 def sheet_of(task: Document) -> str | None:
-    return sweep.get("file") if isinstance(sweep := task.get("sweep"), dict) else None
+    """Returns the sheet that a task sweeps over, unless another task writes it."""
+    return sweep.get("file") if isinstance(sweep := task.get("sweep"), dict) and "from" not in sweep else None
 
 
 def without_sheets(document: Document) -> Document:
@@ -189,10 +199,17 @@ def lower_names(value: Any) -> list[str]:
     return [name.lower() for name in as_list(value)]
 
 
-def job_spec(document: Document) -> JobSpec:
+def job_spec(document: Document, generated: Mapping[str, Document] = {}) -> JobSpec:
+    """Returns a job's spec. `generated` holds the sheets that its tasks have written, by `generated_name`."""
     spec = document["spec"]
+    if generated:
+        spec = spec | {SHEETS: spec.get(SHEETS, {}) | generated}
+    to_write: dict[str, set[str]] = {}
+    for task in spec["tasks"]:
+        if writer := sheet_writer(task):
+            to_write.setdefault(writer, set()).add(task["sweep"]["file"])
     return JobSpec(
-        tasks=[task_spec(task, spec) for task in spec["tasks"]],
+        tasks=[task_spec(task, spec, to_write.get(task["name"], ())) for task in spec["tasks"]],
         desired_state=DesiredState(spec.get("desiredState", "Running")),
         run=spec.get("run"),
         rerun_on_change=spec.get("onChange") == "Rerun",
@@ -236,10 +253,10 @@ def _placement(spec: Document) -> Placement:
     )
 
 
-def task_spec(declared: Document, job: Document) -> TaskSpec:
+def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] = ()) -> TaskSpec:
     task = {field: job[field] for field in INHERITED_FIELDS if field in job} | declared
     sweep = parse_sweep(task["sweep"], job.get(SHEETS, {})) if "sweep" in task else None
-    program = _program(task, job, sweep)
+    program = _program(task, job, sweep, sorted(sheets_to_write))
     unit = Unit.NODE if "nodes" in task else Unit.SOCKET if "sockets" in task else Unit.CORE
     amount = task.get(f"{unit.lower()}s", 1)
     limits: dict[str, int] = amount if isinstance(amount, dict) else {"min": amount}
@@ -266,6 +283,7 @@ def task_spec(declared: Document, job: Document) -> TaskSpec:
         name=task["name"],
         program=program,
         item_fields=_item_fields(task, job) if program.kind is TaskKind.ITEMS else frozenset(),
+        output_item_fields=_output_item_fields(task, program),
         command_hash=digest(hashed_data(hashed)),
         run=task.get("run"),
         sweep=sweep or RangeSweep(1, 1),
@@ -325,17 +343,18 @@ def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
     return TaskKind.RANGE if isinstance(sweep, RangeSweep) else TaskKind.ITEMS
 
 
-def _program(task: Document, job: Document, sweep: Sweep | None) -> Program:
+def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[str]) -> Program:
     shell = task.get("shell", DEFAULT_SHELL)
     paths = {field: task[field] for field in PATH_FIELDS if field in task}
     env = job.get("env", {}) | task["env"] if "env" in task else job.get("env", {})
+    texts = _texts(task, job)
     return Program(
         kind=_kind(task, sweep),
         command=task["command"],
         shell=shell if isinstance(shell, list) else [shell, "-e", "-c"],
         paths=paths,
         env=env,
-        vars=_variables_read(_texts(task, job), task, job) if "vars" in job else {},
+        vars=_variables_read(texts, task, job) if "vars" in job else {},
         templating=task.get("templating", True),
         run_time=optional_duration(task.get("runTime")),
         stop_signal=values.parse_signal(task.get("stopSignal", "SIGTERM")),
@@ -343,6 +362,8 @@ def _program(task: Document, job: Document, sweep: Sweep | None) -> Program:
         ready=task.get("ready"),
         inputs=as_list(task.get("inputs")),
         outputs=outputs_of(task),
+        sheets=sheets,
+        lists=lists_read(texts) if task.get("templating", True) else {},
     )
 
 
@@ -356,6 +377,17 @@ def _variables_read(texts: list[str], task: Document, job: Document) -> dict[str
 def names_read(holder: str, task: Document, job: Document) -> list[str]:
     """Returns what the task's expressions look up in `vars` or `item`. An empty name stands for the whole."""
     return _names_in(_texts(task, job), holder, task)
+
+
+def lists_read(texts: list[str]) -> dict[str, list[str]]:
+    """Returns which of "items" and "outputs" some texts look up in `tasks`, by task. An empty name stands for all."""
+    found: dict[str, set[str]] = {}
+    for expression in (one for text in texts if "tasks" in text for one in EXPRESSION.findall(text)):
+        for lookup in _LIST_LOOKUP.finditer(expression):
+            if not lookup["text"]:
+                name = lookup["dotted"] or lookup["subscripted"] or ""
+                found.setdefault(name, set()).update(filter(None, [lookup["list"]]))
+    return {name: sorted(wanted) for name, wanted in found.items()}
 
 
 def _names_in(texts: list[str], holder: str, task: Document) -> list[str]:
@@ -381,6 +413,13 @@ def _item_fields(task: Document, job: Document) -> frozenset[str]:
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)
     return frozenset(() if reads_any else map(folded, read))
+
+
+def _output_item_fields(task: Document, program: Program) -> frozenset[str]:
+    if not program.outputs:
+        return frozenset()
+    texts = [program.paths.get("workDir", ""), *(output.path for output in program.outputs)]
+    return frozenset(map(folded, _names_in(texts, "item", task)))
 
 
 def optional_duration(value: str | int | None) -> float | None:

@@ -37,6 +37,16 @@ def item_shown(item: Item) -> str:
     return item_key(item).decode()[:80]
 
 
+def item_word(item: Item, key: list[str]) -> str:
+    """Returns an item as one word: its value, or the one field that it is known by, or else its JSON."""
+    if isinstance(item, dict):
+        wanted = set(map(folded, key))
+        known_by = [value for name, value in item.items() if not key or folded(name) in wanted]
+        if len(known_by) == 1:
+            item = known_by[0]
+    return item if isinstance(item, str) else msgspec.json.encode(item).decode()
+
+
 @lru_cache(maxsize=4096)
 def folded(column: str) -> str:
     """Returns a column's name in the form in which `Sample ID` and `sample_id` are equal."""
@@ -245,14 +255,27 @@ def parse_sweep(declared: str | int | dict[str, Any], sheets: Mapping[str, Any] 
     return sweep
 
 
+def listed_sweep(data: Mapping[str, Any], key: list[str]) -> ListedSweep:
+    """Returns the sweep over `values`, or over `columns` and `rows`."""
+    return ValuesSweep(data["values"], key) if "values" in data else TableSweep(data["columns"], data["rows"], key)
+
+
+def generated_name(writer: str, file: str) -> str:
+    """Returns the name, among a job's sheets, of one that a task writes. No file can have that name."""
+    return f"{writer}\0{file}"
+
+
 def _parse_form(declared: dict[str, Any], sheets: Mapping[str, Any]) -> Sweep:
     form = declared.keys() - {"key"}
     key = as_list(declared.get("key"))
-    if form in ({"values"}, {"file"}):
-        listed = sheets[declared["file"]] if "file" in form else declared
-        if "values" in listed:
-            return ValuesSweep(listed["values"], key)
-        return TableSweep(listed["columns"], listed["rows"], key)
+    if form == {"values"}:
+        return listed_sweep(declared, key)
+    if form == {"file"}:
+        return listed_sweep(sheets[declared["file"]], key)
+    if form == {"file", "from"}:  # it has no items until that task has written them
+        return listed_sweep(sheets.get(generated_name(declared["from"], declared["file"]), {"values": []}), key)
+    if "from" in form and "file" not in form:
+        raise UserError("from needs the file that that task writes", "write it like {file: chunks.csv, from: split}")
     if key and not form & {"values", "file"}:
         raise UserError("key is only for a sweep over values or a file", "remove it")
     if declared.keys() == {"matrix"}:

@@ -18,6 +18,7 @@ class TaskFiles(Struct, frozen=True, array_like=True):
     inputs: list[Input]
     outputs: list[Output]
     streams: list[str]  # its own files for stdout and stderr
+    sheets: list[str] = []  # those that it writes for other tasks to sweep over
 
     def full(self, path: str) -> str:
         return posixpath.join(self.work_dir, path)
@@ -35,7 +36,7 @@ def located(program: Program, rendered: RenderedFiles, work_dir: str, streams: l
         replace(output, path=home + output.path[1:]) if _is_at_home(declared.path) else output
         for declared, output in zip(program.outputs, rendered.outputs, strict=True)
     ]
-    return TaskFiles(work_dir, inputs, outputs, streams)
+    return TaskFiles(work_dir, inputs, outputs, streams, program.sheets)
 
 
 def _is_at_home(declared: str) -> bool:

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from orchestrator.host.file_digests import FileDigests
 from orchestrator.host.file_trees import Pulse
-from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.messages import Ended, Ending, FilesChecked, Stop
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
@@ -17,6 +17,7 @@ from orchestrator.node.executor import Launch, Running
 from orchestrator.node.files.around_attempt import FileFault, after_command, before_command
 from orchestrator.node.files.checking import sightings_of
 from orchestrator.node.files.paths import TaskFiles
+from orchestrator.node.files.sheets import read_sheets
 from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots.messages import Compare, Signalled
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER, Host, Supervision
@@ -26,7 +27,7 @@ _LOOK_AGAIN_AFTER = 0.1
 _LAST_LOOK_WITHIN = 0.5  # a command that has succeeded is not thrown away for a stop that comes a moment too soon
 _HUNG_AFTER = 20.0  # with no step of a check done
 
-_Work = Callable[[Pulse], list[Fingerprint]]
+T = TypeVar("T")
 
 
 class _Over(Exception):
@@ -70,11 +71,12 @@ class FileSteps:
             self._stopped_at = time.monotonic()
         try:
             fingerprints = self._patiently(partial(after_command, self._files, at_start, self._digests))
+            sheets = self._patiently(lambda _: read_sheets(self._files)) if self._files.sheets else {}
         except _Over as over:
             return replace(ended, ending=over.ending, ended_at=time.time(), reason=over.reason, message=over.message)
-        return replace(ended, ended_at=time.time(), fingerprints=fingerprints)
+        return replace(ended, ended_at=time.time(), fingerprints=fingerprints, sheets=sheets)
 
-    def _patiently(self, work: _Work) -> list[Fingerprint]:
+    def _patiently(self, work: Callable[[Pulse], T]) -> T:
         """Does some work on the files, and for a few seconds does it again while one of them is missing."""
         began = time.monotonic()
         while True:
@@ -86,7 +88,7 @@ class FileSteps:
             self._end_if_stopped()
             self._attend(_LOOK_AGAIN_AFTER)
 
-    def _look(self, work: _Work, began: float) -> list[Fingerprint]:
+    def _look(self, work: Callable[[Pulse], T], began: float) -> T:
         look = self._thread.start(work)
         try:
             while not look.ends_within(ANNOUNCE_AFTER):

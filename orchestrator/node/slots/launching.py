@@ -10,6 +10,7 @@ from orchestrator.host.users import Account, NoAccount, account_named
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Define, Grant, Welcome
+from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.specs import SWEEPS, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
@@ -17,6 +18,8 @@ from orchestrator.node import log_store
 from orchestrator.node.executor import CannotLaunch, Launch
 from orchestrator.node.files.paths import TaskFiles, located
 from orchestrator.node.slots import exec_limits, open_mpi
+from orchestrator.node.slots.list_files import ListFiles
+from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.placeholders.program import CompiledProgram, Setting, texts_of
 
@@ -40,6 +43,9 @@ class Launcher:
         self._texts = [text for _, text in texts_of(definition.program)]
         self._log_folder = f"{welcome.state_dir}/{layout.log_folder(definition.job_id)}"
         self._places_own_ranks = False
+        self._setting = Setting(
+            definition.job, definition.job_id, definition.run, definition.task, welcome.node, definition.scheduled_time
+        )
 
     def check_files(self) -> None:
         """Has the job's log folder and host files made again, if they have been deleted."""
@@ -63,7 +69,7 @@ class Launcher:
     def files_of(self, grant: Grant) -> TaskFiles:
         """Works out just where an attempt's inputs and outputs are. Raises UserError, NoAccount or OSError."""
         program = self.definition.program
-        rendered = self._compile().render_files(grant.index, grant.item, grant.attempt)
+        rendered = self._program_for(grant).render_files(grant.index, grant.item, grant.attempt)
         env = {}
         if not program.templating and rendered.paths:
             item = _item_text(grant.item) if program.kind in SWEEPS else ""
@@ -76,11 +82,19 @@ class Launcher:
             task = self.definition
             self.account = account_named(task.account)
             self._environment = self.welcome.environment | (self.account.environment if self.account else {})
-            setting = Setting(task.job, task.job_id, task.run, task.task, self.welcome.node, task.scheduled_time)
             names = [*self._environment, *task.cluster_env, *task.program.env]
             self._places_own_ranks = open_mpi.mentions_placement([*self._texts, *names])
-            self._compiled = CompiledProgram(task.program, setting)
+            self._compiled = self._with_lists(CompiledProgram(task.program, self._setting), task.lists)
         return self._compiled
+
+    def _program_for(self, grant: Grant) -> CompiledProgram:
+        return self._with_lists(self._compile(), grant.lists)
+
+    def _with_lists(self, compiled: CompiledProgram, parents: dict[str, ParentList]) -> CompiledProgram:
+        if not parents:
+            return compiled
+        folders = Folders(self.definition.folder, self._environment.get("HOME", "/"))
+        return with_parent_lists(compiled, parents, self._setting, folders)
 
     def _places(self, paths: dict[str, str], env: dict[str, str]) -> tuple[str, dict[str, str]]:
         """Returns the workDir, and the task's own files for stdout and stderr."""
@@ -102,7 +116,9 @@ class Launcher:
         program = task.program
         if self._compiled is None:
             log_store.make_room(welcome.state_dir, task.job_id, account_named(task.account))
-        rendered = self._compile().render(grant.index, grant.item, grant.attempt)
+        compiled = self._program_for(grant)
+        list_files = ListFiles(self._log_folder, is_other_account=self.account is not None)
+        rendered = compiled.render(grant.index, grant.item, grant.attempt, list_files.add)
 
         item = _item_text(grant.item) if program.kind in SWEEPS else None
         env = {"OMP_NUM_THREADS": str(grant.size.cores), **self._environment, **task.cluster_env}
@@ -139,6 +155,7 @@ class Launcher:
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
+            list_files=list_files.texts,
             task_files=self.files_of(grant) if program.has_files else None,
         )
 

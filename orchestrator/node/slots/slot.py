@@ -25,7 +25,7 @@ from orchestrator.model.states import Reason
 from orchestrator.node.executor import HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
 from orchestrator.node.files.thread import FileThread
-from orchestrator.node.slots import exec_limits, journal, open_mpi
+from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFile
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
@@ -170,6 +170,8 @@ class Slot:
                 return Postponed(error.message)
             return Ended(launch.id, Ending.FAILED, began, time.time(), None, error.reason, error.message)
         finally:
+            if launch.list_files:
+                list_files.remove(launch.list_files)
             if self._streams.capped:
                 self._finish_capped_logs()
 
@@ -186,6 +188,10 @@ class Slot:
             where = f" on node {node}" if (node := launch.env.get("ORCHESTRATOR_NODE")) else ""
             message = f"could not enter its workDir {launch.work_dir}{where}: {error.strerror}"
             raise NotStarted(Reason.WORK_DIR_MISSING, message) from None
+        try:
+            list_files.write(launch.list_files)  # before stdin is opened, which may be one of them
+        except OSError as error:
+            raise self._streams.not_written(error) from None
         try:
             streams = self._streams.open(launch)
             for log in self._streams.capped:

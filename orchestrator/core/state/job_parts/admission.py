@@ -10,6 +10,8 @@ from orchestrator.model.spec.specs import Document, JobSpec
 
 
 class JobAdmission(JobPart):
+    __slots__ = ()
+
     def set_source(self, source: Source) -> None:
         if source != self._record.source:
             self._record.source = source

@@ -18,6 +18,8 @@ class RecordHolder(Protocol):
 
 
 class JobPart:
+    __slots__ = ("_job", "_record")  # every active job has five
+
     def __init__(self, job: RecordHolder) -> None:
         self._job = job
         self._record = job.record

@@ -7,6 +7,8 @@ _MOST_FAILURES_REMEMBERED = 1000
 
 
 class NodeHealth(JobPart):
+    __slots__ = ()
+
     def set_requested_exclusions(self, nodes: list[str]) -> None:
         self._record.excluded_by_request = nodes
         self._job.request_review()

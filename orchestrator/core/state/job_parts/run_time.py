@@ -8,6 +8,8 @@ from orchestrator.core.state.timers import Now
 
 
 class RunTimeAccount(JobPart):
+    __slots__ = ()
+
     def start(self, now: Now) -> None:
         """Begins a spell, as the job joins its first node."""
         self._record.allocated_since = now.monotonic

@@ -8,6 +8,8 @@ from orchestrator.model.records.jobs import Timetable
 
 
 class JobSchedule(JobPart):
+    __slots__ = ("_schedules",)
+
     def __init__(self, job: RecordHolder, schedules: ScheduleTable) -> None:
         super().__init__(job)
         self._schedules = schedules

@@ -6,6 +6,8 @@ from orchestrator.model.states import ENDED, JOB_TRANSITIONS, IllegalTransition,
 
 
 class JobStatus(JobPart):
+    __slots__ = ()
+
     def move_to(self, state: State, now: float) -> None:
         """Changes the job's state. Raises IllegalTransition unless JOB_TRANSITIONS allows that."""
         record = self._record

@@ -1,0 +1,34 @@
+"""Takes in the sheets that a task has written for others to sweep over.
+
+They come with the task's result, and are saved with it, so the two are never apart. The job's next review then applies
+them like any edit of a sheet.
+"""
+
+from msgspec.structs import replace
+
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.task import Task
+from orchestrator.manifest.generated_sheets import read_generated_sheet
+from orchestrator.model.errors import UserError
+from orchestrator.model.protocol.messages import Ended, Ending
+from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.states import Reason
+
+
+def take_from(job: Job, task: Task, attempt: Attempt, report: Ended) -> Ended:
+    """Keeps the sheets of a successful attempt. Returns its report, turned into a failure if one cannot be used."""
+    is_discarded = attempt.stop_request is not None and attempt.stop_request.discard
+    if task.spec is None or not task.spec.program.sheets or report.ending is not Ending.SUCCEEDED or is_discarded:
+        return report
+    sheets = {}
+    try:
+        for name in task.spec.program.sheets:
+            if name not in report.sheets:  # the attempt began before an edit named it
+                raise UserError(f"{name} was not read", "run the task again")
+            data = report.sheets[name]
+            sheets[name] = read_generated_sheet(job.versions.effective["spec"], task.record.name, name, data)
+    except UserError as error:
+        message = f"wrote a sheet that cannot be used: {error.message} ({error.remedy})"
+        return replace(report, ending=Ending.FAILED, reason=Reason.INVALID_SHEET, message=message)
+    job.set_generated_sheets(task, sheets)
+    return report
