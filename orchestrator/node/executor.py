@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from orchestrator.host.identity import Identity
-from orchestrator.model.protocol.messages import Define, Ended, Grant, Stop, Up, Welcome
+from orchestrator.model.protocol.messages import AsRendered, Define, Ended, Grant, Stop, Up, Welcome
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.files.paths import TaskFiles
@@ -36,6 +36,7 @@ class Launch(Struct, frozen=True, array_like=True):
     max_log_size: int | None = None
     item: tuple[str, str] | None = None  # the folder for a sweep's item file, and the item
     unbinds_ranks: bool = False  # whether Open MPI's binding is turned off, unless a parameter file chooses one
+    as_rendered: AsRendered | None = None  # to be reported with its result
     list_files: dict[str, str] = {}  # the texts to write for `listfile`, by path
     task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
 

@@ -4,7 +4,7 @@ import posixpath
 from functools import cache
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Attempt, JobRecord
@@ -69,14 +69,24 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
     index = task.stored.numbering.index(attempt.subtask)
     shell = program.shell if isinstance(program.command, str) else None
     try:
-        rendered = CompiledProgram(program, setting).render(index, _item_of(task, attempt), attempt.number)
+        compiled = CompiledProgram(_without_lists(program) if program.lists else program, setting)
+        rendered = compiled.render(index, _item_of(task, attempt), attempt.number)
     except UserError:
         return Invocation(shell=shell, vars=program.vars)
     folder = revised.revision.folder
     if "workDir" in program.paths:
         is_in_home = program.paths["workDir"].partition("/")[0] == "~"  # only the node knows where that is
         folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
-    return Invocation(rendered.command, shell, folder, rendered.env, program.vars, rendered.values)
+    given = attempt.as_rendered if program.lists else rendered
+    if given is None:
+        return Invocation(shell=shell, folder=folder, vars=program.vars)
+    return Invocation(given.command, shell, folder, given.env, program.vars, given.values)
+
+
+def _without_lists(program: Program) -> Program:
+    """Returns a program with only its workDir, which never uses another task's lists."""
+    paths = {name: path for name, path in program.paths.items() if name == "workDir"}
+    return replace(program, command="", env={}, paths=paths, inputs=[])
 
 
 def _program_of(name: str, spec: Document) -> Program:

@@ -181,6 +181,14 @@ class Started(Message, frozen=True):
     files: dict[str, str] = {}
 
 
+class AsRendered(Struct, frozen=True):
+    """A command that used another task's lists. Those are not kept, so it could not be rendered again later."""
+
+    command: str | list[str]
+    values: dict[str, str]
+    env: dict[str, str]
+
+
 class Ended(Message, frozen=True):
     """The attempt and every process it started are gone."""
 
@@ -196,6 +204,7 @@ class Ended(Message, frozen=True):
     files: dict[str, str] = {}
     fingerprints: list[Fingerprint] = []  # of the inputs, if it succeeded
     sheets: dict[str, bytes] = {}  # those that it wrote for other tasks, if it succeeded
+    as_rendered: AsRendered | None = None
 
 
 class Returned(Message, frozen=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.faults import quarantine_remedy
-from orchestrator.model.protocol.messages import Report
+from orchestrator.model.protocol.messages import AsRendered, Report
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.spec.resources import Resources
@@ -317,6 +317,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     dirty: bool | None = None
     item: Any = None  # only one that an edit could correct
     scheduled_for: str = ""  # the job's scheduled time, as the node was given it
+    as_rendered: AsRendered | None = None  # from its result, if its task uses another task's lists
 
     @property
     def parts(self) -> list[AttemptPart]:

@@ -9,9 +9,9 @@ import msgspec
 from orchestrator.host.users import Account, NoAccount, account_named
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.messages import Define, Grant, Welcome
+from orchestrator.model.protocol.messages import AsRendered, Define, Grant, Welcome
 from orchestrator.model.protocol.parent_lists import ParentList
-from orchestrator.model.spec.specs import SWEEPS, TaskKind, digest
+from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
@@ -21,12 +21,13 @@ from orchestrator.node.slots import exec_limits, open_mpi
 from orchestrator.node.slots.list_files import ListFiles
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.paths import with_variables
-from orchestrator.placeholders.program import CompiledProgram, Setting, texts_of
+from orchestrator.placeholders.program import CompiledProgram, Rendered, Setting, texts_of
 
 # Lets a new runner find what is left of an attempt whose runner and slot both died.
 MARKER = "ORCHESTRATOR_MARKER"
 
 _STREAMS = ["stdout", "stderr"]
+_MOST_KEPT_IN_A_SWEEP = 8192  # bytes of each sub-task's command
 _MACHINE_CORES = os.cpu_count() or 1
 
 
@@ -155,6 +156,7 @@ class Launcher:
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
+            as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
             task_files=self.files_of(grant) if program.has_files else None,
         )
@@ -214,6 +216,15 @@ class Launcher:
             draft.chmod(0o644)
             os.replace(draft, path)
         return str(path)
+
+
+def _to_report(program: Program, rendered: Rendered) -> AsRendered | None:
+    """Returns a command for the attempt's history, if it cannot be rendered again and is not too long to keep."""
+    if not program.lists:
+        return None
+    as_rendered = AsRendered(rendered.command, rendered.values, rendered.env)
+    is_too_long = program.kind in SWEEPS and len(msgspec.json.encode(as_rendered)) > _MOST_KEPT_IN_A_SWEEP
+    return None if is_too_long else as_rendered
 
 
 def _item_text(item: object) -> str:

@@ -14,6 +14,8 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from orchestrator.host import children, files, log_files, priority, processes
 from orchestrator.host.file_digests import FileDigests
 from orchestrator.host.users import Account, become
@@ -155,6 +157,12 @@ class Slot:
         self.report(outcome)
 
     def _run(self, launch: Launch) -> SlotReport:
+        outcome = self._attempt(launch)
+        if launch.as_rendered and isinstance(outcome, Ended):
+            return replace(outcome, as_rendered=launch.as_rendered)
+        return outcome
+
+    def _attempt(self, launch: Launch) -> SlotReport:
         began = time.time()
 
         def start_command() -> Supervision:
