@@ -7,7 +7,7 @@ from typing import Literal
 
 from orchestrator.cli import client
 from orchestrator.model import layout
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import LogGone, UserError
 from orchestrator.model.protocol.commands import GetLog, GetLogEnds
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.records.jobs import Attempt, JobRecord
@@ -46,7 +46,8 @@ class LogSource:
         from orchestrator.host.log_files import read_ends
 
         local = [attempt for attempt in attempts if self._is_direct and not attempt.is_remote]
-        found = read_ends(str(self._state_dir), (log_path(attempt, stream) for attempt in local), length)
+        paths = (log_path(attempt, stream) for attempt in local)
+        found = read_ends(str(self._state_dir), paths, length, (attempt.stamp_of(stream) for attempt in local))
         ends = {attempt.id: end for attempt, end in zip(local, found, strict=True) if end}
         if others := [attempt for attempt in attempts if attempt.id not in ends]:
             ends |= self._ask_for_ends(others, stream, length)
@@ -68,15 +69,18 @@ class LogSource:
             return {}
 
     def _read_piece(self, attempt: Attempt, stream: str, offset: int, length: int) -> tuple[int, bytes]:
-        from orchestrator.host import files
+        from orchestrator.host import log_files
 
         if self._is_direct and not attempt.is_remote:
             with suppress(PermissionError):
-                return files.read_piece(str(self._state_dir / log_path(attempt, stream)), offset, length)
+                path = str(self._state_dir / log_path(attempt, stream))
+                return log_files.read_piece(path, offset, length, attempt.stamp_of(stream))
         request = GetLog(
             attempt.job_id, attempt.task_id, attempt.subtask, attempt.number, _named(stream), offset, length
         )
         piece = client.get_log(self._state_dir, request)
+        if piece.gone:
+            raise LogGone(piece.gone)
         if piece.fault:
             raise UserError(f"the node {attempt.node} cannot read this log: {piece.fault}")
         return piece.size, piece.data

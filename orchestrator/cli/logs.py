@@ -3,6 +3,7 @@
 import graphlib
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from orchestrator.cli.log_source import LogSource, log_source
 from orchestrator.cli.options import open_reader, state_option, target_argument
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import LogGone, UserError
 from orchestrator.model.protocol.commands import Target
 from orchestrator.model.protocol.log_ends import END_LENGTH
 from orchestrator.model.records.jobs import Attempt
@@ -50,9 +51,9 @@ def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: i
         raise UserError(f"{pluralize(len(printer.faults), 'log')} could not be read in full")
     if not printer.attempt_id and attempt:
         raise UserError(f"{target} has no attempt {attempt}", f"see: orchestrator describe job {target}")
-    if not printer.has_printed and tail != 0:
+    if not (printer.has_printed or printer.met_lost_file) and tail != 0:
         other = "; it did write to standard error: add --stderr" if printer.saw_stderr else ""
-        own = f"{target} sent its {stream} to {printer.own_file}, which is empty or gone"
+        own = f"{target} sent its {stream} to {printer.own_file}, which it left empty"
         nothing = own if printer.own_file else f"{target} wrote nothing to {stream}"
         say(nothing + other if printer.attempt_id else f"{target} has not run")
 
@@ -75,6 +76,7 @@ class _Printer:
         self.own_file = ""
         self.faults: dict[int, str] = {}  # by attempt
         self.has_printed = False
+        self.met_lost_file = False
         self.saw_stderr = False
 
     def print_all(self, task: TaskView, attempts: list[Attempt]) -> None:
@@ -101,6 +103,10 @@ class _Printer:
         try:
             self._print_new(task, attempt)
             self.faults.pop(attempt.id, None)
+        except LogGone as gone:
+            self.attempt_id = attempt.id
+            self.met_lost_file = True
+            complain(f"{task.label(attempt.subtask)} (attempt {attempt.number}): {gone.message}", severity="warning")
         except UserError as error:
             if not attempt.is_remote:
                 raise
@@ -126,7 +132,8 @@ class _Printer:
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
         if self._looks_for_stderr:
-            self.saw_stderr = Log(self._source, attempt, "stderr").size() > 0
+            with suppress(LogGone):
+                self.saw_stderr = Log(self._source, attempt, "stderr").size() > 0
 
 
 def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int | None, printer: _Printer) -> None:

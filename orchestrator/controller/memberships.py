@@ -3,7 +3,8 @@
 A look-up may wait for a directory service such as LDAP, so none is made on the event loop. The core reads
 `Machine.groups`, and asking about a user who is not there is a fault. So once a Cluster or a JobTemplate names a group,
 that table must hold every user whom the store or an input names. Whoever has an input for the core first awaits
-`prepare`, which delays nobody else. Until a group is named, users are only noted.
+`prepare`. Only a user's first look-up can delay others: the start waits for the users in the store, and a pass over the
+folder for a new owner. Until a group is named, users are only noted.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import threading
 from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,6 +28,8 @@ from orchestrator.store.named_users import named_users
 from orchestrator.store.reader import Reader
 
 _REFRESH_ALL_INTERVAL = 60.0
+_FOLDER_WAITS_FOR_REFRESH = 0.5
+_LOOK_UPS_AT_ONCE = 32
 
 
 class Memberships:
@@ -47,8 +51,7 @@ class Memberships:
             self.are_groups_named = True
             await self._complete()
         if self.are_groups_named:
-            for user in sorted(wanted):
-                await self.look_up(user)
+            await self._look_up_all(wanted)
 
     async def prepare_for_store(self, reader: Reader) -> None:
         """Looks up all whom a core could ask about as it loads the stored state."""
@@ -58,10 +61,20 @@ class Memberships:
         await self.prepare([], documents)
 
     async def prepare_for_folder(self, view: FolderView) -> None:
-        """Looks up all whom the core could ask about in a pass over the folder."""
+        """Looks up all whom the core could ask about in a pass over the folder.
+
+        The pass is for everyone, so if the directory is slow it goes on with the earlier answers that there are.
+        """
         files = view.files.values()
         documents = [manifest.document for file in files for manifest in file.manifests]
-        await self.prepare({file.owner for file in files}, documents)
+        names = {file.owner for file in files}.union(*map(owners_named_in, documents))
+        try:
+            async with asyncio.timeout(_FOLDER_WAITS_FOR_REFRESH):
+                await self.prepare(names, documents)
+        except TimeoutError:
+            if not self._is_complete:
+                await self._complete()
+            await self._look_up_all(names - self._table.keys())
 
     async def require(self, user: str) -> None:
         """Makes sure that the core can ask about a user, but accepts an earlier answer."""
@@ -72,8 +85,23 @@ class Memberships:
         """Brings one user's groups up to date. All who ask meanwhile share the one look-up."""
         if user not in self._under_way:
             self._under_way[user] = _groups_in_thread(user)
-            self._under_way[user].add_done_callback(lambda _: self._under_way.pop(user))
-        self._table[user] = await asyncio.shield(self._under_way[user])
+            self._under_way[user].add_done_callback(partial(self._take_answer, user))
+        await asyncio.shield(self._under_way[user])
+
+    def _take_answer(self, user: str, answer: asyncio.Future[frozenset[str]]) -> None:
+        """Keeps the answer of a look-up, even if nobody has waited for it to the end."""
+        del self._under_way[user]
+        if answer.exception() is None:
+            self._table[user] = answer.result()
+
+    async def _look_up_all(self, names: Collection[str]) -> None:
+        turns = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
+
+        async def in_turn(user: str) -> None:
+            async with turns:
+                await self.look_up(user)
+
+        await asyncio.gather(*map(in_turn, sorted(names)))
 
     async def keep_fresh(self) -> None:
         """Refreshes the whole table now and then, for users whom only a stored job names."""
@@ -87,8 +115,7 @@ class Memberships:
         """Looks up the users of the stored jobs, and those who were only noted."""
         noted = set(self._noted)  # whoever is noted from now on is looked up by their own request
         stored = await asyncio.to_thread(self._stored_users)
-        for user in sorted(noted | stored):
-            await self.look_up(user)
+        await self._look_up_all(noted | stored)
         self._is_complete = True
 
     def _stored_users(self) -> set[str]:

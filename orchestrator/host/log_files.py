@@ -1,20 +1,50 @@
-"""Reads the ends of many logs."""
+"""Reads a piece of a log, or the ends of many. A task's own file is read only while it is as its attempt left it."""
 
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain, repeat
 
-from orchestrator.model.protocol.log_ends import END_LENGTH, LogEnd
+from orchestrator.host import files
+from orchestrator.model.errors import LogGone
+from orchestrator.model.protocol.log_ends import END_LENGTH, FileStamp, LogEnd
 
 _EMPTY = LogEnd(0, b"")
+_NOTHING = FileStamp(0, 0.0)
 _MOST_BYTES = 2**18  # in one message
 
 
-def read_ends(state_dir: str, paths: Iterable[str], length: int) -> Iterator[LogEnd | None]:
+def stamp_of(path: str) -> FileStamp | None:
+    """Describes a file as it is now, or returns None if it cannot be read. A missing file or a device is empty."""
+    try:
+        return _stamp_of(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return _NOTHING
+    except OSError:
+        return None
+
+
+def read_piece(path: str, offset: int, length: int, stamp: FileStamp | None) -> tuple[int, bytes]:
+    """Returns a log's size and some of its bytes. Raises LogGone if the file no longer fits its stamp, or OSError."""
+    if stamp and stamp.size == 0:
+        return 0, b""
+    piece = files.read_piece(path, offset, length)
+    if stamp:
+        _check(path, stamp)  # afterwards, or it could be overwritten in between
+    return piece
+
+
+def read_ends(
+    state_dir: str, paths: Iterable[str], length: int, stamps: Iterable[FileStamp | None] = ()
+) -> Iterator[LogEnd | None]:
     """Yields the end of each log, or None if it cannot be read. A relative path is within the state folder."""
     names_in = cache(_names_in)
-    for path in paths:
+    for path, stamp in zip(paths, chain(stamps, repeat(None)), strict=False):
+        if stamp and stamp.size == 0:
+            yield _EMPTY
+            continue
         if not os.path.isabs(path):
             # A stream that stayed empty has no file, so one listing answers for hundreds.
             folder, _, name = (path := f"{state_dir}/{path}").rpartition("/")
@@ -22,10 +52,13 @@ def read_ends(state_dir: str, paths: Iterable[str], length: int) -> Iterator[Log
                 yield _EMPTY
                 continue
         try:
-            yield _read_end(path, min(length, END_LENGTH))
+            end = _read_end(path, min(length, END_LENGTH))
+            if stamp:
+                _check(path, stamp)
+            yield end
         except (FileNotFoundError, NotADirectoryError):
-            yield _EMPTY
-        except OSError:
+            yield None if stamp else _EMPTY
+        except (OSError, LogGone):
             yield None
 
 
@@ -39,6 +72,27 @@ def message_of(ends: Iterable[LogEnd | None]) -> list[LogEnd | None]:
         if total >= _MOST_BYTES:
             break
     return taken
+
+
+def _stamp_of(path: str) -> FileStamp:
+    end = _read_end(path, END_LENGTH)
+    return FileStamp(end.size, os.stat(path).st_mtime, zlib.crc32(end.data)) if end.size else _NOTHING
+
+
+def _check(path: str, stamp: FileStamp) -> None:
+    """Raises LogGone unless a file is as its stamp says."""
+    try:
+        found = _stamp_of(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise LogGone(f"the output went to {path}, which has since been deleted or moved") from None
+    if stamp.size is None:
+        is_same = found.modified_at <= stamp.modified_at
+    else:
+        is_same = (found.size, found.checksum) == (stamp.size, stamp.checksum)
+        if stamp.size > END_LENGTH:  # or the checksum covers all of it, and a copy is as good
+            is_same &= found.modified_at == stamp.modified_at
+    if not is_same:
+        raise LogGone(f"the output went to {path}, which has since been overwritten or changed")
 
 
 def _names_in(folder: str) -> set[str] | None:

@@ -17,9 +17,9 @@ class ErrorCode(StrEnum):
     NO_CONTROLLER = "NoController"
 
 
-# No two codes share a status, so a client can tell the code from an answer that does not name it.
 CHECK_OUTCOME = "the command may or may not have taken effect; check with: orchestrator get events"
 
+# No two codes share a status, so a client can tell the code from an answer that does not name it.
 HTTP_STATUSES = {
     ErrorCode.BAD_REQUEST: 400,
     ErrorCode.NOT_AUTHENTICATED: 401,
@@ -52,6 +52,10 @@ class BadRequest(UserError):
 
 class NotFound(UserError):
     code = ErrorCode.NOT_FOUND
+
+
+class LogGone(NotFound):
+    """A task's own file no longer holds an attempt's output."""
 
 
 class NotPermitted(UserError):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from orchestrator.model import layout
+from orchestrator.model.errors import LogGone
 from orchestrator.model.protocol.log_ends import END_LENGTH
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE
 from orchestrator.model.records.jobs import Attempt
@@ -66,7 +67,10 @@ def last_lines(read_piece: ReadPiece, attempt: Attempt, lines: int) -> tuple[str
     """Returns a stream's name and last lines: those of standard error or, if that is empty, of standard output."""
     for stream in ("stderr", "stdout"):
         log = Log(read_piece, attempt, stream)
-        text = b"".join(log.read_from(log.tail_offset(lines, within=4096))).decode(errors="replace")
+        try:
+            text = b"".join(log.read_from(log.tail_offset(lines, within=4096))).decode(errors="replace")
+        except LogGone:
+            continue
         if text.strip():
             return stream, text.splitlines()[-lines:]
     return "stdout", []

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from orchestrator.controller.api.requests import Requests, refusal_of
 from orchestrator.model import layout
-from orchestrator.model.errors import BadRequest, NotFound, UserError, suggest
+from orchestrator.model.errors import BadRequest, LogGone, NotFound, UserError, suggest
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Target
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece
@@ -133,6 +133,8 @@ class Api:
 
         async def read(start: int, length: int) -> LogPiece:
             piece = await self._requests.log_piece(msgspec.structs.replace(order, offset=start, length=length), user)
+            if piece.gone:
+                raise LogGone(piece.gone)
             if piece.fault:
                 raise UserError(f"its node cannot read this log: {piece.fault}")
             return piece

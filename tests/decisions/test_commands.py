@@ -315,3 +315,12 @@ def test_a_refused_run_leaves_the_cluster_and_templates_as_they_were(rig):
 def test_a_run_time_that_stands_for_no_limit_gives_those_behind_it_no_estimate(rig):
     rig.put(job("endless", task(cores=2), runTime="9999999d"), job())
     assert (rig.explain()["reason"], rig.explain()["estimatedStart"]) == ("WaitingForResources", None)
+
+
+def test_a_command_sees_the_effects_of_a_failure_that_came_in_the_same_turn(rig):
+    rig.put(job("j", task("a"), task("b", dependsOn=["a"]), task("c", dependsOn=["b"])))
+    rig.runner.end(rig.held("j/a"), Ending.FAILED)
+    rig.core.node_reported(rig.now, rig.runner.name, rig.runner.flush())
+    with pytest.raises(UserError, match="j/b has already ended"):
+        rig.do("Finish", "j/b")
+    assert rig.running == []

@@ -1,11 +1,17 @@
 """`logs` of a sweep, which fetches many logs at once, from the files and through the controller."""
 
+import os
+
 import pytest
 
 from orchestrator.cli import client
 from orchestrator.cli.log_source import LogSource
 from orchestrator.cli.options import open_reader
+from orchestrator.host.log_files import read_ends
 from orchestrator.model import layout
+from orchestrator.model.protocol.log_ends import LogEnd
+from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.spec.resources import Resources
 from tests.support.manifests import job, task
 from tests.support.workspace import Workspace
 
@@ -29,6 +35,8 @@ def site(tmp_path_factory):
             "j",
             task("t", "cat {{ index }}.txt", sweep=f"1-{SIZE}"),
             task("own", "cat {{ index }}.txt", sweep="2-4", stdout="out/{{ index }}"),
+            task("retried", "echo {{ attempt }}; [ {{ attempt }} = 2 ]", stdout="retried", retries=1),
+            task("spoilt", "cat 5.txt", sweep="1-4", stdout="spoilt/*"),
             task("quiet", "[ * != 3 ] || echo warning >&2", sweep="1-5"),
         )
     )
@@ -57,7 +65,33 @@ def test_each_log_is_printed_under_its_heading(logs, tail):
 
 def test_files_of_the_tasks_own_are_read_too(logs):
     assert logs("j/own", "--tail", 1).stdout == "3\n5\n"
-    assert "out/3, which is empty or gone" in logs("j/own/3").stderr
+    assert "out/3, which it left empty" in logs("j/own/3").stderr
+
+
+def test_a_file_that_a_later_attempt_has_written_is_not_shown_as_an_earlier_ones(logs):
+    assert logs("j/retried").stdout == "2\n"
+    earlier = logs("j/retried", "--attempt", 1)
+    assert earlier.stdout == ""
+    assert earlier.stderr.endswith("/retried, which has since been overwritten or changed\n")
+
+
+def test_a_deleted_or_altered_file_is_reported_and_the_others_are_printed(site, logs):
+    (site.jobs / "spoilt/1").unlink(missing_ok=True)
+    (site.jobs / "spoilt/2").write_text("x" + written(5)[1:])  # of the same size, and with the same end
+    (site.jobs / "spoilt/3").write_text("")
+    printed = logs("j/spoilt")
+    assert printed.stdout == written(5)
+    warnings = [line.rpartition("since been ")[2] for line in printed.stderr.splitlines() if "warning" in line]
+    assert warnings == ["deleted or moved", "overwritten or changed", "overwritten or changed"]
+
+
+@pytest.mark.parametrize(("modified_after", "is_shown"), [(1, True), (60, False)])
+def test_the_file_of_an_attempt_that_left_no_stamp_is_judged_by_its_time(tmp_path, modified_after, is_shown):
+    (path := tmp_path / "out").write_text("text")
+    os.utime(path, (0, 1000 + modified_after))
+    attempt = Attempt(1, 1, 1, 1, 1, 1, "", "n", 1, Resources(1), ended_at=1000, files={"stdout": str(path)})
+    (end,) = read_ends("", [str(path)], 10, [attempt.stamp_of("stdout")])
+    assert end == (LogEnd(4, b"text") if is_shown else None)
 
 
 def test_one_sub_tasks_standard_error_is_pointed_out(logs):

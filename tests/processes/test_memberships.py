@@ -114,6 +114,21 @@ def test_a_slow_look_up_delays_only_that_user_who_then_has_the_groups_rights(tmp
     assert threading.main_thread() not in directory.threads
 
 
+def test_a_pass_over_the_folder_goes_on_with_the_earlier_groups_of_an_owner_who_is_slow_to_look_up(tmp_path, directory):
+    write(tmp_path, FOR_STAFF, job("adas", owner="ada"))
+
+    async def scenario():
+        async with serving(tmp_path) as requests:
+            await requests.answer(commands.Sync(), "root")
+            directory.slow = {"ada"}
+            write(tmp_path, job("roots"))
+            await requests.answer(commands.Sync(), "root")
+            assert (await record_of(requests, "roots")).state is State.QUEUED
+            directory.released.set()
+
+    asyncio.run(scenario())
+
+
 def test_a_template_that_comes_later_sees_the_groups_of_a_stored_jobs_owner(tmp_path, directory):
     write(tmp_path)
 

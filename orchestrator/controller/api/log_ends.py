@@ -33,7 +33,8 @@ async def log_ends(request: GetLogEnds, attempts: list[Attempt], account: str, a
         with suppress(UserError):
             while some:
                 paths = [log_path(attempt, request.stream) for attempt in some]
-                piece = await ask(some[0], ReadLog(0, account, "", 0, request.length, paths))
+                stamps = [attempt.stamp_of(request.stream) for attempt in some]
+                piece = await ask(some[0], ReadLog(0, account, "", 0, request.length, paths, stamps))
                 if not piece.ends:  # a fault, or a runner of the first release
                     return
                 found.update((attempt.id, end) for attempt, end in zip(some, piece.ends, strict=False) if end)

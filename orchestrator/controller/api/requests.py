@@ -229,7 +229,8 @@ class Requests:
         if record is None or attempt is None:
             return LogPiece(0)
         path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
-        order = ReadLog(0, self._loop.machine.account_for(record.source.owner), path, request.offset, request.length)
+        account = self._loop.machine.account_for(record.source.owner)
+        order = ReadLog(0, account, path, request.offset, request.length, stamps=[attempt.stamp_of(request.stream)])
         return await self._read_log(attempt, order)
 
     async def _log_ends(self, request: commands.GetLogEnds, user: str) -> dict[int, LogEnd]:

@@ -64,6 +64,7 @@ class AttemptTable:
         attempt.cpu_time = report.cpu_time
         attempt.peak_memory = report.peak_memory
         attempt.files = report.files or attempt.files
+        attempt.stamps = report.stamps
         attempt.as_rendered = report.as_rendered
         attempt.reason = report.reason or Reason.NODE_LOST
         self._outbox.save_attempt(attempt)

@@ -258,6 +258,10 @@ class Job:
     def set_rejected_edit(self, rejected_edit: RejectedEdit | None) -> None:
         self.set_versions(replace(self.versions, rejected_edit=rejected_edit))
 
+    def settle(self) -> None:
+        """Passes the failures and recoveries so far down the dependencies, as reading the counts would."""
+        self._graph.update()
+
     @contextmanager
     def editing(self) -> Iterator[None]:
         """Makes the changes inside it one step, so that failures pass down the dependencies only before and after."""

@@ -217,7 +217,9 @@ class World:
         with Blame("Job", job_id):
             if job_id not in self.jobs and job_id not in self.quarantined and (stored := self.archive.job(job_id)):
                 self.add_job(stored)
-        return self.jobs.get(job_id)
+            if job := self.jobs.get(job_id):
+                job.settle()  # a command must find a failure passed on that came just before it
+        return job
 
     def newest_record(self, name: str) -> JobRecord | None:
         """Returns the record of a name's newest run. The store is asked at most once about a run in memory."""

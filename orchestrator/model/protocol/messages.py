@@ -15,7 +15,7 @@ from msgspec import Struct, field
 
 from orchestrator.model.protocol.file_checks import Sighting, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
-from orchestrator.model.protocol.log_ends import LogEnd
+from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
@@ -135,6 +135,7 @@ class ReadLog(Message, frozen=True):
     offset: int
     length: int
     ends_of: list[str] = []  # asks for the last `length` bytes of each of these paths instead
+    stamps: list[FileStamp | None] = []  # for each path that is asked about: what it must still be
 
 
 class CheckFiles(Message, frozen=True):
@@ -205,6 +206,7 @@ class Ended(Message, frozen=True):
     fingerprints: list[Fingerprint] = []  # of the inputs, if it succeeded
     sheets: dict[str, bytes] = {}  # those that it wrote for other tasks, if it succeeded
     as_rendered: AsRendered | None = None
+    stamps: dict[str, FileStamp] = {}  # of those `files`, by stream
 
 
 class Returned(Message, frozen=True):
@@ -271,6 +273,7 @@ class LogPiece(Message, frozen=True):
     data: bytes = b""
     fault: str = ""
     ends: list[LogEnd | None] = []
+    gone: str = ""  # says that a task's own file no longer holds the attempt's output
 
 
 class FilesChecked(Message, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.faults import quarantine_remedy
+from orchestrator.model.protocol.log_ends import FileStamp
 from orchestrator.model.protocol.messages import AsRendered, Report
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import StatusRange
@@ -20,6 +21,7 @@ from orchestrator.model.spec.sweeps import generated_name
 from orchestrator.model.states import ATTEMPT_TRANSITIONS, IllegalTransition, Reason, State
 
 _MOST_SERVED_SPANS = 20
+_CLOCKS_DIFFER_BY = 10.0  # seconds, between a node and its file server
 
 
 class Origin(StrEnum):
@@ -310,6 +312,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     metered_until: float = 0.0  # set only by the first release, on one that was lost and then adopted
     is_remote: bool = False  # its logs are on another machine
     files: dict[str, str] = {}  # streams that went to the task's own files
+    stamps: dict[str, FileStamp] = {}  # of those files, by stream
 
     # With the job's revision, these tell what it ran. An attempt of format 1 has none of them.
     job_revision: int = 0
@@ -327,6 +330,12 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     def item_was_corrected(self) -> bool:
         """Whether an edit has corrected its item since it was granted. That is stored as a revision of 0."""
         return self.revision == 0
+
+    def stamp_of(self, stream: str) -> FileStamp | None:
+        """Returns how an ended attempt left the task's own file for a stream, or None if there is no such file."""
+        if stream not in self.files or self.ended_at is None:
+            return None
+        return self.stamps.get(stream) or FileStamp(None, self.ended_at + _CLOCKS_DIFFER_BY)
 
     def uses(self, allocation_id: int) -> bool:
         """Says whether any part of the attempt is in this allocation."""

@@ -20,7 +20,7 @@ from orchestrator.host import children, files, log_files, priority, processes
 from orchestrator.host.file_digests import FileDigests
 from orchestrator.host.users import Account, become
 from orchestrator.model import layout
-from orchestrator.model.errors import describe_exception
+from orchestrator.model.errors import LogGone, describe_exception
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, Ended, Ending, LogPiece, ReadLog
 from orchestrator.model.states import Reason
@@ -134,11 +134,16 @@ class Slot:
 
     def _read_log(self, order: ReadLog) -> LogPiece:
         if order.ends_of:
-            ends = log_files.read_ends(self._way_to_state, order.ends_of, order.length)
+            ends = log_files.read_ends(self._way_to_state, order.ends_of, order.length, order.stamps)
             return LogPiece(order.id, ends=log_files.message_of(ends))
         try:
             path = os.path.join(self._way_to_state, order.path)
-            return LogPiece(order.id, *files.read_piece(path, order.offset, min(order.length, MAX_LOG_PIECE)))
+            stamp = next(iter(order.stamps), None)
+            return LogPiece(
+                order.id, *log_files.read_piece(path, order.offset, min(order.length, MAX_LOG_PIECE), stamp)
+            )
+        except LogGone as gone:
+            return LogPiece(order.id, gone=gone.message)
         except OSError as error:
             return LogPiece(order.id, fault=f"{os.path.join(self._state_dir, order.path)}: {error.strerror}")
 

@@ -5,7 +5,8 @@ import os
 import time
 from typing import NamedTuple, Protocol
 
-from orchestrator.host import processes
+from orchestrator.host import log_files, processes
+from orchestrator.model.protocol.log_ends import FileStamp
 from orchestrator.model.protocol.messages import Ended, Ending, Stop, Up
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
@@ -189,4 +190,9 @@ class Supervision:
             cpu_time=round(self.cpu_time, 3),
             peak_memory=self.peak_memory,
             files=self.launch.files,
+            stamps=_stamps_of(self.launch.files) if self.launch.files else {},
         )
+
+
+def _stamps_of(files: dict[str, str]) -> dict[str, FileStamp]:
+    return {stream: stamp for stream, path in files.items() if (stamp := log_files.stamp_of(path))}

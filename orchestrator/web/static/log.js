@@ -24,7 +24,7 @@
 
   const follow = async () => {
     for (const log of document.hidden ? [] : document.querySelectorAll("[data-log]")) {
-      await readOn(log).catch((error) => (log.dataset.note = `Cannot read on: ${error.message}`));
+      await readOn(log).catch((error) => (log.dataset.note = `Cannot read this log: ${error.message}`));
     }
     setTimeout(follow, PAUSE);
   };
