@@ -3,6 +3,8 @@
 import pytest
 
 from orchestrator.controller.api.reads import UsersReader
+from orchestrator.core.engine.inputs import CheckoutsSeen
+from orchestrator.model.checkouts import Checkout
 from orchestrator.model.errors import NotFound, NotPermitted, UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest, parse_target
@@ -15,6 +17,26 @@ from tests.support.manifests import document_of, job, job_template, task
 from tests.support.rig import ROOT
 
 SHEET = {"file": "s.csv", "key": "id"}
+
+
+class SlowCheckouts:
+    """Knows nothing of a new commit until `answer` is called."""
+
+    def __init__(self, rig):
+        self.rig = rig
+        self.known = None
+        self.asked = set()
+        rig.checkouts = self
+        rig.restart()
+
+    def current(self, place, paths):
+        self.asked.add(place)
+        return self.known
+
+    def answer(self, commit):
+        self.known = Checkout(commit)
+        self.rig.core.handle(self.rig.now, CheckoutsSeen(dict.fromkeys(self.asked, self.known)))
+        self.rig.exchange()
 
 
 def described(rig, target):
@@ -125,6 +147,36 @@ def test_a_waiting_release_shows_the_definition_with_which_it_ran(rig):
     rig.put(job("j", task(), task("tidy", "new", type="NodeRelease")))
     rig.drain()
     assert ran(rig, "j/tidy/1", "revision", "command") == [(2, "new")]
+
+
+def test_nothing_starts_or_leaves_until_the_commit_is_known(rig):
+    checkouts = SlowCheckouts(rig)
+    rig.put(job("j", task(), task("prep", type="NodePrep"), task("tidy", type="NodeRelease")))
+    assert rig.running == []
+    checkouts.answer("one")
+    checkouts.known = None
+    assert rig.drain() == ["j/prep/1"]
+    checkouts.answer("two")
+    checkouts.known = None
+    rig.put(job("j", task(), task("prep", type="NodePrep"), task("tidy", "new", type="NodeRelease")))
+    assert rig.drain() == ["j/t"]
+    checkouts.answer("three")
+    rig.drain()
+    found = [ran(rig, f"j/{label}", "commit", "command") for label in ("prep/1", "t", "tidy/1")]
+    assert found == [[("one", "true")], [("two", "true")], [("three", "new")]]
+    assert [one.commit for one in revision_views(rig.store, find_job(rig.store, "j"))] == ["one", "three"]
+
+
+def test_each_scheduled_run_records_its_own_commit(rig):
+    checkouts = SlowCheckouts(rig)
+    rig.put(job(schedule={"cron": "0 2 * * *", "timezone": "UTC"}))
+    for commit in ("one", "two"):
+        checkouts.known = None
+        rig.advance(24 * 3600)
+        checkouts.answer(commit)
+        rig.drain()
+    assert [rig.status(run)["commit"] for run in (1, 2)] == ["one", "two"]
+    assert [ran(rig, f"{run}/t", "commit") for run in (1, 2)] == [[("one",)], [("two",)]]
 
 
 def test_a_revision_stores_only_what_it_changed(rig):

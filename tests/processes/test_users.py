@@ -239,3 +239,21 @@ def test_a_task_writes_a_sheet_and_reads_a_list_file_with_its_owners_rights(work
     assert not Path(workspace.lines("path")[0]).exists()
     (failed,) = [one for one in workspace.subtasks() if one["state"] == "Failed"]
     assert failed["message"] == "wrote the sheet stolen.txt, which cannot be read: Permission denied"
+
+
+def test_a_user_sees_what_their_own_job_ran_and_no_other_user_does(workspace):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+        return subprocess.check_output(command, cwd=workspace.jobs, text=True).strip()
+
+    git("init", "--shared=0644")
+    git("commit", "--allow-empty", "--message", "first")
+    head = git("rev-parse", "HEAD")
+    workspace.serve()
+    cli_as(workspace, ONE, "submit", "--name", "j", "--", f"echo {SECRET}")
+    workspace.reaches("Finished")
+    (attempt,) = json.loads(cli_as(workspace, ONE, "describe", "job", "j/main", "-o", "json"))["attempts"]
+    assert (attempt["command"], attempt["commit"], attempt["revision"]) == (f"echo {SECRET}", head, 1)
+    assert SECRET in cli_as(workspace, ONE, "export", "j", "--revision", 1)
+    assert "belongs to daemon" in cli_as(workspace, OTHER, "get", "revisions", "j", status=1)
+    assert head not in cli_as(workspace, OTHER, "get", "jobs", "-o", "json")

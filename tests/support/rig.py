@@ -51,6 +51,7 @@ class Rig:
         self.cut = set()  # those of them that cannot be reached
         self.files, self.sheets = {}, {}
         self.owners = {}  # by file; otherwise ada owns the jobs and root the rest
+        self.checkouts = None  # if set, the next core asks it for commits
         self.calls = []
         self.filters = {}  # by command: given a call, each returns an exit code, a FilterResult, or None to hang
         self.load()
@@ -59,7 +60,8 @@ class Rig:
     # The controller
 
     def load(self):
-        self.core = Core(self.store.snapshot(), self.store, self.now, f"boot-{self.boots}", self.machine)
+        boot = f"boot-{self.boots}"
+        self.core = Core(self.store.snapshot(), self.store, self.now, boot, self.machine, checkouts=self.checkouts)
         self.core.watch(ROOT)
         self.unanswered, self.wants_scan = [], False
         for runner in self.runners.values():

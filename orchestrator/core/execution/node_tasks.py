@@ -48,7 +48,8 @@ def reconcile_node_tasks(world: World, job: Job) -> None:
             allocation.down_since = None
             _stop_services(world, job, allocation, keep=0)
         grace_period = 0 if stop_request and stop_request.force else world.cluster.grace_period
-        if allocation.record.leaving and allocation.granted == NOTHING and allocation.told_to_leave != grace_period:
+        is_over = allocation.record.leaving and allocation.granted == NOTHING
+        if is_over and allocation.told_to_leave != grace_period and not _release_waits(world, job, allocation):
             allocation.told_to_leave = grace_period
             world.send(allocation.record.node, messages.Leave(allocation.record.id, grace_period))
 
@@ -169,11 +170,17 @@ def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None
         and not allocation.record.released
         and allocation.told_to_leave is None
         and world.nodes[allocation.record.node].connected
-        and (allocation.record.leaving or history.knows_checkout(world, job))
+        and history.knows_checkout(world, job)
     ):
         _define_release(world, job, allocation, task)
         if all(attempt.stop_request for attempt in granted):
             _start(world, job, allocation, task, Resources(allocation.record.size.cores), Reason.WAITING_FOR_RELEASE)
+
+
+def _release_waits(world: World, job: Job, allocation: NodeAllocation) -> bool:
+    """Says whether the NodeRelease that an allocation owes cannot be arranged until the job's commit is known."""
+    is_owed = TaskKind.RELEASE in job.node_tasks and not allocation.record.released and allocation.told_to_leave is None
+    return is_owed and not history.knows_checkout(world, job)
 
 
 def _define_release(world: World, job: Job, allocation: NodeAllocation, task: Task) -> None:
