@@ -91,31 +91,41 @@ def possible_blob_ids(data: bytes) -> list[str]:
 def signs_of_folder(folder: str) -> Signs:
     """Returns signs that change when a folder comes to lie in another checkout, or in none."""
     real = Path(os.path.realpath(folder))
-    paths = [os.path.join(folder, ""), *(str(parent / ".git") for parent in (real, *real.parents))]
-    return {path: _sign(path) for path in paths}
+    repository = repository_of(folder)
+    parents = (parent for parent in (real, *real.parents) if not repository or parent.is_relative_to(repository.root))
+    paths = [os.path.join(folder, ""), *(str(parent / ".git") for parent in parents)]
+    return _signs_of(paths)
 
 
 def signs_of_head(repository: Repository) -> Signs:
     """Returns signs that change when another commit is checked out."""
     own = repository.git_dir
-    signs = {str(own / "HEAD"): _sign(str(own / "HEAD"))}
+    signs = _signs_of([str(own / "HEAD")])
     shared = own / _first_line(own / "commondir")  # a worktree shares its branches
-    paths = [shared / "packed-refs", shared / "reftable/tables.list", own / "reftable/tables.list"]
+    paths = [shared / "packed-refs"]
+    if os.path.isdir(shared / "reftable"):
+        paths += [shared / "reftable/tables.list", own / "reftable/tables.list"]
     head = _first_line(own / "HEAD")
     if head.startswith("ref: refs/"):
         paths.append(shared / head.removeprefix("ref: "))
-    return signs | {str(path): _sign(str(path)) for path in paths}
+    return signs | _signs_of([str(path) for path in paths])
 
 
 def are_unchanged(signs: Signs) -> bool:
-    return all(_sign(path) == sign for path, sign in signs.items())
+    """Says whether the files look as they did. That one is still absent is found without a slow exception."""
+    return all(_sign(path) == sign if sign else not os.access(path, os.F_OK) for path, sign in signs.items())
+
+
+def _signs_of(paths: list[str]) -> Signs:
+    """Notes how files look. A path that no file can have, as from a damaged HEAD, is left out."""
+    return {path: _sign(path) for path in paths if "\0" not in path}
 
 
 def _sign(path: str) -> tuple[int, ...]:
     """Returns what changes when a file is written or a folder is replaced."""
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError:
         return ()
     if stat.S_ISDIR(status.st_mode):
         return status.st_dev, status.st_ino
