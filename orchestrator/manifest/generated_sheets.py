@@ -3,12 +3,13 @@
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.sheets import read_sheet, sheet_error
 from orchestrator.manifest.sweep_checks import check_items, columns_named
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.spec.dependencies import sheet_writer
-from orchestrator.model.spec.specs import Document
-from orchestrator.model.spec.sweeps import listed_sweep
+from orchestrator.model.spec.specs import Document, task_spec
+from orchestrator.model.spec.sweeps import Item, listed_sweep
 from orchestrator.model.values import as_list
+from orchestrator.placeholders.program import CompiledProgram, Setting, holes_of
 
 _ERRORS_SHOWN = 3
 
@@ -30,8 +31,24 @@ def read_generated_sheet(job: Document, writer: str, name: str, data: bytes) -> 
                 report_key=lambda *problem: sheet_error(findings, 1, *problem),
                 report_item=lambda position, *problem: sheet_error(findings, lines[position], *problem),
             )
+    if sheet and sheet.lines and not findings.has_errors:
+        _check_columns(readers, job, listed_sweep(sheet.data, []).item_at(0), findings)
     if errors := [found for found in findings.in_file_order() if found.severity == "error"]:
         shown = errors[:_ERRORS_SHOWN]
         raise UserError("; ".join(f"{name}:{one.line}: {one.message} [{one.code}]" for one in shown), shown[0].help)
     assert sheet
     return sheet.data if sheet.lines else {"values": []}
+
+
+def _check_columns(readers: list[Document], job: Document, first_item: Item, findings: Findings) -> None:
+    """Reports each column that a task cannot do without, and that the sheet lacks."""
+    columns = first_item if isinstance(first_item, dict) else {}
+    for task in readers:
+        compiled = CompiledProgram(task_spec(task, job).program, Setting("", 1, None, task["name"], ""))
+        holes = (hole for pieces in compiled.fields.values() for hole in holes_of(pieces))
+        for name, column in (lookup for hole in holes for lookup in hole.expression.required):
+            if name == "item" and column not in columns:
+                remedy = suggest(column, columns) if columns else "only a .csv or .tsv file has columns"
+                sheet_error(
+                    findings, 1, "placeholder", f'there is no column "{column}", which {task["name"]} uses', remedy
+                )

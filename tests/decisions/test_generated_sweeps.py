@@ -50,6 +50,7 @@ def test_no_items_is_a_success(rig, empty):
     ("text", "said"),
     [
         ("id,size\na,1\na,2\n", 'chunks.csv:3: {"id":"a"} is in the sweep twice, first on line 2 [duplicate-item]'),
+        ("id,sise\na,1\n", 'chunks.csv:1: there is no column "size", which work uses'),
         ("name,size\na,1\n", 'the items have no field "id"'),
         ('id,size\n"a,1\n', "chunks.csv:2: a quote in this row is not closed"),
     ],
@@ -117,10 +118,20 @@ def test_a_sweep_over_a_file_that_was_never_read_needs_its_writer_to_run_again(r
     assert rig.drain() == ["j/split", "j/work/1", "j/work/2", "j/merge"]
 
 
-def test_a_writer_that_was_already_running_when_the_sweep_was_added_runs_again(rig):
+def test_a_writer_that_is_already_running_is_not_run_again_unasked(rig):
     rig.put(job("j", task("split")))
     rig.put(pipeline())
-    assert rig.drain() == ["j/split", "j/split", "j/work/1", "j/work/2", "j/merge"]
+    assert rig.faults() == ["split started before any task named chunks.csv, so that file will not be read"]
+    assert rig.drain() == ["j/split"]
+
+
+def test_rows_are_not_used_again_once_their_writer_has_run_without_being_read(rig):
+    rig.put(pipeline())
+    rig.drain()
+    rig.put(job("j", task("split", run="2")))
+    rig.drain()
+    rig.put(pipeline({"run": "2"}))
+    assert rig.faults() == ["split finished before any task named chunks.csv, so that file was not read"]
 
 
 def test_a_key_that_the_saved_sheet_does_not_suit_is_refused(rig):

@@ -88,6 +88,7 @@ class Simulation:
             rig.put(node("bad", cores=2))
         self.has_pipelines = seed % 5 >= 3
         self.has_groups = seed % 5 == 4
+        self.has_writer = self.has_pipelines and seed % 15 < 10  # the task "v" writes the sheet for some sweeps
         self.edit_sheet()
         self.has_network = seed % 3 == 0
         self.given_up = set()  # sub-tasks that were on a node when it was lost, or whose result a reboot lost
@@ -152,10 +153,14 @@ class Simulation:
     def edit_sheet(self):
         rows = [f"{key},{self.random.choice('112')}" for key in self.random.sample("pqrst", self.random.randint(2, 5))]
         is_broken = self.rig.sheets and self.chance(0.15)
+        if self.has_writer and self.rig.sheets and self.chance(0.15):
+            rows = []
         self.rig.sheets["s.csv"] = "\n".join(["id,value", *rows]) + '\n"' * bool(is_broken)
         self.scan()
 
     def random_sweep(self, name):
+        if self.has_writer and self.chance(0.5):
+            return {"file": "s.csv", "from": "v", "key": "id"}
         if self.has_groups and self.chance(0.5):
             return {"matrix": {"id": list("pqrst"), self.random.choice("mn"): self.random.sample("123", 2)}}
         if self.has_pipelines and self.chance(0.9):
@@ -249,6 +254,12 @@ class Simulation:
         else:
             for task_name in self.random.sample(TASKS, 1 if tasks else 3):
                 self.edit_task(task_name, tasks)
+        if self.has_writer:
+            tasks.setdefault("v", task("v"))
+            for entry in tasks.values():
+                swept = [one for one in map(parent_name, entry.get("dependsOn") or []) if "sweep" in tasks[one]]
+                lists = [f"{{{{ tasks.{one}.items }}}}" for one in swept]
+                entry["command"] = " ".join([entry["command"].split()[0], *lists])
         del spec["tasks"]
         # The NodePrep takes the name "w" whenever that is free, so that a task changes type, even under an added one.
         names = {} if "w" in tasks else {"NodePrep": "w"}
@@ -383,6 +394,9 @@ class Simulation:
 
     def end(self, held, ending):
         self.check_starts()
+        writes_bad_sheet = bool(held.definition.program.sheets) and self.rig.sheets["s.csv"].endswith('"')
+        if writes_bad_sheet:  # that fails it, unless an edit has meanwhile removed the sweeps over the sheet
+            self.given_up.add(self.identity(held))
         self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
         is_prep = held.kind is TaskKind.PREP and held.stop_grace is None and ending is not Ending.LOST
         held.runner.end(held, ending, leaves_processes=is_prep and held.grant.id % 2 == 0)

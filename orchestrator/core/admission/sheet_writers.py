@@ -11,7 +11,7 @@ from orchestrator.model.states import Reason, State
 
 
 def check_edit(job: Job, document: Document) -> None:
-    """Raises Refused if a task would sweep over a sheet whose writer has finished, and which it cannot use."""
+    """Raises Refused if a task would sweep over a sheet that was never read, or that does not suit it."""
     tasks = {task["name"]: task for task in document["spec"]["tasks"]}
     in_force = {task["name"]: task.get("sweep") for task in job.versions.effective["spec"]["tasks"]}
     known = {task.record.name: task for task in job.tasks.values() if task.record.kind is TaskKind.BASIC}
@@ -23,12 +23,17 @@ def check_edit(job: Job, document: Document) -> None:
         file = task["sweep"]["file"]
         runs_again = tasks[name].get("run") != writer.record.run
         remedy = f"set or change `run` on the task {name} in the same edit, so that it runs again"
-        if file in writer.record.sheets and not runs_again:
+        if runs_again:
+            continue
+        if writer.active_attempts and not (writer.spec and file in writer.spec.program.sheets):
+            message = f"{name} started before any task named {file}, so that file will not be read"
+            raise Refused(Reason.INVALID_SHEET, message, remedy, "tasks")
+        if file in writer.record.sheets:
             try:
                 read_generated_sheet(document["spec"], name, file, sheet_bytes(writer.record.sheets[file]))
             except UserError as error:
                 message = f"the sheet that {name} wrote does not suit {task['name']}: {error.message}"
                 raise Refused(Reason.INVALID_SHEET, message, f"{error.remedy}; or {remedy}", "tasks") from None
-        elif writer.subtasks[1].state is State.FINISHED and not runs_again:
+        elif writer.subtasks[1].state is State.FINISHED:
             message = f"{name} finished before any task named {file}, so that file was not read"
             raise Refused(Reason.INVALID_SHEET, message, remedy, "tasks")

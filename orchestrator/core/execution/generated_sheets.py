@@ -18,12 +18,12 @@ from orchestrator.model.states import Reason
 def take_from(job: Job, task: Task, attempt: Attempt, report: Ended) -> Ended:
     """Keeps the sheets of a successful attempt. Returns its report, turned into a failure if one cannot be used."""
     is_discarded = attempt.stop_request is not None and attempt.stop_request.discard
-    if task.spec is None or not task.spec.program.sheets or report.ending is not Ending.SUCCEEDED or is_discarded:
+    if task.spec is None or report.ending is not Ending.SUCCEEDED or is_discarded:
         return report
-    sheets = {}
+    sheets = {}  # those that it wrote before and no task now names are dropped, as they may no longer be true
     try:
         for name in task.spec.program.sheets:
-            if name not in report.sheets:  # the attempt began before an edit named it
+            if name not in report.sheets:  # as from a runner of the first release
                 raise UserError(f"{name} was not read", "run the task again")
             data = report.sheets[name]
             sheets[name] = read_generated_sheet(job.versions.effective["spec"], task.record.name, name, data)
