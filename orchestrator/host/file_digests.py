@@ -14,7 +14,8 @@ from orchestrator.host.file_trees import Pulse, Status
 MAX_READ = 64 * 2**20  # a larger file is known by its size and time
 DIGEST_SIZE = 16
 
-_CHUNK = 2**20
+_CHUNK = 2**16
+_WORTH_WAITING_FOR = 2**20
 _ENTRIES = 2**16
 _ENTRY_SIZE = 2 * DIGEST_SIZE
 _SECOND = 10**9
@@ -35,7 +36,7 @@ def settles_at(status: Status) -> int:
 
 def wait_until_settled(status: Status) -> None:
     """Waits for a large file that has only just been written, if that is quicker than reading it twice."""
-    if status.st_size >= _CHUNK and 0 < (left := settles_at(status) - time.time_ns()) <= _FINE_TICK:
+    if status.st_size >= _WORTH_WAITING_FOR and 0 < (left := settles_at(status) - time.time_ns()) <= _FINE_TICK:
         time.sleep(left / _SECOND)
 
 

@@ -67,11 +67,13 @@ def _first_fingerprint(files: TaskFiles, inputs: Inputs, entry: Input) -> Finger
 
 def _last_fingerprint(inputs: Inputs, entry: Input, first: Fingerprint) -> Fingerprint:
     """Looks at an input again. If it has changed meanwhile, nobody can say which version the command read."""
-    with suppress(InputMissing, OSError):
+    try:
         last = inputs.fingerprint(entry, first)
-        if last.content == first.content:
-            return last
-    return Fingerprint(first.entry, UNSTEADY)
+    except InputMissing:  # a command may use its input up
+        return first
+    except OSError:
+        return Fingerprint(first.entry, UNSTEADY)
+    return last if last.content == first.content else Fingerprint(first.entry, UNSTEADY)
 
 
 def _make_folder_for(files: TaskFiles, output: Output) -> None:
