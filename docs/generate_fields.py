@@ -49,6 +49,7 @@ FURTHER_READING = {
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
         "inputs": "../guides/files.md#inputs",
         "outputs": "../guides/files.md#outputs",
+        "outputs[].temporary": "../guides/files.md#temporary-outputs",
         "rerunnable": "../concepts/overview.md#how-often-a-sub-task-runs",
         "spread": "../guides/mpi.md",
         "stopSignal": "../concepts/execution.md#stopping",

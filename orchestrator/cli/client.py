@@ -17,6 +17,7 @@ from orchestrator.model.errors import (
     UserError,
 )
 from orchestrator.model.protocol.commands import (
+    AskNode,
     ControllerStatus,
     Explain,
     GetLog,
@@ -29,7 +30,7 @@ from orchestrator.model.protocol.commands import (
 )
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.log_ends import LogEnd
-from orchestrator.model.protocol.messages import LogPiece
+from orchestrator.model.protocol.messages import FilesChecked, LogPiece
 
 T = TypeVar("T")
 
@@ -83,6 +84,10 @@ def get_log(state_dir: Path, request: GetLog) -> LogPiece:
 
 def get_log_ends(state_dir: Path, request: GetLogEnds) -> dict[int, LogEnd]:
     return _call(state_dir, request, dict[int, LogEnd], _STATUS_TIMEOUT)
+
+
+def ask_node(state_dir: Path, request: AskNode) -> FilesChecked:
+    return _call(state_dir, request, FilesChecked, timeout=None)
 
 
 def query(state_dir: Path, name: str, arguments: list[QueryArgument]) -> bytes:

@@ -13,6 +13,7 @@ from orchestrator.model.values import format_duration, format_priority, format_s
 from orchestrator.views.cluster import EventView, FileView
 from orchestrator.views.jobs import JobStatus, JobView
 from orchestrator.views.nodes import NodeView
+from orchestrator.views.outdated import OutdatedGroup
 from orchestrator.views.revisions import RevisionView
 from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
 from orchestrator.views.templates import TemplateView
@@ -114,6 +115,16 @@ TASK_GROUPS: Table[SubtaskGroup] = Table(
     },
     "task,indexes,count,state,reason",
 )
+OUTDATED_GROUPS: Table[OutdatedGroup] = Table(
+    {
+        "task": Column(lambda group: group.task),
+        "indexes": Column(lambda group: group.indexes),
+        "count": Column(lambda group: group.count),
+        "outdated": Column(lambda group: group.reason),
+        "why": Column(lambda group: group.message),
+    },
+    "task,indexes,count,outdated,why",
+)
 _ATTEMPT_COLUMNS: dict[str, Column[SubtaskView | AttemptView]] = {
     "task": Column(lambda row: row.task),
     "index": Column(lambda row: row.index),
@@ -133,8 +144,11 @@ SUBTASKS: Table[SubtaskView] = Table(
         **_ATTEMPT_COLUMNS,
         "attempts": Column(lambda row: row.attempts),
         "item": Column(lambda row: None if row.item is None else item_text(row.item)),
+        "outdated": Column(lambda row: ",".join(cause.reason for cause in row.outdated)),
+        "why": Column(lambda row: "; ".join(cause.message for cause in row.outdated)),
     },
     "task,index,state,reason,node,attempts,exitCode,duration",
+    ("outdated", "why"),
 )
 ATTEMPTS: Table[AttemptView] = Table(
     {**_ATTEMPT_COLUMNS, "attempt": Column(lambda row: row.attempt)},

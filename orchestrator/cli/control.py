@@ -4,10 +4,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 import click
+from msgspec.structs import asdict, astuple
 
 from orchestrator.cli import client
-from orchestrator.cli.options import Parsed, comma_separated, job_argument, open_reader, state_option, target_argument
-from orchestrator.cli.output import say
+from orchestrator.cli.options import (
+    Parsed,
+    comma_separated,
+    job_argument,
+    open_reader,
+    output_option,
+    state_option,
+    target_argument,
+)
+from orchestrator.cli.output import print_items, print_table, say
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Target
@@ -54,11 +63,28 @@ def requeue(target: Target, state_dir: Path) -> None:
 
 @click.command()
 @target_argument
-@click.option("--outdated", is_flag=True, help="Only finished work that no longer matches the manifest.")
+@click.option("--outdated", is_flag=True, help="Only finished work that no longer matches the manifest or its files.")
+@click.option("--dry-run", is_flag=True, help="List what would run, and change nothing.")
+@output_option
 @state_option
-def rerun(target: Target, outdated: bool, state_dir: Path) -> None:
+def rerun(target: Target, outdated: bool, dry_run: bool, output: str, state_dir: Path) -> None:
     """Run again even what succeeded, and everything downstream. A whole job gets a new id."""
-    _send(state_dir, commands.Rerun(target, outdated))
+    if dry_run:
+        _print_preview(client.send(state_dir, commands.Rerun(target, outdated, dry_run=True)), output)
+    elif output != "table":
+        raise click.UsageError("-o goes with --dry-run")
+    else:
+        _send(state_dir, commands.Rerun(target, outdated))
+
+
+def _print_preview(reply: commands.Reply, output: str) -> None:
+    groups = reply.would_run or []
+    if output != "table":
+        print_items(map(asdict, groups), output)
+    elif groups:
+        print_table(commands.WouldRun.__struct_fields__, map(astuple, groups))
+    for message in reply.messages:
+        say(message)
 
 
 @click.command()

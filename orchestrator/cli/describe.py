@@ -126,6 +126,8 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
         "Values": _assignments(attempt.values),
         "Shell": shlex.join(attempt.shell or ()),
         "Folder": attempt.folder,
+        "Inputs": "\n".join(attempt.inputs or ()),
+        "Outputs": "\n".join(attempt.outputs or ()),
         "Item": None if attempt.item is None else item_text(attempt.item),
         "Env": _assignments(attempt.env),
         "Vars": _assignments(attempt.vars),

@@ -32,6 +32,8 @@ class Expansion(Answer):
     stdin: str | UnsetType
     stdout: str | UnsetType
     stderr: str | UnsetType
+    inputs: list[str] | UnsetType
+    outputs: list[str] | UnsetType
 
 
 def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expansion]:
@@ -59,6 +61,7 @@ def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expa
                 index = numbering.index(number)
                 program = with_parent_lists(common, lists.of_followed_parents(number), setting, folders)
                 rendered = program.render(index, numbering.item(number), attempt=1)
+                files = program.render_files(index, numbering.item(number), attempt=1)
                 yield Expansion(
                     job=name,
                     task=task.name,
@@ -69,6 +72,8 @@ def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expa
                     stdin=rendered.paths.get("stdin", UNSET),
                     stdout=rendered.paths.get("stdout", UNSET),
                     stderr=rendered.paths.get("stderr", UNSET),
+                    inputs=files.input_paths or UNSET,
+                    outputs=files.output_paths or UNSET,
                 )
 
 

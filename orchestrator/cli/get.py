@@ -24,6 +24,7 @@ from orchestrator.views import cluster
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
 from orchestrator.views.nodes import find_node, node_views
+from orchestrator.views.outdated import outdated_groups
 from orchestrator.views.revisions import revision_views
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
 from orchestrator.views.templates import template_views
@@ -50,6 +51,7 @@ class _Query:
     limit: int | None
     output: str
     table: Table[Any]
+    only_outdated: bool
     after_event: int | None = None
 
 
@@ -65,6 +67,7 @@ class _Query:
 @click.option("--state-is", "states", multiple=True, metavar="STATE,...", help="Only those in one of these states.")
 @click.option("--owner", metavar="USER", help="Only this user's jobs.")
 @click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only jobs with this label.")
+@click.option("--outdated", is_flag=True, help="Only finished sub-tasks that are outdated, and why.")
 @click.option("--sort", default="", metavar="COLUMN,...", help="Sort by these. Write -COLUMN for largest first.")
 @click.option("--columns", "names", default="", metavar="COLUMN,...", help="The table's columns.")
 @click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="The first N; of events, the last N.")
@@ -77,6 +80,7 @@ def get(
     states: tuple[str, ...],
     owner: str | None,
     labels: tuple[str, ...],
+    outdated: bool,
     sort: str,
     names: str,
     limit: int | None,
@@ -91,6 +95,7 @@ def get(
       orchestrator get job render -o json
       orchestrator get tasks render          (sweeps as ranges)
       orchestrator get tasks render/frames --columns index,state,exitCode
+      orchestrator get tasks render --outdated
       orchestrator get events render
       orchestrator get revisions render
     """
@@ -101,10 +106,12 @@ def get(
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
     if (owner or labels) and kind != "jobs":
         raise click.UsageError("--owner and --label select jobs only")
+    if outdated and (kind != "tasks" or states):
+        raise click.UsageError("--outdated selects finished sub-tasks: orchestrator get tasks JOB --outdated")
     if not state_dir.exists() and state_dir.name.split(",")[0].capitalize() in _STATES.get(kind, []):
         raise click.UsageError(f"--state names the state folder; write --state-is {state_dir.name}")
     wanted = {_one_of(state, _STATES.get(kind, []), "--state-is") for state in comma_separated(",".join(states))}
-    table = _choose_table(kind, target, output, comma_separated(f"{sort},{names}"))
+    table = _choose_table(kind, target, output, comma_separated(f"{sort},{names}"), outdated)
     query = _Query(
         kind=kind,
         target=target,
@@ -116,6 +123,7 @@ def get(
         limit=limit,
         output=output,
         table=table,
+        only_outdated=outdated,
     )
     if watch:
         _watch(state_dir, query)
@@ -134,12 +142,13 @@ def _one_of(word: str, choices: Iterable[str], option: str) -> str:
     return known[_plain(word)]
 
 
-def _choose_table(kind: str, target: Target | None, output: str, named: list[str]) -> Table[Any]:
+def _choose_table(kind: str, target: Target | None, output: str, named: list[str], outdated: bool) -> Table[Any]:
     if kind != "tasks":
         return columns.BY_KIND[kind]
     assert target
-    fits_ranges = all(_plain(word) in columns.TASK_GROUPS.columns for word in named)
-    return columns.TASK_GROUPS if output == "table" and target.index is None and fits_ranges else columns.SUBTASKS
+    groups: Table[Any] = columns.OUTDATED_GROUPS if outdated else columns.TASK_GROUPS
+    fits_ranges = all(_plain(word) in groups.columns for word in named)
+    return groups if output == "table" and target.index is None and fits_ranges else columns.SUBTASKS
 
 
 def _select(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
@@ -192,6 +201,10 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
     if query.kind == "revisions":
         return revision_views(reader, job)
     tasks = select_tasks(reader, job, target)
+    if query.table is columns.OUTDATED_GROUPS:
+        return [group for task in tasks for group in outdated_groups(reader, task)]
+    if query.only_outdated:
+        tasks = [task.only_outdated() for task in tasks]
     if query.table is columns.TASK_GROUPS:
         return (group for task in tasks for group in group_views(task))
     return (view for task in tasks for view in subtask_views(reader, task.only(query.states)))
@@ -205,6 +218,8 @@ def _print(reader: Reader, state_dir: Path, query: _Query, items: Iterable[Answe
     if query.output == "table":
         if rows := list(items):
             print_rows(query.table, rows, query.columns)
+        elif query.only_outdated:
+            say("Nothing is known to be outdated. To look at inputs and outputs: orchestrator check JOB")
         else:
             say(f"No {query.kind} found{'' if state_dir.exists() else f': there is no state in {state_dir}'}.")
         if query.kind == "files":

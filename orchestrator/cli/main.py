@@ -21,8 +21,8 @@ _SECTIONS = {
     "Run them": "run.run serve.serve serve.sync serve.prune submit.submit submit.copy",
     "Look at them": "status.status get.get describe.describe explain.explain logs.logs wait.wait report.report "
     "convert.export",
-    "Change them": "control.cancel control.finish control.requeue control.rerun control.hold control.resume "
-    "control.modify",
+    "Change them": "control.cancel control.finish control.requeue check.check control.rerun control.hold "
+    "control.resume control.modify",
     "Move from HPC Pack": "convert.import_ hpc.group.hpc",
     "Manage the cluster": "node.node recover.recover simulate.simulate",
 }

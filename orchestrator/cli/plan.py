@@ -2,10 +2,12 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
+from orchestrator.cli import client
 from orchestrator.cli.options import folder_argument, open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, print_diagnostics, print_table, printable, say
 from orchestrator.model.diagnostics import Diagnostic, has_errors
@@ -46,7 +48,7 @@ class PlanView(Answer):
 @output_option
 @state_option
 def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None:
-    """Show what `serve` would do with a folder, without doing it."""
+    """Show what `serve` would do with a folder, without doing it, and what changed files would outdate."""
     from orchestrator.controller import planning
 
     if against:
@@ -54,8 +56,9 @@ def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None
         notes = []
     else:
         reader = open_reader(state_dir)
-        steps, diagnostics, notice = planning.plan(folder, state_dir, reader)
-        notes = _notes(reader)
+        ask_controller = partial(client.ask_node, state_dir) if client.controller_status(state_dir) else None
+        steps, diagnostics, notice, about_files = planning.plan(folder, state_dir, reader, ask_controller)
+        notes = _notes(reader) + [Note("Job", name, note) for name, some in about_files.items() for note in some]
     if output != "table":
         found = [diagnostic_view(diagnostic) for diagnostic in diagnostics]
         items = [PlannedStep(step.action, step.kind, step.name, step.message) for step in steps]
@@ -84,7 +87,7 @@ def _compare(folder: str, old_folder: str, state_dir: Path) -> tuple[list[Step],
     for file in old.files:
         if has_errors(file.diagnostics):
             complain(f"{file.path} is invalid, so what it defines counts as new", severity="warning")
-    steps, refusals, notice = plan_against(folder, new.files, old_folder, old.files)
+    steps, refusals, notice, _ = plan_against(folder, new.files, old_folder, old.files)
     found = [entry for entry in new.diagnostics if entry.code != "no-manifest"]
     places = {(entry.file, entry.line) for entry in found if entry.severity == "error"}
     return steps, found + [entry for entry in refusals if (entry.file, entry.line) not in places], notice

@@ -12,7 +12,16 @@ from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.progress import show_progress
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.commands import Cancel, ControllerStatus, Follow, RunJobs, SubmittedManifest, Target
+from orchestrator.model.protocol.commands import (
+    Cancel,
+    ControllerStatus,
+    Follow,
+    Reply,
+    Request,
+    RunJobs,
+    SubmittedManifest,
+    Target,
+)
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, Reason
 from orchestrator.store.damage import noted_damage
@@ -48,6 +57,11 @@ class Follower:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def send(self, request: Request) -> Reply:
+        """Gives one command to the running controller, or else to one that lasts only as long as this follower."""
+        self._ensure_controller()
+        return client.send(self._state_dir, request)
 
     def run(self, offers: list[SubmittedManifest], rerun: bool) -> list[JobRecord]:
         if not self._state_dir.exists():  # or a run from another folder would repeat all the work unnoticed

@@ -125,6 +125,7 @@ class _Controller:
             self.loop.on_reset.append(self.watcher.start_over)
             self.loop.on_saved.append(self.watcher.offer_again)
         self.requests = Requests(settings.state_dir, self.loop, self.links, self.filters, self.watcher, self.checkouts)
+        self.loop.on_saved.append(self.requests.file_checks.carry_out)
         self.network = settings.network and NetworkService(
             settings.network, settings.state_dir, self.loop, self.requests.handle
         )

@@ -1,4 +1,4 @@
-"""`plan`, and `explain` with no controller: questions for a core that is then thrown away."""
+"""`plan`, `rerun --dry-run`, and `explain` with no controller: questions for a core that is then thrown away."""
 
 import math
 import os
@@ -13,14 +13,18 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from orchestrator.controller.evidence import hold_to_expect
+from orchestrator.controller.files.planned import AskController, plan_checks
 from orchestrator.controller.folder.scanner import Scanner
 from orchestrator.controller.loop import now
 from orchestrator.controller.memberships import is_admin_blocking
 from orchestrator.core.engine import Core, Quarantines
 from orchestrator.host import hardware, processes, users
 from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.faults import is_refusal
 from orchestrator.model.folder import Directory, FolderView, ManifestFile, Step
+from orchestrator.model.protocol.commands import Reply, Rerun
 from orchestrator.model.protocol.explanation import Explanation
+from orchestrator.model.records.file_questions import Findings
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.policy import names_groups, owners_named_in
 from orchestrator.model.spec.resources import GroupsUnknown, Machine
@@ -36,9 +40,11 @@ class Plan(NamedTuple):
     steps: list[Step]
     diagnostics: list[Diagnostic]
     notice: str
+    notes: dict[str, list[str]]  # about their files, by the jobs' names
 
 
-def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
+def plan(folder: str, state_dir: Path, reader: Reader, ask_controller: AskController | None = None) -> Plan:
+    """Plans a pass over the folder. Files are looked at through the controller if there is one, and else here."""
     watched = reader.header().folder
     root = watched if watched and os.path.realpath(watched) == os.path.realpath(folder) else folder
     machine = hardware.machine()
@@ -52,7 +58,9 @@ def plan(folder: str, state_dir: Path, reader: Reader) -> Plan:
         steps = core.folder_seen(now(), view) + core.folder_seen(now()._replace(monotonic=math.inf), view)
         diagnostics = [entry for path in view.files for entry in core.files[path].diagnostics]
         hold = hold_to_expect(state_dir, reader)
-        return Plan(list(dict.fromkeys(steps)), diagnostics, hold.message if hold else core.folder_status)
+        outdating, notes = plan_checks(core, reader, view, ask_controller)
+        notice = hold.message if hold else core.folder_status
+        return Plan([*dict.fromkeys(steps), *outdating], diagnostics, notice, notes)
 
     return _ask_throwaway_core(reader, machine, make_pass, view)
 
@@ -78,7 +86,7 @@ def plan_against(folder: str, files: list[ManifestFile], old_folder: str, old_fi
         message = "its manifest is removed: an active run would be canceled"
         steps += [Step("remove", one.kind, one.name, message) for one in gone if (one.kind, one.name) not in mentioned]
     refusals = [entry for file in core.files.values() for entry in file.diagnostics if entry.code == "refused"]
-    return Plan(steps, refusals, core.folder_status)
+    return Plan(steps, refusals, core.folder_status, {})
 
 
 def _groups_of_named_owners(files: list[ManifestFile]) -> dict[str, frozenset[str]]:
@@ -97,6 +105,10 @@ def _view(root: str, found_in: str, files: list[ManifestFile]) -> FolderView:
 
 def explain(reader: Reader, job: str) -> Explanation:
     return _ask_throwaway_core(reader, hardware.machine(), lambda core: core.explain(now(), job, "root"), None)
+
+
+def preview_rerun(reader: Reader, machine: Machine, command: Rerun, user: str, findings: Findings | None) -> Reply:
+    return _ask_throwaway_core(reader, machine, lambda core: core.preview_rerun(now(), command, user, findings), None)
 
 
 def _ask_throwaway_core(reader: Reader, machine: Machine, ask: Callable[[Core], T], view: FolderView | None) -> T:
@@ -121,5 +133,5 @@ def _ask_throwaway_core(reader: Reader, machine: Machine, ask: Callable[[Core], 
                 for user in {unknown.user, *owners} - machine.groups.keys():
                     machine.groups[user] = users.groups_of(user)
             except Exception as error:
-                if not quarantines.add_first(error, view, reader):
+                if is_refusal(error) or not quarantines.add_first(error, view, reader):
                     raise

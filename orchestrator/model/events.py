@@ -23,6 +23,8 @@ class EventReason(StrEnum):
     CLOCK_WENT_BACK = "ClockWentBack"
     DUE = "Due"
     EDIT_REFUSED = "EditRefused"
+    FILES_CHECKED = "FilesChecked"
+    FILES_NOT_CHECKED = "FilesNotChecked"
     INVALID = "Invalid"
     JOINED = "Joined"
     MANIFEST_REMOVED = "ManifestRemoved"

@@ -121,6 +121,27 @@ class Reason(StrEnum):
     NOT_NEEDED = "NotNeeded"
 
 
+class Outdating(StrEnum):
+    """Why a finished sub-task is outdated. The codes are public."""
+
+    EDITED = "Edited"
+    ROW_CORRECTED = "RowCorrected"
+    UPSTREAM_RAN = "UpstreamRan"
+    INPUT_CHANGED = "InputChanged"
+    OUTPUT_GONE = "OutputGone"
+    CHANGED_SINCE_IT_RAN = "ChangedSinceItRan"  # the first release did not store whether the row or upstream
+
+
+OUTDATING_SENTENCES = {
+    Outdating.EDITED: "an edit has changed what it would run",
+    Outdating.ROW_CORRECTED: "its row has been corrected",
+    Outdating.UPSTREAM_RAN: "something that it depends on ran after it",
+    Outdating.INPUT_CHANGED: "one of its inputs has changed",
+    Outdating.OUTPUT_GONE: "one of its outputs is gone",
+    Outdating.CHANGED_SINCE_IT_RAN: "its row has been corrected, or something that it depends on ran after it",
+}
+
+
 class NodeState(StrEnum):
     ONLINE = "Online"
     DRAINING = "Draining"

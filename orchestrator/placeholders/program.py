@@ -59,6 +59,14 @@ class RenderedFiles:
     inputs: list[Input]
     outputs: list[Output]
 
+    @property
+    def input_paths(self) -> list[str]:
+        return [path.text for entry in self.inputs for path in entry.paths]
+
+    @property
+    def output_paths(self) -> list[str]:
+        return [output.path for output in self.outputs]
+
 
 class CompiledProgram:
     """A task's fields, compiled once and ready to be rendered for each sub-task.

@@ -64,6 +64,8 @@ _FORMAT_2_TABLES = [
     "revisions (job_id INTEGER, number INTEGER, record TEXT NOT NULL, PRIMARY KEY (job_id, number)) WITHOUT ROWID",
     "revision_parts (job_id INTEGER, name TEXT, revision INTEGER, part TEXT NOT NULL,"
     " PRIMARY KEY (job_id, name, revision))",
+    "result_files (job_id INTEGER, task_id INTEGER, subtask INTEGER, record TEXT NOT NULL,"
+    " PRIMARY KEY (job_id, task_id, subtask)) WITHOUT ROWID",
 ]
 
 

@@ -29,6 +29,7 @@ from orchestrator.model.records.metering import enter_attempt
 from orchestrator.model.records.mixes import Mix, status_at
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
 from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
@@ -50,7 +51,10 @@ class Reader:
 
     @contextmanager
     def read_transaction(self) -> Iterator[None]:
-        """Makes all queries within the context see the same commit."""
+        """Makes all queries within the context see the same commit. Inside another, it changes nothing."""
+        if self.connection.in_transaction:
+            yield
+            return
         self.connection.execute("BEGIN")
         try:
             yield
@@ -257,6 +261,12 @@ class Reader:
             " ORDER BY subtask, number"
         )
         return self._records(Attempt, query, job_id, task_id, first, last)
+
+    def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
+        """Returns what is stored about the files of a span of sub-tasks, by their numbers."""
+        query = "SELECT subtask, record FROM result_files WHERE job_id = ? AND task_id = ? AND subtask BETWEEN ? AND ?"
+        rows = self.connection.execute(query, (job_id, task_id, first, last))
+        return {number: decode(record, type=ResultFiles) for number, record in rows}
 
     def attempt(self, job_id: int, task_id: int, subtask: int, number: int) -> Attempt | None:
         for found in (self.ended_attempts(job_id, task_id, subtask, subtask), self.live_attempts(job_id)):

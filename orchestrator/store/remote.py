@@ -23,6 +23,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import RevisedManifest, Revision
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
@@ -66,6 +67,7 @@ class QueryName(StrEnum):
     OWNERS = "owners"
     QUARANTINED_JOBS = "quarantined_jobs"
     RECORD = "record"
+    RESULT_FILES = "result_files"
     REVISED_MANIFEST = "revised_manifest"
     REVISIONS = "revisions"
     RUN_FOR = "run_for"
@@ -211,6 +213,9 @@ class RemoteReader(Reader):
 
     def ended_attempts(self, job_id: int, task_id: int, first: int, last: int) -> Iterator[Attempt]:
         return iter(self._query(list[Attempt], QueryName.ENDED_ATTEMPTS, job_id, task_id, first, last))
+
+    def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
+        return self._query(dict[int, ResultFiles], QueryName.RESULT_FILES, job_id, task_id, first, last)
 
     def events(
         self, job_id: int | None = None, after: int | None = None, most: int | None = None

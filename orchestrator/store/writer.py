@@ -40,6 +40,7 @@ _SAVE_JOB = _replace(
 _SAVE_VERSIONS = _replace("forms", "job_id, digest, overrides, refusal, metadata, declared, admitted")
 _SAVE_REVISION = _replace("revisions", "job_id, number, record")
 _SAVE_REVISION_PART = _replace("revision_parts", "job_id, name, revision, part")
+_SAVE_RESULT_FILES = _replace("result_files", "job_id, task_id, subtask, record")
 _SAVE_TASK = _replace("tasks", "job_id, id, record")
 _SAVE_NUMBERING = _replace("numberings", "job_id, id, numbering")
 _SAVE_LIVE_ATTEMPT = _replace("live_attempts", "id, job_id, record")
@@ -84,6 +85,8 @@ class Writer(Reader):
                 [(attempt.job_id, attempt.task_id, attempt.subtask, attempt.number) for attempt in changes.reopened],
             )
             self._save_attempts(changes.attempts)
+            file_rows = [(row.job_id, row.task_id, row.subtask, _json(row.record)) for row in changes.result_files]
+            self.connection.executemany(_SAVE_RESULT_FILES, file_rows)
             self._save_by_key("stays", changes.allocations)
             self._save_by_key("nodes", changes.nodes)
             self._save_by_key("described", changes.config_objects)
@@ -154,7 +157,7 @@ class Writer(Reader):
         keep = newest.id if newest and is_remembered else 0
         for (job_id,) in execute("SELECT id FROM jobs WHERE name = ? AND purged AND id != ?", (name, keep)).fetchall():
             execute("DELETE FROM jobs WHERE id = ?", (job_id,))
-            for table in ("forms", "tasks", "numberings", "ranges", "revisions", "revision_parts"):
+            for table in ("forms", "tasks", "numberings", "ranges", "revisions", "revision_parts", "result_files"):
                 execute(f"DELETE FROM {table} WHERE job_id = ?", (job_id,))
         if self.newest_run(name):
             return []

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.records.revisions import RevisedManifest
-from orchestrator.model.spec.specs import Document, Program, sheet_of, task_spec
+from orchestrator.model.spec.specs import Document, Program, lists_read, sheet_of, task_spec
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.tasks import AttemptView, TaskView, attempt_view
@@ -24,6 +24,8 @@ class Invocation(Answer):
     env: dict[str, str] | None = None  # the manifest's, and never the inherited environment
     vars: dict[str, Any] | None = None  # those that the task reads
     values: dict[str, str] | None = None  # variables that the command refers to
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
 
 
 class AttemptDetails(AttemptView):
@@ -35,6 +37,8 @@ class AttemptDetails(AttemptView):
     env: dict[str, str] | None
     vars: dict[str, Any] | None
     values: dict[str, str] | None
+    inputs: list[str] | None
+    outputs: list[str] | None
     item: Any
     revision: int | None
     commit: str | None
@@ -71,6 +75,7 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
     try:
         compiled = CompiledProgram(_without_lists(program) if program.lists else program, setting)
         rendered = compiled.render(index, _item_of(task, attempt), attempt.number)
+        files = compiled.render_files(index, _item_of(task, attempt), attempt.number)
     except UserError:
         return Invocation(shell=shell, vars=program.vars)
     folder = revised.revision.folder
@@ -80,13 +85,17 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
     given = attempt.as_rendered if program.lists else rendered
     if given is None:
         return Invocation(shell=shell, folder=folder, vars=program.vars)
-    return Invocation(given.command, shell, folder, given.env, program.vars, given.values)
+    inputs = files.input_paths if compiled.program.inputs == program.inputs else None
+    outputs = files.output_paths if compiled.program.outputs == program.outputs else None
+    return Invocation(given.command, shell, folder, given.env, program.vars, given.values, inputs, outputs)
 
 
 def _without_lists(program: Program) -> Program:
-    """Returns a program with only its workDir, which never uses another task's lists."""
+    """Returns a program with only its workDir, which never uses another task's lists, and the files that use none."""
     paths = {name: path for name, path in program.paths.items() if name == "workDir"}
-    return replace(program, command="", env={}, paths=paths, inputs=[])
+    inputs = [] if lists_read(program.inputs) else program.inputs
+    outputs = [] if lists_read([output.path for output in program.outputs]) else program.outputs
+    return replace(program, command="", env={}, paths=paths, inputs=inputs, outputs=outputs)
 
 
 def _program_of(name: str, spec: Document) -> Program:

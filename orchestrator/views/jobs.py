@@ -301,8 +301,8 @@ def conditions(reader: Reader, record: JobRecord) -> list[Condition]:
         found.append(Condition("InternalError", "Quarantined", quarantine_remedy(record.name)))
     if (outdated := record.counts.outdated) and id_of_job(reader, record.name) == record.id:
         message = (
-            f"{pluralize(outdated, 'finished sub-task')} ran with an earlier command, env or files, or before "
-            f"something upstream; to run that work again: orchestrator rerun {record.name} --outdated"
+            f"{pluralize(outdated, 'finished sub-task')} out of date (see: orchestrator get tasks {record.name} "
+            f"--outdated); to run that work again: orchestrator rerun {record.name} --outdated"
         )
         found.append(Condition("Outdated", "ChangedSinceItRan", message))
     declaration = reader.declaration(object_key("Job", record.name)) if record.source.origin is Origin.FOLDER else None

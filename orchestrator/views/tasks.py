@@ -1,7 +1,7 @@
 """A job's tasks, sub-tasks and attempts. Sweeps are summed up as ranges, or streamed one sub-task at a time."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -10,22 +10,32 @@ from typing import Any
 
 from orchestrator.model.errors import NotFound, no_such_task
 from orchestrator.model.protocol.commands import Target
+from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.jobs import Attempt, JobRecord, StoredTask
 from orchestrator.model.records.mixes import PlainRun
+from orchestrator.model.records.outdating import causes_of
+from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.dependencies import parent_names
-from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind
+from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spec
 from orchestrator.model.spec.sweeps import item_text
-from orchestrator.model.states import ENDED, SUBTASK_SENTENCES, Reason, State
+from orchestrator.model.spec.task_files import Output, outputs_of
+from orchestrator.model.states import ENDED, OUTDATING_SENTENCES, SUBTASK_SENTENCES, Outdating, Reason, State
+from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.jobs import id_of_job, iso_time
 from orchestrator.views.runs import Runs
 
 TELLING_FIRST = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELED, State.FINISHED)
 
-_RANGES_SHOWN = 8
+RANGES_SHOWN = 8
 _BATCH = 500
+
+
+class OutdatingView(Answer):
+    reason: str
+    message: str
 
 
 class SubtaskView(Answer):
@@ -45,6 +55,7 @@ class SubtaskView(Answer):
     ended_at: str | None
     cpu_time: float | None
     peak_memory: int | None
+    outdated: list[OutdatingView]  # why it is, if it is
 
 
 class AttemptView(Answer):
@@ -84,6 +95,9 @@ class TaskView:
     follows: list[str]  # those of them that it depends on item by item
     waits_for: Reason  # what its ready sub-tasks wait for
     active_attempts: dict[int, Attempt]
+    inputs: Sequence[str] = ()  # these two as they are declared
+    outputs: Sequence[Output] = ()
+    command_hash: str | None = None  # None if nothing of the job's is outdated
 
     @property
     def name(self) -> str:
@@ -118,6 +132,13 @@ class TaskView:
 
     def reason(self, status: SubtaskStatus) -> Reason:
         return self.waits_for if status.ready else status.reason
+
+    def causes(self, status: SubtaskStatus) -> list[Outdating]:
+        """Lists why a sub-task is outdated, which is empty if it is not."""
+        return [] if self.command_hash is None else causes_of(status, self.command_hash)
+
+    def only_outdated(self) -> "TaskView":
+        return replace(self, runs=self.runs.where(lambda status: bool(self.causes(status))))
 
     def counts(self) -> Counter[State]:
         return self._counts.copy()
@@ -164,7 +185,9 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
     if wanted is not None and wanted not in stored:
         raise no_such_task(job.name, wanted, stored)
     views = []
-    for declared in reader.versions(job.id).effective["spec"]["tasks"]:
+    spec = reader.versions(job.id).effective["spec"]
+    has_outdated = job.counts.outdated and id_of_job(reader, job.name) == job.id
+    for declared in spec["tasks"]:
         if wanted in (None, declared["name"]):
             task = stored[declared["name"]]
             parents = parent_names(declared)
@@ -173,7 +196,20 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
             if any(is_open[parent] for parent in parents if parent not in follows):
                 waits_for = Reason.WAITING_FOR_DEPENDENCY
             runs = _select_runs(job, task, present[declared["name"]], target.index if target else None)
-            views.append(TaskView(job, task, runs, parents, follows, waits_for, live.get(task.record.id, {})))
+            is_work = task.record.kind not in NODE_TASKS
+            view = TaskView(
+                job=job,
+                stored=task,
+                runs=runs,
+                depends_on=parents,
+                follows=follows,
+                waits_for=waits_for,
+                active_attempts=live.get(task.record.id, {}),
+                inputs=as_list(declared.get("inputs")),
+                outputs=outputs_of(declared),
+                command_hash=task_spec(declared, spec).command_hash if has_outdated and is_work else None,
+            )
+            views.append(view)
     return views
 
 
@@ -258,9 +294,27 @@ def subtask_views(reader: Reader, task: TaskView) -> Iterator[SubtaskView]:
     for runs in task.runs.batches(_BATCH):  # whoever wants a page must not pay for a million
         has_started = any(status.attempts for _, _, status in runs)
         started = _attempts_in(reader, task, runs) if has_started else {}
+        findings = _findings_in(reader, task, runs)
         for first, last, status in runs:
+            causes = task.causes(status)
             for number in range(first, last + 1):
-                yield _subtask_view(task, number, status, _latest_then(task, number, status, started.get(number, [])))
+                outdated = [_outdating_view(cause, status, findings.get(number)) for cause in causes]
+                attempt = _latest_then(task, number, status, started.get(number, []))
+                yield _subtask_view(task, number, status, attempt, outdated)
+
+
+def _findings_in(reader: Reader, task: TaskView, batch: list[PlainRun]) -> dict[int, ResultFiles]:
+    differing = [(first, last) for first, last, status in batch if status.files]
+    if not differing:
+        return {}
+    first, _ = differing[0]
+    _, last = differing[-1]
+    return reader.result_files(task.job.id, task.stored.record.id, first, last)
+
+
+def _outdating_view(cause: Outdating, status: SubtaskStatus, files: ResultFiles | None) -> OutdatingView:
+    finding = files.finding if files and files.attempt == status.attempts and cause is status.files else ""
+    return OutdatingView(cause.value, finding or OUTDATING_SENTENCES[cause])
 
 
 def _latest_then(task: TaskView, number: int, status: SubtaskStatus, attempts: list[Attempt]) -> Attempt | None:
@@ -269,7 +323,9 @@ def _latest_then(task: TaskView, number: int, status: SubtaskStatus, attempts: l
     return next((attempt for attempt in reversed(attempts) if attempt.number <= status.attempts), None)
 
 
-def _subtask_view(task: TaskView, number: int, status: SubtaskStatus, attempt: Attempt | None) -> SubtaskView:
+def _subtask_view(
+    task: TaskView, number: int, status: SubtaskStatus, attempt: Attempt | None, outdated: list[OutdatingView]
+) -> SubtaskView:
     reason = task.reason(status)
     message = attempt.message if attempt and attempt.reason is reason else ""
     numbering = task.stored.numbering
@@ -291,6 +347,7 @@ def _subtask_view(task: TaskView, number: int, status: SubtaskStatus, attempt: A
         ended_at=iso_time(attempt.ended_at) if attempt else None,
         cpu_time=attempt.cpu_time if attempt else None,
         peak_memory=attempt.peak_memory if attempt else None,
+        outdated=outdated,
     )
 
 
@@ -344,18 +401,5 @@ def group_views(task: TaskView) -> list[SubtaskGroup]:
 
 
 def _ranges_text(task: TaskView, state: State, reason: Reason) -> str:
-    ranges: list[range] = []
-    for first, last, _ in task.runs.where(lambda status: status.state is state and task.reason(status) is reason):
-        for indexes in task.stored.numbering.index_ranges(first, last):
-            if ranges and ranges[-1].step == indexes.step and ranges[-1][-1] + indexes.step == indexes.start:
-                indexes = range(ranges.pop().start, indexes.stop, indexes.step)
-            ranges.append(indexes)
-            if len(ranges) > _RANGES_SHOWN:
-                return ",".join(map(_range_text, ranges[:-1])) + ",..."
-    return ",".join(map(_range_text, ranges))
-
-
-def _range_text(indexes: range) -> str:
-    if len(indexes) == 1:
-        return str(indexes[0])
-    return f"{indexes[0]}-{indexes[-1]}" + (f":{indexes.step}" if indexes.step > 1 else "")
+    runs = task.runs.where(lambda status: status.state is state and task.reason(status) is reason)
+    return indexes_text(task.stored.numbering, ((first, last) for first, last, _ in runs), RANGES_SHOWN)

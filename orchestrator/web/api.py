@@ -38,7 +38,7 @@ _USUAL_ITEMS = 1000
 _MOST_ITEMS = 10_000
 _PARAMETERS = {
     "jobs": "state owner search sort offset limit",
-    "jobs/{job}/tasks": "task state offset limit",
+    "jobs/{job}/tasks": "task state outdated offset limit",
     "jobs/{job}/events": "after limit",
     "jobs/{job}/logs/{task}/{index}": "stream attempt offset length",
     "events": "after limit",
@@ -190,13 +190,12 @@ def _jobs(reader: Reader, request: web.Request) -> Page[JobView]:
 
 def _subtasks(reader: Reader, request: web.Request) -> Page[SubtaskView]:
     job = find_job(reader, request.match_info["job"])
-    states = asking.states(request)
     tasks = select_tasks(reader, job, Target(job.name, request.query.get("task")))
     offset = asking.number(request, "offset", 0)
     rows: list[SubtaskView] = []
     total = 0
     for task in tasks:
-        chosen = task.only(states)
+        chosen = asking.narrowed(task, request)
         rows += islice(subtask_views(reader, chosen.after(max(offset - total, 0))), _limit(request) - len(rows))
         total += chosen.counts().total()
     return Page(rows, total)

@@ -10,6 +10,7 @@ from orchestrator.model.errors import BadRequest, suggest
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import SORTS, JobPage
+from orchestrator.views.tasks import TaskView
 from orchestrator.web.guard import USER
 
 
@@ -40,6 +41,12 @@ def choice(request: web.Request, name: str, known: Collection[str], default: str
 
 def states(request: web.Request) -> list[str]:
     return choices(request, "state", list(State))
+
+
+def narrowed(task: TaskView, request: web.Request) -> TaskView:
+    """Returns those of a task's sub-tasks that the parameters `state` and `outdated` select."""
+    chosen = task.only(states(request))
+    return chosen.only_outdated() if choice(request, "outdated", ("true", "false"), "") == "true" else chosen
 
 
 def sort(request: web.Request, default: str) -> str:

@@ -26,6 +26,7 @@ from orchestrator.views.jobs import (
     shown_manifest,
     shown_revision,
 )
+from orchestrator.views.outdated import outdated_groups
 from orchestrator.views.revisions import manifest_at, revision_views
 from orchestrator.views.tasks import (
     AttemptView,
@@ -149,6 +150,8 @@ def job(reader: Reader, request: web.Request) -> Context:
             for task, group in failures
             if task and task.counts()[State.FAILED]
         ],
+        "outdated": list(islice((group for task in tasks for group in outdated_groups(reader, task)), _FAILURES)),
+        "has_files": any(task.inputs or task.outputs for task in tasks),
         "overrides": [describe_override(*entry) for entry in reader.versions(record.id).overrides.items()],
         "events": _events(reader, record, _RECENT_EVENTS),
         "node_names": [node.name for node in reader.nodes()],
@@ -187,10 +190,11 @@ def revisions(reader: Reader, request: web.Request) -> Context:
 
 def task(reader: Reader, request: web.Request) -> Context:
     record, whole = _task(reader, request, None)
-    chosen = whole.only(asking.states(request)).starting_at(asking.number(request, "from", 1))
+    chosen = asking.narrowed(whole, request).starting_at(asking.number(request, "from", 1))
     page = paging(request, _ROWS, chosen.counts().total())
     return _about(reader, record) | {
         "task": whole,
+        "outdated": whole.only_outdated().counts().total(),
         "map": sweep_map(whole, _CELLS // 2),
         "rows": list(islice(subtask_views(reader, chosen.after(page.start)), page.size)),
         "page": page,

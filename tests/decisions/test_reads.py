@@ -31,6 +31,7 @@ OF_ONE_JOB = {
     "status": [1, 1, 1],
     "live_attempts": [1],
     "ended_attempts": [1, 1, 1, 3],
+    "result_files": [1, 1, 1, 3],
     "failure_groups": [1, 5],
 }
 FOR_ADMINISTRATORS = {"snapshot": [], "job": [1], "children": ["j"], "digest": [1], "last_event_id": []}
@@ -60,8 +61,9 @@ for job in (*reader.snapshot().jobs, reader.job(1)):
 @pytest.fixture
 def store(rig):
     rig.put(cluster(env={"KEY": "secret"}, timezone="UTC"), job_template("spare"))
-    rig.put(job("j", task(sweep="1-3")))
+    rig.put(job("j", task(sweep="1-4", outputs=["f*"])))
     rig.fail(rig.running[0])
+    rig.end(rig.running[0])
     return rig.store
 
 

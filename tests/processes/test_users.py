@@ -257,3 +257,21 @@ def test_a_user_sees_what_their_own_job_ran_and_no_other_user_does(workspace):
     assert SECRET in cli_as(workspace, ONE, "export", "j", "--revision", 1)
     assert "belongs to daemon" in cli_as(workspace, OTHER, "get", "revisions", "j", status=1)
     assert head not in cli_as(workspace, OTHER, "get", "jobs", "-o", "json")
+
+
+def test_files_are_made_and_checked_with_their_owners_rights(workspace):
+    shell_as(workspace, ONE, "mkdir -m 700 mine; echo x > mine/in")
+    workspace.serve()
+    put_as(
+        workspace, ONE, job("j", task(command="cp in a/out", workDir="mine", inputs="in", outputs="a/out")), "j.yaml"
+    )
+    workspace.reaches("Finished")
+    assert (workspace.jobs / "mine/a").owner() == ONE
+    assert "belongs to daemon" in cli_as(workspace, OTHER, "check", "j", status=1)
+    shell_as(workspace, ONE, "echo y > mine/in; chmod 0 mine/in")
+    assert "in cannot be read: Permission denied" in cli_as(workspace, ONE, "check", "j", status=1)
+    assert workspace.status()["conditions"] == []
+    shell_as(workspace, ONE, "chmod 600 mine/in")
+    assert "InputChanged" in cli_as(workspace, ONE, "rerun", "j", "--outdated", "--dry-run")
+    cli_as(workspace, ONE, "check", "j", status=1)
+    assert "its input in has changed" in cli_as(workspace, ONE, "get", "tasks", "j", "--outdated")

@@ -22,6 +22,7 @@ from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
 from orchestrator.views.jobs import explanation_view, find_job, job_view
 from orchestrator.views.tasks import select_tasks, subtask_views
+from tests.support.fake_disk import FakeDisk
 from tests.support.manifests import document_of, sheet_among, text_of
 from tests.support.simulated_runner import SimulatedRunner
 
@@ -53,6 +54,7 @@ class Rig:
         self.owners = {}  # by file; otherwise ada owns the jobs and root the rest
         self.checkouts = None  # if set, the next core asks it for commits
         self.calls = []
+        self.disk = FakeDisk(self)
         self.filters = {}  # by command: given a call, each returns an exit code, a FilterResult, or None to hang
         self.load()
         self.connect()
@@ -64,6 +66,7 @@ class Rig:
         self.core = Core(self.store.snapshot(), self.store, self.now, boot, self.machine, checkouts=self.checkouts)
         self.core.watch(ROOT)
         self.unanswered, self.wants_scan = [], False
+        self.disk.questions.clear()
         for runner in self.runners.values():
             runner.hang_up()
         self.commit()
@@ -92,7 +95,8 @@ class Rig:
         return decisions.changes, decisions.orders
 
     def carry_out(self, decisions):
-        _, orders, calls, canceled, wants_scan = decisions
+        _, orders, calls, canceled, wants_scan, file_questions = decisions
+        self.disk.questions += file_questions
         self.wants_scan |= wants_scan
         self.calls += calls
         self.unanswered = [call for call in self.unanswered + calls if call.id not in canceled]
@@ -150,7 +154,7 @@ class Rig:
                 for runner in self.runners.values()
                 if runner.is_due or (runner.is_connected and (runner.orders or runner.pending))
             ]
-            if not busy and not self.answer_filters():
+            if not busy and not self.answer_filters() and not self.disk.answer():
                 return
             for runner in busy:
                 while runner.is_connected and runner.orders:

@@ -1,5 +1,6 @@
 """The JSON API and the metrics."""
 
+import json
 import re
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -96,3 +97,20 @@ def test_pages_show_what_ran_after_an_edit_and_only_to_its_owner(site):
         assert re.search(pattern, site.request(f"/jobs/j/{path}").text), path
         assert site.request(f"/jobs/j/{path}", token=site.token_of("nobody")).status == 403
     assert site.request("/jobs/j/manifest?revision=3").status == 404
+
+
+def test_a_check_through_the_api_shows_on_the_pages(site):
+    site.workspace.put(job("j", task(command="touch '<f*>'", sweep="1-2", outputs=["<f*>"])))
+    site.workspace.reaches("Finished")
+    (site.workspace.jobs / "<f2>").unlink()
+    assert json.loads(site.post("Check", target={"job": "j"}).text)["files"]["differing"] == 1
+    (row,) = site.get("jobs/j/tasks?outdated=true")["items"]
+    assert (row["index"], row["outdated"]) == (2, [{"reason": "OutputGone", "message": "its output <f2> is gone"}])
+    why = "its output &lt;f2&gt; is gone"
+    pages = {
+        "": f"(?s){why}.*Check files.*makes <code>&lt;f\\*&gt;",
+        "/tasks/t?outdated=true": f"(?s)Outputs.*&lt;f\\*&gt;.*{why}",
+        "/tasks/t/2": f"(?s){why}.*Outputs</dt><dd><code>&lt;f2&gt;",
+    }
+    for path, pattern in pages.items():
+        assert re.search(pattern, site.request(f"/jobs/j{path}").text), path

@@ -123,6 +123,9 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.ENDED_ATTEMPTS, [int(job_id), int(task_id), int(first), int(last)]:
             visible.require_job(job_id)
             return list(reader.ended_attempts(job_id, task_id, first, last))
+        case QueryName.RESULT_FILES, [int(job_id), int(task_id), int(first), int(last)]:
+            visible.require_job(job_id)
+            return reader.result_files(job_id, task_id, first, last)
         case QueryName.FAILURE_GROUPS, [int(job_id), int(limit)]:
             visible.require_job(job_id)
             return reader.failure_groups(job_id, limit)

@@ -13,15 +13,17 @@ from typing import TypeVar
 
 import msgspec
 
+from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
 from orchestrator.controller.api.reads import UsersReader, read_for
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.checkouts import CheckoutFollower
 from orchestrator.controller.fault_log import log_fault
+from orchestrator.controller.files import service
 from orchestrator.controller.filters.calls import Filters
 from orchestrator.controller.folder.watcher import Watcher
 from orchestrator.controller.loop import HealthError, Loop
-from orchestrator.controller.nodes.connection import unreachable
+from orchestrator.controller.nodes.connection import RunnerConnection, unreachable
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
 from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked
@@ -33,6 +35,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import LogPiece, ReadLog
+from orchestrator.model.records.file_questions import Place
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.spec.specs import Document
 from orchestrator.store.damage import is_damage
@@ -68,6 +71,8 @@ class Requests:
         self.link_for: Callable[[str, float], str] | None = None  # from a user and its token's lifetime
         self._started_at = time.time()
         self._tickets = itertools.count()
+        self.file_checks = service.FileChecks(loop, self._read, self._connection_to)
+        self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
         """Answers a request from the socket or from a node, with an HTTP status and a JSON body."""
@@ -122,7 +127,7 @@ class Requests:
                 return await self._log_ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
-            case commands.Invite() | commands.Sync(confirm=True) if not is_admin:
+            case commands.Invite() | commands.AskNode() | commands.Sync(confirm=True) if not is_admin:
                 raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
             case commands.Invite():
                 if self.network is None:
@@ -132,6 +137,11 @@ class Requests:
                 return commands.Reply(messages=[self.network.invite(request.node)])
             case commands.Sync():
                 return await self._sync(request.confirm, user)
+            case commands.AskNode():
+                return await self._file_commands.ask_node(request)
+            case commands.Check():
+                await self._prepare_for(commands.Rerun(request.target), user)
+                return await self._file_commands.check(request, user)
         if is_admin and request.is_checked:
             return await self._command(request, user)
         return await self._command(await self._check(request, Requester(user, is_admin)), user)
@@ -179,10 +189,24 @@ class Requests:
         except Exception as error:
             raise self.explain_fault(error) from error
 
-    async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
+    async def _prepare_for(self, command: commands.JobCommand, user: str) -> None:
         if self._watcher:
             await self._watcher.first_pass()  # the folder may hold the policy that applies to it
         await self._look_up_users(command, user)
+
+    async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
+        await self._prepare_for(command, user)
+        give = partial(self._give, command, user)
+        match command:
+            case commands.Rerun(dry_run=True):
+                return await self._file_commands.preview(command, user)
+            case commands.Rerun(outdated=True):
+                return await self._file_commands.rerun_outdated(command, user, give)
+            case commands.RunJobs():
+                return await self._file_commands.with_checks(await give())
+        return await give()
+
+    async def _give(self, command: commands.JobCommand, user: str) -> commands.Reply:
         ticket = f"command {next(self._tickets)}"
         while (reply := await self._loop.submit(CommandGiven(command, user, ticket))) is None:
             while self._loop.core and self._loop.core.awaits_filter(ticket):
@@ -241,6 +265,17 @@ class Requests:
         requester.require_access(record, "read")
         attempts = await self._read(partial(wanted_attempts, request))
         return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
+
+    def _connection_to(self, place: Place) -> RunnerConnection | None:
+        """Finds the runner that sees a node's files. Raises UserError if none is expected to connect."""
+        core = self._loop.core
+        if not place.is_remote and (core is None or core.local_nodes):
+            return self._links.any_runner_connection()
+        if place.is_remote and self.network:
+            connection = self.network.hub.runner_connection(place.node)
+            if connection or core is None or place.node in core.expected_nodes:
+                return connection
+        raise service.unreachable(place)
 
     async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
         if attempt.is_remote:

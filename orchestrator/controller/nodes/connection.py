@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 from msgspec import DecodeError
 from msgspec.structs import replace
@@ -12,7 +13,17 @@ from orchestrator.core.engine.inputs import NodeHeard
 from orchestrator.model.errors import UserError
 from orchestrator.model.faults import Culprit, culprits_of
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
-from orchestrator.model.protocol.messages import PROTOCOL, Answer, Hello, LogPiece, Order, ReadLog, Reports
+from orchestrator.model.protocol.messages import (
+    PROTOCOL,
+    Answer,
+    CheckFiles,
+    FilesChecked,
+    Hello,
+    LogPiece,
+    Order,
+    ReadLog,
+    Reports,
+)
 
 OTHER_RELEASE = "the runner is from another release; it exits when its tasks end, and work resumes then"
 
@@ -21,12 +32,14 @@ class RunnerConnection:
     def __init__(self, node: str, loop: Loop, write: Callable[[bytes], None], is_remote: bool = False) -> None:
         self._is_remote = is_remote
         self._is_broken = False
+        self._has_ended = False
         self.node = node
         self._loop = loop
         self._write = write
         self.on_hello: Callable[[Hello], None] = lambda hello: None
         self._frames: FrameReader[Answer] = FrameReader(Answer)
-        self._reads: dict[int, asyncio.Future[LogPiece]] = {}
+        self.revision: int | None = None  # of the runner, once it has said hello
+        self._reads: dict[int, asyncio.Future[Any]] = {}
         self._read_ids = itertools.count(1)
 
     def send(self, orders: list[Order]) -> None:
@@ -47,20 +60,32 @@ class RunnerConnection:
             if isinstance(answer, Hello):
                 if answer.protocol != PROTOCOL:
                     raise DecodeError
+                self.revision = answer.revision
                 self.on_hello(answer)
             if isinstance(answer, Hello | Reports):
                 news.append(answer)
-            elif isinstance(answer, LogPiece) and (read := self._reads.pop(answer.id, None)):
+            elif isinstance(answer, LogPiece | FilesChecked) and (read := self._reads.pop(answer.id, None)):
                 resolve(read, answer)
         return self._loop.submit(NodeHeard(self.node, news, self._is_remote)) if news else None
 
     async def read_log(self, order: ReadLog) -> LogPiece:
+        piece: LogPiece = await self._ask(order)
+        return piece
+
+    async def check_files(self, order: CheckFiles) -> FilesChecked:
+        answer: FilesChecked = await self._ask(order)
+        return answer
+
+    async def _ask(self, order: ReadLog | CheckFiles) -> Any:
+        if self._has_ended:
+            raise unreachable(self.node)
         order = replace(order, id=next(self._read_ids))
         self._reads[order.id] = asyncio.get_running_loop().create_future()
         self.send([order])
         return await self._reads[order.id]
 
     def end(self) -> None:
+        self._has_ended = True
         while self._reads:
             _, read = self._reads.popitem()
             resolve(read, unreachable(self.node))

@@ -15,7 +15,7 @@ from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.parent_lists import key_of
 from orchestrator.model.spec.specs import JobSpec, TaskSpec
 from orchestrator.model.spec.sweeps import folded, item_word
-from orchestrator.model.states import State
+from orchestrator.model.states import Outdating, State
 
 _EVERY_SUBTASK = 0  # stands in for a sub-task's number where all have the same list
 
@@ -59,9 +59,9 @@ def outdate_readers(world: World, job: Job, readings: list[Reading]) -> None:
             world, job, parent, old_parent, parent.spec
         )
         if has_other_paths or _EVERY_SUBTASK in changed:
-            outdate(world, job, reader, reader.whole)
+            outdate(world, job, reader, reader.whole, Outdating.EDITED)
         elif changed:
-            outdate(world, job, reader, Numbers.among(changed))
+            outdate(world, job, reader, Numbers.among(changed), Outdating.EDITED)
 
 
 def _lists(reader: Task, parent: Task, wanted: list[str]) -> dict[int, list[Hashable]]:

@@ -20,7 +20,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import JobSpec, TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import RangeSweep, Sweep
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import Outdating, Reason, State
 from orchestrator.model.values import pluralize
 
 _RENUMBERINGS_KEPT = 4
@@ -144,6 +144,9 @@ def _forgive_nodes(job: Job, task: Task) -> bool:
 
 def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Counter[str]) -> None:
     job.revise_task(task)
+    before = task.spec.program if task.spec else None
+    if before is None or (before.inputs, before.outputs) != (spec.program.inputs, spec.program.outputs):
+        job.change(task, subtask_transitions.forget_findings)  # they may be about a path that it no longer has
     if task.spec is None:
         # A name that comes back with another command is new work, not an edit of the old.
         job.change(
@@ -220,7 +223,7 @@ def _correct(
         world.attempt_table.mark_item_corrected(attempt)
     read = [numbers for field, numbers in corrections.items() if not spec.item_fields or field in spec.item_fields]
     changed = standing_results.changed_by_correction(world, job, task, spec, renumbering.before, Numbers.union(read))
-    outdate(world, job, task, changed)
+    outdate(world, job, task, changed, Outdating.ROW_CORRECTED)
     if may_revive:
         job.change(task, subtask_transitions.afresh_if_waiting, corrected)
         effects["queued again"] += job.change(task, subtask_transitions.requeue_failed, corrected)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.differences import differences, with_differences
 from orchestrator.core.commands import drafts, retries, submit
-from orchestrator.core.execution import node_allocations, requeueing, stopping
+from orchestrator.core.execution import file_questions, node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain.wait_reasons import hold_ends
 from orchestrator.core.nodes import inventory, quarantine, recovery
@@ -20,6 +20,7 @@ from orchestrator.model.number_sets import Numbers, Span, as_numbers
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Reply, Target
 from orchestrator.model.records import overrides
+from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.jobs import Origin, StopRequest
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, Document, check_release_limit, lower_names
@@ -90,6 +91,15 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         world.note(job, EventReason(type(command).__name__), with_differences(message, changes), changes)
     is_submission = job.has_ended and not job.record.is_admitted and not job.record.stop_request
     return Reply([job.id], [f"{job.record.name}: {message}"], is_submission, task_id)
+
+
+def files_question(world: World, reference: str, user: str) -> FilesQuestion | None:
+    """Returns what a check of a job would ask, or None if it has nothing to look at. It changes nothing."""
+    if quarantined := world.find_quarantined(reference):
+        permissions.require_own(world, quarantined.record, user)  # first, since a refusal would quote the exception
+    job = world.find_job(reference)
+    permissions.require_own(world, job.record, user)
+    return file_questions.about_job(world, _require_newest(world, job))
 
 
 def _cancel(world: World, job: Job, command: commands.Cancel, user: str, requester: str) -> str:

@@ -57,6 +57,9 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
             job, step = job_runs.declare_job(world, submitted.document, source, requester)
             if step is None or step.action == "update":
                 reply.messages.extend(_carry_on(world, job, source, requester))
+                if any(task.program.is_checkable for task in job.spec.tasks):
+                    job.wants_check = True
+                    job.request_review()
         if command.rerun:
             timetables.start_now(world, job)
         reply.job_ids.append(job.id)

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from orchestrator.core.admission import permissions, refusals, submission_filters
-from orchestrator.core.commands import job_commands
+from orchestrator.core.commands import job_commands, previews
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
+from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
 from orchestrator.core.reconciler import cron, folder_pass
@@ -25,11 +26,12 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.faults import Blame, Culprit, is_refusal
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol import messages
-from orchestrator.model.protocol.commands import JobCommand, Reply
+from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply, Rerun
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterCall, FilterResult
 from orchestrator.model.protocol.messages import Hello, Order, Reports
 from orchestrator.model.records.cluster import Declaration, Evidence, FileRecord, RecoveryHold
+from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.jobs import Attempt, StopRequest
 from orchestrator.model.records.transfers import Archive, Changes, Snapshot
 from orchestrator.model.spec.resources import Hardware, Machine
@@ -47,6 +49,7 @@ class Decisions(NamedTuple):
     filter_calls: list[FilterCall]
     canceled_calls: list[int]
     wants_scan: bool  # the folder should be offered again, changed or not
+    file_questions: list[FilesQuestion]  # each must be answered with a `FilesSeen`
 
 
 class Carried(NamedTuple):
@@ -89,6 +92,10 @@ class Core:
                 return self.command(now, given.command, given.user, given.ticket)
             case inputs.ExplanationAsked():
                 return self.explain(now, given.job, given.user)
+            case inputs.FilesAsked():
+                return self.files_question(now, given.job, given.user)
+            case inputs.FilesSeen():
+                return self.files_seen(now, given.findings, given.user)
             case inputs.FolderSeen():
                 return self.folder_seen(now, given.view, given.confirm)
             case inputs.NodeJoined():
@@ -283,6 +290,18 @@ class Core:
         self._widen_scope([world.jobs[job_id].record.name for job_id in reply.job_ids if job_id in world.jobs])
         return reply
 
+    def files_question(self, now: Now, job: str, user: str) -> FilesQuestion | None:
+        return job_commands.files_question(self._begin(now, CONTROLLER), job, user)
+
+    def files_seen(self, now: Now, findings: Findings, user: str | None = None) -> FilesReport:
+        with Blame("Job", findings.question.job_id):
+            return file_findings.take(self._begin(now, f"user {user}" if user else CONTROLLER), findings)
+
+    def preview_rerun(self, now: Now, command: Rerun, user: str, findings: Findings | None) -> Reply:
+        """Says what a rerun would queue. The core must then be thrown away."""
+        self.skip_filters()
+        return previews.preview(self._begin(now, f"user {user}"), command, user, findings)
+
     def awaits_filter(self, ticket: str) -> bool:
         return any(asked.call is not None for asked in self._world.screenings.get(ticket, {}).values())
 
@@ -344,7 +363,8 @@ class Core:
             cron.start_due_runs(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()
-        return Decisions(decided.changes, decided.orders, calls.started, calls.canceled, decided.wants_scan)
+        questions = world.file_looks.take_unsent()
+        return Decisions(decided.changes, decided.orders, calls.started, calls.canceled, decided.wants_scan, questions)
 
     def seconds_to_next_timer(self, now: Now) -> float | None:
         world = self._world

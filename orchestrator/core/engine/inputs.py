@@ -5,10 +5,11 @@ from typing import Generic, TypeVar
 
 from orchestrator.model.checkouts import Checkout, Place
 from orchestrator.model.folder import FolderView, Step
-from orchestrator.model.protocol.commands import JobCommand, Reply
+from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Hello, Reports
+from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.spec.resources import Hardware
 
 T = TypeVar("T")
@@ -43,6 +44,20 @@ class CheckoutsSeen(Input[None]):
 class ExplanationAsked(Input[Explanation]):
     job: str
     user: str
+
+
+@dataclass(frozen=True)
+class FilesAsked(Input[FilesQuestion | None]):
+    """Asks what a check of a job should look at."""
+
+    job: str
+    user: str
+
+
+@dataclass(frozen=True)
+class FilesSeen(Input[FilesReport]):
+    findings: Findings
+    user: str | None = None  # who asked, unless the core did
 
 
 @dataclass(frozen=True)

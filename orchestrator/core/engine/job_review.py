@@ -8,11 +8,13 @@ from orchestrator.core.admission import edits, effective_spec, submission_filter
 from orchestrator.core.execution import (
     bad_nodes,
     exclusion,
+    file_questions,
     licenses,
     node_allocations,
     node_tasks,
     requeueing,
     stopping,
+    temporaries,
 )
 from orchestrator.core.execution.dispatch import dispatch
 from orchestrator.core.execution.results import outdate_for_parent
@@ -134,10 +136,18 @@ def _prepare(world: World, job: Job) -> None:
     timetables.sync_schedule(world, job)
     if record.is_admitted and job.has_work and not record.stop_request:
         job.waits_for = wait_reasons.obstacle(world, job)
-    job.is_paused = submission_filters.is_edit_with_filters(world, record.name)
+    _ask_about_files(world, job)
+    job.is_paused = submission_filters.is_edit_with_filters(world, record.name) or world.file_looks.is_awaited(job.id)
     if job.waits_for:
         stopping.recall_grants(world, job.active_attempts.values())
     update_queue(world, job)
+
+
+def _ask_about_files(world: World, job: Job) -> None:
+    if job.wants_check and (question := file_questions.about_job(world, job)):
+        world.file_looks.ask(question)
+    job.wants_check = False
+    temporaries.look_if_due(world, job)
 
 
 def _release_due_retries(world: World, job: Job) -> None:

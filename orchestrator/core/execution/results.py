@@ -15,7 +15,7 @@ from orchestrator.model.records import metering
 from orchestrator.model.records.jobs import Attempt, JobRecord, StopRequest
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import TaskKind
-from orchestrator.model.states import SUBTASK_SENTENCES, Reason, State
+from orchestrator.model.states import SUBTASK_SENTENCES, Outdating, Reason, State
 from orchestrator.model.values import pluralize
 
 
@@ -70,6 +70,8 @@ def ended(world: World, report: Ended) -> None:
     stop_request = attempt.stop_request
     if report.ending is Ending.SUCCEEDED and not (stop_request and stop_request.discard):
         status = _succeed(world, job, task, attempt, status)
+        if report.fingerprints or (task.spec and task.spec.program.is_checkable):
+            world.attempt_table.keep_fingerprints(attempt, report.fingerprints)
     elif stop_request and not _failed_by_itself(report, stop_request):
         world.attempt_table.conclude(
             attempt, State.CANCELED if stop_request.state is State.QUEUED else stop_request.state
@@ -128,7 +130,8 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
     duration = max(attempt.ended_at - attempt.started_at, 0.0)
     typical = task.typical_duration
     task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
-    if not status.removed:
+    is_same_result = status.remakes == attempt.command_hash and not attempt.stale
+    if not (status.removed or is_same_result):
         job.status.note_new_result()
         if not task.children_outdated:
             task.children_outdated = True
@@ -142,12 +145,19 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         status.attempts,
         command_hash=standing_results.hash_for_result(world, job, task, attempt),
         stale=attempt.stale,
+        stale_for=_why_stale(attempt),
         removed=status.removed,
     )
 
 
-def outdate(world: World, job: Job, task: Task, span: Part) -> None:
-    job.change(task, subtask_transitions.outdate, span)
+def _why_stale(attempt: Attempt) -> Outdating | None:
+    if not attempt.stale:
+        return None
+    return Outdating.ROW_CORRECTED if attempt.item_was_corrected else Outdating.UPSTREAM_RAN
+
+
+def outdate(world: World, job: Job, task: Task, span: Part, cause: Outdating = Outdating.UPSTREAM_RAN) -> None:
+    job.change(task, subtask_transitions.outdate(cause), span)
     world.drop_adoptable_attempts(job, task, span)
     for attempt in task.active_attempts_in(span):
         world.attempt_table.mark_stale(attempt)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from orchestrator.core.execution.node_allocations import run_time_left
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window
-from orchestrator.core.placement.eligibility import candidates, why_not
+from orchestrator.core.placement.eligibility import candidates, is_too_old, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
@@ -58,6 +58,10 @@ def explain(world: World, job: Job) -> Explanation:
         message += f": {_named(holders)}"
     elif record.reason is Reason.NEVER_FITS and could_start(world, job, now=False):
         advice = "check the licence's name and number, or add to the Cluster's licenses"
+    elif record.reason is Reason.NEVER_FITS and any(is_too_old(job, node) for node in world.nodes.values()):
+        advice = (
+            "upgrade its nodes, and restart each while nothing runs there; for a local node, restart the controller"
+        )
     elif record.reason is Reason.NEVER_FITS and is_over_maximum(world, job):
         advice = "raise resources.max, which its template may have set, or ask for less"
     elif record.reason is Reason.WAITING_FOR_NODES and any(node.record.health_error for node in candidates(world, job)):

@@ -72,6 +72,8 @@ def why_queued(world: World, job: Job) -> Why:
             or licenses.shortage(world, job)
             or activation_filters.why_waiting(world, job)
         )
+        if world.file_looks.is_awaited(job.id):
+            return Why(Reason.WAITING_FOR_RESOURCES, "waits while its files are checked")
         if job.is_paused:
             return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit")
         return why or Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")

@@ -87,6 +87,9 @@ def _warn_of_old_runner(world: World, node: Node, hello: messages.Hello) -> None
         )
     if warning and warning != node.runner_warning:
         world.note_about("Node", node.name, EventReason.OLD_RUNNER, warning)
+    if warning != node.runner_warning:
+        world.placement_cache.forget_node_classes()
+        world.placement_cache.forget_fits()
     node.runner_warning = warning
 
 

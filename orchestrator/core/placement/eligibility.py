@@ -1,6 +1,7 @@
 """Which nodes a job may use, and in what order it prefers them."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from orchestrator.core.state.job import Job
@@ -33,6 +34,8 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
         return "Excluded", "is excluded"
     if placement.requested_nodes and node.key not in placement.requested_nodes:
         return "NotRequested", "is not in requestedNodes"
+    if is_too_old(job, node):
+        return "OldRunner", "has a runner of an earlier release, which would ignore some of the job's fields"
     if not _is_in_groups(placement, node):
         return "WrongGroup", f"is not in its nodeGroups ({', '.join(placement.groups)})"
     return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")
@@ -44,10 +47,11 @@ def class_ranks(world: World, job: Job) -> dict[Node, int]:
     if ranks is None:
         placement = job.spec.placement
         nodes = [n for n in world.nodes.values() if _is_in_groups(placement, n) and _passes_filter(placement, n)]
-        nodes = sorted((node for node in nodes if node.is_member), key=lambda node: _rank(placement, node))
+        rank = partial(_rank, placement)
+        nodes = sorted((node for node in nodes if node.is_member and not is_too_old(job, node)), key=rank)
         if len(world.placement_cache.node_classes) >= _CLASSES_KEPT:
             world.placement_cache.node_classes.clear()
-        ranks = world.placement_cache.node_classes[job.node_class] = {node: rank for rank, node in enumerate(nodes)}
+        ranks = world.placement_cache.node_classes[job.node_class] = {node: place for place, node in enumerate(nodes)}
     return ranks
 
 
@@ -93,6 +97,10 @@ def whole_option(world: World, job: Job, key: str) -> list[Node]:
 def is_open_to(job: Job, node: Node) -> bool:
     allocation = job.allocations.get(node.record.name)
     return node.is_open and not (allocation and allocation.record.leaving)
+
+
+def is_too_old(job: Job, node: Node) -> bool:
+    return job.needs_current_runner and bool(node.runner_warning)
 
 
 def _is_in(node: Node, group: str) -> bool:

@@ -5,8 +5,10 @@ from typing import Literal
 
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.outbox import Outbox
+from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.messages import Ended, Started
 from orchestrator.model.records.jobs import Attempt, StopRequest
+from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.states import Reason, State
 
 
@@ -73,6 +75,11 @@ class AttemptTable:
         """Gives an attempt its final state. Raises IllegalTransition if it already has another."""
         attempt.move_to(state)
         self._outbox.save_attempt(attempt)
+
+    def keep_fingerprints(self, attempt: Attempt, fingerprints: list[Fingerprint]) -> None:
+        """Records where a successful attempt made its result and from what, in a record that outlasts its own."""
+        record = ResultFiles(attempt.number, attempt.node, attempt.is_remote, fingerprints)
+        self._outbox.save_result_files([ResultFilesRow(attempt.job_id, attempt.task_id, attempt.subtask, record)])
 
     def set_reason(self, attempt: Attempt, reason: Reason, message: str) -> None:
         attempt.reason = reason

@@ -35,7 +35,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
 from orchestrator.model.records.transfers import TaskChange
 from orchestrator.model.spec.resources import NOTHING, Resources
-from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec
+from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec, needs_current_runner
 from orchestrator.model.states import ENDED, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
@@ -143,8 +143,9 @@ class Job:
         self.resuming = False  # until its next review
         self.was_edited = False  # likewise
         self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
+        self.wants_check = False  # likewise: `run` has asked for its files to be looked at
         self.waits_for: Why | None = None  # what keeps it from starting anything
-        self.is_paused = False  # while filters check an edit, it keeps what it holds and starts nothing
+        self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
         # Kept by the scheduler:
         self.ceiling: dict[str, Resources] = {}  # by node: what it may go on using, where another job has a claim
@@ -224,6 +225,10 @@ class Job:
         """Says whether a task cannot run, because one that it depends on has failed."""
         return self._graph.is_blocked(task)
 
+    def settle_dependencies(self) -> None:
+        """Passes failure and recovery down the dependencies now, for whoever reads the sub-tasks themselves."""
+        self._graph.update()
+
     def has_outdated(self, task: Task) -> bool:
         return bool(self._graph.outdated_count(task))
 
@@ -282,8 +287,10 @@ class Job:
 
     def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
+        unended = task.subtasks.unended if self._has_temporaries else 0
         changed = self._graph.change(task, change, part)
         if changed:
+            self.has_new_work |= self._has_temporaries and task.subtasks.unended > unended
             self.request_review()
         return changed
 
@@ -380,10 +387,12 @@ class Job:
         self.work_tasks: Mapping[str, Task] = self._graph.work_tasks  # the Basic and sweep tasks
         self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
         placement = spec.placement
-        self.placement_key = repr(placement)
-        self.node_class = repr(
-            (placement.groups, placement.group_op, placement.cores, placement.memory, placement.order_by)
-        )
+        self._has_temporaries = any(task.program.has_temporaries for task in spec.tasks)
+        self.has_new_work = self._has_temporaries  # since its temporary outputs were last looked for
+        self.needs_current_runner = needs_current_runner(spec)
+        self.placement_key = repr((placement, self.needs_current_runner))
+        limits = (placement.cores, placement.memory, self.needs_current_runner)
+        self.node_class = repr((placement.groups, placement.group_op, limits, placement.order_by))
         self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
         self.unfinished_parents: dict[str, Why] = {}
         self.parents_to_check = set(spec.depends_on)

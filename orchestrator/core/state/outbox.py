@@ -7,6 +7,7 @@ from orchestrator.model.protocol.messages import Order
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
@@ -80,6 +81,9 @@ class Outbox:
 
     def delete_attempt(self, attempt: Attempt) -> None:
         self._changes.attempts[attempt.id] = None
+
+    def save_result_files(self, rows: list[ResultFilesRow]) -> None:
+        self._changes.result_files += rows
 
     def save_allocation(self, record: AllocationRecord) -> None:
         self._changes.allocations[record.id] = record

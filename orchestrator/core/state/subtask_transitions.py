@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.states import ENDED, Outdating, Reason, State
 
 Change = Callable[[SubtaskStatus], SubtaskStatus]
 
@@ -61,8 +61,22 @@ def end_waiting(stop_request: StopRequest, command_hash: str = "") -> Change:
 fail_for_dependency = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_FAILED))
 
 
-def outdate(status: SubtaskStatus) -> SubtaskStatus:
-    return replace(status, stale=True) if status.state is State.FINISHED else status
+def outdate(cause: Outdating) -> Change:
+    def change(status: SubtaskStatus) -> SubtaskStatus:
+        if status.state is State.FINISHED:
+            return status if status.stale else replace(status, stale=True, stale_for=cause)
+        return replace(status, remakes="") if status.remakes else status  # what it makes will now be new
+
+    return change
+
+
+def remake(status: SubtaskStatus) -> SubtaskStatus:
+    """Queues a sub-task whose result stands, so that it puts its temporary outputs back."""
+    return replace(afresh(status), remakes=status.command_hash)
+
+
+def forget_findings(status: SubtaskStatus) -> SubtaskStatus:
+    return replace(status, files=None) if status.files else status
 
 
 def forget_removed(status: SubtaskStatus) -> SubtaskStatus:

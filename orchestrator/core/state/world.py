@@ -14,6 +14,7 @@ from orchestrator.core.state.allocation_table import AllocationTable
 from orchestrator.core.state.attempt_table import AttemptTable
 from orchestrator.core.state.checkout_table import CheckoutTable
 from orchestrator.core.state.configuration import Configuration
+from orchestrator.core.state.file_looks import FileLooks
 from orchestrator.core.state.filter_calls import FilterCalls
 from orchestrator.core.state.folder_state import FolderState, ScheduleTable
 from orchestrator.core.state.header import HeaderState
@@ -83,6 +84,7 @@ class World:
         self.folder = FolderState(snapshot, self.outbox)
         self.schedules = ScheduleTable()
         self.filter_calls = FilterCalls()
+        self.file_looks = FileLooks(self.outbox)
         self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
         self.quarantines = quarantines
         self.quarantine_table = QuarantineTable(quarantines, self.licenses, self.outbox)

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import HTTP_STATUSES, ErrorCode, UserError
+from orchestrator.model.protocol.messages import CheckFiles
 from orchestrator.model.spec.specs import Document
 
 _MOST_LOG_ENDS = 1000
@@ -97,9 +98,16 @@ class Requeue(Command, frozen=True):
     target: Target
 
 
-class Rerun(Command, frozen=True):
+class Rerun(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     target: Target
     outdated: bool = False
+    dry_run: bool = False
+
+
+class Check(Command, frozen=True):
+    """Looks at the inputs and outputs of a job's finished work."""
+
+    target: Target
 
 
 class Hold(Command, frozen=True):
@@ -179,14 +187,47 @@ class GetLogEnds(Command, frozen=True):
             raise ValueError("too many sub-tasks")
 
 
+class AskNode(Command, frozen=True):
+    """Passes one order to check files on to a node, for `plan`, which saves nothing of the answer."""
+
+    node: str
+    is_remote: bool
+    order: CheckFiles
+
+
 class Status(Command, frozen=True):
     token_lifetime: Annotated[float, Meta(gt=0, le=1e10)] | None = None  # asks for a link to the dashboard
 
 
 JobChange = SubmitDraft | AddTask | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
 JobCommand = RunJobs | Follow | Submit | JobChange | SetNodeState | Recover
-PublicCommand = Submit | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify | SetNodeState | Sync | Recover
-Request = JobCommand | Sync | Status | Explain | Invite | Query | GetLog | GetLogEnds
+PublicCommand = (
+    Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | SetNodeState | Sync | Recover
+)
+Request = JobCommand | Check | AskNode | Sync | Status | Explain | Invite | Query | GetLog | GetLogEnds
+
+
+class FilesReport(Struct, rename="camel"):
+    """What a look at a job's files came to. The numbers count sub-tasks."""
+
+    checked: int = 0
+    differing: int = 0  # an input has changed, or an output is gone
+    newly_outdated: int = 0  # those of them whose files did not differ at the last check
+    current_again: int = 0  # their files differed at the last check, and no longer do
+    outdated: int = 0  # in the whole job, for any cause, and before `onChange: Rerun` has acted
+    without_fingerprints: int = 0  # they finished before an input of theirs was declared
+    unchecked: int = 0
+    problems: list[str] = []
+    summary: str = ""
+
+
+class WouldRun(Struct, frozen=True):
+    """Sub-tasks of one task that a rerun would queue for the same reason."""
+
+    task: str
+    indexes: str
+    count: int
+    reason: str
 
 
 class Reply(Struct, frozen=True, rename="camel"):
@@ -194,6 +235,8 @@ class Reply(Struct, frozen=True, rename="camel"):
     messages: list[str] = []
     is_submission: bool = False  # the job had been refused, and goes to admission again
     task_id: int | None = None  # of one that was added
+    files: FilesReport | UnsetType = UNSET  # for a `Check`
+    would_run: list[WouldRun] | UnsetType = UNSET  # for a dry run
 
 
 class Refusal(Struct, frozen=True):

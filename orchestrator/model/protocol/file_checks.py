@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from orchestrator.model.protocol.fingerprints import Fingerprint
+from orchestrator.model.protocol.parent_lists import ParentList
 
 
 class Subject(Struct, frozen=True, array_like=True):
@@ -15,6 +16,7 @@ class Subject(Struct, frozen=True, array_like=True):
     item: Any
     attempt: int  # the number of the one that made its result
     fingerprints: list[Fingerprint]  # an input that has none is not looked at
+    lists: dict[str, ParentList] = {}  # as in its grant
 
 
 class Difference(Struct, frozen=True, array_like=True):

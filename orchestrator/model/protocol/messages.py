@@ -24,6 +24,7 @@ from orchestrator.model.states import Reason
 
 PROTOCOL = 1
 RUNNER_REVISION = 2  # rises when runners learn something that an earlier one would silently ignore
+FILES_REVISION = 2  # the first that knows `inputs`, `outputs` and `CheckFiles`
 MAX_LOG_PIECE = 2**17
 
 

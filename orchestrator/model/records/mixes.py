@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from orchestrator.model.number_sets import Numbers, pack, unpack
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import Outdating, Reason, State
 
 
 class SubtaskStatus(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -23,6 +23,9 @@ class SubtaskStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     stale: bool = False  # of a finished sub-task: something it depends on ran since
     avoid: str = ""  # of a queued sub-task: the node where it has just failed
     removed: bool = False  # no longer in the sweep, but remembered in case it comes back
+    stale_for: Outdating | None = None  # what first made it stale
+    files: Outdating | None = None  # of a finished sub-task: what the last check found wrong with its files
+    remakes: str = ""  # of one that runs only to put back temporary outputs: the command hash of the result it had
 
     @property
     def ready(self) -> bool:

@@ -32,7 +32,7 @@ def is_outdated(status: SubtaskStatus, command_hash: str) -> bool:
 
 def _standing_hash(status: SubtaskStatus) -> str | None:
     """Returns the command hash under which a finished sub-task is up to date, or None if there is none."""
-    return None if status.stale else status.command_hash
+    return None if status.stale or status.files else status.command_hash
 
 
 class SubTasks:
@@ -56,6 +56,10 @@ class SubTasks:
         at = bisect_right(self._firsts, number) - 1
         held = self._statuses[at]
         return status_at(held, number - self._firsts[at]) if isinstance(held, dict) else held
+
+    @property
+    def unended(self) -> int:
+        return self.counts[State.QUEUED] + self.counts[State.RUNNING]
 
     def outdated(self, command_hash: str) -> int:
         return self.counts[State.FINISHED] - self._up_to_date[command_hash]

@@ -16,6 +16,7 @@ from orchestrator.model.records.jobs import (
 )
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.records.usage import Ledger
@@ -39,6 +40,7 @@ class Changes(Struct):
     revision_parts: dict[tuple[int, int], Parts] = {}
     tasks: list[TaskChange] = []
     attempts: dict[int, Attempt | None] = {}
+    result_files: list[ResultFilesRow] = []
     reopened: list[Attempt] = []  # were recorded as ended, and turn out not to have
     allocations: dict[int, AllocationRecord | None] = {}
     nodes: dict[str, NodeRecord | None] = {}

@@ -80,6 +80,14 @@ class Program(Struct, frozen=True):
     def has_files(self) -> bool:
         return bool(self.inputs or self.outputs or self.sheets)
 
+    @property
+    def is_checkable(self) -> bool:
+        return bool(self.inputs or self.outputs)
+
+    @property
+    def has_temporaries(self) -> bool:
+        return any(output.temporary for output in self.outputs)
+
 
 class TaskSpec(Struct, frozen=True):
     name: str
@@ -183,6 +191,11 @@ def digest(data: Any) -> str:
     import hashlib  # commands that only read do not pay for it
 
     return hashlib.blake2b(item_key(data), digest_size=10).hexdigest()
+
+
+def needs_current_runner(spec: JobSpec) -> bool:
+    """Says whether a job uses something that a runner of an earlier release would silently ignore."""
+    return any(task.program.has_files or task.program.lists for task in spec.tasks)
 
 
 def sheet_of(task: Document) -> str | None:

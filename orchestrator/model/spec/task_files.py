@@ -34,7 +34,10 @@ class Input(Struct, frozen=True, array_like=True):
 def outputs_of(task: dict[str, Any]) -> list[Output]:
     """Returns the outputs that a task's manifest declares."""
     entries = [entry if isinstance(entry, dict) else {"path": entry} for entry in as_list(task.get("outputs"))]
-    return [Output(entry["path"], parse_file_size(entry.get("minSize", 0))) for entry in entries]
+    return [
+        Output(entry["path"], parse_file_size(entry.get("minSize", 0)), entry.get("temporary", False))
+        for entry in entries
+    ]
 
 
 def file_texts(task: dict[str, Any]) -> list[str]:

@@ -25,7 +25,7 @@ class CheckOrders:
         unrendered = []
         try:
             for one in order.subjects:
-                grant = Grant(0, 0, order.definition.task_id, one.number, one.index, one.item, one.attempt, _ONE_CORE)
+                grant = Grant(0, 0, 0, one.number, one.index, one.item, one.attempt, _ONE_CORE, lists=one.lists)
                 try:
                     located.append((one.number, launcher.files_of(grant), one.fingerprints))
                 except UserError as error:

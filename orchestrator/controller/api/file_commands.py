@@ -1,0 +1,103 @@
+"""The commands that have the nodes look at a job's files before they can be answered."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from orchestrator.controller import planning
+from orchestrator.controller.files.service import FileChecks
+from orchestrator.controller.loop import Loop
+from orchestrator.core.engine.inputs import FilesAsked, FilesSeen
+from orchestrator.model.errors import NotFound, UserError
+from orchestrator.model.protocol.commands import AskNode, Check, FilesReport, Reply, Rerun
+from orchestrator.model.protocol.messages import FilesChecked
+from orchestrator.model.records.file_questions import Findings, Place
+from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.values import pluralize
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import find_job
+
+
+class FileCommands:
+    def __init__(
+        self, loop: Loop, checks: FileChecks, read: Callable[[Callable[[Reader], Reply]], Awaitable[Reply]]
+    ) -> None:
+        self._loop = loop
+        self._checks = checks
+        self._read = read
+
+    async def check(self, command: Check, user: str) -> Reply:
+        if command.target.task is not None:
+            raise UserError("this command takes a whole job", f"write {command.target.job}")
+        findings = await self._look(command.target.job, user)
+        if findings:
+            report = await self._loop.submit(FilesSeen(findings, user))
+            job = find_job(self._loop.store, str(findings.question.job_id))
+        else:
+            job = find_job(self._loop.store, command.target.job)
+            report = FilesReport(outdated=job.counts.outdated, summary="no finished work has inputs or outputs")
+        lines = [report.summary, *_caveats(report), _what_follows(job, report)]
+        return Reply([job.id], [f"{job.name}: {line}" for line in lines if line], files=report)
+
+    async def rerun_outdated(self, command: Rerun, user: str, give: Callable[[], Awaitable[Reply]]) -> Reply:
+        findings = None
+        with suppress(UserError):  # the command meets the same obstacle, or else releases its job from quarantine
+            findings = await self._look(command.target.job, user)
+        if findings is None:
+            return await give()
+        # Given together, they leave `onChange: Rerun` no chance to queue the work before the command can.
+        seen = self._loop.submit(FilesSeen(findings, user))
+        report, reply = await asyncio.gather(seen, give())
+        return replace(reply, messages=[*self._news(reply.job_ids[0], report), *reply.messages])
+
+    async def preview(self, command: Rerun, user: str) -> Reply:
+        is_new_run = command.target.task is None and not command.outdated
+        findings = None if is_new_run else await self._look(command.target.job, user)
+        machine = replace(self._loop.machine, groups=dict(self._loop.machine.groups))
+        reply = await self._read(lambda reader: planning.preview_rerun(reader, machine, command, user, findings))
+        return replace(reply, messages=[*(findings.problems if findings else ()), *reply.messages])
+
+    async def with_checks(self, reply: Reply) -> Reply:
+        """Waits for the checks that `run` has brought about, and adds to its reply what they found."""
+        reports = await self._checks.reports_on(reply.job_ids)
+        news = [line for job_id, report in reports.items() for line in self._news(job_id, report)]
+        return replace(reply, messages=reply.messages + news)
+
+    async def ask_node(self, request: AskNode) -> FilesChecked:
+        definition = request.order.definition
+        job = self._loop.store.record(definition.job_id)
+        if job is None:
+            raise NotFound(f"there is no job {definition.job_id}")
+        as_owner = replace(definition, account=self._loop.machine.account_for(job.source.owner))
+        return await self._checks.ask(
+            Place(request.node, request.is_remote), replace(request.order, definition=as_owner)
+        )
+
+    async def _look(self, job: str, user: str) -> Findings | None:
+        question = await self._loop.submit(FilesAsked(job, user))
+        return await self._checks.look(question) if question else None
+
+    def _news(self, job_id: int, report: FilesReport) -> list[str]:
+        """Returns what is worth saying of a check that was not the point of the command."""
+        lines = [report.summary] if report.differing or report.current_again else []
+        lines += report.problems
+        return [f"{find_job(self._loop.store, str(job_id)).name}: {line}" for line in lines]
+
+
+def _caveats(report: FilesReport) -> list[str]:
+    if not report.without_fingerprints:
+        return report.problems
+    some = pluralize(report.without_fingerprints, "sub-task")
+    return [*report.problems, f"{some} finished before an input was declared, so changes to it cannot be seen"]
+
+
+def _what_follows(job: JobRecord, report: FilesReport) -> str:
+    if job.counts.outdated:
+        in_all = "" if job.counts.outdated == report.differing else f"{job.counts.outdated:,} outdated in all; "
+        why = f"orchestrator get tasks {job.name} --outdated"
+        return f"{in_all}to see why: {why}; to run it: orchestrator rerun {job.name} --outdated"
+    if report.outdated:
+        return "that work is queued again, as onChange is Rerun"
+    return "" if report.problems else "nothing is outdated"

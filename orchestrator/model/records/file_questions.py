@@ -1,0 +1,62 @@
+"""What the core asks about a job's files, and what it is told. The core reads no file, so the controller finds out.
+
+Sub-tasks are named together with the number of their latest attempt. An answer is dropped for any that has had another.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.model.number_sets import Numbers
+from orchestrator.model.protocol.messages import Define
+from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.result_files import ResultFilesRow
+from orchestrator.model.records.task_lists import ListsOfTask
+from orchestrator.model.states import Outdating
+
+
+class Place(NamedTuple):
+    """A node, as far as it decides which files can be seen. All local nodes see the same."""
+
+    node: str
+    is_remote: bool
+
+
+@dataclass(frozen=True)
+class TaskQuestion:
+    definition: Define
+    numbering: Numbering
+    lists: ListsOfTask
+    results: dict[int, Numbers]  # by attempt
+    others: dict[int, Numbers]  # those with no result now, of which only their temporary outputs matter
+
+
+@dataclass(frozen=True, eq=False)
+class FilesQuestion:
+    job_id: int
+    tasks: list[TaskQuestion]  # each after those that it depends on
+    remote_nodes: frozenset[str]
+    stand_in: Place | None  # where to look for work whose node is not known, or has left the cluster for good
+    is_for_temporaries: bool = False  # it asks what must be made again, and nothing becomes outdated by it
+
+
+class Verdict(NamedTuple):
+    attempt: int
+    outdating: Outdating | None
+    lacks_temporary: bool
+
+
+@dataclass
+class TaskFindings:
+    question: TaskQuestion
+    verdicts: dict[Verdict, Numbers]  # a sub-task that could not be checked has none
+    rows: list[ResultFilesRow]  # the records that have changed
+
+
+@dataclass
+class Findings:
+    question: FilesQuestion
+    tasks: list[TaskFindings] = field(default_factory=list)
+    unchecked: int = 0
+    problems: list[str] = field(default_factory=list)  # why, in a sentence for each cause
+    without_fingerprints: int = 0
+    example: str = ""  # one sub-task whose files differ, and how

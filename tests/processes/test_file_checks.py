@@ -1,0 +1,105 @@
+"""`check`, and the same look by `run`, `plan` and `rerun`, with real files and runners."""
+
+import shutil
+
+import pytest
+
+from tests.support.manifests import job, task
+from tests.support.network import Network
+
+FRAMES = task("frames", "echo * >> ../ran; cp scene f/*", sweep="1-3", inputs=["scene"], outputs=["f/*"])
+ENCODE = task(
+    "encode",
+    "echo encode >> ../ran; cat f/* > film",
+    dependsOn="frames",
+    inputs=["{{ tasks.frames.outputs }}"],
+    outputs=["film"],
+)
+
+
+def film(workspace, *tasks, **spec):
+    (work := workspace.jobs / "work").mkdir()
+    (work / "scene").write_text("teapot")
+    return work, workspace.put(job("j", *(tasks or (FRAMES, ENCODE)), workDir="work", **spec))
+
+
+def what_ran(workspace):
+    ran = workspace.lines("ran")
+    (workspace.jobs / "ran").write_text("")
+    return sorted(ran)
+
+
+def test_with_no_controller_plan_sees_a_deleted_frame_and_run_makes_it_again(workspace):
+    work, path = film(workspace, onChange="Rerun")
+    workspace.cli("run", path)
+    what_ran(workspace)
+    (work / "f/2").unlink()
+    (work / "scene").touch()
+    (step,) = [step for step in workspace.json("plan", workspace.jobs)["items"] if step["action"] == "outdate"]
+    assert "2 outdated (frames/2: its output f/2 is gone)" in step["message"]
+    assert workspace.status()["conditions"] == []
+    assert "frames/2: its output f/2 is gone" in workspace.cli("run", path).stderr
+    assert what_ran(workspace) == ["2", "encode"]
+
+    work.rename(workspace.jobs / "unmounted")
+    report = workspace.json("check", "j", status=1)
+    assert (report["checked"], report["unchecked"], report["outdated"]) == (0, 4, 0)
+    assert f"the workDir {work} cannot be entered" in report["problems"][0]
+    assert workspace.processes() == []
+
+
+def test_a_changed_input_is_outdated_until_it_is_changed_back_or_run_again(workspace):
+    work, _ = film(workspace)
+    workspace.serve()
+    workspace.reaches("Finished")
+    what_ran(workspace)
+    (work / "scene").write_text("kettle")
+    assert workspace.json("check", "j", status=1)["outdated"] == 3
+    assert workspace.cli("get", "tasks", "j", "--outdated").stdout.split()[5:9] == [
+        "frames",
+        "1-3",
+        "3",
+        "InputChanged",
+    ]
+    (work / "scene").write_text("teapot")
+    assert "are as they were again" in workspace.json("plan", workspace.jobs)["notes"][-1]["message"]
+    assert workspace.json("check", "j")["currentAgain"] == 3
+
+    (work / "film").unlink()
+    would_run = workspace.json("rerun", "j", "--outdated", "--dry-run")["items"]
+    assert would_run == [{"task": "encode", "indexes": "", "count": 1, "reason": "OutputGone"}]
+    assert workspace.status()["conditions"] == []
+    assert "1 sub-task queued again" in workspace.cli("rerun", "j", "--outdated").stderr
+    workspace.reaches("Finished")
+    assert what_ran(workspace) == ["encode"]
+
+
+def test_temporary_frames_are_made_again_only_for_an_encoding_that_has_to_run(workspace):
+    frames = FRAMES | {"outputs": [{"path": "f/*", "temporary": True}]}
+    work, path = film(workspace, frames, ENCODE | {"inputs": ["f/*"]}, onChange="Rerun")
+    workspace.cli("run", path)
+    what_ran(workspace)
+    (work / "f/1").unlink()
+    (work / "f/3").unlink()
+    workspace.cli("run", path)
+    assert what_ran(workspace) == []
+    (work / "film").unlink()
+    workspace.cli("run", path)
+    assert (what_ran(workspace), (work / "film").read_text()) == (["1", "3", "encode"], "teapot" * 3)
+
+
+@pytest.mark.slow
+def test_files_are_checked_on_the_machine_that_made_them(workspace):
+    network = Network(workspace)
+    network.join("far", cores=2)
+    work, _ = film(workspace)
+    workspace.reaches("Finished")
+    shutil.rmtree(work / "f")
+    assert workspace.json("check", "j", status=1)["differing"] == 4
+    workspace.cli("rerun", "j", "--outdated")
+    workspace.reaches("Finished")
+    assert workspace.json("check", "j")["checked"] == 4
+    workspace.stop()
+    (work / "film").unlink()
+    report = workspace.json("check", "j", status=1)
+    assert (report["outdated"], report["problems"][-1].rpartition(": ")[2]) == (0, "the node far is unreachable")
