@@ -52,6 +52,7 @@ class Running(Struct, tag=True, frozen=True):
 
     at: float
     process: Identity | None
+    has_streams: bool = True  # false while it waits for its inputs, when its own files still hold earlier output
 
 
 class Postponed(Struct, tag=True, frozen=True):

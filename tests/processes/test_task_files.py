@@ -5,7 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from tests.support.manifests import job, task
-from tests.support.workspace import until
+from tests.support.workspace import until, wait_for_file
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def test_finished_means_that_the_outputs_exist(workspace):
         task("empty", "touch empty", outputs=[{"path": "empty", "minSize": 1}]),
         task("small", "echo x > d/e/f", outputs=["d/e/f", {"path": "d", "minSize": "1Ki"}]),
         task("code", "exit 3", outputs=["none"]),
-        task("unread", "touch started", inputs=["there", "absent"]),
+        task("unread", "touch started", inputs=["there", "absent"], stdout="there"),
         task("folder", workDir="nowhere", outputs=["a/b"]),
         task("blocked", outputs=["there/a"]),
     ]
@@ -51,6 +51,7 @@ def test_finished_means_that_the_outputs_exist(workspace):
         "unread": ("InputMissing", "did not start, because its input absent is missing"),
         "blocked": ("FileNotOpened", "could not make the folder there for its output: File exists"),
     }
+    assert workspace.cli("logs", "j/unread").stdout == ""
     assert [name for name in ("started", "nowhere", "empty") if (workspace.jobs / name).exists()] == ["empty"]
 
 
@@ -68,3 +69,11 @@ def test_a_file_that_hangs_stalls_only_its_own_subtask_which_can_be_canceled(wor
         assert "20" not in workspace.lines("ran")
     workspace.cli("requeue", "j/sweep")
     until(lambda: workspace.status()["counts"]["finished"] == 40)
+
+
+def test_the_log_of_a_subtask_that_waited_for_its_input_can_be_read_while_it_runs(workspace):
+    workspace.serve()
+    workspace.put(job("j", task(command=f"echo new; {wait_for_file('go')}", inputs=["late"], stdout="log", retries=9)))
+    workspace.has_running()
+    (workspace.jobs / "late").touch()
+    until(lambda: workspace.cli("logs", "j").stdout == "new\n")

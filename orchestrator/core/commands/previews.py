@@ -51,7 +51,7 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
 
 def _to_run(job: Job) -> Selection:
     """Returns the sub-tasks that are queued, or are being stopped in order to start again."""
-    job.settle_dependencies()
+    job.settle()
     found = {}
     for task in job.work_tasks.values():
         attempts = task.active_attempts.values()

@@ -21,6 +21,8 @@ from orchestrator.model.values import pluralize
 
 def started(world: World, report: Started) -> None:
     attempt = world.attempts.get(report.id)
+    if attempt and attempt.state is State.RUNNING and report.files and not attempt.files:
+        world.attempt_table.start(attempt, report)  # it had been waiting for its inputs
     if attempt is None or attempt.state is not State.QUEUED:
         return
     world.attempt_table.start(attempt, report)

@@ -225,10 +225,6 @@ class Job:
         """Says whether a task cannot run, because one that it depends on has failed."""
         return self._graph.is_blocked(task)
 
-    def settle_dependencies(self) -> None:
-        """Passes failure and recovery down the dependencies now, for whoever reads the sub-tasks themselves."""
-        self._graph.update()
-
     def has_outdated(self, task: Task) -> bool:
         return bool(self._graph.outdated_count(task))
 

@@ -175,7 +175,7 @@ class Attempts:
     def _on_attempt_report(self, held: Held, report: Running | messages.Up | _LastReport) -> None:
         attempt_id = held.grant.id
         if isinstance(report, Running):
-            held.started = Started(attempt_id, report.at, held.files)
+            held.started = Started(attempt_id, report.at, held.files if report.has_streams else {})
             held.process = report.process
             self._outbox.report(held.started)
             if report.process:

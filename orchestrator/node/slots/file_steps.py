@@ -52,6 +52,7 @@ class FileSteps:
         self._files = files
         self._began = began
         self._is_announced = False
+        self._has_streams = False
         self._stopped_at = math.inf
 
     def run(self, start_command: Callable[[], Supervision]) -> Ended:
@@ -62,6 +63,7 @@ class FileSteps:
         except _Over as over:
             return Ended(self._launch.id, over.ending, self._began, time.time(), None, over.reason, over.message)
         supervision = start_command()
+        self._has_streams = True
         ended = supervision.run()
         assert isinstance(ended, Ended)  # only a NodePrep ends otherwise, and it has no files
         if ended.ending is not Ending.SUCCEEDED:
@@ -105,7 +107,7 @@ class FileSteps:
         """Says that the attempt is under way, so that no other waits behind it, and takes the runner's orders."""
         if not self._is_announced:
             self._is_announced = True
-            self._slot.report(Running(self._began, None))
+            self._slot.report(Running(self._began, None, self._has_streams))
         self._slot.wait(0 if self._slot.inbox else seconds)
         orders = self._slot.inbox
         is_told = any(isinstance(order, Stop | Signalled) and order.id == self._launch.id for order in orders)
