@@ -13,6 +13,7 @@ from distributed.comm import get_address_host_port
 from distributed.versions import VersionMismatchWarning
 
 from orchestrator.cluster.packets import Credentials, Endpoint, topic
+from orchestrator.host.descriptors import nameless_file
 from orchestrator.model.errors import UserError
 
 # For the processes that are ours alone. Dask's defaults cost several percent of a core when idle.
@@ -38,7 +39,11 @@ warnings.filterwarnings("ignore", category=VersionMismatchWarning)
 def security_of(credentials: Credentials | None, role: str = "client") -> Any:
     if credentials is None:
         return Security()
-    own = {f"tls_{role}_cert": credentials.certificate, f"tls_{role}_key": credentials.key}
+    # Given a key as text, Dask copies it to a temporary file for a moment, which a kill would leave behind.
+    own = {
+        f"tls_{role}_cert": nameless_file(credentials.certificate),
+        f"tls_{role}_key": nameless_file(credentials.key),
+    }
     return Security(require_encryption=True, tls_ca_file=credentials.authority, **own)
 
 

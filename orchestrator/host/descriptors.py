@@ -3,7 +3,9 @@
 import os
 import resource
 import stat
+import tempfile
 from contextlib import suppress
+from functools import cache
 
 _WRITE_IN_PLACE = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
@@ -66,3 +68,12 @@ def redirect_output(descriptor: int) -> None:
     """Sends this process's standard output and error to a file from now on."""
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
+
+
+@cache
+def nameless_file(text: str) -> str:
+    """Returns a path at which only this process can read a text. The file goes with the process, however that ends."""
+    with tempfile.TemporaryFile() as file:
+        file.write(text.encode())
+        os.fchmod(file.fileno(), 0o444)  # it has no name, and the process may yet change its user
+        return f"/proc/self/fd/{os.dup(file.fileno())}"

@@ -363,3 +363,11 @@ def test_dask_is_restarted_after_a_minute_with_no_echo_unless_we_slept_ourselves
     with pytest.raises(IndexError):  # the clock runs out after one round
         asyncio.run(network_module.NetworkService._watch_for_stalls(service))
     assert helper.kill.call_count == kills
+
+
+def test_a_nodes_key_is_never_copied_to_a_file_that_a_kill_could_leave_behind(workspace, monkeypatch):
+    Network(workspace).invite("a")
+    security = security_of(endpoint_of(workspace.path / "a.join").credentials)
+    monkeypatch.delattr("tempfile.TemporaryDirectory")
+    assert security.get_connection_args("client")["ssl_context"]
+    assert os.stat(security.tls_client_key).st_nlink == 0
