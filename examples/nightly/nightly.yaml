@@ -10,6 +10,7 @@ spec:
       sweep: {values: [bonds, shares, futures]}
       command: echo {{ item }} $RANDOM
       stdout: out/{{ job.scheduledTime[:10] }}/{{ item }}.txt
+      outputs: [{path: "out/{{ job.scheduledTime[:10] }}/{{ item }}.txt", minSize: 1}]
 ---
 apiVersion: orchestrator/v1
 kind: Job

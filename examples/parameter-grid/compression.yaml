@@ -16,7 +16,8 @@ spec:
         bytes=$(seq {{ item.lines }} | gzip -{{ item.level }} | wc -c)
         echo "$bytes bytes for {{ item.lines }} lines at level {{ item.level }}"
       stdout: out/size-***.txt
+      outputs: [out/size-***.txt]
 
     - name: rank
       dependsOn: [measure]
-      command: sort -n out/size-*.txt
+      command: sort -n {{ tasks.measure.outputs }}

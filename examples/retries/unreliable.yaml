@@ -16,6 +16,7 @@ spec:
         if [ {{ attempt }} -lt 2 ]; then echo "connection reset" >&2; exit 1; fi
         echo "readings from {{ item }}"
       stdout: out/region-*.txt
+      outputs: [{path: out/region-*.txt, minSize: 1}]
 ---
 apiVersion: orchestrator/v1
 kind: Job
@@ -25,4 +26,5 @@ spec:
   dependsOn: [fetch]
   tasks:
     - name: combine
+      inputs: [out/region-*.txt]
       command: cat out/region-*.txt

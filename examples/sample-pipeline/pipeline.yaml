@@ -16,6 +16,7 @@ spec:
         - seed={{ item.seed }}
         - BEGIN { srand(seed); while (n-- > 0) printf "%s", substr("ACGTN", 1 + int(rand() ^* 5), 1) }
       stdout: out/{{ item.sample }}/raw.txt
+      outputs: ["out/{{ item.sample }}/raw.txt"]
 
     - name: clean
       sweep: *samples
@@ -23,6 +24,7 @@ spec:
       command: tr -d N
       stdin: out/{{ item.sample }}/raw.txt
       stdout: out/{{ item.sample }}/clean.txt
+      outputs: ["out/{{ item.sample }}/clean.txt"]
 
     - name: count
       sweep: *samples
@@ -30,7 +32,8 @@ spec:
       command: echo {{ item.sample }} has $(tr -cd GC | wc -c) G or C
       stdin: out/{{ item.sample }}/clean.txt
       stdout: out/{{ item.sample }}/count.txt
+      outputs: ["out/{{ item.sample }}/count.txt"]
 
     - name: merge
       dependsOn: [count]
-      command: cat out/*/count.txt
+      command: cat {{ tasks.count.outputs }}
