@@ -18,7 +18,7 @@ from orchestrator.model.protocol.commands import Target, as_job_id
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.records.overrides import overlay
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name, require_parents
-from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, without_sheets
+from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import find_job, id_of_job, name_of_job, timezone_of
@@ -199,6 +199,9 @@ def manifest_of(
         tasks = {task["name"]: task for task in spec["tasks"]}
         if target.task not in tasks:
             raise no_such_task(job.name, target.task, tasks)
+        if needed := tasks_needed_by(tasks[target.task], spec):
+            message = f"{target.task} cannot stand alone, as it takes its items or a list from the task {needed[0]}"
+            raise UserError(message, f"name the whole job, {job.name}")
         spec["tasks"] = [{field: value for field, value in tasks[target.task].items() if field != "dependsOn"}]
     return job, document | {"spec": spec}
 

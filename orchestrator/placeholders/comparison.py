@@ -48,14 +48,20 @@ class Rendering:
             for field in self.fields
         ]
 
-    def texts(self, index: int, item: Item) -> object:
-        """Returns all that a sub-task is given, for comparing. One that cannot be rendered equals no other."""
+    @property
+    def mixes_item_with_unknowns(self) -> bool:
+        """Whether a placeholder reads both the item and something that is not known here, such as the node."""
+        names = (hole.hole.expression.names for hole in self.holes)
+        return any("item" in read and read & _UNKNOWN_NAMES for read in names)
+
+    def texts(self, index: int, item: Item) -> tuple[list[str], dict[str, str]] | None:
+        """Returns a sub-task's fields and the variables that they refer to, or None if it cannot be rendered."""
         try:
             names = self.compiled.names(index, item, 1)
             values: dict[str, str] = {}
             return [self.compiled.render_field(field, names, values) for field in self.fields], values
         except UserError:
-            return object()
+            return None
 
 
 class Comparison:
@@ -112,7 +118,8 @@ class Comparison:
 
     def renders_alike(self, index: int, item: Item) -> bool:
         if not self._has_same_layout:
-            return self._old.texts(index, item) == self._new.texts(index, item)
+            texts = self._old.texts(index, item)
+            return texts is not None and texts == self._new.texts(index, item)
         try:
             old_names = self._old.compiled.names(index, item, 1)
             new_names = self._new.compiled.names(index, item, 1)

@@ -201,7 +201,10 @@ def _is_list_of_a_task(tree: nodes.Node) -> bool:
     match tree:
         case nodes.Getitem(node=whole, arg=nodes.Slice()):
             return _is_list_of_a_task(whole)
-        case nodes.Getattr(node=nodes.Getattr() | nodes.Getitem() as task, attr="items" | "outputs"):
+        case (
+            nodes.Getattr(node=nodes.Getattr() | nodes.Getitem() as task, attr="items" | "outputs")
+            | nodes.Getitem(node=nodes.Getattr() | nodes.Getitem() as task, arg=nodes.Const(value="items" | "outputs"))
+        ):
             return isinstance(task.node, nodes.Name) and task.node.name == "tasks"
     return False
 

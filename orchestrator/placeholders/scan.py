@@ -58,7 +58,7 @@ def checked_words(hole: Hole, names: dict[str, Any]) -> list[str]:
     words = hole.expression.words(names)
     if sum(len(word) + 1 for word in words) > MAX_TEXT:
         source = hole.expression.source.strip()
-        message = f"{source} is longer than {MAX_TEXT:,} characters, which is too long for a command"
+        message = f"{source} is longer than {MAX_TEXT:,} characters, which is too long for a command; use | listfile"
         raise UserError(message, f"pass it in a file: {{{{ {source} | listfile }}}}")
     return words
 

@@ -140,4 +140,40 @@ def test_a_key_that_the_saved_sheet_does_not_suit_is_refused(rig):
     rig.drain()
     rig.put(job("j", task("split"), task("work", sweep=FROM_SPLIT | {"key": "size"})))
     (fault,) = rig.faults()
-    assert fault.startswith("the sheet that split wrote does not suit work") and "in the sweep twice" in fault
+    assert fault.startswith("the sheet that split wrote does not suit this edit") and "in the sweep twice" in fault
+
+
+def samples_after_lanes(*samples):
+    lanes = task("lanes", sweep=FROM_SPLIT | {"key": ["id", "size"]})
+    merge = task("merge", sweep={"matrix": {"id": list(samples)}}, dependsOn=[{"task": "lanes", "each": True}])
+    return job("j", task("split"), lanes, merge)
+
+
+@pytest.mark.parametrize("rows", ["id,size\na,1\n", "id,size\n"])
+def test_a_sheet_that_leaves_an_item_with_nothing_to_follow_fails_its_writer(rig, rows):
+    rig.sheets["chunks.csv"] = rows
+    rig.put(samples_after_lanes("a", "b"))
+    assert rig.drain() == ["j/split"]
+    assert rig.state() == ("Failed", "TaskFailed")
+    assert 'merge cannot follow "lanes" item by item' in rig.subtasks()["split"]["message"]
+
+
+def test_an_edit_that_adds_an_item_with_nothing_to_follow_is_refused(rig):
+    rig.put(samples_after_lanes("a", "b"))
+    rig.drain()
+    rig.put(samples_after_lanes("a", "b", "c"))
+    assert rig.faults() == ['merge cannot follow "lanes" item by item: that task has no item with {"id":"c"}']
+
+
+def test_an_edit_may_use_another_of_the_saved_columns_in_its_own_spelling_but_not_one_that_is_missing(rig):
+    def using(column):
+        return job("j", task("split"), task("work", f"use {{{{ item.{column} }}}}", sweep=FROM_SPLIT), onChange="Rerun")
+
+    rig.sheets["chunks.csv"] = "id,Dose Mg\na,5\n"
+    rig.put(using("id"))
+    rig.drain()
+    rig.put(using("dose_mg"))
+    assert rig.held("j/work/1").grant.item == {"id": "a", "dose_mg": "5"}
+    rig.put(using("dose"))
+    (fault,) = rig.faults()
+    assert 'there is no column "dose"' in fault

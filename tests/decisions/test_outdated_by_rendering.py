@@ -155,3 +155,49 @@ def test_the_verdicts_are_those_of_rendering_every_sub_task(rig, seed):
             texts.append({f"t/{index}": program.render(index, index, 1).command for index in range(2, 41, 2)})
         before, after = texts
         assert outdated(rig, name) == [label for label in before if before[label] != after[label]], sweep
+
+
+def over_rows(command, **spec):
+    return job("j", task("t", command, sweep={"file": "s.csv", "key": "id"}), **spec)
+
+
+def test_a_correction_counts_if_it_may_show_on_some_node(rig):
+    rig.put_sheet("id,fast,slow\nx,1,2\n")
+    rig.put(over_rows("run {{ item.fast if node.name == 'node' else item.slow }}"))
+    rig.drain()
+    rig.put_sheet("id,fast,slow\nx,9,2\n")
+    assert outdated(rig) == ["t/1"]
+
+
+def test_a_command_that_is_changed_back_does_not_hide_a_correction_made_meanwhile(rig):
+    rig.put_sheet("id,a,b\nx,1,2\ny,1,2\n")
+    rig.put(over_rows("run {{ item.a }}"))
+    rig.drain()
+    rig.put(over_rows("run {{ item.b }}"))
+    rig.put_sheet("id,a,b\nx,5,2\ny,1,3\n")
+    rig.put(over_rows("run {{ item.a }}"))
+    assert outdated(rig) == ["t/1"]
+
+
+def test_an_unused_column_and_an_unused_variable_that_change_together_outdate_nothing(rig):
+    for note in "12":
+        rig.sheets["s.csv"] = f"id,note\nx,{note}\ny,{note}\nz,{note}\n"
+        rig.put(over_rows("run {{ item.id }} {{ vars.tools.bwa }}", vars={"tools": {"bwa": "1", "sam": note}}))
+        if note == "1":
+            rig.end("j/t/1")  # the others are running during the edit
+    rig.drain()
+    assert outdated(rig) == []
+
+
+def test_text_that_is_added_only_to_the_ends_of_a_sweep_leaves_the_middle_alone(rig):
+    for slate in ("", "{{ (' --slate' if index in [1, 6] else '') | raw }}"):
+        rig.put(job("j", task("t", f"render *{slate}", sweep="1-6")))
+        rig.drain()
+    assert outdated(rig) == ["t/1", "t/6"]
+
+
+def test_a_variable_that_only_an_output_uses_queues_the_failures_again(rig):
+    rig.put(job("j", task(outputs=["a.{{ vars.ext }}"]), vars={"ext": "png"}))
+    rig.fail("j/t")
+    rig.put(job("j", task(outputs=["a.{{ vars.ext }}"]), vars={"ext": "exr"}))
+    assert rig.running == ["j/t"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.core.execution import standing_results
 from tests.support.manifests import job, task
 
 ROWS = "id,note\nS01,x\nS02,y\n"
@@ -88,3 +89,59 @@ def test_with_each_a_sample_gets_its_own_lanes_and_is_outdated_by_those_alone(ri
     rig.put_sheet("sample,lane\nb,1\na,2\n")
     assert rig.running == ["j/merge/1"]
     assert given_to(rig, "j/merge/1") == [(3, "a,2")]
+
+
+@pytest.mark.parametrize(("meanwhile", "ran"), [(ROWS, []), ("id,note\nS01,x\n", ["j/merge"])])
+@pytest.mark.parametrize("away", ["the task", "its use of the list"])
+def test_a_merge_that_comes_back_is_outdated_if_its_list_has_changed_meanwhile(rig, away, meanwhile, ran):
+    whole = pipeline("cat {{ tasks.map.outputs }}")
+    without = pipeline("true", desiredState="Held")
+    del without["spec"]["onChange"]
+    if away == "the task":
+        without["spec"]["tasks"].pop()
+    rig.put_sheet(ROWS)
+    rig.put(whole)
+    rig.drain()
+    rig.put(without)
+    rig.put_sheet(meanwhile)
+    rig.restart()
+    rig.put(whole)
+    assert rig.drain() == ran
+
+
+def by_sample(lanes, versions):
+    rows = {"values": [dict(zip(["sample", "lane"], lane, strict=True)) for lane in lanes], "key": ["sample", "lane"]}
+    samples = {"values": [{"sample": name} for name in sorted({lane[0] for lane in lanes})], "key": "sample"}
+    return job(
+        "j",
+        task("lanes", sweep=rows, outputs=["{{ item.sample }}{{ item.lane }}.{{ vars.v[item.sample] }}"]),
+        task("merge", "cat {{ tasks.lanes.outputs }}", sweep=samples, dependsOn=[{"task": "lanes", "each": True}]),
+        vars={"v": dict(zip("abc", versions, strict=True))},
+        onChange="Rerun",
+    )
+
+
+@pytest.mark.parametrize(("versions", "ran"), [("121", ["j/merge/2"]), ("112", [])])
+def test_only_the_merge_whose_paths_change_is_outdated(rig, versions, ran):
+    rig.put(by_sample(["a1", "b1"], "111"))
+    rig.drain()
+    rig.put(by_sample(["a1", "b1"], versions))
+    assert rig.drain() == ran
+
+
+@pytest.mark.parametrize(("back", "ran"), [(["b1", "b2"], []), (["b1"], ["j/merge/2"])])
+def test_a_sample_that_comes_back_is_merged_again_only_if_its_lanes_differ(rig, back, ran):
+    for lanes in (["a1", "b1", "b2"], ["a1"], ["a1", *back]):
+        rig.drain()
+        rig.put(by_sample(lanes, "111"))
+    assert rig.drain() == ran
+
+
+def test_in_a_long_sweep_a_moved_output_is_noticed_without_rendering(rig, monkeypatch):
+    monkeypatch.setattr(standing_results, "MOST_RENDERED", 1)
+    rig.put(by_sample(["a1", "a2", "b1"], "111"))
+    rig.drain()
+    rig.put(by_sample(["a1", "b1"], "111"))
+    assert rig.drain() == ["j/merge/1"]
+    rig.put(by_sample(["a1", "b1"], "121"))
+    assert "j/merge/2" in rig.drain()

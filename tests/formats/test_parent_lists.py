@@ -41,7 +41,7 @@ def test_each_entry_reaches_a_real_shell_as_one_word_of_text(shell, tmp_path):
 
 
 def test_an_entry_of_a_list_command_or_of_inputs_becomes_many():
-    command = ["cat", "{{ tasks.map.outputs }}", "{{ tasks.map.items[1:] }}", "{{ tasks.map.items | join('+') }}"]
+    command = ["cat", "{{ tasks.map.outputs }}", "{{ tasks['map']['items'][1:] }}", "{{ tasks.map.items | join('+') }}"]
     program = compiled(parent(), merge(command, inputs=["{{ tasks.map.outputs }}"]))
     assert program.render(1, 1, 1).argv == ["cat", "out/1", "out/2", "2", "1+2"]
     (entry,) = program.render_files(1, 1, 1).inputs
@@ -81,7 +81,7 @@ def test_outputs_hold_in_the_readers_work_dir(theirs, ours, first):
 def test_a_long_list_goes_in_a_file():
     with pytest.raises(UserError, match="too long for a command") as refusal:
         compiled(parent(sweep="1-20000"), merge("cat {{ tasks.map.outputs }}")).render(1, 1, 1)
-    assert "{{ tasks.map.outputs | listfile }}" in refusal.value.remedy
+    assert "use | listfile" in refusal.value.message
     texts = []
     program = compiled(parent(sweep="1-20000"), merge("xargs cat", stdin="{{ tasks.map.outputs | listfile }}"))
     assert program.render(1, 1, 1, lambda text: texts.append(text) or "/list").paths["stdin"] == "/list"
@@ -108,7 +108,7 @@ FROM = {"file": "a.csv", "from": "map"}
         ([parent(), merge("cat {{ tasks.mop.items }}")], 'does not depend on a task "mop"'),
         ([parent(), merge("cat {{ tasks.map.output }}")], 'unknown name "tasks.map.output"'),
         ([parent(), merge("cat {{ tasks | length }}")], "tasks needs the name of a task"),
-        ([parent(), merge("cat {{ tasks.map['items'] | length }}")], "write .items or .outputs"),
+        ([parent(), merge("cat {{ tasks.map | length }}")], "write .items or .outputs"),
         ([parent(), merge(stdout="{{ tasks.map.items[0] }}")], "stdout cannot use another task's lists"),
         ([parent(), merge("cat {{ index | listfile }}")], "is not a list"),
         ([parent(), merge("cat {{ tasks.map.items | listfile | upper }}")], "applies to a whole expression"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.model.spec.specs import task_spec
+from orchestrator.model.spec.specs import item_fields_of, task_spec
 from orchestrator.model.spec.task_files import InputPath, Output
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from tests.support.manifests import document_of, job, read, task
@@ -64,5 +64,6 @@ def test_declaring_files_changes_neither_the_command_hash_nor_the_fields_that_ou
     plain = task("t", "make {{ vars.used }} {{ item.a }}", sweep={"values": [{"a": "1", "b": "2"}]})
     before = task_spec(plain, spec)
     after = task_spec(plain | {"inputs": ["{{ item.b }}"], "outputs": ["{{ vars.folder }}/x"]}, spec)
-    assert (after.command_hash, after.item_fields) == (before.command_hash, before.item_fields)
+    assert after.command_hash == before.command_hash
+    assert item_fields_of(after.program) == item_fields_of(before.program)
     assert after.program.vars == spec["vars"]

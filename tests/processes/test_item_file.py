@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from orchestrator.model.spec.specs import task_spec
+from orchestrator.model.spec.specs import item_fields_of, task_spec
 from orchestrator.node.slots import exec_limits
 from tests.support.manifests import job, task
 from tests.support.workspace import until
@@ -103,4 +103,7 @@ def test_the_file_is_removed_after_its_slot_is_killed(workspace, runner_too):
 def test_a_task_that_names_the_file_reads_every_column():
     sweep = {"values": [{"a": "1", "b": "2"}]}
     commands = ("echo {{ item.a }}", "echo {{ item.a }}; cat $ORCHESTRATOR_ITEM_FILE")
-    assert [task_spec(task("t", command, sweep=sweep), {}).item_fields for command in commands] == [{"a"}, set()]
+    assert [item_fields_of(task_spec(task("t", command, sweep=sweep), {}).program) for command in commands] == [
+        {"a"},
+        set(),
+    ]

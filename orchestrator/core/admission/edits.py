@@ -40,9 +40,9 @@ class _Renumbering(NamedTuple):
 def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -> list[str]:
     """Puts the spec in force, and says in phrases what that did to the sub-tasks."""
     with job.editing():
-        readings = changed_lists.readings_at_stake(job, spec)
+        lists_before = changed_lists.digests_at_stake(world, job, spec)
         effects = _apply_spec(world, job, spec, may_revive)
-        changed_lists.outdate_readers(world, job, readings)
+        changed_lists.outdate_readers(world, job, lists_before)
     return [f"{pluralize(number, 'sub-task')} {effect}" for effect, number in effects.items() if number]
 
 
@@ -72,7 +72,6 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
             failures_dealt_with += _revise_node_task(job, task, task_spec)
             continue
         failed_before = task.subtasks.counts[State.FAILED]
-        corrected = Numbers()
         if not task.numbering.segments:
             effects.update(removed=0, added=_give_first_sweep(job, task, task_spec.sweep))  # in the order that is shown
         elif not task_spec.sweep.size:
@@ -80,10 +79,10 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
         elif old is None or old.sweep != task_spec.sweep:
             renumbering = _renumber(task.numbering, task_spec.sweep, renumberings)
             returned[task] = _resweep(world, job, task, renumbering, effects)
-            corrected = _correct(world, job, task, task_spec, renumbering, may_revive, effects)
+            _correct(world, job, task, task_spec, renumbering, may_revive, effects)
         if old and old.command_hash != task_spec.command_hash:
             job.remember_program(task, old)
-            standing_results.carry_over(world, job, task, task_spec, leave_out=corrected)
+            standing_results.carry_over(world, job, task, task_spec)
         if old is None or _changes_settings(world, job, task, old, task_spec):
             _revise(job, task, task_spec, may_revive, effects)
         if task.record.run != task_spec.run:
@@ -213,21 +212,19 @@ def _correct(
     renumbering: _Renumbering,
     may_revive: bool,
     effects: Counter[str],
-) -> Numbers:
-    """Outdates the items whose rows have been corrected, and queues again those that failed. Returns them all."""
+) -> None:
+    """Outdates the items whose rows have been corrected, and queues again those of them that failed."""
     corrections = renumbering.corrections
     if not (corrected := Numbers.union(corrections.values())):
-        return corrected
+        return
     effects["edited"] += len(corrected)
     for attempt in task.active_attempts_in(corrected):
         world.attempt_table.mark_item_corrected(attempt)
-    read = [numbers for field, numbers in corrections.items() if not spec.item_fields or field in spec.item_fields]
-    changed = standing_results.changed_by_correction(world, job, task, spec, renumbering.before, Numbers.union(read))
+    changed = standing_results.changed_by_correction(world, job, task, spec, renumbering.before, corrections)
     outdate(world, job, task, changed, Outdating.ROW_CORRECTED)
     if may_revive:
         job.change(task, subtask_transitions.afresh_if_waiting, corrected)
         effects["queued again"] += job.change(task, subtask_transitions.requeue_failed, corrected)
-    return corrected
 
 
 def _remove(world: World, job: Job, task: Task, numbers: Numbers) -> int:

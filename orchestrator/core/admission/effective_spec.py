@@ -41,7 +41,6 @@ def validate_change(
     """Validates a change to a job without applying it. Raises Refused or Undecided."""
     versions = job.versions
     wanted = overrides.overlay(declared, active_overrides)
-    sheet_writers.check_edit(job, wanted)
     if not job.record.is_admitted:
         return Change(declared, active_overrides, Accepted(wanted))
     before = overrides.overlay(versions.declared, versions.overrides)
@@ -52,6 +51,7 @@ def validate_change(
             raise Refused(
                 Reason.REFUSED_BY_TEMPLATE, message, "a run keeps its owner: change `run` too, or use a new name"
             )
+        sheet_writers.sheets_after_edit(job, accepted.document)
         return Change(declared, active_overrides, accepted)
     stops = {f: wanted["spec"].get(f) for f in STOP_FIELDS if wanted["spec"].get(f) != before["spec"].get(f)}
     effective = (
@@ -120,6 +120,8 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
         job.admission.set_source(source_for(job, effective))
     declared_digest = old.digest if change.declared is old.declared else digest(change.declared)
     versions = ManifestVersions(change.declared, declared_digest, effective, change.overrides, old.rejected_edit)
+    for writer, sheets in sheet_writers.sheets_after_edit(job, effective).items():
+        job.set_generated_sheets(writer, sheets)
     with history.revising(world, job):
         job.set_versions(versions)
     job.admission.set_filter_message(change.accepted.message)

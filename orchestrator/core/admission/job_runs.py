@@ -245,7 +245,11 @@ def _inherit(previous: Job | None) -> list[StoredTask]:
         return []
     with_items = [task for task in previous.tasks.values() if task.record.kind is TaskKind.ITEMS]
     return [
-        StoredTask(replace(task.record, id=number, revision=0, in_spec=False), task.numbering, [])
+        StoredTask(
+            replace(task.record, id=number, revision=0, in_spec=False, earlier_programs={}, earlier_lists={}),
+            task.numbering,
+            [],
+        )
         for number, task in enumerate(with_items, 1)
     ]
 

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
-from orchestrator.manifest.generated_sheets import read_generated_sheet
+from orchestrator.manifest.generated_sheets import check_links, read_generated_sheet
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ended, Ending
-from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.states import Reason
+from orchestrator.model.records.jobs import Attempt, generated_sheets
+from orchestrator.model.spec.specs import Document
+from orchestrator.model.spec.sweeps import generated_name
+from orchestrator.model.states import Reason, State
 
 
 def take_from(job: Job, task: Task, attempt: Attempt, report: Ended) -> Ended:
@@ -27,8 +29,17 @@ def take_from(job: Job, task: Task, attempt: Attempt, report: Ended) -> Ended:
                 raise UserError(f"{name} was not read", "run the task again")
             data = report.sheets[name]
             sheets[name] = read_generated_sheet(job.versions.effective["spec"], task.record.name, name, data)
+        if sheets:
+            own = {generated_name(task.record.name, name): data for name, data in sheets.items()}
+            check_links(job.versions.effective, final_sheets(job) | own)
     except UserError as error:
         message = f"wrote a sheet that cannot be used: {error.message} ({error.remedy})"
         return replace(report, ending=Ending.FAILED, reason=Reason.INVALID_SHEET, message=message)
     job.set_generated_sheets(task, sheets)
     return report
+
+
+def final_sheets(job: Job) -> dict[str, Document]:
+    """Returns the sheets of the writers that have finished. The others are about to be replaced."""
+    writers = (task for task in job.work_tasks.values() if task.record.sheets)
+    return generated_sheets(task.record for task in writers if task.subtasks[1].state is State.FINISHED)

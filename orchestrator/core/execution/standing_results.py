@@ -17,70 +17,92 @@ from orchestrator.model.number_sets import Numbers, Span
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.spec.specs import TaskSpec
+from orchestrator.model.spec.specs import TaskSpec, item_fields_of
+from orchestrator.model.spec.task_files import FILE_FIELDS
 from orchestrator.model.states import State
-from orchestrator.placeholders.comparison import Comparison, Rendering
+from orchestrator.placeholders.comparison import RUN_FIELDS, Comparison, Rendering
 from orchestrator.placeholders.program import Setting
 
 MOST_RENDERED = 20_000
 MOST_LOOKED_AT = 200_000
 MOST_CORRECTED_ROWS_RENDERED = 2_000
+# Most edits change every sub-task, so a few that all differ speak for a long sweep.
+_MOST_JUDGED_IN_FULL = 1_000
+_SAMPLES = 100
 _MOST_INDEX_RANGES = 10_000
 
 
-def carry_over(world: World, job: Job, task: Task, spec: TaskSpec, leave_out: Numbers) -> None:
+def carry_over(world: World, job: Job, task: Task, spec: TaskSpec) -> None:
     """Gives the new command hash to the finished sub-tasks that the new spec would run as they were run."""
-    by_hash = task.subtasks.grouped(task.numbers - leave_out, _hash_of_result)
+    by_hash = task.subtasks.grouped(task.numbers, _hash_of_result)
     for command_hash, program in task.record.earlier_programs.items():
         if command_hash != spec.command_hash and (finished := by_hash.get(command_hash)):
-            comparison = Comparison(program, spec.program, _setting(world, job, task))
+            comparison = Comparison(program, spec.program, setting_of(world, job, task))
             same = _rendering_alike(comparison, task.numbering, finished)
             job.change(task, lambda status: replace(status, command_hash=spec.command_hash), same)
 
 
 def is_same_for_all(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
     """Says whether an edit leaves every sub-task's command, files and environment as they were."""
-    return Comparison(old.program, new.program, _setting(world, job, task)).is_same_for_all
-
-
-def has_same_outputs(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
-    """Says whether an edit leaves the paths of every sub-task's outputs as they were."""
-    return Comparison(old.program, new.program, _setting(world, job, task), ("outputs", "workDir")).is_same_for_all
+    return Comparison(
+        old.program, new.program, setting_of(world, job, task), (*RUN_FIELDS, *FILE_FIELDS)
+    ).is_same_for_all
 
 
 def hash_for_result(world: World, job: Job, task: Task, attempt: Attempt) -> str:
     """Returns the command hash under which an attempt's result stands, given the edits made while it ran."""
     spec = task.spec
     program = task.record.earlier_programs.get(attempt.command_hash)
-    if spec is None or program is None or attempt.command_hash == spec.command_hash or attempt.item_was_corrected:
+    if spec is None or program is None or attempt.command_hash == spec.command_hash:
         return attempt.command_hash
-    comparison = Comparison(program, spec.program, _setting(world, job, task))
+    comparison = Comparison(program, spec.program, setting_of(world, job, task))
     is_same = _rendering_alike(comparison, task.numbering, Numbers(attempt.subtask, 1))
     return spec.command_hash if is_same else attempt.command_hash
 
 
 def changed_by_correction(
-    world: World, job: Job, task: Task, spec: TaskSpec, before: Numbering, corrected: Numbers
+    world: World, job: Job, task: Task, new_spec: TaskSpec, before: Numbering, corrections: dict[str, Numbers]
 ) -> Numbers:
-    """Returns those of these sub-tasks that render differently now that their rows have been corrected."""
-    reads_whole_item = not spec.item_fields
-    if reads_whole_item or not corrected or len(corrected) > MOST_CORRECTED_ROWS_RENDERED:
+    """Returns the sub-tasks whose results, or running attempts, would differ now that their rows have been corrected.
+
+    Each is judged by the version of the task that it was given, since an edit may bring that version back.
+    """
+    specs = filter(None, (task.spec, new_spec))
+    programs = task.record.earlier_programs | {spec.command_hash: spec.program for spec in specs}
+    by_hash = task.subtasks.grouped(Numbers.union(corrections.values()), _hash_of_result)
+    unfinished = by_hash.pop(None, Numbers())
+    running = {attempt.command_hash for attempt in task.active_attempts_in(unfinished)}
+    for command_hash in running | {(task.spec or new_spec).command_hash}:
+        by_hash[command_hash] = by_hash.get(command_hash, Numbers()) | unfinished
+    changed = []
+    for version, numbers in by_hash.items():
+        program = programs.get(version or "")
+        fields = item_fields_of(program) if program else frozenset()
+        if program is None or not fields:
+            changed.append(numbers)
+            continue
+        read = numbers & Numbers.union(some for field, some in corrections.items() if field in fields)
+        if read:
+            changed.append(_rendered_otherwise(Rendering(program, setting_of(world, job, task)), before, task, read))
+    return Numbers.union(changed)
+
+
+def _rendered_otherwise(version: Rendering, before: Numbering, task: Task, corrected: Numbers) -> Numbers:
+    if len(corrected) > MOST_CORRECTED_ROWS_RENDERED or version.mixes_item_with_unknowns:
         return corrected
-    version = Rendering(spec.program, _setting(world, job, task))
-    return Numbers.among(
-        [
-            number
-            for number in corrected.each()
-            if version.texts(number, before.item(number)) != version.texts(number, task.numbering.item(number))
-        ]
-    )
+    changed = []
+    for number in corrected.each():
+        old = version.texts(number, before.item(number))
+        if old is None or old != version.texts(number, task.numbering.item(number)):
+            changed.append(number)
+    return Numbers.among(changed)
 
 
 def _hash_of_result(status: SubtaskStatus) -> str | None:
     return status.command_hash if status.state is State.FINISHED else None
 
 
-def _setting(world: World, job: Job, task: Task) -> Setting:
+def setting_of(world: World, job: Job, task: Task) -> Setting:
     scheduled_time = timetables.text_of(world, job, job.record.scheduled_time)
     return Setting(job.record.name, job.id, job.record.run, task.record.name, "", scheduled_time)
 
@@ -91,9 +113,10 @@ def _rendering_alike(comparison: Comparison, numbering: Numbering, numbers: Numb
         return Numbers()
     if comparison.is_same_for_all:
         return numbers
-    ends = (next(numbers.each()), numbers.last)
-    if comparison.changes_common_text and not any(_renders_alike(comparison, numbering, number) for number in ends):
-        return Numbers()
+    if comparison.changes_common_text and len(numbers) > _MOST_JUDGED_IN_FULL:
+        samples = [*islice(numbers.each(), _SAMPLES), numbers.last]
+        if not any(_renders_alike(comparison, numbering, number) for number in samples):
+            return Numbers()
     proven = _proven_alike(comparison, numbering) & numbers
     return proven | _rendered_alike(comparison, numbering, numbers - proven)
 

@@ -25,6 +25,7 @@ from orchestrator.model.records.jobs import (
     Attempt,
     Counts,
     JobRecord,
+    ListDigests,
     ManifestVersions,
     RejectedEdit,
     StoredJob,
@@ -254,6 +255,11 @@ class Job:
         if sheets != task.record.sheets:
             task.record.sheets = sheets
             self.has_new_sheets = True
+            self._save_definition(task)
+
+    def set_earlier_lists(self, task: Task, digests: ListDigests) -> None:
+        if digests != task.record.earlier_lists:
+            task.record.earlier_lists = digests
             self._save_definition(task)
 
     def set_rejected_edit(self, rejected_edit: RejectedEdit | None) -> None:

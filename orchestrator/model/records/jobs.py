@@ -243,6 +243,10 @@ def not_yours(record: JobRecord, verb: str) -> UserError:
     return NotPermitted(f"{message}: only its owner or an administrator may {verb} it", remedy)
 
 
+# By list, such as "map.items", and then by sub-task number. The number 0 stands for all of a task's sub-tasks.
+ListDigests = dict[str, dict[int, str]]
+
+
 class TaskRecord(Struct):
     id: int  # from 1 within the job, never reused
     name: str
@@ -254,6 +258,7 @@ class TaskRecord(Struct):
     # By command hash, oldest first: the versions of the task that its outdated or running sub-tasks were given.
     earlier_programs: dict[str, Program] = {}
     sheets: dict[str, Document] = {}  # by file: what it last wrote for other tasks to sweep over
+    earlier_lists: ListDigests = {}  # the lists that its sub-tasks had when they were removed, or ceased to use them
 
 
 def generated_sheets(tasks: Iterable[TaskRecord]) -> dict[str, Document]:
@@ -335,7 +340,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
         """Returns how an ended attempt left the task's own file for a stream, or None if there is no such file."""
         if stream not in self.files or self.ended_at is None:
             return None
-        return self.stamps.get(stream) or FileStamp(None, self.ended_at + _CLOCKS_DIFFER_BY)
+        leeway = 0.0 if self.charged_to else _CLOCKS_DIFFER_BY  # a retry may have come at once
+        return self.stamps.get(stream) or FileStamp(None, self.ended_at + leeway)
 
     def uses(self, allocation_id: int) -> bool:
         """Says whether any part of the attempt is in this allocation."""

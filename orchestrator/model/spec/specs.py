@@ -35,7 +35,7 @@ _LOOKUP = re.compile(r"""\b(vars|item)\b(?:\s*\.\s*(\w+)|\s*\[\s*(['"])([^'"\\]+
 _LIST_LOOKUP = re.compile(
     r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""  # a quoted text is passed over
     r"""|(?<![\w.])tasks\b(?:\s*\.\s*(?P<dotted>\w+)|\s*\[\s*['"](?P<subscripted>[^'"\\]+)['"]\s*\])?"""
-    r"""(?:\s*\.\s*(?P<list>items|outputs)\b)?"""
+    r"""(?:\s*(?:\.\s*|\[\s*['"])(?P<list>items|outputs)\b['"]?)?"""
 )
 # A job's sheets travel in its document, under this key of `spec`, so that editing one is editing the job.
 SHEETS = "sheets"
@@ -92,7 +92,6 @@ class Program(Struct, frozen=True):
 class TaskSpec(Struct, frozen=True):
     name: str
     program: Program
-    item_fields: frozenset[str]  # folded: those that it reads; none if it may read any
     output_item_fields: frozenset[str]  # folded: those that decide where its outputs are; an empty one stands for all
     command_hash: str  # changes exactly when finished work becomes outdated
     run: str | None
@@ -295,7 +294,6 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
     return TaskSpec(
         name=task["name"],
         program=program,
-        item_fields=_item_fields(task, job) if program.kind is TaskKind.ITEMS else frozenset(),
         output_item_fields=_output_item_fields(task, program),
         command_hash=digest(hashed_data(hashed)),
         run=task.get("run"),
@@ -392,6 +390,12 @@ def names_read(holder: str, task: Document, job: Document) -> list[str]:
     return _names_in(_texts(task, job), holder, task)
 
 
+def tasks_needed_by(task: Document, job: Document) -> list[str]:
+    """Returns the tasks without which a task makes no sense: its sheet's writer, and those whose lists it reads."""
+    read = lists_read(_texts(task, job)) if task.get("templating", True) else {}
+    return list(filter(None, [sheet_writer(task), *read]))
+
+
 def lists_read(texts: list[str]) -> dict[str, list[str]]:
     """Returns which of "items" and "outputs" some texts look up in `tasks`, by task. An empty name stands for all."""
     found: dict[str, set[str]] = {}
@@ -420,9 +424,10 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     return [*as_list(task.get("command")), *as_list(task.get("ready")), *paths, *env.values()]
 
 
-def _item_fields(task: Document, job: Document) -> frozenset[str]:
-    texts = _command_texts(task, job)
-    read = _names_in(texts, "item", task)
+def item_fields_of(program: Program) -> frozenset[str]:
+    """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
+    texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
+    read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)
     return frozenset(() if reads_any else map(folded, read))
