@@ -37,6 +37,7 @@ def test_with_no_controller_plan_sees_a_deleted_frame_and_run_makes_it_again(wor
     (work / "scene").touch()
     (step,) = [step for step in workspace.json("plan", workspace.jobs)["items"] if step["action"] == "outdate"]
     assert "2 outdated (frames/2: its output f/2 is gone)" in step["message"]
+    assert "2 sub-tasks would run" in workspace.cli("rerun", "j", "--outdated", "--dry-run").stderr
     assert workspace.status()["conditions"] == []
     assert "frames/2: its output f/2 is gone" in workspace.cli("run", path).stderr
     assert what_ran(workspace) == ["2", "encode"]
