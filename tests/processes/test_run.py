@@ -85,7 +85,7 @@ def test_streams_and_work_dir(workspace):
     assert workspace.start("logs", "j/captured", "--stderr", stdout=subprocess.PIPE).communicate()[0] == b"err\n\xff"
     assert workspace.cli("logs", "j/files/1", "--stderr").stdout == "err\n"
     (workspace.jobs / "both").unlink()
-    assert f"sent its stdout to {workspace.jobs}/both" in workspace.cli("logs", "j/shared").stderr
+    assert f"went to {workspace.jobs}/both, which has since been deleted" in workspace.cli("logs", "j/shared").stderr
 
 
 def test_work_dir_keeps_symlinks_unresolved(workspace):
