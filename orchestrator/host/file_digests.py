@@ -64,6 +64,8 @@ class FileDigests:
         key = _digest(b"%d %b" % (status.st_dev, signature(status)))
         if known := _look_up(self._table, key):
             return known
+        if status.st_size <= _CHUNK:  # taking turns would cost more than two processes reading it at the same moment
+            return self._learn(self._table, key, path, status, pulse)
         with _only_reader(self._table, key):
             return _look_up(self._table, key) or self._learn(self._table, key, path, status, pulse)
 

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from orchestrator.manifest.file_checks import check_files
-from orchestrator.manifest.task_site import TaskSite as TaskSite
+from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Scalar, locate
 from orchestrator.model.errors import UserError

@@ -1,10 +1,11 @@
 """The checks on a job that a schema cannot make. They run on whatever parts of it the schema let through."""
 
-from orchestrator.manifest.command_checks import TaskSite, check_commands
+from orchestrator.manifest.command_checks import check_commands
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.list_checks import check_lists, check_sheet_writer
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
+from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
 from orchestrator.model.records.pairing_checks import SAME_SWEEP, Unpaired, unpaired_items, unpaired_keys

@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from orchestrator.manifest.command_checks import TaskSite
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE, Sheet, read_sheet, sheet_error
+from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Path
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.spec.dependencies import sheet_writer

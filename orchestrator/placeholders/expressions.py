@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -180,6 +180,12 @@ def compile_expression(source: str) -> Expression:
         return "".join(template.root_render_func(template.new_context(names, shared=True)))
 
     return Expression(source, final_filter, is_list, used, required, render, value)
+
+
+def padded_index(width: int) -> Expression:
+    """Returns the expression for a run of asterisks. Most sweeps have several, so it is rendered without Jinja."""
+    expression = compile_expression("index" if width == 1 else f"'%0{width}d' | format(index)")
+    return replace(expression, _render=lambda names: str(names["index"]).zfill(width))
 
 
 def evaluate(part: nodes.Expr, names: dict[str, Any]) -> Any:

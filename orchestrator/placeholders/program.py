@@ -5,8 +5,6 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
@@ -153,7 +151,7 @@ class CompiledProgram:
                 for position, declared in enumerate(self.program.inputs)
             ],
             outputs=[
-                replace(output, path=self.render_field(("outputs", position), names, {}))
+                Output(self.render_field(("outputs", position), names, {}), output.min_size, output.temporary)
                 for position, output in enumerate(self.program.outputs)
             ],
         )

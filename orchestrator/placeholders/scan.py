@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import EXPRESSION
-from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression
+from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression, padded_index
 from orchestrator.placeholders.values import MAX_TEXT
 
 MAX_STARS = 999
@@ -79,4 +79,4 @@ def _expression_at(text: str, start: int) -> tuple[Hole, int]:
 def _stars(width: int) -> Hole:
     if width > MAX_STARS:
         raise UserError(f"a run of more than {MAX_STARS} asterisks", "write ^* for each literal asterisk")
-    return Hole(compile_expression("index" if width == 1 else f"'%0{width}d' | format(index)"), is_star=True)
+    return Hole(padded_index(width), is_star=True)

@@ -77,9 +77,9 @@ def _last_fingerprint(inputs: Inputs, entry: Input, first: Fingerprint) -> Finge
 
 
 def _make_folder_for(files: TaskFiles, output: Output) -> None:
-    folder = os.path.dirname(files.full(output.path).rstrip("/"))
+    folder, _, _ = files.full(output.path).rstrip("/").rpartition("/")
     try:
-        if folder != files.work_dir and not os.path.isdir(folder):
+        if folder not in ("", files.work_dir) and not os.path.isdir(folder):
             os.makedirs(folder, exist_ok=True)
     except OSError as error:
         message = f"could not make the folder {files.shown(folder)} for its output: {error.strerror}"

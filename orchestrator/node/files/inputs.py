@@ -72,12 +72,15 @@ class Inputs:
 
     def _name(self, path: str) -> bytes:
         """Returns a file's name in a form that stays the same when the workDir moves."""
-        return os.fsencode(path.removeprefix(self._files.work_dir).lstrip("/")) + b"\0"
+        return path.removeprefix(self._files.work_dir).lstrip("/").encode(errors="surrogateescape") + b"\0"
 
     def _files_of(self, entry: Input) -> Iterator[tuple[str, Status]]:
         for declared in entry.paths:
+            tops = self._matches(declared.pattern) if declared.pattern else []
+            if not tops:  # as in a shell, a glob that matches nothing is tried as a plain name
+                tops = [self._named(declared)]
             left_out = self._left_out_of(declared)
-            for top, top_status in self._matches(declared):
+            for top, top_status in tops:
                 for path, status in file_trees.files_at(top, top_status, self._pulse):
                     if not (left_out and _as_prefix(path).startswith(left_out)):
                         yield path, status
@@ -86,25 +89,24 @@ class Inputs:
         """Returns the outputs that may lie within an input. An input that is named within an output still counts."""
         fixed_part = os.path.dirname(WILDCARD.split(declared.text)[0]) if declared.pattern else declared.text
         top = _as_prefix(self._files.full(fixed_part))
-        return tuple(path for path in self._written if path.startswith(top))
+        return tuple([path for path in self._written if path.startswith(top)])
 
-    def _matches(self, declared: InputPath) -> Iterator[tuple[str, Status]]:
-        """Yields what a path stands for. As in a shell, a glob that matches nothing is tried as a plain name."""
-        is_matched = False
-        if declared.pattern:
-            for path in file_trees.matches(self._files.work_dir, declared.pattern, self._pulse):
-                self._pulse()
-                status = file_trees.status_of(path)
-                if status and (stat.S_ISDIR(status.st_mode) or not declared.pattern.endswith("/")):
-                    is_matched = True
-                    yield path, status
-        if not is_matched:
+    def _matches(self, pattern: str) -> list[tuple[str, Status]]:
+        found = []
+        for path in file_trees.matches(self._files.work_dir, pattern, self._pulse):
             self._pulse()
-            path = self._files.full(declared.text)
             status = file_trees.status_of(path)
-            if status is None:
-                raise InputMissing(declared)
-            yield path, status
+            if status and (stat.S_ISDIR(status.st_mode) or not pattern.endswith("/")):
+                found.append((path, status))
+        return found
+
+    def _named(self, declared: InputPath) -> tuple[str, Status]:
+        self._pulse()
+        path = self._files.full(declared.text)
+        status = file_trees.status_of(path)
+        if status is None:
+            raise InputMissing(declared)
+        return path, status
 
 
 def _as_prefix(path: str) -> str:

@@ -1,7 +1,5 @@
 """Where one sub-task's inputs and outputs are on this node."""
 
-import posixpath
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -21,11 +19,11 @@ class TaskFiles(Struct, frozen=True, array_like=True):
     sheets: list[str] = []  # those that it writes for other tasks to sweep over
 
     def full(self, path: str) -> str:
-        return posixpath.join(self.work_dir, path)
+        return path if path.startswith("/") else f"{self.work_dir.rstrip('/')}/{path}"
 
     def shown(self, path: str) -> str:
         """Returns a full path as the manifest would have it, in a form that can be sent whatever its bytes."""
-        relative = path.removeprefix(posixpath.join(self.work_dir, ""))
+        relative = path.removeprefix(self.full(""))
         return relative.encode(errors="surrogateescape").decode(errors="replace")
 
 
