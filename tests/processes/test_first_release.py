@@ -72,6 +72,9 @@ def test_an_upgraded_controller_adopts_the_runner_and_runs_nothing_again(workspa
     assert workspace.lines("once") == ["ran"]
 
     check_that_it_takes_new_work(workspace)
+    workspace.put(job("files", task(outputs=["never-made"])))
+    until(lambda: workspace.status("files").get("reason") == "NeverFits", "the job with outputs to be kept off")
+    assert [node["reason"] for node in workspace.json("explain", "files")["nodes"]] == ["OldRunner"]
     assert workspace.runner == runner
 
 

@@ -84,6 +84,7 @@ def test_nothing_is_imported_after_root_is_given_up(workspace, where):
         "folder": "WorkDirMissing",
         "stdin": "FileNotOpened",
     }
+    assert workspace.json("check", "j", status=None)["checked"] == 1
     assert workspace.cli("logs", "j/short/20").stdout == "größe-20\n"
     watched = " ".join(workspace.lines("watched"))
     for module in ["node"] if where == "here" else ["node", "cluster.scheduler", "cluster.gateway"]:

@@ -22,7 +22,7 @@ class FakeDisk:
         """Returns what a check finds, without telling the core."""
         question = self._rig.core.files_question(self._rig.now, name, user)
         self._rig.commit()
-        return self._find_out(question)
+        return question and self._find_out(question)
 
     def tell(self, findings):
         report = self._rig.core.files_seen(self._rig.now, findings)

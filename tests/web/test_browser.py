@@ -149,3 +149,15 @@ def test_markup_stays_text_on_every_page_and_none_overflows_a_phone(workspace, s
     press(page, "Switch between light and dark")
     page.reload()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+def test_check_a_jobs_files_and_run_again_what_is_outdated(workspace, page):
+    workspace.put(job("j", task("frames", "touch f*", sweep="1-3", outputs=["f*"])))
+    workspace.reaches("Finished")
+    (workspace.jobs / "f2").unlink()
+    page.get_by_role("link", name="j", exact=True).click()
+    press(page, "Check files")
+    expect(page.locator("#outdated")).to_contain_text("its output f2 is gone")
+    press(page, "Run again")
+    expect(page.locator("#outdated")).to_have_count(0)
+    until((workspace.jobs / "f2").exists)
