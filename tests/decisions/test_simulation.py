@@ -394,9 +394,6 @@ class Simulation:
 
     def end(self, held, ending):
         self.check_starts()
-        writes_bad_sheet = bool(held.definition.program.sheets) and self.rig.sheets["s.csv"].endswith('"')
-        if writes_bad_sheet:  # that fails it, unless an edit has meanwhile removed the sweeps over the sheet
-            self.given_up.add(self.identity(held))
         self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
         is_prep = held.kind is TaskKind.PREP and held.stop_grace is None and ending is not Ending.LOST
         held.runner.end(held, ending, leaves_processes=is_prep and held.grant.id % 2 == 0)
@@ -433,11 +430,19 @@ class Simulation:
     def identity(held):
         return held.definition.job_id, held.grant.task_id, held.grant.index
 
+    def successes(self, identity):
+        """Counts a sub-task's commands that succeeded, other than those whose sheet was then refused."""
+        job_id, task_id, _ = identity
+        if not self.has_writer or not self.succeeded[identity]:
+            return self.succeeded[identity]
+        attempts = self.rig.store.ended_attempts(job_id, task_id, 1, 1)
+        return self.succeeded[identity] - sum(attempt.reason is Reason.INVALID_SHEET for attempt in attempts)
+
     def check_starts(self):
         starts = self.rig.starts
         for held in starts[self.checked_starts :]:
             may_repeat = self.asks_for_repeats or self.identity(held) in self.given_up
-            assert may_repeat or not self.succeeded[self.identity(held)], f"{held.label} ran twice"
+            assert may_repeat or not self.successes(self.identity(held)), f"{held.label} ran twice"
         self.checked_starts = len(starts)
         for kind in (TaskKind.PREP, TaskKind.RELEASE):
             allocations = Counter(held.grant.allocation_id for held in starts if held.kind is kind)
@@ -548,7 +553,7 @@ class Simulation:
         for stored in self.rig.store.tasks(record.id):
             for first, last, status in SubTasks(stored.runs).runs():
                 for number in range(first, last + 1):
-                    successes = self.succeeded[record.id, stored.record.id, stored.numbering.index(number)]
+                    successes = self.successes((record.id, stored.record.id, stored.numbering.index(number)))
                     assert successes or status.reason != "Succeeded", "a success was made up"
                     may_be_ignored = (record.id, stored.record.id, stored.numbering.index(number)) in self.given_up
                     is_kept = self.asks_for_repeats or may_be_ignored or status.state is State.FINISHED
