@@ -31,6 +31,7 @@ lint: $(VENV)/has-lint
 
 benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/edits.py
 	$(BIN)/python benchmarks/logs.py

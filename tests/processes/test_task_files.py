@@ -1,6 +1,7 @@
 """`inputs` and `outputs` around real commands."""
 
 import fcntl
+import os
 import signal
 from contextlib import contextmanager
 
@@ -77,3 +78,9 @@ def test_the_log_of_a_subtask_that_waited_for_its_input_can_be_read_while_it_run
     workspace.has_running()
     (workspace.jobs / "late").touch()
     until(lambda: workspace.cli("logs", "j").stdout == "new\n")
+
+
+def test_a_task_with_files_may_use_every_core_that_the_node_may(workspace):
+    (workspace.jobs / "in").write_text("x")
+    workspace.run(job("j", task(command="env -u OMP_NUM_THREADS nproc >> cores", sweep="1-4", inputs=["in"])))
+    assert workspace.lines("cores") == [str(len(os.sched_getaffinity(0)))] * 4

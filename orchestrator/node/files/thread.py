@@ -6,6 +6,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from orchestrator.host.affinity import ThreadPlace
 from orchestrator.host.file_trees import Pulse
 
 T = TypeVar("T")
@@ -55,14 +56,25 @@ class FileThread:
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[Look[Any] | None] | None = None
+        self._place: ThreadPlace | None = None
 
     def start(self, work: Callable[[Pulse], T]) -> Look[T]:
-        if self._queue is None:
+        """Begins a look on the caller's core, which the caller is about to leave idle. Most looks are over at once."""
+        if self._queue is None or self._place is None:
             self._queue = SimpleQueue()
-            threading.Thread(target=_serve, args=[self._queue], daemon=True).start()
+            thread = threading.Thread(target=_serve, args=[self._queue], daemon=True)
+            thread.start()
+            assert thread.native_id
+            self._place = ThreadPlace(thread.native_id)
+        self._place.bring_here()  # on another core it would wait behind a task
         look = Look(work)
         self._queue.put(look)
         return look
+
+    def note_slow(self) -> None:
+        """Lets the look that is under way use any core."""
+        if self._place:
+            self._place.let_go()
 
     def give_up(self, look: Look[Any]) -> None:
         """Leaves a look to end when it can. Its thread may be stuck, so the next look gets another."""

@@ -94,6 +94,7 @@ class FileSteps:
         look = self._thread.start(work)
         try:
             while not look.ends_within(ANNOUNCE_AFTER):
+                self._thread.note_slow()
                 self._attend(0)
                 if time.monotonic() >= self._stopped_at + _LAST_LOOK_WITHIN:
                     self._end_if_stopped()
@@ -130,6 +131,7 @@ def compare(slot: Host, thread: FileThread, digests: FileDigests, order: Compare
     """Checks the files of finished sub-tasks, for as long as the file system keeps answering."""
     look = thread.start(partial(sightings_of, order.subtasks, digests))
     while not look.ends_within(_LOOK_AGAIN_AFTER):
+        thread.note_slow()
         slot.wait(0)
         if slot.runner_is_gone or time.monotonic() > look.last_step_at + _HUNG_AFTER:
             thread.give_up(look)
