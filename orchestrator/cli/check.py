@@ -6,10 +6,9 @@ from pathlib import Path
 import click
 from msgspec import to_builtins
 
-from orchestrator.cli.options import job_argument, open_reader, output_option, state_option
+from orchestrator.cli.options import job_argument, output_option, state_option
 from orchestrator.cli.output import print_data, say
 from orchestrator.model.protocol.commands import Check, FilesReport, Target
-from orchestrator.views.jobs import find_job
 
 
 @click.command()
@@ -22,11 +21,9 @@ def check(job: str, output: str, state_dir: Path) -> None:
     It uses the running controller, or else one of its own. It exits with 1 if any work is outdated, or could not be
     checked.
     """
-    from orchestrator.cli.running import Follower
+    from orchestrator.cli.running import send_to_any_controller
 
-    find_job(open_reader(state_dir), job)  # before a controller makes a state where there is none
-    with Follower(state_dir, cores=None) as follower:
-        reply = follower.send(Check(Target(job)))
+    reply = send_to_any_controller(state_dir, job, Check(Target(job)))
     report = reply.files
     assert isinstance(report, FilesReport)
     for message in reply.messages:

@@ -70,21 +70,14 @@ def requeue(target: Target, state_dir: Path) -> None:
 def rerun(target: Target, outdated: bool, dry_run: bool, output: str, state_dir: Path) -> None:
     """Run again even what succeeded, and everything downstream. A whole job gets a new id."""
     if dry_run:
-        _print_preview(_dry_run(commands.Rerun(target, outdated, dry_run=True), state_dir), output)
+        from orchestrator.cli.running import send_to_any_controller
+
+        command = commands.Rerun(target, outdated, dry_run=True)
+        _print_preview(send_to_any_controller(state_dir, target.job, command), output)
     elif output != "table":
         raise click.UsageError("-o goes with --dry-run")
     else:
         _send(state_dir, commands.Rerun(target, outdated))
-
-
-def _dry_run(command: commands.Rerun, state_dir: Path) -> commands.Reply:
-    """Asks the running controller what a rerun would do, or else one that lasts only for this question."""
-    from orchestrator.cli.running import Follower
-    from orchestrator.views.jobs import find_job
-
-    find_job(open_reader(state_dir), command.target.job)  # before a controller makes a state where there is none
-    with Follower(state_dir, cores=None) as follower:
-        return follower.send(command)
 
 
 def _print_preview(reply: commands.Reply, output: str) -> None:

@@ -27,7 +27,7 @@ from orchestrator.model.states import ENDED, Reason
 from orchestrator.store.damage import noted_damage
 from orchestrator.store.database import FILE_NAME
 from orchestrator.store.reader import Reader
-from orchestrator.views.jobs import is_stuck
+from orchestrator.views.jobs import find_job, is_stuck
 
 if TYPE_CHECKING:
     from orchestrator.controller.embedded import EmbeddedController
@@ -37,6 +37,13 @@ _JOBS_PER_INTERVAL = 50  # a look at many jobs takes time from the controller, s
 _CHECK_INTERVAL = 0.5
 _SERVE_RETURNS_WITHIN = 10.0  # a restart of `serve` must not find its place taken
 _START_WITHIN = 60.0
+
+
+def send_to_any_controller(state_dir: Path, job: str, request: Request) -> Reply:
+    """Sends a request about an existing job to the running controller, or else to one started just for it."""
+    find_job(open_reader(state_dir), job)  # before a controller makes a state where there is none
+    with Follower(state_dir, cores=None) as follower:
+        return follower.send(request)
 
 
 class Follower:
