@@ -31,7 +31,7 @@ class GoneTemporaries:
         entry.is_gone = True
 
     def touches(self, glob: str) -> bool:
-        """Says whether any is matched by a glob, lies in a folder that it matches, or is a folder that it looks in."""
+        """Says whether an input's glob could include a deleted temporary output, or a file within one."""
         return bool(glob and self._root.below) and _touches(self._root, _parts(glob))
 
 

@@ -33,7 +33,11 @@ class Tally:
         self._unseen_makers: set[int] = set()  # tasks with temporary outputs that could not all be looked for
 
     def add(self, batch: Batch, errand: Errand, sightings: list[Sighting]) -> None:
-        """Takes a node's answer. Those about the temporary outputs of tasks upstream must have been given."""
+        """Records what a node found in the files of one batch of sub-tasks.
+
+        The batches of upstream tasks with temporary outputs must be added first, so that a deleted temporary output
+        does not count as a changed input.
+        """
         plain = dict(errand.records)
         by_verdict: defaultdict[Verdict, list[int]] = defaultdict(list)
         for sighting in sightings:

@@ -41,7 +41,7 @@ def digests_at_stake(world: World, job: Job, new_spec: JobSpec) -> dict[Task, Li
 
 
 def outdate_readers(world: World, job: Job, at_stake: dict[Task, ListDigests]) -> None:
-    """Compares those lists with the ones that the edit has left."""
+    """Outdates the sub-tasks for which an edit has changed `tasks.NAME.items` or `tasks.NAME.outputs`."""
     for reader, before in at_stake.items():
         after = _digests(world, job, reader)
         earlier = reader.record.earlier_lists
