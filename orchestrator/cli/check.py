@@ -8,7 +8,8 @@ from msgspec import to_builtins
 
 from orchestrator.cli.options import job_argument, output_option, state_option
 from orchestrator.cli.output import print_data, say
-from orchestrator.model.protocol.commands import Check, FilesReport, Target
+from orchestrator.model.protocol.commands import Check, FilesReport
+from orchestrator.model.targets import Target
 
 
 @click.command()

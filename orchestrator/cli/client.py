@@ -1,6 +1,7 @@
 """Talks to the controller over the socket in the state folder."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,13 +9,14 @@ import msgspec
 
 from orchestrator.model import layout
 from orchestrator.model.errors import (
-    CHECK_OUTCOME,
     HTTP_STATUSES,
     BadRequest,
     ErrorCode,
+    NoController,
     NotFound,
     NotPermitted,
     UserError,
+    controller_went_away,
 )
 from orchestrator.model.protocol.commands import (
     AskNode,
@@ -36,9 +38,8 @@ T = TypeVar("T")
 
 _STATUS_TIMEOUT = 60.0
 
-
-class NoController(UserError):
-    code = ErrorCode.NO_CONTROLLER
+# Gives a request to a controller in this process, and returns an HTTP status and a JSON body.
+DirectCall = Callable[[bytes], tuple[int, bytes]]
 
 
 class ControllerFault(UserError):
@@ -58,9 +59,9 @@ def no_controller(state_dir: Path) -> NoController:
     return NoController(f"no controller is running for {state_dir}", remedy)
 
 
-def send(state_dir: Path, request: Request) -> Reply:
+def send(state_dir: Path, request: Request, direct: DirectCall | None = None) -> Reply:
     try:
-        return _call(state_dir, msgspec.structs.replace(request, is_checked=True), Reply, timeout=None)
+        return _call(state_dir, msgspec.structs.replace(request, is_checked=True), Reply, timeout=None, direct=direct)
     except KeyboardInterrupt:
         raise UserError(
             "interrupted, but the command may still take effect", "check with: orchestrator get events"
@@ -71,9 +72,11 @@ def explain(state_dir: Path, job: str) -> Explanation:
     return _call(state_dir, Explain(job), Explanation, _STATUS_TIMEOUT)
 
 
-def controller_status(state_dir: Path, token_lifetime: float | None = None) -> ControllerStatus | None:
+def controller_status(
+    state_dir: Path, token_lifetime: float | None = None, direct: DirectCall | None = None
+) -> ControllerStatus | None:
     try:
-        return _call(state_dir, Status(token_lifetime), ControllerStatus, _STATUS_TIMEOUT)
+        return _call(state_dir, Status(token_lifetime), ControllerStatus, _STATUS_TIMEOUT, direct)
     except NoController:
         return None
 
@@ -94,36 +97,46 @@ def query(state_dir: Path, name: str, arguments: list[QueryArgument]) -> bytes:
     return _exchange(state_dir, Query(name, arguments), _STATUS_TIMEOUT)
 
 
-def _call(state_dir: Path, request: Request, answer: type[T], timeout: float | None) -> T:
-    return msgspec.json.decode(_exchange(state_dir, request, timeout), type=answer)
+def _call(
+    state_dir: Path, request: Request, answer: type[T], timeout: float | None, direct: DirectCall | None = None
+) -> T:
+    return msgspec.json.decode(_exchange(state_dir, request, timeout, direct), type=answer)
 
 
-def _exchange(state_dir: Path, request: Request, timeout: float | None) -> bytes:
-    import http.client
+def _exchange(state_dir: Path, request: Request, timeout: float | None, direct: DirectCall | None = None) -> bytes:
+    """Returns the controller's answer as JSON, or raises its refusal."""
+    encoded = msgspec.json.encode(request)
+    status, body = direct(encoded) if direct else _post(state_dir, encoded, timeout)
+    if status == 200:
+        return body
+    refusal = msgspec.json.decode(body)
+    raise _ERRORS_BY_STATUS.get(status, UserError)(refusal["message"], refusal["remedy"])
 
+
+def _post(state_dir: Path, request: bytes, timeout: float | None) -> tuple[int, bytes]:
     from orchestrator.host import sockets
 
-    connection = http.client.HTTPConnection("localhost")
     try:
-        connection.sock = sockets.connect(state_dir / layout.CONTROLLER_SOCKET)
+        connected = sockets.connect(state_dir / layout.CONTROLLER_SOCKET)
     except (FileNotFoundError, ConnectionRefusedError):
         raise no_controller(state_dir) from None
     except PermissionError:
         raise UserError(f"{state_dir} belongs to another user", "run this as the controller's user") from None
+    import http.client  # slow, and not needed to find that there is no controller
+
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = connected
     try:
-        connection.sock.settimeout(timeout)
-        connection.request("POST", layout.COMMAND_ROUTE, msgspec.json.encode(request))
+        connected.settimeout(timeout)
+        connection.request("POST", layout.COMMAND_ROUTE, request)
         response = connection.getresponse()
         body = response.read()
     except (OSError, http.client.HTTPException):
-        raise NoController("the controller went away before it answered", CHECK_OUTCOME) from None
+        raise controller_went_away() from None
     finally:
         connection.close()
-    if response.status == 200:
-        return body
     if response.status == layout.UNAVAILABLE and not body:
         raise NoController("this node has no connection to its controller", "see the log of `orchestrator node join`")
-    if response.headers.get_content_type() != "application/json":
+    if response.status != 200 and response.headers.get_content_type() != "application/json":
         raise UserError(f"the controller answered: {response.status} {response.reason}", "see its log")
-    refusal = msgspec.json.decode(body)
-    raise _ERRORS_BY_STATUS.get(response.status, UserError)(refusal["message"], refusal["remedy"])
+    return response.status, body

@@ -1,11 +1,10 @@
 """The columns that `get` can show and sort by, for each kind of thing it lists."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from orchestrator.cli.output import print_table, short_time
 from orchestrator.model.spec.sweeps import item_text
@@ -23,8 +22,7 @@ Row = TypeVar("Row", contravariant=True)
 _OBJECTS_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Column(Generic[Row]):
+class Column(Struct, Generic[Row], frozen=True):
     value: Callable[[Row], Any]  # what it sorts by
     show: Callable[[Any], Any] = lambda value: value
 
@@ -33,8 +31,7 @@ class Column(Generic[Row]):
         return None if value is None else self.show(value)
 
 
-@dataclass(frozen=True)
-class Table(Generic[Row]):
+class Table(Struct, Generic[Row], frozen=True):
     columns: Mapping[str, Column[Row]]
     default: str
     if_any: tuple[str, ...] = ()  # also shown by default, if some row has a value

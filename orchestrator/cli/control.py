@@ -19,7 +19,7 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import print_items, print_table, say
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import Target
+from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_duration, parse_priority, parse_time
 from orchestrator.views.jobs import find_job
 

@@ -14,11 +14,11 @@ from orchestrator.cli.options import open_reader, state_option, target_argument
 from orchestrator.cli.output import complain, print_as_is, print_data, print_items
 from orchestrator.model.errors import UserError, no_such_task
 from orchestrator.model.folder import object_key
-from orchestrator.model.protocol.commands import Target, as_job_id
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.records.overrides import overlay
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name, require_parents
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
+from orchestrator.model.targets import Target, as_job_id
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import find_job, id_of_job, name_of_job, timezone_of

@@ -12,10 +12,10 @@ from orchestrator.cli import client, columns
 from orchestrator.cli.columns import Row, Table, duration_of, print_rows
 from orchestrator.cli.options import open_reader, output_option, state_option, target_argument
 from orchestrator.cli.output import coloured, print_data, printable, short_time
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.windows import parse_time_of_day
+from orchestrator.model.targets import Target
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
 from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import JobDetails, job_details

@@ -8,6 +8,7 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import job_argument, open_reader, output_option, state_option
 from orchestrator.cli.output import coloured, print_data, print_table, printable, say, short_time
+from orchestrator.model.errors import NoController
 from orchestrator.model.protocol.explanation import Explanation, NodeVerdict
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
@@ -26,7 +27,7 @@ def explain(job: str, output: str, state_dir: Path) -> None:
     job_id = str(find_job(reader, job).id)
     try:
         explanation = client.explain(state_dir, job_id)
-    except client.NoController:
+    except NoController:
         from orchestrator.controller import planning
 
         explanation = planning.explain(reader, job_id)

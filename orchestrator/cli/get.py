@@ -4,21 +4,22 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.cli import client, columns
+from orchestrator.cli import columns
 from orchestrator.cli.columns import Column, Table, print_rows
 from orchestrator.cli.options import Parsed, comma_separated, complete_job, open_reader, output_option, state_option
 from orchestrator.cli.output import print_data, print_diagnostics, print_items, say
 from orchestrator.model.errors import suggest
-from orchestrator.model.protocol.commands import Target, parse_target
 from orchestrator.model.states import NodeState, State
+from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
 from orchestrator.views.answers import Answer
@@ -39,8 +40,7 @@ _STATES = {
 _WATCH_INTERVAL = 0.25
 
 
-@dataclass(frozen=True)
-class _Query:
+class _Query(Struct, frozen=True):
     kind: str
     target: Target | None
     states: set[str]
@@ -180,6 +180,8 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
     if query.kind == "files":
         return cluster.file_views(reader)
     if query.kind == "nodes":
+        from orchestrator.cli import client
+
         nodes = node_views(reader, client.controller_status(state_dir) is not None)
         return [find_node(nodes, target.job)] if target else nodes
     if query.kind == "templates":

@@ -13,10 +13,10 @@ from orchestrator.cli.options import open_reader, state_option, target_argument
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
 from orchestrator.model.errors import LogGone, UserError
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.protocol.log_ends import END_LENGTH
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.states import ENDED, State
+from orchestrator.model.targets import Target
 from orchestrator.model.values import pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job

@@ -9,9 +9,8 @@ from importlib import import_module
 
 import click
 
-from orchestrator.cli.client import NoController
 from orchestrator.cli.output import complain
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.faults import internal_error
 from orchestrator.store.damage import REMEDY, is_damage
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 
-from orchestrator.cli import client
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.commands import parse_target
+from orchestrator.model.targets import parse_target
 from orchestrator.store.database import FILE_NAME, open_for_reading
 from orchestrator.store.reader import Reader
 
@@ -33,6 +32,7 @@ def open_reader(state_dir: Path) -> Reader:
         database if os.path.exists(database) else state_dir, os.R_OK
     )
     if is_locked_out or os.path.exists(state_dir / layout.MACHINE_ID):
+        from orchestrator.cli import client
         from orchestrator.store.remote import RemoteReader
 
         return RemoteReader(partial(client.query, state_dir))

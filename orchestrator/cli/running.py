@@ -11,7 +11,7 @@ from orchestrator.cli import client
 from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.progress import show_progress
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import (
     Cancel,
     ControllerStatus,
@@ -20,10 +20,10 @@ from orchestrator.model.protocol.commands import (
     Request,
     RunJobs,
     SubmittedManifest,
-    Target,
 )
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, Reason
+from orchestrator.model.targets import Target
 from orchestrator.store.damage import noted_damage
 from orchestrator.store.database import FILE_NAME
 from orchestrator.store.reader import Reader
@@ -68,7 +68,7 @@ class Follower:
     def send(self, request: Request) -> Reply:
         """Gives one command to the running controller, or else to one that lasts only as long as this follower."""
         self._ensure_controller()
-        return client.send(self._state_dir, request)
+        return self._send(request)
 
     def run(self, offers: list[SubmittedManifest], rerun: bool) -> list[JobRecord]:
         if not self._state_dir.exists():  # or a run from another folder would repeat all the work unnoticed
@@ -83,10 +83,17 @@ class Follower:
         previous = signal.signal(signal.SIGINT, self._interrupted)
         self._cleanup.callback(signal.signal, signal.SIGINT, previous)
         self.began = time.time()
-        reply = client.send(self._state_dir, RunJobs(offers, rerun))
+        reply = self._send(RunJobs(offers, rerun))
         for message in reply.messages:
             say(message)
         return self._follow(open_reader(self._state_dir), reply.job_ids)
+
+    @property
+    def _direct_call(self) -> client.DirectCall | None:
+        return self._own.call if self._own and self._own.is_running else None
+
+    def _send(self, request: Request) -> Reply:
+        return client.send(self._state_dir, request, self._direct_call)
 
     def _follow(self, reader: Reader, job_ids: list[int]) -> list[JobRecord]:
         jobs: dict[int, JobRecord] = {}
@@ -94,13 +101,13 @@ class Follower:
             while True:
                 with reader.read_transaction():
                     unended = [job_id for job_id in job_ids if job_id not in jobs or jobs[job_id].state not in ENDED]
-                    jobs |= {job.id: job for job in map(reader.record, unended) if job}
+                    jobs |= {job.id: job for job in reader.records(unended)}
                     active = [job for job in jobs.values() if job.state not in ENDED]
                     is_over = all(is_stuck(reader, job) for job in active)
                 show(list(jobs.values()))  # after the transaction, as the terminal may block
                 if is_over:
                     return list(jobs.values())
-                with suppress(client.NoController):
+                with suppress(NoController):
                     self._check_controller(reader, active)
                 for _ in range(1 + len(active) // _JOBS_PER_INTERVAL):
                     time.sleep(_POLL_INTERVAL)
@@ -118,14 +125,14 @@ class Follower:
                 complain(health_error, "nothing more starts until that is mended", "warning")
             self._health_error = health_error
             if unattended := [job.id for job in active if job.reason is Reason.WAITING_FOR_CONTROLLER]:
-                client.send(self._state_dir, Follow(unattended))
+                self._send(Follow(unattended))
         if self._interrupts > self._interrupts_sent:
             interrupts = self._interrupts
             say("Canceling by force." if interrupts > 1 else "Canceling. Press Ctrl-C again to kill the tasks at once.")
             for job in active:
                 try:
-                    client.send(self._state_dir, Cancel(Target(str(job.id)), "force" if interrupts > 1 else "plain"))
-                except client.NoController:
+                    self._send(Cancel(Target(str(job.id)), "force" if interrupts > 1 else "plain"))
+                except NoController:
                     raise
                 except UserError as error:
                     say(error.message)
@@ -139,7 +146,7 @@ class Follower:
     def _ensure_controller(self) -> None:
         was_serving = self._controller is not None and self._controller.folder is not None
         take_over_at = time.monotonic() + (_SERVE_RETURNS_WITHIN if was_serving else 0)
-        while (found := client.controller_status(self._state_dir)) is None:
+        while (found := client.controller_status(self._state_dir, direct=self._direct_call)) is None:
             self._require_same_state()
             if time.monotonic() >= take_over_at or self._interrupts:
                 self._start_controller(give_up=time.monotonic() > take_over_at + _START_WITHIN)

@@ -78,7 +78,7 @@ def serve(
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_controller(settings, stop, lambda: None, partial(frontend, state_dir, address, http is None))
+        await run_controller(settings, stop, lambda _handler: None, partial(frontend, state_dir, address, http is None))
 
     asyncio.run(until_signalled())
     log.info("stopped; any running tasks go on, and the next controller collects their results")

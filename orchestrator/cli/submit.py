@@ -14,10 +14,11 @@ from orchestrator.cli.options import Parsed, open_reader, output_option, state_o
 from orchestrator.cli.output import print_items
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.model.protocol.commands import Submit, SubmittedManifest, Target
+from orchestrator.model.protocol.commands import Submit, SubmittedManifest
 from orchestrator.model.spec.hpc_names import GIVEN_NAME
 from orchestrator.model.spec.specs import API_VERSION, Document, names_read
 from orchestrator.model.spec.sweeps import parse_sweep
+from orchestrator.model.targets import Target
 from orchestrator.views.jobs import job_view
 
 _HAS_COMMAND = "orchestrator.has_command"

@@ -12,7 +12,7 @@ from orchestrator.cli import client
 from orchestrator.cli.options import JOB, Parsed, complete_job, open_reader, state_option
 from orchestrator.cli.output import say
 from orchestrator.model import layout
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import Sync
 from orchestrator.model.states import ENDED, State
 from orchestrator.model.values import format_duration, parse_duration
@@ -84,7 +84,7 @@ def _look_for_new_files(state_dir: Path, job: str, probe: ControllerProbe, deadl
     try:
         while not probe.check(is_last_chance=time.monotonic() >= deadline):
             time.sleep(POLL_INTERVAL)
-    except client.NoController as error:
-        raise client.NoController(f'there is no job "{job}", and {error.message}', error.remedy) from None
+    except NoController as error:
+        raise NoController(f'there is no job "{job}", and {error.message}', error.remedy) from None
     with suppress(UserError):
         client.send(state_dir, Sync())

@@ -23,7 +23,7 @@ from orchestrator.core.engine import Core, Quarantines
 from orchestrator.host import files, hardware, processes, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.node.api import serving_api
+from orchestrator.node.api import Handler, serving_api, serving_api_on_demand
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -50,8 +50,9 @@ Frontend = Callable[[Requests, Loop], AbstractAsyncContextManager[list["RouteDef
 
 
 async def run_controller(
-    settings: Settings, stop: asyncio.Event, on_ready: Callable[[], object], frontend: Frontend | None = None
+    settings: Settings, stop: asyncio.Event, on_ready: Callable[[Handler], object], frontend: Frontend | None = None
 ) -> None:
+    """Runs a controller until `stop` is set. Once it takes requests, it calls `on_ready` with their handler."""
     async with AsyncExitStack() as cleanup:
         lock = _claim(settings)
         cleanup.callback(os.close, lock)
@@ -69,8 +70,10 @@ async def run_controller(
         cleanup.callback(_remove_socket, socket_path, storage)
         routes = await cleanup.enter_async_context(frontend(controller.requests, controller.loop)) if frontend else []
         listener = sockets.listen_for_commands(socket_path)
+        handler = controller.requests.handle
+        api = serving_api(listener, handler, routes) if frontend else serving_api_on_demand(listener, handler)
         try:
-            await controller.run(serving_api(listener, controller.requests.handle, routes), stop, on_ready)
+            await controller.run(api, stop, lambda: on_ready(handler))
         finally:
             await controller.filters.close()
         if controller.why_ousted:

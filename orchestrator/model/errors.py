@@ -62,6 +62,12 @@ class NotPermitted(UserError):
     code = ErrorCode.NOT_PERMITTED
 
 
+class NoController(UserError):
+    """No controller is running, or it went away before it answered."""
+
+    code = ErrorCode.NO_CONTROLLER
+
+
 def describe_exception(error: BaseException) -> str:
     """Names an unexpected exception and the line that raised it, in one line that a bug report can quote."""
     import traceback  # only error paths pay for the import
@@ -92,6 +98,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not choices:
         return "none is defined"
     return "use one of: " + ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+
+
+def controller_went_away() -> NoController:
+    return NoController("the controller went away before it answered", CHECK_OUTCOME)
 
 
 def no_such_task(job: str, task: str, known: Iterable[str]) -> NotFound:

@@ -1,5 +1,7 @@
 """The runner process. Its arguments are its folder and, on a node that has joined from another machine, `joined`."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 
@@ -26,6 +28,7 @@ def main(home: Home) -> None:
 
 
 if __name__ == "__main__":
+    atexit.register(gc.freeze)  # `run` waits for the exit, which a search for cycles would delay
     try:
         main(Home(Path(sys.argv[1]), is_joined=JOINED in sys.argv[2:]))
     except Taken:

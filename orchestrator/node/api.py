@@ -40,3 +40,29 @@ async def serving_api(
         yield
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def serving_api_on_demand(listener: socket.socket, handler: Handler) -> AsyncIterator[None]:
+    """Starts serving when the first client connects, so that a short run which has none never loads the HTTP server."""
+
+    async def serve() -> None:
+        await _wait_for_client(listener)
+        async with serving_api(listener, handler):
+            await asyncio.Event().wait()
+
+    with listener:
+        async with asyncio.TaskGroup() as group:
+            serving = group.create_task(serve())
+            yield
+            serving.cancel()
+
+
+async def _wait_for_client(listener: socket.socket) -> None:
+    has_client = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_reader(listener, has_client.set)
+    try:
+        await has_client.wait()
+    finally:
+        loop.remove_reader(listener)

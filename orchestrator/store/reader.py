@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec import DecodeError
-from msgspec.json import Decoder, decode
+from msgspec.json import Decoder, decode, encode
 
 from orchestrator.model.errors import describe_exception
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
@@ -113,6 +113,11 @@ class Reader:
 
     def record(self, job_id: int) -> JobRecord | None:
         return next(self._job_records("SELECT id, record FROM jobs WHERE id = ?", job_id), None)
+
+    def records(self, job_ids: list[int]) -> list[JobRecord]:
+        """Returns the records of those of these jobs that exist, in the order given."""
+        query = "SELECT jobs.id, record FROM json_each(?) AS wanted JOIN jobs ON jobs.id = value ORDER BY wanted.key"
+        return list(self._job_records(query, encode(job_ids).decode()))
 
     def newest_run(self, name: str) -> JobRecord | None:
         query = "SELECT id, record FROM jobs WHERE name = ? ORDER BY id DESC LIMIT 1"

@@ -133,6 +133,9 @@ class RemoteReader(Reader):
     def record(self, job_id: int) -> JobRecord | None:
         return self._optional(JobRecord, QueryName.RECORD, job_id)
 
+    def records(self, job_ids: list[int]) -> list[JobRecord]:
+        return [record for record in map(self.record, job_ids) if record]
+
     def newest_run(self, name: str) -> JobRecord | None:
         return self._optional(JobRecord, QueryName.NEWEST_RUN, name)
 

@@ -32,10 +32,15 @@ def _replace(table: str, columns: str) -> str:
 
 
 _SAVE_HEADER = _replace("header", "only, record")
-_SAVE_JOB = _replace(
-    "jobs",
-    "id, name, ended_at, purged, state, owner, project, template, priority, progress, submitted_at, started_at,"
-    " scheduled_time, next_time, run, record",
+_CHANGING_JOB_COLUMNS = (
+    "ended_at, purged, state, owner, project, template, priority, progress, submitted_at, started_at,"
+    " scheduled_time, next_time, run, record"
+)
+# A job's name never changes, and leaving it out of the update saves writing its index.
+_SAVE_JOB = (
+    _insert("jobs", f"id, name, {_CHANGING_JOB_COLUMNS}")
+    + " ON CONFLICT (id) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING_JOB_COLUMNS.split(", "))
 )
 _SAVE_VERSIONS = _replace("forms", "job_id, digest, overrides, refusal, metadata, declared, admitted")
 _SAVE_REVISION = _replace("revisions", "job_id, number, record")

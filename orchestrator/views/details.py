@@ -4,7 +4,7 @@ from itertools import islice
 
 from msgspec.structs import asdict
 
-from orchestrator.model.protocol.commands import Target
+from orchestrator.model.targets import Target
 from orchestrator.store.reader import Reader
 from orchestrator.views.attempts import AttemptDetails, AttemptHistory
 from orchestrator.views.cluster import EventView, event_views

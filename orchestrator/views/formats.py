@@ -1,6 +1,5 @@
 """Views as YAML and CSV."""
 
-import csv
 import io
 import re
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,8 @@ def as_yaml(data: Any) -> str:
 
 
 def report_csv(report: "ReportView") -> str:
+    import csv
+
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow([report.by, *report.total.as_data()])
     writer.writerows(map(_as_cell, row.as_data().values()) for row in report.items)

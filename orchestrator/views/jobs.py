@@ -8,13 +8,13 @@ from msgspec import UNSET, UnsetType
 from orchestrator.model.errors import NotFound, closest
 from orchestrator.model.faults import quarantine_remedy
 from orchestrator.model.folder import object_key
-from orchestrator.model.protocol.commands import as_job_id
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord, ManifestVersions, Origin, Override
 from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import API_VERSION, Document, cluster_spec, without_sheets
 from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.targets import as_job_id
 from orchestrator.model.values import as_list, pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, ManifestAnswer

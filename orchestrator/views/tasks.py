@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any
 
 from orchestrator.model.errors import NotFound, no_such_task
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.jobs import Attempt, JobRecord, StoredTask
 from orchestrator.model.records.mixes import PlainRun
@@ -21,6 +20,7 @@ from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spe
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.task_files import Output, outputs_of
 from orchestrator.model.states import ENDED, OUTDATING_SENTENCES, SUBTASK_SENTENCES, Outdating, Reason, State
+from orchestrator.model.targets import Target
 from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer

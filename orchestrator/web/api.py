@@ -13,8 +13,8 @@ from orchestrator.controller.api.requests import Requests, refusal_of
 from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, LogGone, NotFound, UserError, suggest
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece
+from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster

@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from orchestrator.model.errors import NotFound
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, State
+from orchestrator.model.targets import Target
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import SORTS
 from orchestrator.views.cluster import EventView, event_views

@@ -9,7 +9,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from orchestrator import views
-from orchestrator.model.protocol.commands import Target
+from orchestrator.model.targets import Target
 from orchestrator.views.answers import Answer, Listing
 from orchestrator.views.details import job_details
 from orchestrator.views.formats import as_yaml

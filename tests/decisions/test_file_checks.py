@@ -6,7 +6,8 @@ from msgspec.structs import astuple, replace
 from orchestrator.controller import planning
 from orchestrator.controller.files.gone_temporaries import GoneTemporaries
 from orchestrator.model.errors import NotPermitted
-from orchestrator.model.protocol.commands import Rerun, parse_target
+from orchestrator.model.protocol.commands import Rerun
+from orchestrator.model.targets import parse_target
 from tests.support.manifests import job, task
 
 FRAMES = task("frames", sweep="1-3", inputs=["scene"], outputs=["f*"])

@@ -7,8 +7,9 @@ from orchestrator.core.engine.inputs import CheckoutsSeen
 from orchestrator.model.checkouts import Checkout
 from orchestrator.model.errors import NotFound, NotPermitted, UserError
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import SubmittedManifest, parse_target
+from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.spec.specs import SHEETS
+from orchestrator.model.targets import parse_target
 from orchestrator.views.cluster import event_views
 from orchestrator.views.details import job_details
 from orchestrator.views.jobs import find_job

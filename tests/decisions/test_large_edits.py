@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.model.protocol.commands import Target
+from orchestrator.model.targets import Target
 from orchestrator.views.jobs import find_job
 from orchestrator.views.tasks import group_views, select_tasks, subtask_views
 from tests.support.manifests import job, task

@@ -14,7 +14,7 @@ import pytest
 from orchestrator.core.state.timers import Now
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import SubmittedManifest, Target
+from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Ending, Grant, Reports
 from orchestrator.model.records.subtasks import SubTasks
@@ -22,6 +22,7 @@ from orchestrator.model.records.transfers import Changes
 from orchestrator.model.spec.dependencies import parent_name
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.targets import Target
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER
 from orchestrator.views.jobs import is_stuck
 from tests.support.manifests import cluster, document_of, job, job_template, node, read, task, template, text_of

@@ -27,11 +27,12 @@ from orchestrator.manifest.requests import check_command
 from orchestrator.manifest.schema import kinds, load_schema, types_of
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.commands import Modify, Target, parse_target
+from orchestrator.model.protocol.commands import Modify
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import Ending, Order
 from orchestrator.model.spec import schedules, sweeps, windows
 from orchestrator.model.spec.specs import job_spec
+from orchestrator.model.targets import Target, parse_target
 from orchestrator.placeholders.filters import FILTERS
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from orchestrator.simulation.replay import Backfill, replay

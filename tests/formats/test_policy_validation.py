@@ -8,6 +8,7 @@ from orchestrator.manifest.schema import load_schema
 from orchestrator.manifest.together import check_together
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
+from orchestrator.model.targets import Target
 from tests.support.manifests import cluster, document_of, job, job_template, read, task, text_of
 
 LIMITED = job_template(constraints={"runTime": {"max": "1h"}})
@@ -76,10 +77,10 @@ def test_a_template_can_give_a_default_for_every_job_field_but_two():
         commands.Submit([commands.SubmittedManifest(job(), "relative")]),
         commands.RunJobs([commands.SubmittedManifest(job() | {"metadata": {}}, "/")]),
         commands.RunJobs([commands.SubmittedManifest({"other": "tool"}, "/")]),
-        commands.Modify(commands.Target("j"), {"owner": "root"}),
-        commands.Modify(commands.Target("j"), {"priority": "9999"}),
-        commands.Modify(commands.Target("j"), tasks=[{"name": "x"}]),
-        commands.Hold(commands.Target("j"), "soon"),
+        commands.Modify(Target("j"), {"owner": "root"}),
+        commands.Modify(Target("j"), {"priority": "9999"}),
+        commands.Modify(Target("j"), tasks=[{"name": "x"}]),
+        commands.Hold(Target("j"), "soon"),
     ],
     ids=lambda command: type(command).__name__,
 )

@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from orchestrator.cli import wait
-from orchestrator.cli.client import NoController
 from orchestrator.cli.output import coloured
 from orchestrator.host.files import try_lock
+from orchestrator.model.errors import NoController
 from orchestrator.model.layout import CONTROLLER_LOCK
 from tests.support.manifests import job, job_text, task, text_of
 from tests.support.workspace import Workspace, until, wait_for_file

@@ -15,6 +15,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.spec.resources import GroupsUnknown, Machine
 from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.model.states import Reason, State
+from orchestrator.model.targets import Target
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
 from tests.support.manifests import cluster, job, job_template
@@ -69,7 +70,7 @@ async def serving(tmp_path):
     stop = asyncio.Event()
     settings = Settings(tmp_path / "state", 1, str(tmp_path / "jobs"), local_node=False)
     async with asyncio.timeout(TIMEOUT), asyncio.TaskGroup() as group:
-        group.create_task(run_controller(settings, stop, lambda: None, frontend))
+        group.create_task(run_controller(settings, stop, lambda _handler: None, frontend))
         requests = await started
         await requests.answer(commands.Sync(), "root")
         yield requests
@@ -92,7 +93,7 @@ def test_a_slow_look_up_delays_only_that_user_who_then_has_the_groups_rights(tmp
     async def scenario():
         async with serving(tmp_path) as requests:
             await requests.answer(submission("first"), "bob")
-            cancel = commands.Cancel(commands.Target("first"))
+            cancel = commands.Cancel(Target("first"))
             adas = asyncio.create_task(requests.answer(cancel, "ada"))
             others = [asyncio.create_task(requests.answer(commands.Status(), user)) for user in crowd]
             while not directory.slow <= directory.asked:
@@ -155,7 +156,7 @@ def test_the_owners_of_stored_jobs_are_looked_up_before_a_core_is_loaded(tmp_pat
             await requests.answer(submission("waits", template="missing", owner="carol"), "ada")
             await requests.answer(submission("raised"), "bob")
             directory.staff.add("dan")
-            await requests.answer(commands.Modify(commands.Target("raised"), {"priority": "Highest"}), "dan")
+            await requests.answer(commands.Modify(Target("raised"), {"priority": "Highest"}), "dan")
         directory.asked.clear()
         (tmp_path / "jobs" / f"{ADMINS['metadata']['name']}.yaml").unlink()
         async with serving(tmp_path):
@@ -172,7 +173,7 @@ def test_a_command_sees_the_present_groups_of_its_jobs_owner(tmp_path, directory
             await requests.answer(submission("bobs", template="staff-only"), "bob")
             assert (await record_of(requests, "bobs")).reason is Reason.REFUSED_BY_TEMPLATE
             directory.staff.add("bob")
-            await requests.answer(commands.Requeue(commands.Target("bobs")), "root")
+            await requests.answer(commands.Requeue(Target("bobs")), "root")
             assert (await record_of(requests, "bobs")).state is State.QUEUED
 
     asyncio.run(scenario())

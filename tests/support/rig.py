@@ -13,11 +13,12 @@ from orchestrator.core.state.timers import Now
 from orchestrator.manifest.reading import read_manifests
 from orchestrator.model.folder import Directory, FolderView
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import SubmittedManifest, parse_target
+from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.model.spec.resources import NOTHING, Hardware, Machine
 from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.targets import parse_target
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
 from orchestrator.views.jobs import explanation_view, find_job, job_view

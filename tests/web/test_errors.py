@@ -10,7 +10,8 @@ import pytest
 from orchestrator.cli import client
 from orchestrator.host import sockets
 from orchestrator.model.errors import HTTP_STATUSES, ErrorCode, NotFound, UserError
-from orchestrator.model.protocol.commands import Cancel, Invite, Status, Target
+from orchestrator.model.protocol.commands import Cancel, Invite, Status
+from orchestrator.model.targets import Target
 from tests.support.manifests import job
 
 

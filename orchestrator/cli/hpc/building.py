@@ -10,7 +10,6 @@ from functools import partial
 import click
 from msgspec.structs import replace
 
-from orchestrator.cli.client import NoController
 from orchestrator.cli.convert import manifest_of, parent_to_wait_for, print_warnings, read_job_element
 from orchestrator.cli.hpc.calls import Call
 from orchestrator.cli.verdicts import is_with_filter, report_verdicts
@@ -21,15 +20,16 @@ from orchestrator.hpcpack.attributes import OF_TASKS
 from orchestrator.hpcpack.elements import Element, as_job
 from orchestrator.hpcpack.flags import JOB_FLAGS, TASK_FLAGS, has_flag_that_type_forbids, put_job_flags, task_from_flags
 from orchestrator.hpcpack.settings import job_settings, task_fields, without_unset
-from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.errors import NoController, UserError, suggest
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import SubmittedManifest, Target
+from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.records.overrides import overlay
 from orchestrator.model.spec.hpc_names import GIVEN_NAME
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import PATH_FIELDS, Document, lower_names
 from orchestrator.model.states import State
+from orchestrator.model.targets import Target
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.views.jobs import name_of_job
 

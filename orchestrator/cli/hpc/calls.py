@@ -18,7 +18,7 @@ from orchestrator.cli.options import find_state, open_reader
 from orchestrator.cli.output import complain, printable
 from orchestrator.hpcpack.arguments import Arguments, Misuse, parse_arguments
 from orchestrator.hpcpack.values import read_flag
-from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.errors import NoController, UserError, suggest
 from orchestrator.model.protocol.commands import JobCommand, Reply
 from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.store.reader import Reader
@@ -37,7 +37,7 @@ class Call:
     @cached_property
     def reader(self) -> Reader:
         if not os.path.exists(self.state_dir):  # to a script, an empty list would mean that its jobs are done
-            raise client.NoController(f"there is no state in {self.state_dir}", "set ORCHESTRATOR_STATE")
+            raise NoController(f"there is no state in {self.state_dir}", "set ORCHESTRATOR_STATE")
         return open_reader(self.state_dir)
 
     @cached_property

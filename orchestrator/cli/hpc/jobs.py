@@ -5,7 +5,7 @@ from orchestrator.cli.hpc.calls import Call, Verb
 from orchestrator.cli.hpc.tasks import CANCEL_FLAGS, cancellation, list_tasks
 from orchestrator.hpcpack.flags import JOB_FLAGS, TASK_FLAGS
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import Target
+from orchestrator.model.targets import Target
 
 
 def _target(call: Call) -> Target:

@@ -9,10 +9,10 @@ from orchestrator.hpcpack.arguments import Misuse
 from orchestrator.hpcpack.exporting import task_element
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import Target
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.specs import Document, TaskKind
 from orchestrator.model.states import State
+from orchestrator.model.targets import Target
 from orchestrator.views.logs import Log
 from orchestrator.views.tasks import TELLING_FIRST, TaskView, attempts_of, select_tasks
 

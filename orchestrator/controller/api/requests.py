@@ -38,6 +38,7 @@ from orchestrator.model.protocol.messages import LogPiece, ReadLog
 from orchestrator.model.records.file_questions import Place
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.targets import as_job_id
 from orchestrator.store.damage import is_damage
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
@@ -316,7 +317,7 @@ def _users_of_jobs(references: list[str], reader: Reader) -> set[str]:
     """Returns who owns or submitted each of these jobs. A reference to no job is passed over."""
     names = set()
     for reference in references:
-        job_id = commands.as_job_id(reference)
+        job_id = as_job_id(reference)
         record = reader.newest_run(reference) if job_id is None else reader.record(job_id)
         if record:
             names.add(record.source.owner)

@@ -18,13 +18,14 @@ from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Culprit, culprits_of
 from orchestrator.model.number_sets import Numbers, Span, as_numbers
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.commands import Reply, Target
+from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records import overrides
 from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.jobs import Origin, StopRequest
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, Document, check_release_limit, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
+from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_time, pluralize, to_timestamp
 
 _ON_TASKS_TOO = commands.Cancel | commands.Finish | commands.Requeue | commands.Rerun

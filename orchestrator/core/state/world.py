@@ -37,7 +37,6 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.events import AnyEventReason
 from orchestrator.model.faults import Blame, Culprit, InternalError
 from orchestrator.model.number_sets import Part, as_numbers
-from orchestrator.model.protocol.commands import as_job_id
 from orchestrator.model.protocol.messages import Order, Stop
 from orchestrator.model.records.cluster import ConfigObject, Event, FieldChange
 from orchestrator.model.records.jobs import JobRecord, StoredJob
@@ -47,6 +46,7 @@ from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, DEFAULT_TEMPLATE,
 from orchestrator.model.spec.resources import Machine
 from orchestrator.model.spec.specs import ClusterSpec
 from orchestrator.model.states import Reason
+from orchestrator.model.targets import as_job_id
 
 CONTROLLER = "controller"
 
