@@ -54,7 +54,7 @@ def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expa
         tasks[task.name] = NumberedTask(task, numbering)
     for task, numbering in tasks.values():
         setting = Setting(name, job_id, spec.run, task.name, host, when)
-        lists = ListsOfTask(task.name, tasks)
+        lists = ListsOfTask.among(task.name, tasks)
         common = with_parent_lists(CompiledProgram(task.program, setting), lists.of_whole_parents(), setting, folders)
         for first, last in numbers[task.name]:
             for number in range(first, last + 1):

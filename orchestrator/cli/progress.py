@@ -81,9 +81,14 @@ def _cut(text: str, width: int) -> str:
 
 def _announce(jobs: list[JobRecord], announced: set[int]) -> None:
     for job in jobs:
-        if job.id not in announced and job.state not in ENDED:
+        if job.id not in announced and job.state not in ENDED and not _may_grow(job):
             announced.add(job.id)
             say(f"{job.name} (job {job.id}): {pluralize(job.counts.total - job.counts.ended, 'sub-task')} to run")
+
+
+def _may_grow(job: JobRecord) -> bool:
+    """Says whether a check that is under way may yet add to the work that a job has to do."""
+    return bool(job.checks_due) and job.reason in (Reason.WAITING_FOR_RESOURCES, Reason.RUNNING)
 
 
 def _bars(reader: Reader, jobs: list[JobRecord]) -> list[_Bar]:

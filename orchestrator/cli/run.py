@@ -16,9 +16,10 @@ from orchestrator.views.jobs import job_view
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
 @cores_option
 @click.option("--rerun", is_flag=True, help="Run everything afresh, even what has succeeded.")
+@click.option("--outdated", is_flag=True, help="Also run the finished work that is outdated, and what is downstream.")
 @output_option
 @state_option
-def run(paths: tuple[str, ...], cores: int | None, rerun: bool, output: str, state_dir: Path) -> None:
+def run(paths: tuple[str, ...], cores: int | None, rerun: bool, outdated: bool, output: str, state_dir: Path) -> None:
     """Run jobs to their end. Run again, it does only what has not succeeded.
 
     It uses the running controller, or else one of its own. Ctrl-C cancels the jobs, and a second Ctrl-C kills their
@@ -27,12 +28,13 @@ def run(paths: tuple[str, ...], cores: int | None, rerun: bool, output: str, sta
     from orchestrator.cli.loading import load_offers
     from orchestrator.cli.running import Follower
     from orchestrator.cli.summary import print_summary
+    from orchestrator.model.protocol.commands import RunJobs
 
     offers = load_offers(paths, state_dir)
     if not any(offer.document["kind"] == "Job" for offer in offers):
         raise UserError("these files hold no job", "`orchestrator init` writes one")
     with Follower(state_dir, cores) as follower:
-        jobs = follower.run(offers, rerun)
+        jobs = follower.run(RunJobs(offers, rerun, outdated))
     reader = open_reader(state_dir)
     print_summary(reader, state_dir, jobs, follower.began, paths)
     if output != "table":

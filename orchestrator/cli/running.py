@@ -19,7 +19,6 @@ from orchestrator.model.protocol.commands import (
     Reply,
     Request,
     RunJobs,
-    SubmittedManifest,
 )
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, Reason
@@ -57,7 +56,9 @@ class Follower:
         self._own: EmbeddedController | None = None
         self._database: os.stat_result | None = None
         self._health_error = ""
-        self._interrupts = self._interrupts_sent = 0
+        self._has_jobs = False
+        self._interrupts = 0
+        self._interrupts_sent = 0
 
     def __enter__(self) -> Self:
         return self
@@ -70,20 +71,21 @@ class Follower:
         self._ensure_controller()
         return self._send(request)
 
-    def run(self, offers: list[SubmittedManifest], rerun: bool) -> list[JobRecord]:
+    def run(self, command: RunJobs) -> list[JobRecord]:
         if not self._state_dir.exists():  # or a run from another folder would repeat all the work unnoticed
             say(f"Starting a new state in {self._state_dir}")
         self._ensure_controller()
         if self._controller and self._controller.folder is None:
             from orchestrator.controller.folder.claim import refuse_served_files
 
-            refuse_served_files({offer.file for offer in offers if offer.file}, self._state_dir)
+            refuse_served_files({offer.file for offer in command.offers if offer.file}, self._state_dir)
         if self._cores and not self._own:
             complain("--cores is ignored, because a controller is already running", severity="warning")
         previous = signal.signal(signal.SIGINT, self._interrupted)
         self._cleanup.callback(signal.signal, signal.SIGINT, previous)
         self.began = time.time()
-        reply = self._send(RunJobs(offers, rerun))
+        reply = self._send(command)
+        self._has_jobs = True
         for message in reply.messages:
             say(message)
         return self._follow(open_reader(self._state_dir), reply.job_ids)
@@ -140,6 +142,8 @@ class Follower:
 
     def _interrupted(self, *_: object) -> None:
         self._interrupts += 1
+        if self._interrupts == 1 and not self._has_jobs:
+            say("The jobs will be canceled once the controller has taken them and checked their files.")
         if self._interrupts > 2:
             raise KeyboardInterrupt
 

@@ -49,13 +49,13 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
         has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure
         if has_failures and job.is_admitted and (command := _print_failures(reader, state_dir, job)):
             next_steps.setdefault("read the whole log", command)
+        if job.counts.outdated and job.state is not State.CANCELED:
+            next_steps["run what is outdated"] = f"{again} --outdated"
         if job.state is State.FAILED:
             next_steps["fix the cause, then run only what has not succeeded"] = again
         elif job.state is State.CANCELED and not is_old_news:
             next_steps["carry on with what has not succeeded"] = again
-        elif job.counts.outdated:
-            next_steps["to run outdated work with no `serve`, give the job onChange: Rerun, then"] = again
-        elif job.state is State.FINISHED and is_old_news and len(jobs) == 1:
+        elif job.state is State.FINISHED and is_old_news and not job.counts.outdated and len(jobs) == 1:
             next_steps["there was nothing to do; to run it all afresh"] = f"{again} --rerun"
     if next_steps:
         say("\nNext:" + "".join(f"\n  {purpose}:\n    {command}" for purpose, command in next_steps.items()))

@@ -5,7 +5,6 @@ does not is git run, in a thread, and the core then gets the answer as an input.
 """
 
 import asyncio
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -13,144 +12,141 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.controller.fault_log import logging_faults
+from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine.inputs import CheckoutsSeen
 from orchestrator.host import files, git
-from orchestrator.model.checkouts import Checkout, Place
+from orchestrator.model.checkouts import Checkout, JobFolder
 from orchestrator.model.errors import UserError
 
 _ANSWER_WITHIN = 5.0  # after that, work starts with its commit unknown
 _TRUSTED_ON_NETWORK = 1.0  # a `stat` there may hang, so the event loop makes none
 _ASK_AGAIN_AFTER = 5.0  # if git named no commit
-_MOST_KEPT = 20_000  # places, or files of one repository
+_MOST_KEPT = 20_000  # folders, or files of one repository
 
 _UNKNOWN = Checkout()
 
 
-class _Sight(NamedTuple):
-    """What one look found, and how to tell that it still holds."""
+class _CacheEntry(NamedTuple):
+    """What one query found, and how to tell that it still holds."""
 
     checkout: Checkout
-    signs: git.Signs
+    stamps: git.FileStamps
     expires_at: float  # monotonic
 
     def holds(self) -> bool:
-        return time.monotonic() < self.expires_at and git.are_unchanged(self.signs)
+        return time.monotonic() < self.expires_at and git.are_unchanged(self.stamps)
 
 
 class CheckoutFollower:
     def __init__(self, submit: Callable[[CheckoutsSeen], asyncio.Future[None]]) -> None:
         self._submit = submit
-        self._sights: dict[Place, _Sight] = {}
-        self._wanted: dict[Place, set[str]] = {}  # for the next look, with the files that are asked about
-        self._under_way: set[Place] = set()
-        self._overdue: set[Place] = set()  # the core has been answered, but a thread is still looking at these
-        self._looks: set[asyncio.Task[None]] = set()
-        self._looker = _Looker()
+        self._cache: dict[JobFolder, _CacheEntry] = {}
+        self._wanted: dict[JobFolder, set[str]] = {}  # for the next query, with the files that are asked about
+        self._under_way: set[JobFolder] = set()
+        self._overdue: set[JobFolder] = set()  # the core has been answered, but a thread is still reading these
+        self._queries: set[asyncio.Task[None]] = set()
+        self._git = _GitReader()
 
-    def current(self, place: Place, paths: Collection[str]) -> Checkout | None:
-        """Returns the checkout if it is known to be as it was. Otherwise starts a look, and returns None."""
-        if place in self._overdue:
+    def current(self, folder: JobFolder, paths: Collection[str]) -> Checkout | None:
+        """Returns the checkout if it is known to be as it was. Otherwise starts a query, and returns None."""
+        if folder in self._overdue:
             return _UNKNOWN
-        if place in self._under_way:
+        if folder in self._under_way:
             return None
-        sight = self._sights.get(place)
-        if sight and sight.checkout.covers(paths) and sight.holds():
-            return sight.checkout
+        entry = self._cache.get(folder)
+        if entry and entry.checkout.covers(paths) and entry.holds():
+            return entry.checkout
         if not self._wanted:  # it starts after the core's turn, and so takes all of that turn's questions
-            look = asyncio.create_task(self._answer_wanted())
-            self._looks.add(look)
-            look.add_done_callback(self._looks.discard)
-        self._wanted.setdefault(place, set()).update(paths)
+            query = asyncio.create_task(self._answer_wanted())
+            self._queries.add(query)
+            query.add_done_callback(self._queries.discard)
+        self._wanted.setdefault(folder, set()).update(paths)
         return None
 
     async def catch_up(self) -> None:
         """Waits until the core has saved the answers to all that it has asked so far."""
-        for _ in range(2):  # a look that was already under way may leave some files for the next
-            if self._looks:
-                await asyncio.wait(self._looks)
+        for _ in range(2):  # a query that was already under way may leave some files for the next
+            if self._queries:
+                await asyncio.wait(self._queries)
 
     async def _answer_wanted(self) -> None:
         wanted = self._wanted
         self._wanted = {}
         self._under_way |= wanted.keys()
-        found = await self._look(wanted)
+        found = await self._query(wanted)
         self._under_way -= wanted.keys()
-        if len(self._sights) > _MOST_KEPT:
-            self._sights.clear()
-        self._sights |= found
-        answers = {place: found[place].checkout if place in found else _UNKNOWN for place in wanted}
+        if len(self._cache) > _MOST_KEPT:
+            self._cache.clear()
+        self._cache |= found
+        answers = {folder: found[folder].checkout if folder in found else _UNKNOWN for folder in wanted}
         with suppress(UserError):  # the core was dropped, and the next one asks again
             await self._submit(CheckoutsSeen(answers))
 
-    async def _look(self, wanted: dict[Place, set[str]]) -> dict[Place, _Sight]:
-        """Looks in a thread of its own, which a dead file system may keep for ever. Returns what it found in time."""
-        event_loop = asyncio.get_running_loop()
-        has_ended = asyncio.Event()
-        found: dict[Place, _Sight] = {}
+    async def _query(self, wanted: dict[JobFolder, set[str]]) -> dict[JobFolder, _CacheEntry]:
+        """Runs git in a thread, which a dead file system may keep for ever. Returns what it found in time."""
+        found: dict[JobFolder, _CacheEntry] = {}
 
-        def note_end() -> None:
-            self._overdue -= wanted.keys()
-            has_ended.set()
-
-        def in_thread() -> None:
+        def read() -> None:
             with logging_faults("work starts with its commit unknown"):
-                self._looker.look(wanted, found)
-            with suppress(RuntimeError):  # the controller has stopped
-                event_loop.call_soon_threadsafe(note_end)
+                self._git.read(wanted, found)
 
-        threading.Thread(target=in_thread, daemon=True).start()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(has_ended.wait(), _ANSWER_WITHIN)
+        reading = in_own_thread(read)
+        await asyncio.wait([reading], timeout=_ANSWER_WITHIN)
         in_time = dict(found)
-        if not has_ended.is_set():
+        if not reading.done():
             self._overdue |= wanted.keys() - in_time.keys()
+            reading.add_done_callback(lambda _: self._overdue.difference_update(wanted))
         return in_time
 
 
-class _Looker:
+class _GitReader:
     """Runs git once for all the folders of a repository, and again only for a new commit or new files."""
 
     def __init__(self) -> None:
-        self._sights: dict[tuple[git.Repository, str], _Sight] = {}  # by repository and user
+        self._cache: dict[tuple[git.Repository, str], _CacheEntry] = {}  # by repository and user
 
-    def look(self, wanted: dict[Place, set[str]], found: dict[Place, _Sight]) -> None:
-        """Adds what it sees to `found`, place by place."""
-        if len(self._sights) > _MOST_KEPT:
-            self._sights.clear()
+    def read(self, wanted: dict[JobFolder, set[str]], found: dict[JobFolder, _CacheEntry]) -> None:
+        """Adds what it finds to `found`, folder by folder."""
+        if len(self._cache) > _MOST_KEPT:
+            self._cache.clear()
         network = files.network_mounts()
-        places: defaultdict[tuple[git.Repository | None, str], dict[Place, git.Signs]] = defaultdict(dict)
-        for place in wanted:
-            signs = git.signs_of_folder(place.folder)
-            places[git.repository_of(place.folder), place.user][place] = signs
-        for (repository, user), group in places.items():
-            paths = {path for place in group for path in wanted[place]}
-            sight = self._look_at(repository, user, paths) if repository else _Sight(_UNKNOWN, {}, float("inf"))
-            for place, folder_signs in group.items():
-                signs = folder_signs | sight.signs
-                if network and any(path.startswith(network) for path in signs):
-                    found[place] = _Sight(sight.checkout, {}, time.monotonic() + _TRUSTED_ON_NETWORK)
+        folders: defaultdict[tuple[git.Repository | None, str], dict[JobFolder, git.FileStamps]] = defaultdict(dict)
+        for folder in wanted:
+            stamps = git.stamps_of_folder(folder.path)
+            folders[git.repository_of(folder.path), folder.user][folder] = stamps
+        for (repository, user), group in folders.items():
+            paths = {path for folder in group for path in wanted[folder]}
+            entry = (
+                self._read_repository(repository, user, paths)
+                if repository
+                else _CacheEntry(_UNKNOWN, {}, float("inf"))
+            )
+            for folder, folder_stamps in group.items():
+                stamps = folder_stamps | entry.stamps
+                if network and any(path.startswith(network) for path in stamps):
+                    found[folder] = _CacheEntry(entry.checkout, {}, time.monotonic() + _TRUSTED_ON_NETWORK)
                 else:
-                    found[place] = sight._replace(signs=signs)
+                    found[folder] = entry._replace(stamps=stamps)
 
-    def _look_at(self, repository: git.Repository, user: str, paths: set[str]) -> _Sight:
-        last = self._sights.get((repository, user))
+    def _read_repository(self, repository: git.Repository, user: str, paths: set[str]) -> _CacheEntry:
+        last = self._cache.get((repository, user))
         known = last.checkout.blob_ids if last and len(last.checkout.blob_ids) < _MOST_KEPT else {}
         if last and last.holds():
-            sight = last
+            entry = last
         else:
-            signs = git.signs_of_head(repository)  # first, so that a commit made meanwhile shows as a change
+            stamps = git.stamps_of_head(repository)  # first, so that a commit made meanwhile shows as a change
             commit = git.head_of(repository, user)
             expires_at = float("inf") if commit else time.monotonic() + _ASK_AGAIN_AFTER
-            sight = _Sight(Checkout(commit, repository.root), signs, expires_at)
+            entry = _CacheEntry(Checkout(commit, repository.root), stamps, expires_at)
             paths = paths | known.keys()  # jobs that are still queued will ask about these
             known = {}
-        commit = sight.checkout.commit
-        if commit and not sight.checkout.covers(paths):
+        commit = entry.checkout.commit
+        if commit and not entry.checkout.covers(paths):
             asked = sorted(path for path in paths - known.keys() if path.startswith(repository.root))
             blob_ids = git.blob_ids_in(repository, user, commit, asked)
             if blob_ids is None:
-                sight = _Sight(_UNKNOWN, sight.signs, time.monotonic() + _ASK_AGAIN_AFTER)
+                entry = _CacheEntry(_UNKNOWN, entry.stamps, time.monotonic() + _ASK_AGAIN_AFTER)
             else:
-                sight = sight._replace(checkout=Checkout(commit, repository.root, known | blob_ids))
-        self._sights[repository, user] = sight
-        return sight
+                entry = entry._replace(checkout=Checkout(commit, repository.root, known | blob_ids))
+        self._cache[repository, user] = entry
+        return entry

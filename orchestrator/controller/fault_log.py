@@ -12,7 +12,7 @@ log = logging.getLogger("orchestrator")
 
 def log_fault(error: BaseException, consequence: str) -> None:
     """Logs an exception with its traceback, unless the same one has lately been logged with the same consequence."""
-    seen = _sightings(line := f"InternalError: {describe_exception(error)}; {consequence}")
+    seen = _results(line := f"InternalError: {describe_exception(error)}; {consequence}")
     if not seen:
         seen.append(True)
         log.error("%s", line, exc_info=error)
@@ -28,5 +28,5 @@ def logging_faults(consequence: str) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _sightings(line: str) -> list[bool]:
+def _results(line: str) -> list[bool]:
     return []

@@ -8,9 +8,7 @@ folder for a new owner. Until a group is named, users are only noted.
 """
 
 import asyncio
-import threading
 from collections.abc import Collection, Iterable
-from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -18,6 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrator.controller.fault_log import logging_faults
+from orchestrator.controller.threads import in_own_thread
 from orchestrator.host import users
 from orchestrator.model.folder import FolderView
 from orchestrator.model.spec.policy import names_groups, owners_named_in
@@ -84,7 +83,7 @@ class Memberships:
     async def look_up(self, user: str) -> None:
         """Brings one user's groups up to date. All who ask meanwhile share the one look-up."""
         if user not in self._under_way:
-            self._under_way[user] = _groups_in_thread(user)
+            self._under_way[user] = in_own_thread(partial(users.groups_of, user))
             self._under_way[user].add_done_callback(partial(self._take_answer, user))
         await asyncio.shield(self._under_way[user])
 
@@ -128,19 +127,3 @@ def is_admin_blocking(cluster: ClusterSpec, machine: Machine, user: str) -> bool
     if cluster.depends_on_groups(user, machine):
         machine = replace(machine, groups={user: users.groups_of(user)})
     return cluster.has_admin(user, machine)
-
-
-def _groups_in_thread(user: str) -> asyncio.Future[frozenset[str]]:
-    """Starts a look-up in a thread of its own."""
-    answer: Future[frozenset[str]] = Future()
-    answer.set_running_or_notify_cancel()
-
-    def look_up() -> None:
-        try:
-            answer.set_result(users.groups_of(user))
-        except Exception as error:
-            answer.set_exception(error)
-
-    # In the shared pool, look-ups that hang would hold up every read, and then the controller's exit.
-    threading.Thread(target=look_up, daemon=True).start()
-    return asyncio.wrap_future(answer)

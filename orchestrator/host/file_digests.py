@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.host.file_trees import Pulse, Status
+from orchestrator.host.file_trees import Heartbeat, Status
 
 MAX_READ = 64 * 2**20  # a larger file is known by its size and time
 DIGEST_SIZE = 16
@@ -53,24 +53,24 @@ class FileDigests:
             if table:
                 self._table = os.open(table, os.O_RDWR | os.O_CREAT, 0o600)
 
-    def of(self, path: str, status: Status, pulse: Pulse) -> bytes:
+    def of(self, path: str, status: Status, heartbeat: Heartbeat) -> bytes:
         """Returns the digest of the file that had this status. Raises OSError."""
         if not stat.S_ISREG(status.st_mode):
             return _digest(b"special")  # reading a named pipe or a device would take its data from the task
         if status.st_size > MAX_READ:
             return _digest(b"large %d %d" % (status.st_size, status.st_mtime_ns))
         if self._table is None or time.time_ns() < settles_at(status):
-            return _read(path, pulse)[0]
+            return _read(path, heartbeat)[0]
         key = _digest(b"%d %b" % (status.st_dev, signature(status)))
         if known := _look_up(self._table, key):
             return known
         if status.st_size <= _CHUNK:  # taking turns would cost more than two processes reading it at the same moment
-            return self._learn(self._table, key, path, status, pulse)
+            return self._learn(self._table, key, path, status, heartbeat)
         with _only_reader(self._table, key):
-            return _look_up(self._table, key) or self._learn(self._table, key, path, status, pulse)
+            return _look_up(self._table, key) or self._learn(self._table, key, path, status, heartbeat)
 
-    def _learn(self, table: int, key: bytes, path: str, status: Status, pulse: Pulse) -> bytes:
-        digest, afterwards = _read(path, pulse)
+    def _learn(self, table: int, key: bytes, path: str, status: Status, heartbeat: Heartbeat) -> bytes:
+        digest, afterwards = _read(path, heartbeat)
         if signature(afterwards) == signature(status):
             with suppress(OSError):
                 os.pwrite(table, digest + _digest(key + digest), _place(key))
@@ -107,14 +107,14 @@ def _only_reader(table: int, key: bytes) -> Iterator[None]:
             fcntl.lockf(table, fcntl.LOCK_UN, 1, byte)
 
 
-def _read(path: str, pulse: Pulse) -> tuple[bytes, Status]:
+def _read(path: str, heartbeat: Heartbeat) -> tuple[bytes, Status]:
     """Returns the digest of a file's content, and the file's status once that has been read."""
     content = hashlib.sha256()
     descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
     try:
         size = 0
         while size <= MAX_READ and (chunk := os.read(descriptor, _CHUNK)):  # it may be growing
-            pulse()
+            heartbeat()
             content.update(chunk)
             size += len(chunk)
         return content.digest()[:DIGEST_SIZE], os.fstat(descriptor)

@@ -1,21 +1,21 @@
 """Finds the files that a path or a glob stands for.
 
 Unlike the standard library's walkers, these raise OSError for a folder that cannot be read, which must not pass for
-an empty one. They call `pulse` before each step, and it may raise in order to end the walk.
+an empty one. They call `heartbeat` before each step, and it may raise in order to end the walk.
 """
 
 import fnmatch
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator
 
-Pulse = Callable[[], None]
+from orchestrator.model.spec.globs import WILDCARD
+
+Heartbeat = Callable[[], None]
 Status = os.stat_result
 
 # What tools keep beside a user's files, and rewrite by themselves.
 _NEVER_ENTERED = frozenset({".git", ".orchestrator", "__pycache__"})
-_WILDCARD = re.compile(r"[*?[]")
 
 
 def status_of(path: str) -> Status | None:
@@ -36,7 +36,7 @@ def refresh(folder: str) -> None:
     os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
-def files_at(path: str, status: Status, pulse: Pulse) -> Iterator[tuple[str, Status]]:
+def files_at(path: str, status: Status, heartbeat: Heartbeat) -> Iterator[tuple[str, Status]]:
     """Yields a file itself, or every file below a folder, in a fixed order. Links are followed, to each folder once."""
     entered: set[tuple[int, int]] = set()
     waiting = [(path, status)]
@@ -46,48 +46,48 @@ def files_at(path: str, status: Status, pulse: Pulse) -> Iterator[tuple[str, Sta
             yield path, status
         elif (status.st_dev, status.st_ino) not in entered:
             entered.add((status.st_dev, status.st_ino))
-            waiting += reversed(list(_children(path, pulse)))
+            waiting += reversed(list(_children(path, heartbeat)))
 
 
-def matches(folder: str, pattern: str, pulse: Pulse) -> list[str]:
+def matches(folder: str, pattern: str, heartbeat: Heartbeat) -> list[str]:
     """Lists in order the paths that may match a glob, which is relative to `folder`. Some may lead nowhere.
 
     As in a shell, `**` stands for any number of folders, and a wildcard does not match a leading dot.
     """
     found = ["/" if pattern.startswith("/") else folder]
     for part in filter(None, pattern.split("/")):
-        found = [path for parent in found for path in _step(parent, part, pulse)]
+        found = [path for parent in found for path in _step(parent, part, heartbeat)]
     return sorted(set(found))
 
 
-def _step(folder: str, part: str, pulse: Pulse) -> list[str]:
+def _step(folder: str, part: str, heartbeat: Heartbeat) -> list[str]:
     if part == "**":
-        return _folders_from(folder, pulse)
-    if not _WILDCARD.search(part):
+        return _folders_from(folder, heartbeat)
+    if not WILDCARD.search(part):
         return [os.path.join(folder, part)]
-    names = fnmatch.filter(_names_in(folder, pulse), part)
+    names = fnmatch.filter(_names_in(folder, heartbeat), part)
     return [os.path.join(folder, name) for name in names if part.startswith(".") or not name.startswith(".")]
 
 
-def _folders_from(top: str, pulse: Pulse) -> list[str]:
+def _folders_from(top: str, heartbeat: Heartbeat) -> list[str]:
     """Lists a folder and those below it that are neither hidden nor links."""
     folders = [top]
     for folder in folders:
-        paths = [os.path.join(folder, name) for name in _names_in(folder, pulse) if not name.startswith(".")]
+        paths = [os.path.join(folder, name) for name in _names_in(folder, heartbeat) if not name.startswith(".")]
         folders += [path for path in paths if os.path.isdir(path) and not os.path.islink(path)]
     return folders
 
 
-def _children(folder: str, pulse: Pulse) -> Iterator[tuple[str, Status]]:
-    for name in _names_in(folder, pulse):
-        pulse()
+def _children(folder: str, heartbeat: Heartbeat) -> Iterator[tuple[str, Status]]:
+    for name in _names_in(folder, heartbeat):
+        heartbeat()
         path = os.path.join(folder, name)
         if status := status_of(path):
             yield path, status
 
 
-def _names_in(folder: str, pulse: Pulse) -> list[str]:
-    pulse()
+def _names_in(folder: str, heartbeat: Heartbeat) -> list[str]:
+    heartbeat()
     try:
         return sorted(name for name in os.listdir(folder) if name not in _NEVER_ENTERED)
     except (FileNotFoundError, NotADirectoryError):

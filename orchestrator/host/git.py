@@ -28,7 +28,7 @@ _NO_PROGRAMS = ["--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/de
 _ONLY_LOOK = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
-Signs = dict[str, tuple[int, ...]]  # how some files looked, by path
+FileStamps = dict[str, tuple[int, ...]]  # how some files looked, by path
 
 
 class Repository(NamedTuple):
@@ -88,19 +88,19 @@ def possible_blob_ids(data: bytes) -> list[str]:
     return ids
 
 
-def signs_of_folder(folder: str) -> Signs:
-    """Returns signs that change when a folder comes to lie in another checkout, or in none."""
+def stamps_of_folder(folder: str) -> FileStamps:
+    """Returns stamps that change when a folder comes to lie in another checkout, or in none."""
     real = Path(os.path.realpath(folder))
     repository = repository_of(folder)
     parents = (parent for parent in (real, *real.parents) if not repository or parent.is_relative_to(repository.root))
     paths = [os.path.join(folder, ""), *(str(parent / ".git") for parent in parents)]
-    return _signs_of(paths)
+    return _stamps_of(paths)
 
 
-def signs_of_head(repository: Repository) -> Signs:
-    """Returns signs that change when another commit is checked out."""
+def stamps_of_head(repository: Repository) -> FileStamps:
+    """Returns stamps that change when another commit is checked out."""
     own = repository.git_dir
-    signs = _signs_of([str(own / "HEAD")])
+    stamps = _stamps_of([str(own / "HEAD")])
     shared = own / _first_line(own / "commondir")  # a worktree shares its branches
     paths = [shared / "packed-refs"]
     if os.path.isdir(shared / "reftable"):
@@ -108,20 +108,20 @@ def signs_of_head(repository: Repository) -> Signs:
     head = _first_line(own / "HEAD")
     if head.startswith("ref: refs/"):
         paths.append(shared / head.removeprefix("ref: "))
-    return signs | _signs_of([str(path) for path in paths])
+    return stamps | _stamps_of([str(path) for path in paths])
 
 
-def are_unchanged(signs: Signs) -> bool:
+def are_unchanged(stamps: FileStamps) -> bool:
     """Says whether the files look as they did. That one is still absent is found without a slow exception."""
-    return all(_sign(path) == sign if sign else not os.access(path, os.F_OK) for path, sign in signs.items())
+    return all(_stamp(path) == stamp if stamp else not os.access(path, os.F_OK) for path, stamp in stamps.items())
 
 
-def _signs_of(paths: list[str]) -> Signs:
+def _stamps_of(paths: list[str]) -> FileStamps:
     """Notes how files look. A path that no file can have, as from a damaged HEAD, is left out."""
-    return {path: _sign(path) for path in paths if "\0" not in path}
+    return {path: _stamp(path) for path in paths if "\0" not in path}
 
 
-def _sign(path: str) -> tuple[int, ...]:
+def _stamp(path: str) -> tuple[int, ...]:
     """Returns what changes when a file is written or a folder is replaced."""
     try:
         status = os.stat(path)
@@ -173,16 +173,16 @@ def _rights(repository: Repository, user: str) -> dict[str, Any]:
     return {"user": repository.owner, "group": _NO_GROUP, "extra_groups": []} if repository.owner else {}
 
 
-def _describe(sign: Path) -> str:
+def _describe(marker: Path) -> str:
     """Describes the operation that this file stands for. Raises OSError if it is not there."""
-    changed_at = sign.stat().st_mtime
-    operation = _OPERATIONS[sign.name]
+    changed_at = marker.stat().st_mtime
+    operation = _OPERATIONS[marker.name]
     if abs(time.time() - changed_at) < _OVERDUE_AFTER:
-        return f"git is {operation} ({sign} exists)"
+        return f"git is {operation} ({marker} exists)"
     since = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(changed_at))
-    if sign.name == _LOCK:
-        return f"git was {operation} and may have been killed ({sign} dates from {since}; delete it if no git runs)"
-    return f"git is {operation} ({sign} dates from {since}; finish or abort that)"
+    if marker.name == _LOCK:
+        return f"git was {operation} and may have been killed ({marker} dates from {since}; delete it if no git runs)"
+    return f"git is {operation} ({marker} dates from {since}; finish or abort that)"
 
 
 def repository_of(folder: str) -> Repository | None:

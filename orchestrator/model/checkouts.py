@@ -9,10 +9,10 @@ from msgspec import Struct
 Blobs = dict[str, list[str]]
 
 
-class Place(NamedTuple):
-    """A job's folder, and the user with whose rights git looks at it. With no user, the checkout's owner looks."""
+class JobFolder(NamedTuple):
+    """A job's folder, and the user as whom git is run there. With no user, git runs as the checkout's owner."""
 
-    folder: str
+    path: str
     user: str
 
 
@@ -45,5 +45,5 @@ class Checkout(Struct, frozen=True):
 class Checkouts(Protocol):
     """Tells the core what is checked out, without making it wait."""
 
-    def current(self, place: Place, paths: Collection[str]) -> Checkout | None:
+    def current(self, folder: JobFolder, paths: Collection[str]) -> Checkout | None:
         """Returns a checkout that covers these files, or None if the answer will come later, as an input."""

@@ -60,6 +60,7 @@ class Reason(StrEnum):
 
     WAITING_FOR_RESOURCES = "WaitingForResources"
     WAITING_FOR_DEPENDENCY = "WaitingForDependency"
+    WAITING_FOR_READERS = "WaitingForReaders"
     WAITING_FOR_PARENT = "WaitingForParent"
     WAITING_FOR_PREVIOUS_RUN = "WaitingForPreviousRun"
     WAITING_FOR_CONTROLLER = "WaitingForController"
@@ -108,6 +109,7 @@ class Reason(StrEnum):
     TOO_MANY_EXCLUDED_NODES = "TooManyExcludedNodes"
     ALL_NODES_EXCLUDED = "AllNodesExcluded"
     DEPENDENCY_FAILED = "DependencyFailed"
+    DEPENDENCY_OUTPUT_GONE = "DependencyOutputGone"
     TASK_FAILED = "TaskFailed"
     TASK_CANCELED = "TaskCanceled"
     TOO_MANY_FAILURES = "TooManyFailures"
@@ -119,6 +121,18 @@ class Reason(StrEnum):
     REMOVED = "Removed"
     SUPERSEDED = "Superseded"
     NOT_NEEDED = "NotNeeded"
+
+
+# A sub-task that failed for one of these was not started, and is not to blame.
+FAILED_UPSTREAM = frozenset({Reason.DEPENDENCY_FAILED, Reason.DEPENDENCY_OUTPUT_GONE})
+
+
+class CheckPurpose(StrEnum):
+    """Why the files of a job's finished work are checked. The values are stored."""
+
+    FIND_OUTDATED = "FindOutdated"
+    RERUN_OUTDATED = "RerunOutdated"  # the same check, after which all that is outdated is queued again
+    BEFORE_QUEUED_WORK = "BeforeQueuedWork"  # only of the outputs on which queued sub-tasks depend
 
 
 class Outdating(StrEnum):
@@ -153,6 +167,7 @@ class NodeState(StrEnum):
 SUBTASK_SENTENCES = {
     Reason.WAITING_FOR_RESOURCES: "waits for its turn",
     Reason.WAITING_FOR_DEPENDENCY: "waits for the tasks it depends on",
+    Reason.WAITING_FOR_READERS: "waits to make its temporary outputs again until no running sub-task reads them",
     Reason.RETRY_DELAY: "waits for its retryDelay",
     Reason.WAITING_FOR_RELEASE: "will run when the job leaves its node",
     Reason.NODE_EXCLUDED: "was stopped, because its node was excluded",
@@ -169,6 +184,7 @@ SUBTASK_SENTENCES = {
     Reason.FINISHED_BY_REQUEST: "was told to finish",
     Reason.RUN_TIME_EXCEEDED: "ran out of run time",
     Reason.DEPENDENCY_FAILED: "did not run, because a task it depends on did not succeed",
+    Reason.DEPENDENCY_OUTPUT_GONE: "did not run, because an output of a task it depends on is gone",
     Reason.CANCELED: "was canceled",
     Reason.FORCE_CANCELED: "was canceled by force",
     Reason.JOB_FAILED: "was stopped, because another sub-task failed the job",

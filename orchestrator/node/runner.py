@@ -17,10 +17,10 @@ from orchestrator.node.health import Health
 from orchestrator.node.home import Home
 from orchestrator.node.probes import Probes
 from orchestrator.node.slots.check_orders import CheckOrders
-from orchestrator.node.slots.errands import ErrandAnswer, Errands
 from orchestrator.node.slots.executor import SlotExecutor
 from orchestrator.node.slots.log_orders import LogOrders
 from orchestrator.node.slots.pool import Pool
+from orchestrator.node.slots.slot_requests import SlotAnswer, SlotRequests
 from orchestrator.node.spool import Spool
 from orchestrator.node.uplink import Uplink
 
@@ -40,7 +40,7 @@ class Runner:
         self._uplink = Uplink(self._selector, self._faults)
         self._probes = Probes(self._selector, self._on_activity)
         self._pool = Pool(self._selector, self._on_slot_report, self._probes.pids, home, fault_log)
-        self._errands = Errands(self._pool, self._uplink.send)
+        self._requests = SlotRequests(self._pool, self._uplink.send)
         ports = Ports(
             clock=time,
             executor=SlotExecutor(home, self._pool),
@@ -48,8 +48,8 @@ class Runner:
             link=self._uplink,
             health=self._health,
             probes=self._probes,
-            logs=LogOrders(home.state_dir, self._errands),
-            checks=CheckOrders(self._errands),
+            logs=LogOrders(home.state_dir, self._requests),
+            checks=CheckOrders(self._requests),
             pid=os.getpid(),
             log_path=str(home.folder / layout.RUNNER_LOG),
         )
@@ -108,10 +108,10 @@ class Runner:
     def _on_activity(self, activity: Activity) -> None:
         self._machine.see_activity(activity)
 
-    def _on_slot_report(self, attempt_id: int, report: AttemptReport | ErrandAnswer) -> None:
-        if isinstance(report, ErrandAnswer):
-            self._errands.finish(attempt_id, report)
-        elif self._errands.is_errand(attempt_id):
-            self._errands.finish(attempt_id, None)
+    def _on_slot_report(self, attempt_id: int, report: AttemptReport | SlotAnswer) -> None:
+        if isinstance(report, SlotAnswer):
+            self._requests.finish(attempt_id, report)
+        elif self._requests.is_request(attempt_id):
+            self._requests.finish(attempt_id, None)
         else:
             self._machine.take_report(attempt_id, report)

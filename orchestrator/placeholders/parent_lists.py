@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.model.protocol.parent_lists import ParentList
+from orchestrator.model.spec.home_paths import with_home
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.sweeps import item_word
 from orchestrator.placeholders.program import CompiledProgram, Setting, holes_of
@@ -43,13 +44,10 @@ def _outputs(parent: ParentList, reader: Program, setting: Setting, folders: Fol
         names = compiled.names(index, item, attempt=1)
         start = "" if is_shared else folders.job
         if work_dir is not None and not is_shared:
-            start = posixpath.join(start, _at_home(work_dir, compiled.render_field(("workDir",), names, {}), folders))
+            start = posixpath.join(
+                start, with_home(work_dir, compiled.render_field(("workDir",), names, {}), folders.home)
+            )
         for position, output in enumerate(parent.program.outputs):
-            path = _at_home(output.path, compiled.render_field(("outputs", position), names, {}), folders)
+            path = with_home(output.path, compiled.render_field(("outputs", position), names, {}), folders.home)
             paths.append(posixpath.join(start, path))
     return paths
-
-
-def _at_home(declared: str, rendered: str, folders: Folders) -> str:
-    """Expands a `~` that the manifest itself has at the start of a path."""
-    return folders.home + rendered[1:] if declared.partition("/")[0] == "~" else rendered

@@ -53,7 +53,6 @@ class Rendered:
 class RenderedFiles:
     """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir."""
 
-    paths: dict[str, str]  # as in `Rendered`
     inputs: list[Input]
     outputs: list[Output]
 
@@ -142,10 +141,14 @@ class CompiledProgram:
             ready_values=values["ready"],
         )
 
+    def render_paths(self, index: int, item: Item, attempt: int) -> dict[str, str]:
+        """Renders only a sub-task's workDir, stdin, stdout and stderr, as far as the task has them."""
+        names = self.names(index, item, attempt)
+        return {name: self.render_field((name,), names, {}) for name in self.program.paths}
+
     def render_files(self, index: int, item: Item, attempt: int) -> RenderedFiles:
         names = self.names(index, item, attempt)
         return RenderedFiles(
-            paths={name: self.render_field((name,), names, {}) for name in self.program.paths},
             inputs=[
                 Input(declared, self._input_paths(("inputs", position), names))
                 for position, declared in enumerate(self.program.inputs)

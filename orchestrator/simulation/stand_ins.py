@@ -7,6 +7,7 @@ from orchestrator.core.engine import Core, Now
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.commands import RunJobs, Submit, SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord, StoredJob
+from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.resources import Machine
 from orchestrator.model.spec.specs import API_VERSION, Document
@@ -28,6 +29,9 @@ class _NoHistory:
 
     def run_for(self, name: str, scheduled_time: float | None, run: str | None) -> JobRecord | None:
         return None
+
+    def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
+        return {}
 
     def children(self, parent: str) -> list[str]:
         return []

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.records.revisions import RevisedManifest
+from orchestrator.model.spec.home_paths import starts_at_home
 from orchestrator.model.spec.specs import Document, Program, lists_read, sheet_of, task_spec
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
@@ -80,21 +81,21 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         return Invocation(shell=shell, vars=program.vars)
     folder = revised.revision.folder
     if "workDir" in program.paths:
-        is_in_home = program.paths["workDir"].partition("/")[0] == "~"  # only the node knows where that is
+        is_in_home = starts_at_home(program.paths["workDir"])  # only the node knows where that is
         folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
     given = attempt.as_rendered if program.lists else rendered
     if given is None:
         return Invocation(shell=shell, folder=folder, vars=program.vars)
-    inputs = files.input_paths if compiled.program.inputs == program.inputs else None
-    outputs = files.output_paths if compiled.program.outputs == program.outputs else None
+    inputs = files.input_paths + [text for text in program.inputs if lists_read([text])]
+    outputs = files.output_paths + [output.path for output in program.outputs if lists_read([output.path])]
     return Invocation(given.command, shell, folder, given.env, program.vars, given.values, inputs, outputs)
 
 
 def _without_lists(program: Program) -> Program:
     """Returns a program with only its workDir, which never uses another task's lists, and the files that use none."""
     paths = {name: path for name, path in program.paths.items() if name == "workDir"}
-    inputs = [] if lists_read(program.inputs) else program.inputs
-    outputs = [] if lists_read([output.path for output in program.outputs]) else program.outputs
+    inputs = [text for text in program.inputs if not lists_read([text])]
+    outputs = [output for output in program.outputs if not lists_read([output.path])]
     return replace(program, command="", env={}, paths=paths, inputs=inputs, outputs=outputs)
 
 

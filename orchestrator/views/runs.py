@@ -44,6 +44,18 @@ class Runs:
                 pieces.append((first, last, held))
         return Runs(pieces)
 
+    def mapped(self, change: Callable[[SubtaskStatus], SubtaskStatus]) -> "Runs":
+        pieces: list[_Piece] = []
+        for first, last, held in self._pieces:
+            if isinstance(held, dict):
+                changed: Places = {}
+                for status, bits in held.items():
+                    changed[change(status)] = changed.get(change(status), 0) | bits
+                pieces.append((first, last, changed))
+            else:
+                pieces.append((first, last, change(held)))
+        return Runs(pieces)
+
     def between(self, first: int, last: int) -> "Runs":
         overlapping = ((start, end, held) for start, end, held in self._pieces if end >= first and start <= last)
         return Runs(_cut(piece, first, last) for piece in overlapping)

@@ -19,7 +19,15 @@ from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spec
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.task_files import Output, outputs_of
-from orchestrator.model.states import ENDED, OUTDATING_SENTENCES, SUBTASK_SENTENCES, Outdating, Reason, State
+from orchestrator.model.states import (
+    ENDED,
+    FAILED_UPSTREAM,
+    OUTDATING_SENTENCES,
+    SUBTASK_SENTENCES,
+    Outdating,
+    Reason,
+    State,
+)
 from orchestrator.model.targets import Target
 from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
@@ -225,10 +233,17 @@ def removed_tasks(reader: Reader, job: JobRecord, target: Target) -> list[TaskVi
         if target.index is not None:
             number = task.numbering.number(target.index) or 0
             runs = runs.between(number, number)
-        view = TaskView(job, task, runs, [], [], Reason.REMOVED, {})
+        view = TaskView(job, task, runs.mapped(_as_removed), [], [], Reason.REMOVED, {})
         if view.counts().total():
             views.append(view)
     return views
+
+
+def _as_removed(status: SubtaskStatus) -> SubtaskStatus:
+    """Shows a removed sub-task as canceled if it is stored as queued, since it would run only if it came back."""
+    if status.state is not State.QUEUED:
+        return status
+    return SubtaskStatus(State.CANCELED, Reason.REMOVED, status.attempts, removed=True)
 
 
 def select_with_removed(reader: Reader, job: JobRecord, target: Target) -> tuple[list[TaskView], list[TaskView]]:
@@ -284,7 +299,7 @@ def attempts_in_batches(reader: Reader, task: TaskView) -> Iterator[list[list[At
 def failed_attempts(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[TaskView, Attempt]]:
     """Yields the last attempt of each sub-task that failed by itself."""
     for task in tasks:
-        failed = task.only([State.FAILED]).runs.where(lambda status: status.reason is not Reason.DEPENDENCY_FAILED)
+        failed = task.only([State.FAILED]).runs.where(lambda status: status.reason not in FAILED_UPSTREAM)
         for batch in attempts_in_batches(reader, replace(task, runs=failed)):
             yield from ((task, attempts[-1]) for attempts in batch)
 

@@ -84,6 +84,78 @@ def test_run_starts_nothing_until_its_check_has_been_answered(rig):
     assert ran(rig) == ["frames/2", "encode"]
 
 
+def test_a_restart_does_not_forget_the_check_that_run_asked_for(rig):
+    document = job(
+        "j", task("frames", sweep="1-3", inputs=["s*"]), task("encode", dependsOn="frames"), onChange="Rerun"
+    )
+    rig.put(document)
+    rig.drain(failing=["j/encode"])
+    rig.disk.changed = {"s2"}
+    rig.disk.is_slow = True
+    rig.run(document)
+    rig.disk.questions.clear()
+    rig.disk.is_slow = False
+    rig.restart()
+    assert ran(rig) == ["frames/2", "encode"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_child_job_waits_while_its_parents_files_are_checked(rig, restarts):
+    document = job("j", FRAMES, onChange="Rerun")
+    rig.put(document)
+    rig.drain()
+    rig.disk.gone = {"f2"}
+    rig.disk.is_slow = True
+    rig.run(document)
+    rig.put(job("child", dependsOn=["j"]))
+    assert (rig.running, rig.status("child")["message"]) == ([], 'waits while the files of the job "j" are checked')
+    rig.disk.is_slow = False
+    if restarts:
+        rig.disk.questions.clear()
+        rig.restart()
+    rig.exchange()
+    assert ran(rig) == ["frames/2", "child/t"]
+
+
+def test_lengthening_a_shot_also_makes_a_frame_that_is_gone(rig):
+    finish(rig, FRAMES, ENCODE, onChange="Rerun")
+    rig.disk.gone = {"f2"}
+    rig.put(job("j", FRAMES | {"sweep": "1-4"}, ENCODE, onChange="Rerun"))
+    assert sorted(ran(rig)) == ["encode", "frames/2", "frames/4"]
+
+
+@pytest.mark.parametrize("remedy", ["rerun", "put it back"])
+def test_work_does_not_run_without_an_output_that_it_depends_on(rig, remedy):
+    finish(rig, FRAMES, ENCODE, failing=["j/encode"])
+    rig.disk.gone = {"f2"}
+    rig.do("Requeue", "j")
+    assert (ran(rig), rig.state()[0], outdated(rig)) == ([], "Failed", {"frames/2": ["OutputGone"]})
+    assert rig.subtasks()["encode"]["reason"] == "DependencyOutputGone"
+    if remedy == "rerun":
+        rig.do("Rerun", "j", outdated=True)
+        assert ran(rig) == ["frames/2", "encode"]
+    else:
+        rig.disk.gone = set()
+        rig.do("Requeue", "j")
+        assert ran(rig) == ["encode"]
+    assert (rig.state()[0], rig.conditions()) == ("Finished", [])
+
+
+def test_a_gone_output_fails_only_the_item_that_depends_on_it(rig):
+    finish(rig, FRAMES, task("grade", sweep="1-3", dependsOn=each("frames")), failing=["j/grade/1", "j/grade/2"])
+    rig.disk.gone = {"f2", "f3"}
+    rig.do("Requeue", "j")
+    assert (ran(rig), list(outdated(rig))) == (["grade/1"], ["frames/2"])
+
+
+def test_a_restart_alone_checks_nothing(rig):
+    rig.put(job("j", task("make", outputs=temporary("t")), task("read", sweep="1-5", dependsOn="make")))
+    rig.end("j/make")
+    rig.disk.gone = {"t"}
+    rig.restart()
+    assert (ran(rig), rig.disk.asked) == ([f"read/{index}" for index in range(1, 6)], [])
+
+
 def test_each_cause_is_told_apart(rig):
     def tasks(command, cell):
         return [
@@ -217,6 +289,55 @@ def test_a_temporary_output_that_is_made_from_changed_inputs_outdates_its_other_
     assert (ran(rig), outdated(rig)) == (["maker", "one"], {"other": ["UpstreamRan"]})
 
 
+def test_a_temporary_output_is_not_written_again_while_a_reader_runs(rig):
+    split = task("split", outputs=temporary("one") + temporary("other"))
+    rig.put(job("j", split, task("a", dependsOn="split"), task("b", dependsOn="split")))
+    rig.end("j/split")
+    rig.end("j/a")
+    rig.disk.gone = {"one"}
+    rig.do("Rerun", "j/a")
+    rig.restart()
+    assert (rig.running, rig.subtasks()["split"]["reason"]) == (["j/b"], "WaitingForReaders")
+    assert (ran(rig), rig.conditions()) == (["b", "split", "a"], [])
+
+
+def test_a_reader_that_is_started_again_gets_back_the_temporary_output_that_it_used_up(rig):
+    rig.put(job("j", task("make", outputs=temporary("t")), task("read", dependsOn="make")))
+    rig.end("j/make")
+    rig.disk.gone = {"t"}
+    rig.do("Rerun", "j/read")
+    rig.end("j/read")
+    assert ran(rig) == ["make", "read"]
+
+
+def test_a_remade_temporary_output_outdates_no_reader_although_it_differs(rig):
+    finish(rig, *CHAIN)
+    rig.disk.gone = {"a1"}
+    rig.do("Rerun", "j/call/1")
+    rig.drain(failing=["j/align/1"])
+    rig.do("Requeue", "j")
+    assert ran(rig) == ["align/1", "call/1"]
+    rig.disk.gone = set()
+    rig.disk.changed = {"a1", "a2"}
+    rig.disk.check()
+    assert list(outdated(rig)) == ["count/2", "call/2"]
+
+
+def test_a_temporary_output_that_is_deleted_during_a_check_outdates_nothing(rig):
+    finish(rig, *CHAIN)
+    rig.disk.gone_by_then = {"count": {"a1"}}
+    report = rig.disk.check()
+    assert (report.checked, report.differing, report.problems) == (10, 0, [])
+
+
+def test_an_input_that_cannot_be_compared_takes_no_finding_back(rig):
+    finish(rig, *CHAIN)
+    rig.disk.changed = {"a1"}
+    rig.disk.check()
+    rig.disk.gone = {"a1"}
+    assert (rig.disk.check().current_again, list(outdated(rig))) == (0, ["count/1", "call/1"])
+
+
 def test_a_dry_run_lists_what_the_rerun_then_does(rig):
     finish(rig, *CHAIN)
     rig.disk.gone = {"t1", "a1", "a2", "c1"}
@@ -242,6 +363,8 @@ def test_a_dry_run_lists_what_the_rerun_then_does(rig):
         ("/w/./tmp/*.sam", True),
         ("/w/**/*.sam", True),
         ("/w/scratch/inner/file", True),
+        ("/w/tmp/*[[]1].sam", True),
+        ("/w/tmp/*.sa[lm]", True),
         ("/w/tmp/*.bam", False),
         ("/w/tmp/b*", False),
         ("/w/other", False),

@@ -46,4 +46,4 @@ def test_no_job_waits_for_ever_for_its_files(make_rig, seed):
         simulation.step()
     simulation.rig.disk.gone = set()
     simulation.calm_down()
-    assert not any(map(simulation.rig.world.file_looks.is_awaited, range(simulation.rig.world.header.next_job_id)))
+    assert not any(map(simulation.rig.world.pending_checks.is_awaited, range(simulation.rig.world.header.next_job_id)))

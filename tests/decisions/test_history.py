@@ -103,6 +103,16 @@ def test_a_corrected_or_removed_row_still_shows_what_ran(rig):
         described(rig, "j/t/3")
 
 
+def test_a_removed_row_whose_result_is_forgotten_does_not_show_as_queued(rig):
+    rig.put_sheet("id\na\nb\n")
+    rig.put(job("j", task("first"), task(sweep=SHEET, dependsOn="first")))
+    rig.drain()
+    rig.put_sheet("id\na\n")
+    rig.do("Rerun", "j/first")
+    (group,) = described(rig, "j")["removedTasks"]
+    assert (group["indexes"], group["state"], group["reason"]) == ("2", "Canceled", "Removed")
+
+
 def test_an_ended_run_shows_the_manifest_with_which_it_ended_until_it_runs_again(rig):
     rig.put(job("j", task(command="old"), task("gone", "bye")))
     rig.drain()

@@ -244,6 +244,12 @@ def test_no_backfill_takes_a_licence_that_would_cost_the_reserving_job_its_turn(
     assert rig.running == ["busy/t"]
 
 
+def test_a_task_that_takes_a_whole_node_gets_one_for_which_there_are_licences(rig):
+    rig.put(cluster(licenses={"x": 3}), node("a", cores=4), node("b", cores=2))
+    rig.put(job("j", task(exclusive=True), licenses={"x": "PerUnit"}))
+    assert rig.allocation() == {"b": 2}
+
+
 def test_explain_calls_reserved_only_what_is(rig):
     rig.put(node("a", cores=2), node("b"), sized("busy", 1), sized("wide", 2, requestedNodes="a"))
     rig.put(job("j", resources={"min": 3}))

@@ -104,10 +104,12 @@ def test_other_users_see_every_setting_of_the_cluster_but_its_env():
 def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
     record = store.record(1)
     assert remote(store, "ada").record(1) == record
+    assert store.records([9, 1]) == [record]
     source = replace(record.source, folder="", file=None)
     withheld = replace(record, source=source, message="", revision=0, keeps_revisions=False, is_withheld=True)
     for reader in (remote(store, "bob"), UsersReader("bob", store)):
         assert reader.record(1) == reader.newest_run("j") == reader.run_for("j", None, None) == withheld
+        assert reader.records([9, 1]) == [withheld]
         assert reader.jobs() == reader.active_jobs() == reader.latest_runs("j", 5) == [withheld]
         assert reader.job_page(*ARGUMENTS["job_page"]).jobs == [withheld]
         assert reader.header().cluster["spec"] == {"timezone": "UTC"}
@@ -116,7 +118,7 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
 
 def test_every_query_gives_an_administrator_the_same_answer_through_the_controller(store):
     methods = {name for name in vars(Reader) if not name.startswith("_")}
-    queries = methods - {"close", "read_transaction", "file", "attempt", "filtered_events"}
+    queries = methods - {"close", "read_transaction", "file", "attempt", "filtered_events", "records"}
     for_first_release = {"unpacked_task", "unpacked_tasks", "unpacked_job", "unpacked_snapshot"}
     assert queries == {name.name.lower() for name in QueryName} - for_first_release
     for query in queries:

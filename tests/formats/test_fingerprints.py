@@ -7,11 +7,11 @@ import pytest
 
 from orchestrator.host import file_digests
 from orchestrator.host.file_digests import MAX_READ, FileDigests
-from orchestrator.model.protocol.file_checks import Sighting
+from orchestrator.model.protocol.file_checks import CheckResult
 from orchestrator.model.protocol.fingerprints import UNSTEADY
 from orchestrator.model.spec.task_files import Input, InputPath, Output
 from orchestrator.node.files.around_attempt import FileFault, after_command, before_command
-from orchestrator.node.files.checking import sightings_of
+from orchestrator.node.files.checking import FinishedFiles, check_subtasks
 from orchestrator.node.files.paths import TaskFiles
 from tests.support.workspace import until
 
@@ -50,7 +50,7 @@ def folder(tmp_path):
 def reads(monkeypatch):
     paths = []
     read = file_digests._read
-    monkeypatch.setattr(file_digests, "_read", lambda path, pulse: paths.append(path) or read(path, pulse))
+    monkeypatch.setattr(file_digests, "_read", lambda path, heartbeat: paths.append(path) or read(path, heartbeat))
     return paths
 
 
@@ -169,18 +169,18 @@ def test_an_input_that_changes_under_the_command_matches_nothing_afterwards(fold
     assert afterwards() == first.content
 
 
-def sightings(folder, files, fingerprints):
-    return sightings_of([(1, files, fingerprints)], folder.digests, lambda: None)
+def results(folder, files, fingerprints):
+    return check_subtasks([FinishedFiles(1, files, fingerprints)], folder.digests, lambda: None)
 
 
 def test_a_check_reads_nothing_while_the_stamp_holds_and_renews_it_after_a_touch(folder, reads):
     settle(path := folder.write("a"))
     first = folder.fingerprint("a")
     os.ftruncate(folder.digests._table, 0)
-    assert (sightings(folder, folder.files("a"), [first]), len(reads)) == ([], 1)
+    assert (results(folder, folder.files("a"), [first]), len(reads)) == ([], 1)
     path.touch()
     settle(path)
-    (touched,) = sightings(folder, folder.files("a"), [first])
+    (touched,) = results(folder, folder.files("a"), [first])
     assert (touched.inputs, touched.fingerprints) == ([], [folder.fingerprint("a")])
     assert touched.fingerprints != [first]
 
@@ -189,12 +189,12 @@ def test_a_check_names_what_differs_and_passes_over_an_input_with_no_fingerprint
     folder.write("a")
     first = folder.fingerprint("a")
     folder.write("a", "changed")
-    (seen,) = sightings(folder, folder.files("a", outputs=["b"]), [first])
+    (seen,) = results(folder, folder.files("a", outputs=["b"]), [first])
     assert [one.phrase for one in seen.inputs + seen.outputs] == ["its input a has changed", "its output b is gone"]
-    assert sightings(folder, folder.files("a"), []) == []
+    assert results(folder, folder.files("a"), []) == []
 
 
 def test_a_missing_work_dir_says_nothing_of_the_files_in_it(folder):
     folder.path.rmdir()
     why = f"the workDir {folder.path} cannot be entered: No such file or directory"
-    assert sightings(folder, folder.files("a", outputs=["b"]), []) == [Sighting(1, why)]
+    assert results(folder, folder.files("a", outputs=["b"]), []) == [CheckResult(1, why)]

@@ -27,7 +27,7 @@ def compiled(*tasks):
     specs = job_spec(document_of(job("j", *tasks))).tasks
     numbered = {spec.name: NumberedTask(spec, Numbering.of(spec.sweep)) for spec in specs}
     setting = Setting("j", 1, None, "merge", "n")
-    lists = ListsOfTask("merge", numbered).of_whole_parents()
+    lists = ListsOfTask.among("merge", numbered).of_whole_parents()
     return with_parent_lists(CompiledProgram(specs[-1].program, setting), lists, setting, Folders("/jobs", "/home/ada"))
 
 

@@ -106,11 +106,11 @@ def test_a_new_commit_is_noticed_without_git(workspace, layout):
         workspace.jobs = workspace.path / "second"
     elif layout != "branch":
         git(workspace, *(["pack-refs", "--all"] if layout == "packed" else ["checkout", "--detach"]))
-    signs = host_git.signs_of_head(host_git.repository_of(str(workspace.jobs)))
+    stamps = host_git.stamps_of_head(host_git.repository_of(str(workspace.jobs)))
     git(workspace, "status")
-    assert host_git.are_unchanged(signs)
+    assert host_git.are_unchanged(stamps)
     commit_script(workspace, "two")
-    assert not host_git.are_unchanged(signs)
+    assert not host_git.are_unchanged(stamps)
 
 
 def test_a_user_learns_no_commit_of_a_folder_that_is_closed_to_them():

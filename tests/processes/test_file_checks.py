@@ -89,6 +89,43 @@ def test_temporary_frames_are_made_again_only_for_an_encoding_that_has_to_run(wo
     assert (what_ran(workspace), (work / "film").read_text()) == (["1", "3", "encode"], "teapot" * 3)
 
 
+def test_plan_and_run_count_the_temporary_frames_that_a_longer_shot_needs(workspace):
+    frames = FRAMES | {"outputs": [{"path": "f/*", "temporary": True}]}
+    work, path = film(workspace, frames, ENCODE, onChange="Rerun")
+    workspace.cli("run", path)
+    shutil.rmtree(work / "f")
+    workspace.put(job("j", frames | {"sweep": "1-4"}, ENCODE, workDir="work", onChange="Rerun"))
+    notes = [note["message"] for note in workspace.json("plan", workspace.jobs)["notes"]]
+    assert "3 sub-tasks would run again, to make temporary outputs that are needed" in notes
+    workspace.cli("run", path)
+    assert "has changed" not in workspace.cli("check", "j").stderr
+    assert (work / "film").read_text() == "teapot" * 4
+
+
+def test_run_encodes_no_film_without_a_frame_and_says_how_to_get_it_back(workspace):
+    work, path = film(workspace, FRAMES, task("encode", "test -e ../mended; cat f/* > film", dependsOn="frames"))
+    workspace.cli("run", path, status=1)
+    what_ran(workspace)
+    (workspace.jobs / "mended").touch()
+    (work / "f/2").unlink()
+    summary = workspace.cli("run", path, status=1).stderr
+    assert "encode: Failed (DependencyOutputGone)" in summary
+    assert f"orchestrator run {path} --outdated" in summary
+    assert f"orchestrator run {path} --outdated" in workspace.cli("check", "j", status=1).stderr
+    workspace.cli("run", path, "--outdated")
+    assert (what_ran(workspace), (work / "film").read_text()) == (["2"], "teapot" * 3)
+
+
+def test_rerun_says_what_it_queued_although_on_change_would_have(workspace):
+    work, _ = film(workspace, onChange="Rerun")
+    workspace.serve()
+    workspace.reaches("Finished")
+    (work / "f/2").unlink()
+    assert "2 sub-tasks queued again" in workspace.cli("rerun", "j", "--outdated").stderr
+    (attempt, *_) = workspace.json("describe", "job", "j/encode/1")["attempts"]
+    assert attempt["inputs"] == ["{{ tasks.frames.outputs }}"]
+
+
 @pytest.mark.slow
 def test_files_are_checked_on_the_machine_that_made_them(workspace):
     network = Network(workspace)
@@ -104,3 +141,10 @@ def test_files_are_checked_on_the_machine_that_made_them(workspace):
     (work / "film").unlink()
     report = workspace.json("check", "j", status=1)
     assert (report["outdated"], report["problems"][-1].rpartition(": ")[2]) == (0, "the node far is unreachable")
+
+
+def test_text_that_the_nodes_locale_cannot_hold_is_named_as_the_cause(workspace):
+    workspace.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    split = task("split", r"printf 'name\n\303\251\n' > parts.csv")
+    use = task("use", "echo {{ item.name }}", sweep={"file": "parts.csv", "from": "split"})
+    assert "start the node in a UTF-8 locale" in workspace.run(job("j", split, use), status=1).stderr

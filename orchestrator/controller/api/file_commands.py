@@ -1,6 +1,6 @@
 """The commands that have the nodes look at a job's files before they can be answered."""
 
-import asyncio
+import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -13,8 +13,8 @@ from orchestrator.core.engine.inputs import FilesAsked, FilesSeen
 from orchestrator.model.errors import NotFound, UserError
 from orchestrator.model.protocol.commands import AskNode, Check, FilesReport, Reply, Rerun
 from orchestrator.model.protocol.messages import FilesChecked
-from orchestrator.model.records.file_questions import Findings, Place
-from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.records.file_questions import Findings, NodeRef
+from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.model.values import pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
@@ -31,7 +31,7 @@ class FileCommands:
     async def check(self, command: Check, user: str) -> Reply:
         if command.target.task is not None:
             raise UserError("this command takes a whole job", f"write {command.target.job}")
-        findings = await self._look(command.target.job, user)
+        findings = await self._check_files(command.target.job, user)
         if findings:
             report = await self._loop.submit(FilesSeen(findings, user))
             job = find_job(self._loop.store, str(findings.question.job_id))
@@ -44,17 +44,20 @@ class FileCommands:
     async def rerun_outdated(self, command: Rerun, user: str, give: Callable[[], Awaitable[Reply]]) -> Reply:
         findings = None
         with suppress(UserError):  # the command meets the same obstacle, or else releases its job from quarantine
-            findings = await self._look(command.target.job, user)
+            findings = await self._check_files(command.target.job, user)
         if findings is None:
             return await give()
         # Given together, they leave `onChange: Rerun` no chance to queue the work before the command can.
         seen = self._loop.submit(FilesSeen(findings, user))
-        report, reply = await asyncio.gather(seen, give())
+        try:
+            reply = await give()
+        finally:
+            report = await seen
         return replace(reply, messages=[*self._news(reply.job_ids[0], report), *reply.messages])
 
     async def preview(self, command: Rerun, user: str) -> Reply:
         is_new_run = command.target.task is None and not command.outdated
-        findings = None if is_new_run else await self._look(command.target.job, user)
+        findings = None if is_new_run else await self._check_files(command.target.job, user)
         machine = replace(self._loop.machine, groups=dict(self._loop.machine.groups))
         reply = await self._read(lambda reader: planning.preview_rerun(reader, machine, command, user, findings))
         return replace(reply, messages=[*(findings.problems if findings else ()), *reply.messages])
@@ -72,17 +75,17 @@ class FileCommands:
             raise NotFound(f"there is no job {definition.job_id}")
         as_owner = replace(definition, account=self._loop.machine.account_for(job.source.owner))
         return await self._checks.ask(
-            Place(request.node, request.is_remote), replace(request.order, definition=as_owner)
+            NodeRef(request.node, request.is_remote), replace(request.order, definition=as_owner)
         )
 
-    async def _look(self, job: str, user: str) -> Findings | None:
+    async def _check_files(self, job: str, user: str) -> Findings | None:
         question = await self._loop.submit(FilesAsked(job, user))
-        return await self._checks.look(question) if question else None
+        return await self._checks.check(question) if question else None
 
     def _news(self, job_id: int, report: FilesReport) -> list[str]:
         """Returns what is worth saying of a check that was not the point of the command."""
         lines = [report.summary] if report.differing or report.current_again else []
-        lines += report.problems
+        lines += _caveats(report)
         return [f"{find_job(self._loop.store, str(job_id)).name}: {line}" for line in lines]
 
 
@@ -97,7 +100,16 @@ def _what_follows(job: JobRecord, report: FilesReport) -> str:
     if job.counts.outdated:
         in_all = "" if job.counts.outdated == report.differing else f"{job.counts.outdated:,} outdated in all; "
         why = f"orchestrator get tasks {job.name} --outdated"
-        return f"{in_all}to see why: {why}; to run it: orchestrator rerun {job.name} --outdated"
+        return f"{in_all}to see why: {why}; to run it: {_rerun_command(job)}"
     if report.outdated:
         return "that work is queued again, as onChange is Rerun"
+    if job.counts.queued:
+        return f"{pluralize(job.counts.queued, 'sub-task')} still queued"
     return "" if report.problems else "nothing is outdated"
+
+
+def _rerun_command(job: JobRecord) -> str:
+    """Returns the command that runs a job's outdated work. A job of `run` may have no controller to take `rerun`."""
+    if job.source.origin is Origin.RUN and job.source.file:
+        return f"orchestrator run {shlex.quote(job.source.file)} --outdated"
+    return f"orchestrator rerun {job.name} --outdated"

@@ -35,7 +35,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import LogPiece, ReadLog
-from orchestrator.model.records.file_questions import Place
+from orchestrator.model.records.file_questions import NodeRef
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.targets import as_job_id
@@ -197,6 +197,12 @@ class Requests:
 
     async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
         await self._prepare_for(command, user)
+        reply = await self._give_with_checks(command, user)
+        if isinstance(command, _EDITS):
+            await self._checkouts.catch_up()  # a revision gets its commit a moment after it is made
+        return reply
+
+    async def _give_with_checks(self, command: commands.JobCommand, user: str) -> commands.Reply:
         give = partial(self._give, command, user)
         match command:
             case commands.Rerun(dry_run=True):
@@ -212,8 +218,6 @@ class Requests:
         while (reply := await self._loop.submit(CommandGiven(command, user, ticket))) is None:
             while self._loop.core and self._loop.core.awaits_filter(ticket):
                 await self._filters.next_answer()
-        if isinstance(command, _EDITS):
-            await self._checkouts.catch_up()  # a revision gets its commit a moment after it is made
         return reply
 
     async def _look_up_users(self, command: commands.JobCommand, user: str) -> None:
@@ -267,16 +271,16 @@ class Requests:
         attempts = await self._read(partial(wanted_attempts, request))
         return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
 
-    def _connection_to(self, place: Place) -> RunnerConnection | None:
+    def _connection_to(self, node: NodeRef) -> RunnerConnection | None:
         """Finds the runner that sees a node's files. Raises UserError if none is expected to connect."""
         core = self._loop.core
-        if not place.is_remote and (core is None or core.local_nodes):
+        if not node.is_remote and (core is None or core.local_nodes):
             return self._links.any_runner_connection()
-        if place.is_remote and self.network:
-            connection = self.network.hub.runner_connection(place.node)
-            if connection or core is None or place.node in core.expected_nodes:
+        if node.is_remote and self.network:
+            connection = self.network.hub.runner_connection(node.name)
+            if connection or core is None or node.name in core.expected_nodes:
                 return connection
-        raise service.unreachable(place)
+        raise service.unreachable(node)
 
     async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
         if attempt.is_remote:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.file_checks import Subject
 from orchestrator.model.protocol.messages import CheckFiles
-from orchestrator.model.records.file_questions import FilesQuestion, Place, TaskQuestion
+from orchestrator.model.records.file_questions import FilesQuestion, NodeRef, TaskQuestion
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.store.reader import Reader
 
@@ -24,10 +24,10 @@ class Batch(NamedTuple):
     are_results: bool
 
 
-class Errand(NamedTuple):
+class NodeBatch(NamedTuple):
     """The part of a batch that one node is asked about."""
 
-    place: Place | None  # None if there is no node to ask
+    node: NodeRef | None  # None if there is no node to ask
     order: CheckFiles
     records: dict[int, ResultFiles]
 
@@ -42,24 +42,28 @@ def batches_of(task: TaskQuestion) -> Iterator[Batch]:
                     yield Batch(task, attempt, Numbers(first, bits), are_results)
 
 
-def errands_for(question: FilesQuestion, batch: Batch, reader: Reader) -> list[Errand]:
-    by_origin: defaultdict[Place, dict[int, ResultFiles]] = defaultdict(dict)
+def split_by_node(question: FilesQuestion, batch: Batch, reader: Reader) -> list[NodeBatch]:
+    by_origin: defaultdict[NodeRef, dict[int, ResultFiles]] = defaultdict(dict)
     for number, record in _records_of(question, batch, reader).items():
-        by_origin[Place(record.node, record.is_remote)][number] = record
-    errands = []
+        by_origin[NodeRef(record.node, record.is_remote)][number] = record
+    parts = []
     for origin, records in by_origin.items():
-        is_known = origin.node in question.remote_nodes if origin.is_remote else bool(origin.node)
-        place = origin if is_known else question.stand_in
-        subjects = [_subject(batch.task, number, record) for number, record in records.items()]
-        ran_on = origin.node or (place.node if place else "")
-        errands.append(Errand(place, CheckFiles(0, batch.task.definition, ran_on, subjects), records))
-    return errands
+        is_known = origin.name in question.remote_nodes if origin.is_remote else bool(origin.name)
+        node = origin if is_known else question.stand_in
+        subjects = [_subject(batch, number, record) for number, record in records.items()]
+        ran_on = origin.name or (node.name if node else "")
+        parts.append(NodeBatch(node, CheckFiles(0, batch.task.definition, ran_on, subjects), records))
+    return parts
 
 
-def _subject(task: TaskQuestion, number: int, record: ResultFiles) -> Subject:
+def _subject(batch: Batch, number: int, record: ResultFiles) -> Subject:
+    task = batch.task
+    is_remade = record.is_remake or not batch.are_results
     index = task.numbering.index(number)
     item = task.numbering.item(number)
-    return Subject(number, index, item, record.attempt, record.fingerprints, task.lists.of_followed_parents(number))
+    return Subject(
+        number, index, item, record.attempt, record.fingerprints, task.lists.of_followed_parents(number), is_remade
+    )
 
 
 def _records_of(question: FilesQuestion, batch: Batch, reader: Reader) -> dict[int, ResultFiles]:

@@ -1,12 +1,15 @@
-"""The temporary outputs that a check has found gone, and whether an input could have included one of them."""
+"""The temporary outputs that are gone or have been made again, and whether an input could have included one of them."""
 
 import posixpath
-from bisect import bisect_left
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from orchestrator.model.spec.globs import WILDCARD
+
+_LITERAL_END = re.compile(r"[^*?\]]+\Z")
 
 
 @dataclass(slots=True)
@@ -15,6 +18,7 @@ class _Entry:
 
     below: dict[str, "_Entry"] = field(default_factory=dict)
     sorted_names: list[str] = field(default_factory=list)  # made when a wildcard needs them
+    sorted_backwards: list[str] = field(default_factory=list)  # the same names, each spelled backwards
     is_gone: bool = False
 
 
@@ -31,7 +35,7 @@ class GoneTemporaries:
         entry.is_gone = True
 
     def touches(self, glob: str) -> bool:
-        """Says whether an input's glob could include a deleted temporary output, or a file within one."""
+        """Says whether an input's glob could include one of these outputs, or a file within one."""
         return bool(glob and self._root.below) and _touches(self._root, _parts(glob))
 
 
@@ -54,9 +58,21 @@ def _matching(entry: _Entry, part: str) -> Iterator[str]:
         return
     if len(entry.sorted_names) != len(entry.below):
         entry.sorted_names = sorted(entry.below)
-    names = entry.sorted_names
-    for position in range(bisect_left(names, start), len(names)):
-        if not names[position].startswith(start):
-            return
-        if fnmatchcase(names[position], part):
-            yield names[position]
+        entry.sorted_backwards = sorted(name[::-1] for name in entry.below)
+    end = _LITERAL_END.search(part)
+    by_start = _starting_with(entry.sorted_names, start)
+    by_end = _starting_with(entry.sorted_backwards, end[0][::-1] if end else "")
+    if len(by_start) <= len(by_end):
+        names = (entry.sorted_names[position] for position in by_start)
+    else:
+        names = (entry.sorted_backwards[position][::-1] for position in by_end)
+    yield from (name for name in names if fnmatchcase(name, part))
+
+
+def _starting_with(names: list[str], start: str) -> range:
+    """Returns the positions of those among some sorted names that start with a text."""
+
+    def head(name: str) -> str:
+        return name[: len(start)]
+
+    return range(bisect_left(names, start, key=head), bisect_right(names, start, key=head))

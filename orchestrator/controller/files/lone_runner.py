@@ -13,7 +13,7 @@ from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import Answer, CheckFiles, FilesChecked, Welcome
-from orchestrator.model.records.file_questions import Place
+from orchestrator.model.records.file_questions import NodeRef
 from orchestrator.node.starter import RunnerStarter
 
 _STARTS_WITHIN = 30.0
@@ -40,9 +40,9 @@ class _LoneRunner:
         self._frames: FrameReader[Answer] = FrameReader(Answer)
         self._turn = asyncio.Lock()
 
-    async def ask(self, place: Place, order: CheckFiles) -> FilesChecked:
-        if place.is_remote:
-            raise UserError(f"the node {place.node} cannot be reached while no controller is running")
+    async def ask(self, node: NodeRef, order: CheckFiles) -> FilesChecked:
+        if node.is_remote:
+            raise UserError(f"the node {node.name} cannot be reached while no controller is running")
         async with self._turn:
             try:
                 reader, writer = self._streams or await self._connect()
@@ -53,7 +53,7 @@ class _LoneRunner:
                             return answer
             except OSError:
                 pass
-        raise unreachable(place)
+        raise unreachable(node)
 
     async def close(self) -> None:
         if self._streams:

@@ -1,10 +1,10 @@
-"""The part of `plan` that says what a look at the jobs' files would outdate."""
+"""The part of `plan` that says what a check of the jobs' files would outdate."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.controller.files.batches import Errand
+from orchestrator.controller.files.batches import NodeBatch
 from orchestrator.controller.files.checker import find_out
 from orchestrator.controller.files.lone_runner import lone_runner
 from orchestrator.controller.loop import now
@@ -13,7 +13,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol.commands import AskNode
 from orchestrator.model.protocol.messages import CheckFiles, FilesChecked
-from orchestrator.model.records.file_questions import FilesQuestion, Findings, Place
+from orchestrator.model.records.file_questions import FilesQuestion, Findings, NodeRef
 from orchestrator.model.spec.task_files import file_texts
 from orchestrator.store.reader import Reader
 
@@ -39,6 +39,7 @@ def plan_checks(
             steps.append(Step("outdate", "Job", name, f"{report.summary}; `run` or `check` will record that"))
         elif report.current_again:
             notes[name].append(f"{report.summary}; `run` or `check` will record that")
+        notes[name] += core.preview_consequences(now(), findings)
     return steps, notes
 
 
@@ -50,12 +51,12 @@ def _jobs_with_files(view: FolderView) -> list[str]:
 async def _find_out_all(
     questions: list[FilesQuestion], reader: Reader, ask_controller: AskController | None
 ) -> list[Findings]:
-    async def read(query: Callable[[Reader], list[Errand]]) -> list[Errand]:
+    async def read(query: Callable[[Reader], list[NodeBatch]]) -> list[NodeBatch]:
         return query(reader)
 
-    async def through_controller(place: Place, order: CheckFiles) -> FilesChecked:
+    async def through_controller(node: NodeRef, order: CheckFiles) -> FilesChecked:
         assert ask_controller
-        return await asyncio.to_thread(ask_controller, AskNode(place.node, place.is_remote, order))
+        return await asyncio.to_thread(ask_controller, AskNode(node.name, node.is_remote, order))
 
     if ask_controller:
         return [await find_out(question, read, through_controller) for question in questions]

@@ -8,16 +8,15 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from orchestrator.core.execution import parent_lists, standing_results
+from orchestrator.core.execution import standing_results
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
-from orchestrator.model.protocol.parent_lists import key_of
 from orchestrator.model.records.jobs import ListDigests
 from orchestrator.model.spec.specs import JobSpec, TaskSpec, digest
-from orchestrator.model.spec.sweeps import folded, item_word
+from orchestrator.model.spec.sweeps import folded, item_word, key_of
 from orchestrator.model.states import Outdating, State
 from orchestrator.placeholders.comparison import Rendering
 
@@ -75,7 +74,7 @@ def _digests(world: World, job: Job, reader: Task) -> ListDigests:
     digests: ListDigests = {}
     for name, wanted in reader.spec.program.lists.items():
         parent = job.work_tasks[name]
-        if link := parent_lists.link_to(reader, name):
+        if link := reader.link_to(name):
             present = reader.subtasks.where(reader.numbers, lambda status: not status.removed)
             members = {number: link.parent_numbers(number) for number in present.each()}
         else:
@@ -87,7 +86,7 @@ def _digests(world: World, job: Job, reader: Task) -> ListDigests:
 
 
 def _item_entry(parent: Task) -> Callable[[int], Any]:
-    key = key_of(parent.numbered.spec)
+    key = key_of(parent.numbered.spec.sweep)
     return lambda number: item_word(parent.numbering.item(number), key)
 
 

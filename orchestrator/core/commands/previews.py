@@ -46,7 +46,27 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
         groups += _groups(task, numbers - before.get(task, Numbers()), reasons)
     total = pluralize(sum(group.count for group in groups), "sub-task")
     message = f"{job.record.name}: {total} would run" + (", under a new id" if is_new_run else "")
+    if waiting := sum(map(len, before.values())):
+        message += "" if is_new_run else f", besides {waiting:,} already queued"
     return Reply([job.id], [message], would_run=groups)
+
+
+def consequences(world: World, findings: Findings) -> list[str]:
+    """Says what would run once a check's findings have been recorded, beyond the work that is queued already."""
+    job = world.job_by_id(findings.question.job_id)
+    if job is None:
+        return []
+    phrases = []
+    everything = item_dependencies.all_of(job.work_tasks.values())
+    if job.spec.rerun_on_change and (queued := requeueing.rerun_outdated(world, job, everything)):
+        phrases.append(f"{pluralize(queued, 'sub-task')} would run again, as onChange is Rerun")
+    standing = file_findings.still_standing(world, job, findings)
+    remade = 0
+    while again := temporaries.make_again(job, standing):
+        remade += sum(map(len, again.values()))
+    if remade:
+        phrases.append(f"{pluralize(remade, 'sub-task')} would run again, to make temporary outputs that are needed")
+    return phrases
 
 
 def _to_run(job: Job) -> Selection:

@@ -20,7 +20,7 @@ from orchestrator.model.records.jobs import Origin, Source
 from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.specs import check_release_limit, cluster_spec
-from orchestrator.model.states import ENDED
+from orchestrator.model.states import ENDED, CheckPurpose
 from orchestrator.model.values import pluralize
 
 
@@ -42,7 +42,7 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
         for submitted in in_order
         if submitted.document["kind"] != "Job"
     }
-    reruns = _validate_all(world.supposing(settings), offers, command.rerun, requester)
+    reruns = _validate_all(world.supposing(settings), offers, command, requester)
     for key, setting in settings.items():
         declare_setting(world, key, setting.document, setting.folder)
     reply = Reply()
@@ -57,26 +57,30 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
             job, step = job_runs.declare_job(world, submitted.document, source, requester)
             if step is None or step.action == "update":
                 reply.messages.extend(_carry_on(world, job, source, requester))
-                if any(task.program.is_checkable for task in job.spec.tasks):
-                    job.wants_check = True
-                    job.request_review()
+                if command.outdated or any(task.program.is_checkable for task in job.spec.tasks):
+                    job.request_check(CheckPurpose.RERUN_OUTDATED if command.outdated else CheckPurpose.FIND_OUTDATED)
+                    world.tell_dependents(job)
         if command.rerun:
             timetables.start_now(world, job)
         reply.job_ids.append(job.id)
     return reply
 
 
-def _validate_all(world: World, offers: list[SubmittedManifest], rerun: bool, requester: str) -> dict[str, Change]:
+def _validate_all(
+    world: World, offers: list[SubmittedManifest], command: commands.RunJobs, requester: str
+) -> dict[str, Change]:
     """Validates every submitted job before any is changed. Returns the new runs that `rerun` asks for."""
     reruns = {}
     is_undecided = False
     for submitted in offers:
         job = world.newest_run(name := submitted.document["metadata"]["name"])
         try:
-            if job and rerun:
+            if job and command.rerun:
                 reruns[name] = job_runs.validate_new_run(world, job, submitted.document, requester)
             elif job:
                 job_runs.validate_edit(world, job, submitted.document, requester)
+                if command.outdated:  # filters and the template must allow it to run again
+                    job_runs.validate_new_run(world, job, submitted.document, requester)
         except Undecided:
             is_undecided = True
         except Refused as refusal:

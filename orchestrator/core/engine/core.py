@@ -297,6 +297,10 @@ class Core:
         with Blame("Job", findings.question.job_id):
             return file_findings.take(self._begin(now, f"user {user}" if user else CONTROLLER), findings)
 
+    def preview_consequences(self, now: Now, findings: Findings) -> list[str]:
+        """Says what the findings that `files_seen` has taken would make run. The core must then be thrown away."""
+        return previews.consequences(self._begin(now, CONTROLLER), findings)
+
     def preview_rerun(self, now: Now, command: Rerun, user: str, findings: Findings | None) -> Reply:
         """Says what a rerun would queue. The core must then be thrown away."""
         self.skip_filters()
@@ -363,7 +367,7 @@ class Core:
             cron.start_due_runs(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()
-        questions = world.file_looks.take_unsent()
+        questions = world.pending_checks.take_unsent()
         return Decisions(decided.changes, decided.orders, calls.started, calls.canceled, decided.wants_scan, questions)
 
     def seconds_to_next_timer(self, now: Now) -> float | None:

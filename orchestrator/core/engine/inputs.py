@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from orchestrator.model.checkouts import Checkout, Place
+from orchestrator.model.checkouts import Checkout, JobFolder
 from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply
 from orchestrator.model.protocol.explanation import Explanation
@@ -37,7 +37,7 @@ class CommandRefused(Input[None]):
 
 @dataclass(frozen=True)
 class CheckoutsSeen(Input[None]):
-    checkouts: dict[Place, Checkout]
+    checkouts: dict[JobFolder, Checkout]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from orchestrator.core.admission import edits, effective_spec, submission_filters
 from orchestrator.core.execution import (
     bad_nodes,
+    due_checks,
     exclusion,
-    file_questions,
     licenses,
     node_allocations,
     node_tasks,
@@ -98,7 +98,11 @@ def _prepare(world: World, job: Job) -> None:
     if job.has_new_sheets:
         edits.apply_new_sheets(world, job)
     _release_due_retries(world, job)
+    if job.may_hold_remakes:
+        temporaries.release_remakes(job)
     record = job.record
+    if record.checks_due:
+        due_checks.start_full_checks(world, job)
     is_stopped = record.stop_request and record.stop_request.state is not State.FAILED
     may_rerun = not is_stopped and not record.manifest_removed and job.spec.desired_state not in DESIRED_STOPS
     # A job that failed early is given another go only by an edit, or it would start again the moment it stopped.
@@ -136,18 +140,14 @@ def _prepare(world: World, job: Job) -> None:
     timetables.sync_schedule(world, job)
     if record.is_admitted and job.has_work and not record.stop_request:
         job.waits_for = wait_reasons.obstacle(world, job)
-    _ask_about_files(world, job)
-    job.is_paused = submission_filters.is_edit_with_filters(world, record.name) or world.file_looks.is_awaited(job.id)
+    if record.checks_due:
+        due_checks.start_check_before_queued_work(world, job)
+    job.is_paused = submission_filters.is_edit_with_filters(world, record.name) or world.pending_checks.is_awaited(
+        job.id
+    )
     if job.waits_for:
         stopping.recall_grants(world, job.active_attempts.values())
     update_queue(world, job)
-
-
-def _ask_about_files(world: World, job: Job) -> None:
-    if job.wants_check and (question := file_questions.about_job(world, job)):
-        world.file_looks.ask(question)
-    job.wants_check = False
-    temporaries.look_if_due(world, job)
 
 
 def _release_due_retries(world: World, job: Job) -> None:

@@ -11,7 +11,6 @@ made ahead could break, such as `maxParallel`, is never granted ahead.
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import parent_lists
 from orchestrator.core.execution.node_allocations import announce, release_time
 from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.placement.packing import Layout
@@ -130,7 +129,7 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     index = item if task.numbering.is_range else subtask
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
     if task.spec.program.lists:
-        order = replace(order, lists=parent_lists.of_followed_parents(task, subtask))
+        order = replace(order, lists=job.lists_of(task).of_followed_parents(subtask))
     if others:
         closes_at = min((other.closes_at for other, _ in others if other.closes_at), default=None)
         hosts = [
@@ -169,5 +168,5 @@ def definition_of(world: World, job: Job, allocation_id: int, task: Task) -> mes
         controller_host=world.machine.name,
         scheduled_time=timetables.text_of(world, job, job.record.scheduled_time),
         max_log_size=world.cluster.max_log_size,
-        lists=parent_lists.of_whole_parents(job, task),
+        lists=job.lists_of(task).of_whole_parents() if program.lists else {},
     )

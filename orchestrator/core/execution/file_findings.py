@@ -4,45 +4,98 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import temporaries
-from orchestrator.core.execution.file_questions import has_result
+from orchestrator.core.execution import due_checks, temporaries
+from orchestrator.core.execution.file_questions import has_result, needed_results
+from orchestrator.core.state.item_dependencies import direct_dependents
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.subtask_transitions import fail_for_gone_output
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
+from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.commands import FilesReport
 from orchestrator.model.records.file_questions import Findings, TaskFindings, Verdict
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.states import CheckPurpose, Outdating
 from orchestrator.model.values import pluralize
 
 
 def take(world: World, findings: Findings) -> FilesReport:
     """Applies what was found, as far as it is still about the work that the job has."""
-    world.file_looks.close(findings.question)
+    question = findings.question
+    was_awaited = world.pending_checks.close(question)
     report = FilesReport(
         unchecked=findings.unchecked, problems=findings.problems, without_fingerprints=findings.without_fingerprints
     )
-    job = world.job_by_id(findings.question.job_id)
+    job = world.job_by_id(question.job_id)
     if job is None:
         return report
     job.request_review()
     if findings.problems:
         world.note(job, EventReason.FILES_NOT_CHECKED, "; ".join(findings.problems))
     standing = still_standing(world, job, findings)
-    if findings.question.is_for_temporaries:
-        job.has_new_work |= len(standing) < len(findings.tasks)  # it must ask again
-        if remade := sum(map(len, temporaries.make_again(job, standing).values())):
-            message = f"{pluralize(remade, 'sub-task')} queued again, to make temporary outputs that are needed"
-            world.note(job, EventReason.RERUN, message)
-        return report
     for task, found in standing.items():
-        world.file_looks.renew_records(task, found.rows)
+        world.pending_checks.renew_records(task, found.rows)
+    if question.is_full:
+        _take_full_check(world, job, standing, findings.example, report)
+        verdicts = [verdict for found in standing.values() for verdict in found.verdicts]
+        lacks_output = any(verdict.outdating is Outdating.OUTPUT_GONE for verdict in verdicts)
+        lacks_temporary = was_awaited and any(verdict.lacks_temporary for verdict in verdicts)
+        if job.counts.queued and (lacks_output or lacks_temporary):
+            job.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
+    else:
+        _provide_for_queued_work(world, job, standing)
+        if len(standing) < len(findings.tasks):
+            job.request_check(question.purpose)
+    if was_awaited:
+        due_checks.conclude(world, job, question.purpose)
+    return report
+
+
+def _take_full_check(
+    world: World, job: Job, standing: dict[Task, TaskFindings], example: str, report: FilesReport
+) -> None:
+    for task, found in standing.items():
         _apply(job, task, found, report)
     report.outdated = job.counts.outdated
-    report.summary = _summary(report, findings.example)
+    report.summary = _summary(report, example)
     if report.newly_outdated or report.current_again:
         world.note(job, EventReason.FILES_CHECKED, report.summary)
-    return report
+
+
+def _provide_for_queued_work(world: World, job: Job, standing: dict[Task, TaskFindings]) -> None:
+    """Keeps queued work from running without an output that it depends on.
+
+    A temporary output is made again. Any other outdates its sub-task, which `onChange: Rerun` then queues. Without
+    that setting, finished work may not run again unasked, so the queued work fails.
+    """
+    if remade := sum(map(len, temporaries.make_again(job, standing).values())):
+        message = f"{pluralize(remade, 'sub-task')} queued again, to make temporary outputs that are needed"
+        world.note(job, EventReason.RERUN, message)
+    for task, needed in needed_results(job).items():
+        gone = _mark_gone_outputs(job, task, standing[task], needed) if task in standing else Numbers()
+        if not gone:
+            continue
+        message = f"queued work depends on outputs that are gone, of {pluralize(len(gone), 'sub-task')}"
+        world.note(job, EventReason.FILES_CHECKED, f"{message} ({task.label(gone.first)} is the first)")
+        if not job.spec.rerun_on_change:
+            for dependent, numbers in direct_dependents(task, gone).items():
+                job.change(dependent, fail_for_gone_output, numbers)
+
+
+def _mark_gone_outputs(job: Job, task: Task, found: TaskFindings, needed: Numbers) -> Numbers:
+    """Records which of these sub-tasks lack an output, and returns them. A changed input is left to a full check."""
+    for verdict, numbers in found.verdicts.items():
+        judged = task.subtasks.where(numbers & needed, partial(_is_judged_by, verdict))
+        if verdict.outdating is not Outdating.OUTPUT_GONE:
+            judged = task.subtasks.where(judged, _lacks_output)
+        if judged:
+            job.change(task, partial(replace, files=verdict.outdating), judged)
+    return task.subtasks.where(needed, _lacks_output)
+
+
+def _lacks_output(status: SubtaskStatus) -> bool:
+    return status.files is Outdating.OUTPUT_GONE
 
 
 def still_standing(world: World, job: Job, findings: Findings) -> dict[Task, TaskFindings]:
@@ -63,6 +116,8 @@ def _apply(job: Job, task: Task, found: TaskFindings, report: FilesReport) -> No
     for verdict, numbers in found.verdicts.items():
         judged = task.subtasks.where(numbers, partial(_is_judged_by, verdict))
         report.checked += len(judged)
+        if verdict.skips_inputs and not verdict.outdating:  # an earlier finding may be about those very inputs
+            judged = task.subtasks.where(judged, lambda status: status.files is not Outdating.INPUT_CHANGED)
         marked_before = len(task.subtasks.where(judged, lambda status: status.files is not None))
         if verdict.outdating:
             report.differing += len(judged)

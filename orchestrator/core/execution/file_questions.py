@@ -4,14 +4,15 @@ from graphlib import TopologicalSorter
 
 from orchestrator.core.execution.dispatch import definition_of
 from orchestrator.core.placement.eligibility import candidates
-from orchestrator.core.state.item_dependencies import Selection, all_of
+from orchestrator.core.state.item_dependencies import Selection, all_of, predecessors_in
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.subtask_transitions import is_waiting
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
-from orchestrator.model.records.file_questions import FilesQuestion, Place, TaskQuestion
+from orchestrator.model.number_sets import Numbers
+from orchestrator.model.records.file_questions import FilesQuestion, NodeRef, TaskQuestion
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.records.task_lists import ListsOfTask
-from orchestrator.model.states import Reason
+from orchestrator.model.states import CheckPurpose, Reason
 
 
 def has_result(status: SubtaskStatus) -> bool:
@@ -19,13 +20,35 @@ def has_result(status: SubtaskStatus) -> bool:
     return status.reason is Reason.SUCCEEDED and not status.removed
 
 
-def about_job(world: World, job: Job) -> FilesQuestion | None:
+def about_job(world: World, job: Job, purpose: CheckPurpose = CheckPurpose.FIND_OUTDATED) -> FilesQuestion | None:
     """Returns the question about all of a job's files, or None if it has no result with any."""
     with_files = (task for task in job.work_tasks.values() if task.spec and task.spec.program.is_checkable)
-    return about(world, job, all_of(with_files))
+    return _about(world, job, all_of(with_files), purpose)
 
 
-def about(world: World, job: Job, chosen: Selection, is_for_temporaries: bool = False) -> FilesQuestion | None:
+def about_needed_outputs(world: World, job: Job) -> FilesQuestion | None:
+    """Returns the question about the outputs on which a job's queued work depends, or None if there are none."""
+    needed = needed_results(job)
+    # What these read may be temporary too, and to find that gone must not count as a change to them.
+    for task, numbers in _results_before(job, needed).items():
+        if task.numbered.spec.program.has_temporaries:
+            needed[task] = needed.get(task, Numbers()) | numbers
+    return _about(world, job, needed, CheckPurpose.BEFORE_QUEUED_WORK)
+
+
+def needed_results(job: Job) -> Selection:
+    """Returns the finished sub-tasks that have outputs, and on which some waiting sub-task directly depends."""
+    tasks = job.work_tasks.values()
+    return _results_before(job, {task: task.subtasks.where(task.numbers, is_waiting) for task in tasks})
+
+
+def _results_before(job: Job, dependents: Selection) -> Selection:
+    makers = (task for task in job.work_tasks.values() if task.spec and task.spec.program.outputs)
+    found = {task: task.subtasks.where(predecessors_in(task, dependents), has_result) for task in makers}
+    return {task: numbers for task, numbers in found.items() if numbers}
+
+
+def _about(world: World, job: Job, chosen: Selection, purpose: CheckPurpose) -> FilesQuestion | None:
     if not chosen:
         return None
     graph = {task.name: task.depends_on for task in job.spec.tasks if task.name in job.work_tasks}
@@ -34,7 +57,7 @@ def about(world: World, job: Job, chosen: Selection, is_for_temporaries: bool = 
     if not any(task.results for task in tasks):
         return None
     remote_nodes = frozenset(name for name, node in world.nodes.items() if node.record.joined)
-    return FilesQuestion(job.id, tasks, remote_nodes, _stand_in(world, job), is_for_temporaries)
+    return FilesQuestion(job.id, tasks, remote_nodes, _stand_in(world, job), purpose)
 
 
 def _about_task(world: World, job: Job, task: Task, chosen: Selection) -> TaskQuestion:
@@ -44,12 +67,10 @@ def _about_task(world: World, job: Job, task: Task, chosen: Selection) -> TaskQu
     others = {}
     if task.spec.program.has_temporaries:
         others = {attempt: numbers for (attempt, is_result), numbers in groups.items() if attempt and not is_result}
-    names = [task.record.name, *task.spec.program.lists]
-    lists = ListsOfTask(task.record.name, {name: job.work_tasks[name].numbered for name in names})
-    return TaskQuestion(definition_of(world, job, 0, task), task.numbering, lists, results, others)
+    return TaskQuestion(definition_of(world, job, 0, task), task.numbering, job.lists_of(task), results, others)
 
 
-def _stand_in(world: World, job: Job) -> Place | None:
+def _stand_in(world: World, job: Job) -> NodeRef | None:
     """Chooses among the nodes that the job may use: a local one, or else one that can be reached."""
     nodes = sorted(candidates(world, job), key=lambda node: (not node.record.hosted, not node.connected))
-    return Place(nodes[0].name, not nodes[0].record.hosted) if nodes else None
+    return NodeRef(nodes[0].name, not nodes[0].record.hosted) if nodes else None

@@ -65,7 +65,7 @@ def rerun_outdated(world: World, job: Job, chosen: item_dependencies.Selection) 
     """Runs outdated sub-tasks again, and what finished downstream. What is running carries on."""
     outdated = {task: task.outdated_in(numbers) for task, numbers in chosen.items() if job.has_outdated(task)}
     return sum(
-        job.change(task, subtask_transitions.requeue_finished, numbers)
+        job.change(task, subtask_transitions.requeue_for_outdated, numbers)
         for selection in (outdated, item_dependencies.downstream(job.work_tasks, outdated))
         for task, numbers in selection.items()
     )

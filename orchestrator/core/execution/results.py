@@ -71,9 +71,9 @@ def ended(world: World, report: Ended) -> None:
     status = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="")
     stop_request = attempt.stop_request
     if report.ending is Ending.SUCCEEDED and not (stop_request and stop_request.discard):
-        status = _succeed(world, job, task, attempt, status)
         if report.fingerprints or (task.spec and task.spec.program.is_checkable):
-            world.attempt_table.keep_fingerprints(attempt, report.fingerprints)
+            _keep_fingerprints(world, attempt, report, _is_remake(attempt, status))
+        status = _succeed(world, job, task, attempt, status)
     elif stop_request and not _failed_by_itself(report, stop_request):
         world.attempt_table.conclude(
             attempt, State.CANCELED if stop_request.state is State.QUEUED else stop_request.state
@@ -125,6 +125,19 @@ def _failed_by_itself(report: Ended, stop_request: StopRequest) -> bool:
     return report.ending is Ending.FAILED and stop_request.state is not State.QUEUED and not stop_request.discard
 
 
+def _is_remake(attempt: Attempt, status: SubtaskStatus) -> bool:
+    """Says whether an attempt only puts back the temporary outputs of a result that still stands."""
+    return status.remakes == attempt.command_hash and not attempt.stale
+
+
+def _keep_fingerprints(world: World, attempt: Attempt, report: Ended, is_remake: bool) -> None:
+    fingerprints = report.fingerprints
+    if is_remake:  # what is downstream came from the earlier inputs, so a change since then must still show
+        earlier = world.archive.result_files(attempt.job_id, attempt.task_id, attempt.subtask, attempt.subtask)
+        fingerprints = next((record.fingerprints for record in earlier.values()), fingerprints)
+    world.attempt_table.keep_fingerprints(attempt, fingerprints, is_remake)
+
+
 def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskStatus) -> SubtaskStatus:
     assert attempt.started_at is not None and attempt.ended_at is not None
     world.attempt_table.conclude(attempt, State.FINISHED)
@@ -132,8 +145,7 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
     duration = max(attempt.ended_at - attempt.started_at, 0.0)
     typical = task.typical_duration
     task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
-    is_same_result = status.remakes == attempt.command_hash and not attempt.stale
-    if not (status.removed or is_same_result):
+    if not (status.removed or _is_remake(attempt, status)):
         job.status.note_new_result()
         if not task.children_outdated:
             task.children_outdated = True

@@ -72,7 +72,7 @@ def why_queued(world: World, job: Job) -> Why:
             or licenses.shortage(world, job)
             or activation_filters.why_waiting(world, job)
         )
-        if world.file_looks.is_awaited(job.id):
+        if world.pending_checks.is_awaited(job.id):
             return Why(Reason.WAITING_FOR_RESOURCES, "waits while its files are checked")
         if job.is_paused:
             return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit")
@@ -142,4 +142,10 @@ def _why_not_ready(world: World, job: Job, name: str) -> Why | None:
         return Why(Reason.PARENT_MISSING, f"depends on {subject}, which does not exist{yet}")
     if parent.state in (State.FAILED, State.CANCELED):
         return Why(Reason.PARENT_FAILED, f"depends on {subject}, which is {parent.state}")
-    return None if parent.state is State.FINISHED else Why(Reason.WAITING_FOR_PARENT, f"waits for {subject} to finish")
+    if parent.state is not State.FINISHED:
+        return Why(Reason.WAITING_FOR_PARENT, f"waits for {subject} to finish")
+    if parent.awaits_full_check and (loaded := world.job_by_id(parent.id)):
+        if not world.pending_checks.is_awaited(parent.id):
+            loaded.request_review()  # after a restart, nothing else would have an ended job ask again
+        return Why(Reason.WAITING_FOR_PARENT, f"waits while the files of {subject} are checked")
+    return None

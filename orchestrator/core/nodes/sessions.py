@@ -44,7 +44,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
             _conclude_missing(world, attempt, was_never_received=remembers_everything and attempt.id > hello.last_grant)
 
     world.node_table.note_connected(node, hello.spool)
-    _warn_of_old_runner(world, node, hello)
+    _note_runner_revision(world, node, hello)
     # After a recovery, a node that was away may have logs under ids that the database has yet to give out.
     world.header_state.skip_ids_below(job_id=max(hello.logged_jobs, default=0) + 1)
     world.send(name, messages.Acknowledge(hello.backlog.number))
@@ -77,7 +77,12 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     world.request_review_of_all()
 
 
-def _warn_of_old_runner(world: World, node: Node, hello: messages.Hello) -> None:
+def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> None:
+    knows_files = hello.revision >= messages.FILES_REVISION
+    if knows_files != node.runner_knows_files:
+        world.placement_cache.forget_node_classes()
+        world.placement_cache.forget_fits()
+    node.runner_knows_files = knows_files
     warning = ""
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
@@ -87,9 +92,6 @@ def _warn_of_old_runner(world: World, node: Node, hello: messages.Hello) -> None
         )
     if warning and warning != node.runner_warning:
         world.note_about("Node", node.name, EventReason.OLD_RUNNER, warning)
-    if warning != node.runner_warning:
-        world.placement_cache.forget_node_classes()
-        world.placement_cache.forget_fits()
     node.runner_warning = warning
 
 

@@ -100,7 +100,7 @@ def is_open_to(job: Job, node: Node) -> bool:
 
 
 def is_too_old(job: Job, node: Node) -> bool:
-    return job.needs_current_runner and bool(node.runner_warning)
+    return job.needs_current_runner and not node.runner_knows_files
 
 
 def _is_in(node: Node, group: str) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import product
 from typing import NamedTuple
 
-from orchestrator.core.placement.eligibility import open_options, options, whole_option
+from orchestrator.core.placement.eligibility import Option, open_options, options, whole_option
 from orchestrator.core.placement.units import (
     ResourcesByNode,
     least_units,
@@ -288,13 +288,22 @@ def units_to_start(world: World, job: Job, now: bool) -> int | None:
     key = _kind_of(job), now, *job.ready
     if key not in world.placement_cache.empty_fits:
         units = None
-        for _, nodes in options(world, job):
+        for nodes in _cheapest_first(job, options(world, job)):
             whole = {node: node.size for node in nodes if node.is_open or not now}
             layouts = (fits(world, job, whole, needs, any_time=not now) for needs in job.ready or [None])
             if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
                 break
         _remember(world, key, units)
     return world.placement_cache.empty_fits[key]
+
+
+def _cheapest_first(job: Job, found: list[Option]) -> list[list[Node]]:
+    """Returns each option's nodes. If sub-tasks take whole nodes, the smallest come first: they use fewest units."""
+    takes_whole_nodes = any(needs.exclusive or needs.unit is Unit.NODE for needs in job.ready)
+    if not takes_whole_nodes or any(needs.spread for needs in job.ready) or job.spec.placement.unit is Unit.NODE:
+        return [nodes for _, nodes in found]
+    by_size = [sorted(nodes, key=lambda node: node.size.cores) for _, nodes in found]
+    return sorted(by_size, key=lambda nodes: [node.size.cores for node in nodes[:1]])
 
 
 def could_start(world: World, job: Job, now: bool) -> bool:

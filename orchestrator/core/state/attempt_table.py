@@ -76,9 +76,9 @@ class AttemptTable:
         attempt.move_to(state)
         self._outbox.save_attempt(attempt)
 
-    def keep_fingerprints(self, attempt: Attempt, fingerprints: list[Fingerprint]) -> None:
+    def keep_fingerprints(self, attempt: Attempt, fingerprints: list[Fingerprint], is_remake: bool) -> None:
         """Records where a successful attempt made its result and from what, in a record that outlasts its own."""
-        record = ResultFiles(attempt.number, attempt.node, attempt.is_remote, fingerprints)
+        record = ResultFiles(attempt.number, attempt.node, attempt.is_remote, fingerprints, is_remake)
         self._outbox.save_result_files([ResultFilesRow(attempt.job_id, attempt.task_id, attempt.subtask, record)])
 
     def set_reason(self, attempt: Attempt, reason: Reason, message: str) -> None:

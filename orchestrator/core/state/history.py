@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
-from orchestrator.model.checkouts import Checkout, Place, Provenance
+from orchestrator.model.checkouts import Checkout, JobFolder, Provenance
 from orchestrator.model.records.jobs import Attempt, Source
 from orchestrator.model.records.revisions import Revision, changed_parts, parts_of
 from orchestrator.model.spec.specs import Document
@@ -65,10 +65,10 @@ def stamp(world: World, job: Job, attempt: Attempt, item: Any = None) -> None:
         attempt.item = item
 
 
-def checkouts_seen(world: World, checkouts: Mapping[Place, Checkout]) -> None:
+def checkouts_seen(world: World, checkouts: Mapping[JobFolder, Checkout]) -> None:
     """Takes the answers about checkouts that could not be given at once."""
-    for place, checkout in checkouts.items():
-        waiters = world.checkout_table.take_seen(place, checkout)
+    for folder, checkout in checkouts.items():
+        waiters = world.checkout_table.take_seen(folder, checkout)
         for revision, source in waiters.revisions:
             _add_commit(world, revision, source)
         for job_id in waiters.job_ids:

@@ -19,6 +19,8 @@ from orchestrator.model.states import Reason
 
 Selection = dict[Task, Numbers]
 
+_OTHER_WAITS = (Reason.RETRY_DELAY, Reason.WAITING_FOR_READERS)  # these end by themselves, whatever the predecessors
+
 
 def all_of(tasks: Iterable[Task]) -> Selection:
     return {task: task.numbers for task in tasks}
@@ -44,7 +46,7 @@ def settlement(task: Task, upstream: Upstream) -> subtask_transitions.Change:
     def settle(status: SubtaskStatus) -> SubtaskStatus:
         if status.reason is Reason.DEPENDENCY_FAILED and may_recover:
             status = subtask_transitions.requeue_failed(status)
-        is_affected = subtask_transitions.is_waiting(status) and status.reason is not Reason.RETRY_DELAY
+        is_affected = subtask_transitions.is_waiting(status) and status.reason not in _OTHER_WAITS
         return replace(status, reason=wait) if is_affected else status
 
     return settle
@@ -63,3 +65,16 @@ def downstream(tasks: Mapping[str, Task], sources: Selection) -> Selection:
                 reached = link.child.numbers if is_whole else link.pairing.children_of(numbers)
                 found[link.child] = found.get(link.child, Numbers()) | reached
     return found
+
+
+def predecessors_in(task: Task, dependents: Selection) -> Numbers:
+    """Returns those of a task's sub-tasks on which any of the dependents directly depends."""
+    if any(dependents.get(child) for child in task.children):
+        return task.numbers
+    links = (link for link in task.followers if dependents.get(link.child))
+    return Numbers.union(link.pairing.parents_of(dependents[link.child]) for link in links)
+
+
+def direct_dependents(task: Task, numbers: Numbers) -> Selection:
+    """Returns the sub-tasks that directly depend on some of a task's."""
+    return all_of(task.children) | {link.child: link.pairing.children_of(numbers) for link in task.followers}

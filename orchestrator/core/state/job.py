@@ -34,10 +34,11 @@ from orchestrator.model.records.jobs import (
 )
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
+from orchestrator.model.records.task_lists import ListsOfTask
 from orchestrator.model.records.transfers import TaskChange
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec, needs_current_runner
-from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.states import ENDED, CheckPurpose, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
 _encode = msgspec.json.Encoder().encode
@@ -144,7 +145,7 @@ class Job:
         self.resuming = False  # until its next review
         self.was_edited = False  # likewise
         self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
-        self.wants_check = False  # likewise: `run` has asked for its files to be looked at
+        self.new_checks: frozenset[CheckPurpose] = frozenset()  # requested after any question that is under way
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
@@ -229,6 +230,12 @@ class Job:
     def has_outdated(self, task: Task) -> bool:
         return bool(self._graph.outdated_count(task))
 
+    def lists_of(self, task: Task) -> ListsOfTask:
+        """Returns what `tasks.NAME.items` and `tasks.NAME.outputs` stand for in one of the job's tasks."""
+        assert task.spec
+        parents = {name: self.work_tasks[name].numbered for name in task.spec.program.lists}
+        return ListsOfTask(parents, {name: link.pairing for name in parents if (link := task.link_to(name))})
+
     def without_automatic_exclusions(self) -> "Job":
         """Returns a copy, for reading only, that may use the nodes which this job has excluded by itself."""
         supposed = copy(self)
@@ -238,6 +245,12 @@ class Job:
     def request_review(self) -> None:
         """Has the job reviewed before the next commit, and saved if anything about it has changed."""
         self._reviews.request(self.record.id)
+
+    def request_check(self, purpose: CheckPurpose) -> None:
+        """Has the job's files checked before it starts anything more. The request survives a restart."""
+        self.new_checks |= {purpose}
+        self.status.set_check_due(purpose, True)
+        self.request_review()
 
     def mark_unsaved(self) -> None:
         """Has the job saved at the next commit, if anything about it has changed."""
@@ -284,17 +297,26 @@ class Job:
             task.unsettled = [task.numbers] if task.spec and task.spec.follows else []
         self.claims_made.clear()
         self.has_new_sheets = False
+        if self._has_temporaries:  # they may have been deleted while the job was held
+            self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
         self.admission.follow_manifest(self.versions.effective, spec)
         self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
 
     def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
-        unended = task.subtasks.unended if self._has_temporaries else 0
+        before = self._new_work_count(task)
         changed = self._graph.change(task, change, part)
         if changed:
-            self.has_new_work |= self._has_temporaries and task.subtasks.unended > unended
             self.request_review()
+            if self._new_work_count(task) > before:
+                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
         return changed
+
+    def _new_work_count(self, task: Task) -> int:
+        """Returns a count of a task's sub-tasks that rises when the outputs which they need must be checked."""
+        if self._has_temporaries:  # an attempt may use one up, so even a retry counts
+            return task.subtasks.counts[State.QUEUED]
+        return task.subtasks.unended if self._has_outputs_with_dependents else 0
 
     def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
         return sum(self.change(task, change) for task in tasks)
@@ -354,7 +376,10 @@ class Job:
         """Gives a task a new numbering. The sub-tasks that it adds get `new_status` or, with None, are made later."""
         task.numbering = numbering
         if new_status is not None:
+            before = self._new_work_count(task)
             task.subtasks.grow(numbering.size, new_status)
+            if self._new_work_count(task) > before:
+                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
         self._save_definition(task)
 
     def note_succeeded_on(self, task: Task, node: str) -> None:
@@ -390,7 +415,9 @@ class Job:
         self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
         placement = spec.placement
         self._has_temporaries = any(task.program.has_temporaries for task in spec.tasks)
-        self.has_new_work = self._has_temporaries  # since its temporary outputs were last looked for
+        self.may_hold_remakes = self._has_temporaries  # false once none is found to wait for its readers
+        with_outputs = {task.name for task in spec.tasks if task.program.outputs}
+        self._has_outputs_with_dependents = any(with_outputs.intersection(task.depends_on) for task in spec.tasks)
         self.needs_current_runner = needs_current_runner(spec)
         self.placement_key = repr((placement, self.needs_current_runner))
         limits = (placement.cores, placement.memory, self.needs_current_runner)

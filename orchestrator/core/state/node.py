@@ -28,6 +28,7 @@ class Node:
     strays: set[int] = field(default_factory=set)  # attempts that no job counts, until its runner has stopped them
     kept_out: NodeStatus | None = None  # why, if its manifests keep it offline
     refusal: str = ""  # why the machine that last asked to be this node was turned away
+    runner_knows_files: bool = True  # it can check inputs and outputs
     runner_warning: str = ""  # what its runner cannot do, if that is from an earlier release
     is_moving: bool = False  # it is to be local, once its jobs have left the other machine
     busy: str | None = None  # what its runner last said of its user

@@ -25,9 +25,19 @@ def requeue_because(reason: Reason) -> Change:
 
 
 requeue_failed = requeue_if(lambda status: status.state is State.FAILED)
-requeue_unsuccessful = requeue_if(lambda status: status.state is not State.FINISHED)
 requeue_finished = requeue_if(lambda status: status.state is State.FINISHED)
 requeue_ended = requeue_if(lambda status: True)
+# For outdated work and what is downstream of it. What lacked one of its outputs can then run too.
+requeue_for_outdated = requeue_if(
+    lambda status: status.state is State.FINISHED or status.reason is Reason.DEPENDENCY_OUTPUT_GONE
+)
+
+
+def requeue_unsuccessful(status: SubtaskStatus) -> SubtaskStatus:
+    """Queues a sub-task that failed or was canceled. One that was only to remake its temporary outputs still is."""
+    if status.state in (State.FAILED, State.CANCELED) and not status.removed:
+        return replace(afresh(status), remakes=status.remakes)
+    return status
 
 
 def is_waiting(status: SubtaskStatus) -> bool:
@@ -59,6 +69,7 @@ def end_waiting(stop_request: StopRequest, command_hash: str = "") -> Change:
 
 
 fail_for_dependency = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_FAILED))
+fail_for_gone_output = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_OUTPUT_GONE))
 
 
 def outdate(cause: Outdating) -> Change:
@@ -85,7 +96,7 @@ def forget_removed(status: SubtaskStatus) -> SubtaskStatus:
 
 
 def remove(status: SubtaskStatus) -> SubtaskStatus:
-    is_held_back = status.reason in (Reason.RETRY_DELAY, Reason.WAITING_FOR_DEPENDENCY)
+    is_held_back = status.reason in (Reason.RETRY_DELAY, Reason.WAITING_FOR_DEPENDENCY, Reason.WAITING_FOR_READERS)
     return replace(afresh(status) if is_held_back else status, removed=True)
 
 

@@ -92,6 +92,10 @@ class Task:
         assert self.spec
         return self.subtasks.where(numbers, partial(is_outdated, command_hash=self.spec.command_hash))
 
+    def link_to(self, parent: str) -> "Link | None":
+        """Returns the dependency with `each` on the named task, if there is one."""
+        return next((link for link in self.leaders if link.parent.record.name == parent), None)
+
     def label(self, number: int) -> str:
         name = self.record.name
         return name if self.record.kind is TaskKind.BASIC else f"{name}/{self.numbering.index(number)}"

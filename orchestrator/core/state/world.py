@@ -14,7 +14,6 @@ from orchestrator.core.state.allocation_table import AllocationTable
 from orchestrator.core.state.attempt_table import AttemptTable
 from orchestrator.core.state.checkout_table import CheckoutTable
 from orchestrator.core.state.configuration import Configuration
-from orchestrator.core.state.file_looks import FileLooks
 from orchestrator.core.state.filter_calls import FilterCalls
 from orchestrator.core.state.folder_state import FolderState, ScheduleTable
 from orchestrator.core.state.header import HeaderState
@@ -25,6 +24,7 @@ from orchestrator.core.state.mode import Mode
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.node_table import NodeTable, PlacementCache
 from orchestrator.core.state.outbox import Contents, Outbox
+from orchestrator.core.state.pending_checks import PendingChecks
 from orchestrator.core.state.pending_filters import Screening
 from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines, QuarantineTable
 from orchestrator.core.state.reviews import ReviewQueue
@@ -84,7 +84,7 @@ class World:
         self.folder = FolderState(snapshot, self.outbox)
         self.schedules = ScheduleTable()
         self.filter_calls = FilterCalls()
-        self.file_looks = FileLooks(self.outbox)
+        self.pending_checks = PendingChecks(self.outbox)
         self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
         self.quarantines = quarantines
         self.quarantine_table = QuarantineTable(quarantines, self.licenses, self.outbox)

@@ -30,9 +30,10 @@ class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fiel
     is_checked: bool = False  # the sender has validated it, which an administrator is trusted to have done
 
 
-class RunJobs(Command, frozen=True):
+class RunJobs(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     offers: list[SubmittedManifest]
     rerun: bool = False
+    outdated: bool = False
 
 
 class Follow(Command, frozen=True):

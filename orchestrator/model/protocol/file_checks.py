@@ -17,21 +17,23 @@ class Subject(Struct, frozen=True, array_like=True):
     attempt: int  # the number of the one that made its result
     fingerprints: list[Fingerprint]  # an input that has none is not looked at
     lists: dict[str, ParentList] = {}  # as in its grant
+    is_remade: bool = False  # its temporary outputs may have been written again since they were read
 
 
 class Difference(Struct, frozen=True, array_like=True):
     """An input or an output that is not as its sub-task left it."""
 
     phrase: str  # such as "its output a.png is gone"
-    place: str  # in full: an output's path, or a glob for an input's files. Empty for an input of several paths
+    full_path: str  # an output's path, or a glob for an input's files. Empty for an input of several paths
 
 
-class Sighting(Struct, frozen=True, omit_defaults=True):
-    """What a node has to say of one sub-task's files."""
+class CheckResult(Struct, frozen=True, omit_defaults=True):
+    """How one sub-task's files differ from when it finished, as a node has found them."""
 
     number: int
     unchecked: str = ""  # why they could not be seen, in which case nothing else is said
     inputs: list[Difference] = []
     outputs: list[Difference] = []
     temporaries: list[Difference] = []
+    remade: list[str] = []  # the full paths of its temporary outputs, if its `Subject` is remade
     fingerprints: list[Fingerprint] | None = None  # with new stamps, if files were touched and did not change

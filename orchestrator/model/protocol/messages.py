@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from orchestrator.model.protocol.file_checks import Sighting, Subject
+from orchestrator.model.protocol.file_checks import CheckResult, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.parent_lists import ParentList
@@ -279,7 +279,7 @@ class LogPiece(Message, frozen=True):
 
 class FilesChecked(Message, frozen=True):
     id: int
-    sightings: list[Sighting] = []  # a sub-task with none is as it was
+    results: list[CheckResult] = []  # a sub-task with none is as it was
     fault: str = ""  # why nothing could be seen
 
 

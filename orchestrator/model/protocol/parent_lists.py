@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from orchestrator.model.spec.specs import Program, TaskSpec
-from orchestrator.model.spec.sweeps import Item, ListedSweep
+from orchestrator.model.spec.specs import Program
+from orchestrator.model.spec.sweeps import Item
 
 MAX_LISTED = 250_000  # sub-tasks of a parent whose lists another task reads
 
@@ -15,7 +15,3 @@ class ParentList(Struct, frozen=True):
     key: list[str]
     indexes: list[int]
     items: list[Item]
-
-
-def key_of(task: TaskSpec) -> list[str]:
-    return task.sweep.key if isinstance(task.sweep, ListedSweep) else []

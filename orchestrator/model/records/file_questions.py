@@ -11,13 +11,13 @@ from orchestrator.model.protocol.messages import Define
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.task_lists import ListsOfTask
-from orchestrator.model.states import Outdating
+from orchestrator.model.states import CheckPurpose, Outdating
 
 
-class Place(NamedTuple):
-    """A node, as far as it decides which files can be seen. All local nodes see the same."""
+class NodeRef(NamedTuple):
+    """The node on which files are to be checked. All local nodes see the same files."""
 
-    node: str
+    name: str
     is_remote: bool
 
 
@@ -35,14 +35,20 @@ class FilesQuestion:
     job_id: int
     tasks: list[TaskQuestion]  # each after those that it depends on
     remote_nodes: frozenset[str]
-    stand_in: Place | None  # where to look for work whose node is not known, or has left the cluster for good
-    is_for_temporaries: bool = False  # it asks what must be made again, and nothing becomes outdated by it
+    stand_in: NodeRef | None  # where to look for work whose node is not known, or has left the cluster for good
+    purpose: CheckPurpose
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is about all of the job's files, and not just those that queued work needs."""
+        return self.purpose is not CheckPurpose.BEFORE_QUEUED_WORK
 
 
 class Verdict(NamedTuple):
     attempt: int
     outdating: Outdating | None
     lacks_temporary: bool
+    skips_inputs: bool = False  # some differ but were not judged, since they include temporary outputs
 
 
 @dataclass

@@ -18,7 +18,7 @@ from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.schedules import Schedule
 from orchestrator.model.spec.specs import Document, Program, TaskKind
 from orchestrator.model.spec.sweeps import generated_name
-from orchestrator.model.states import ATTEMPT_TRANSITIONS, IllegalTransition, Reason, State
+from orchestrator.model.states import ATTEMPT_TRANSITIONS, CheckPurpose, IllegalTransition, Reason, State
 
 _MOST_SERVED_SPANS = 20
 _CLOCKS_DIFFER_BY = 10.0  # seconds, between a node and its file server
@@ -202,6 +202,7 @@ class JobRecord(Struct):
     progress: int | None = None
     progress_message: str = ""
     has_new_results: bool = False  # since the jobs that depend on it were last told
+    checks_due: tuple[CheckPurpose, ...] = ()  # checks of its files that have been requested, and not yet answered
     release_failure: str = ""
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
 
@@ -228,6 +229,11 @@ class JobRecord(Struct):
     @property
     def next_time(self) -> float | None:
         return self.timetable.next_time if self.timetable else None
+
+    @property
+    def awaits_full_check(self) -> bool:
+        """Whether a check is due that may find any of its finished work outdated."""
+        return any(purpose is not CheckPurpose.BEFORE_QUEUED_WORK for purpose in self.checks_due)
 
     def is_run_for(self, scheduled_time: float | None, run: str | None) -> bool:
         return self.run == run if scheduled_time is None else self.scheduled_time == scheduled_time

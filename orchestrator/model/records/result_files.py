@@ -14,6 +14,7 @@ class ResultFiles(Struct, frozen=True, omit_defaults=True, gc=False):
     node: str = ""  # empty if that is not known
     is_remote: bool = False
     fingerprints: list[Fingerprint] = []
+    is_remake: bool = False  # the attempt only put temporary outputs back, so the fingerprints are an earlier one's
     finding: str = ""  # what a check last found to differ, in words. The sub-task's status says whether it still does
 
 

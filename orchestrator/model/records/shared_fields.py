@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from orchestrator.model.spec.sweeps import (
     Item,
-    ListedSweep,
     MatrixSweep,
     RangeSweep,
     Sweep,
@@ -15,6 +14,7 @@ from orchestrator.model.spec.sweeps import (
     ValuesSweep,
     folded,
     item_key,
+    key_of,
 )
 
 
@@ -29,7 +29,7 @@ def pairs_whole_items(parent: Sweep, child: Sweep) -> bool:
     """Says whether two sweeps know their items in the same way, so that an item follows only its equal."""
     if isinstance(parent, MatrixSweep) and isinstance(child, MatrixSweep):
         return set(known_by(parent)) == set(known_by(child))
-    return sorted(map(folded, _key(parent))) == sorted(map(folded, _key(child)))
+    return sorted(map(folded, key_of(parent))) == sorted(map(folded, key_of(child)))
 
 
 def known_by(sweep: Sweep) -> list[str]:
@@ -86,10 +86,6 @@ def _matrix_values(matrix: MatrixSweep, fields: list[str]) -> Iterable[Hashable]
         return repeat(None, matrix.size)
     combinations = product(*(map(_hashable, values) for _, values in matrix.axes))
     return map(itemgetter(*places), combinations)
-
-
-def _key(sweep: Sweep) -> list[str]:
-    return sweep.key if isinstance(sweep, ListedSweep) else []
 
 
 def _spelled(field: str, names: list[str]) -> str | None:

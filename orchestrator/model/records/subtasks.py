@@ -14,7 +14,7 @@ from typing import TypeVar
 from orchestrator.model.number_sets import Numbers, Span, ones
 from orchestrator.model.records.mixes import Mix, Places, PlainRun, count_runs, lowest_bit, runs_in, status_at
 from orchestrator.model.records.mixes import SubtaskStatus as SubtaskStatus
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import FAILED_UPSTREAM, Reason, State
 
 K = TypeVar("K")
 
@@ -301,7 +301,7 @@ class SubTasks:
                 del self.ready[status.avoid]
         elif status.state is State.FINISHED:
             self._up_to_date[_standing_hash(status)] += amount
-        elif status.state is State.FAILED and status.reason is not Reason.DEPENDENCY_FAILED:
+        elif status.state is State.FAILED and status.reason not in FAILED_UPSTREAM:
             self.own_failures += amount
 
 

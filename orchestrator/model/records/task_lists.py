@@ -1,14 +1,15 @@
 """Lists a task's sub-tasks for the tasks that read `tasks.NAME.items` or `tasks.NAME.outputs`."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from orchestrator.model.protocol.parent_lists import ParentList, key_of
+from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.records.grouping import Grouping
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
 from orchestrator.model.records.shared_fields import shared_fields
 from orchestrator.model.spec.specs import TaskSpec
+from orchestrator.model.spec.sweeps import key_of
 
 
 class NumberedTask(NamedTuple):
@@ -25,7 +26,9 @@ class NumberedTask(NamedTuple):
 
     def list_of(self, numbers: list[int]) -> ParentList:
         items = list(map(self.numbering.item, numbers))
-        return ParentList(self.spec.program, key_of(self.spec), items if self.numbering.is_range else numbers, items)
+        return ParentList(
+            self.spec.program, key_of(self.spec.sweep), items if self.numbering.is_range else numbers, items
+        )
 
 
 def pairing_between(parent: NumberedTask, child: NumberedTask) -> Pairing | Grouping:
@@ -37,14 +40,22 @@ def pairing_between(parent: NumberedTask, child: NumberedTask) -> Pairing | Grou
 
 
 class ListsOfTask:
-    """The lists that one task reads, for code that has a job's tasks but no core."""
+    """The lists of its parents' sub-tasks that one task reads.
 
-    def __init__(self, name: str, tasks: Mapping[str, NumberedTask]) -> None:
+    A task that follows a parent item by item gets, for each sub-task, only the parent's sub-tasks that it follows.
+    """
+
+    def __init__(self, parents: Mapping[str, NumberedTask], pairings: Mapping[str, Pairing | Grouping]) -> None:
+        self._parents = parents
+        self._pairings = pairings
+
+    @classmethod
+    def among(cls, name: str, tasks: Mapping[str, NumberedTask]) -> Self:
+        """Returns the lists of the named task, for code that has a job's tasks but no core."""
         reader = tasks[name]
-        self._parents = {parent: tasks[parent] for parent in reader.spec.program.lists}
-        self._pairings = {
-            parent: pairing_between(tasks[parent], reader) for parent in self._parents if parent in reader.spec.follows
-        }
+        parents = {parent: tasks[parent] for parent in reader.spec.program.lists}
+        followed = (parent for parent in parents if parent in reader.spec.follows)
+        return cls(parents, {parent: pairing_between(tasks[parent], reader) for parent in followed})
 
     def of_whole_parents(self) -> dict[str, ParentList]:
         """Returns the lists that are the same for all of the task's sub-tasks, by the parent's name."""

@@ -16,7 +16,7 @@ from orchestrator.model.records.jobs import (
 )
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.records.result_files import ResultFilesRow
+from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.records.usage import Ledger
@@ -84,3 +84,5 @@ class Archive(Protocol):
     def run_for(self, name: str, scheduled_time: float | None, run: str | None) -> JobRecord | None: ...
 
     def children(self, parent: str) -> list[str]: ...
+
+    def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]: ...

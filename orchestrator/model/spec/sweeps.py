@@ -293,3 +293,8 @@ def _checked_range(start: int, end: int, step: int) -> RangeSweep:
     if end < start:
         raise UserError(f"the range {start}-{end} runs backwards", f"write {end}-{start}")
     return RangeSweep(start, end, step)
+
+
+def key_of(sweep: Sweep) -> list[str]:
+    """Returns the fields that a sweep's `key` names. Only a list or a sheet can have any."""
+    return sweep.key if isinstance(sweep, ListedSweep) else []

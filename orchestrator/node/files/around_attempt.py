@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from orchestrator.host import file_trees
 from orchestrator.host.file_digests import FileDigests
-from orchestrator.host.file_trees import Pulse
+from orchestrator.host.file_trees import Heartbeat
 from orchestrator.model.protocol.fingerprints import UNSTEADY, Fingerprint
 from orchestrator.model.spec.task_files import Input, Output
 from orchestrator.model.states import Reason
@@ -28,14 +28,14 @@ class FileFault(Exception):
         return self.reason in (Reason.INPUT_MISSING, Reason.OUTPUT_MISSING)
 
 
-def before_command(files: TaskFiles, node: str, digests: FileDigests, pulse: Pulse) -> list[Fingerprint]:
+def before_command(files: TaskFiles, node: str, digests: FileDigests, heartbeat: Heartbeat) -> list[Fingerprint]:
     """Fingerprints the inputs, and makes the folders for the outputs. Raises FileFault."""
     try:
         file_trees.require_folder(files.work_dir)  # or making an output's folder would make it too
     except OSError as error:
         message = f"could not enter its workDir {files.work_dir} on node {node}: {error.strerror}"
         raise FileFault(Reason.WORK_DIR_MISSING, message) from None
-    inputs = Inputs(files, digests, pulse)
+    inputs = Inputs(files, digests, heartbeat)
     fingerprints = [_first_fingerprint(files, inputs, entry) for entry in files.inputs]
     for output in files.outputs:
         _make_folder_for(files, output)
@@ -43,14 +43,14 @@ def before_command(files: TaskFiles, node: str, digests: FileDigests, pulse: Pul
 
 
 def after_command(
-    files: TaskFiles, at_start: list[Fingerprint], digests: FileDigests, pulse: Pulse
+    files: TaskFiles, at_start: list[Fingerprint], digests: FileDigests, heartbeat: Heartbeat
 ) -> list[Fingerprint]:
     """Makes sure of the outputs, and returns the fingerprints to keep. Raises FileFault."""
-    faults = [fault for output in files.outputs if (fault := _fault_of(files, output, pulse))]
+    faults = [fault for output in files.outputs if (fault := _fault_of(files, output, heartbeat))]
     if faults:
         others = f" (and {pluralize(len(faults) - 1, 'other output')})" if faults[1:] else ""
         raise FileFault(Reason.OUTPUT_MISSING, f"exited with a valid code, but its output {faults[0]}{others}")
-    inputs = Inputs(files, digests, pulse)
+    inputs = Inputs(files, digests, heartbeat)
     return [_last_fingerprint(inputs, entry, first) for entry, first in zip(files.inputs, at_start, strict=True)]
 
 
@@ -86,9 +86,9 @@ def _make_folder_for(files: TaskFiles, output: Output) -> None:
         raise FileFault(Reason.FILE_NOT_OPENED, message) from None
 
 
-def _fault_of(files: TaskFiles, output: Output, pulse: Pulse) -> str | None:
+def _fault_of(files: TaskFiles, output: Output, heartbeat: Heartbeat) -> str | None:
     try:
-        lack = what_is_lacking(files, output, pulse)
+        lack = what_is_lacking(files, output, heartbeat)
     except OSError as error:
         lack = f"cannot be seen: {error.strerror}"
     if lack is None:

@@ -1,11 +1,14 @@
 """Compares the files of finished sub-tasks with what they were."""
 
 import os
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from orchestrator.host import file_trees
 from orchestrator.host.file_digests import FileDigests
-from orchestrator.host.file_trees import Pulse
-from orchestrator.model.protocol.file_checks import Difference, Sighting
+from orchestrator.host.file_trees import Heartbeat
+from orchestrator.model.protocol.file_checks import CheckResult, Difference
 from orchestrator.model.protocol.fingerprints import UNSTEADY, Fingerprint, entry_key
 from orchestrator.model.spec.globs import escaped
 from orchestrator.model.spec.task_files import Input, InputPath
@@ -13,55 +16,70 @@ from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
 from orchestrator.node.files.outputs import MISSING, what_is_lacking
 from orchestrator.node.files.paths import TaskFiles
 
-FinishedFiles = tuple[int, TaskFiles, list[Fingerprint]]  # with the sub-task's number first
+
+class FinishedFiles(NamedTuple):
+    """A finished sub-task's files, and the fingerprints with which its inputs are compared."""
+
+    number: int
+    files: TaskFiles
+    fingerprints: list[Fingerprint]
+    is_remade: bool = False
 
 
-def sightings_of(subtasks: list[FinishedFiles], digests: FileDigests, pulse: Pulse) -> list[Sighting]:
-    """Looks at the files of some sub-tasks, and leaves out those of which there is nothing to say."""
+def check_subtasks(subtasks: list[FinishedFiles], digests: FileDigests, heartbeat: Heartbeat) -> list[CheckResult]:
+    """Checks the files of some sub-tasks. Those whose files are all unchanged are left out of the results."""
     memory: Memory = {}
-    sightings = []
-    for number, files, fingerprints in subtasks:
-        sighting = _sighting_of(number, files, fingerprints, Inputs(files, digests, pulse, memory), pulse)
-        if sighting != Sighting(number):
-            sightings.append(sighting)
-    return sightings
+    results = []
+    for number, files, fingerprints, is_remade in subtasks:
+        result = _check_subtask(number, files, fingerprints, Inputs(files, digests, heartbeat, memory), heartbeat)
+        if is_remade:
+            result = replace(result, remade=[files.full(output.path) for output in files.outputs if output.temporary])
+        if result != CheckResult(number):
+            results.append(result)
+    return results
 
 
-def _sighting_of(number: int, files: TaskFiles, earlier: list[Fingerprint], inputs: Inputs, pulse: Pulse) -> Sighting:
+def _check_subtask(
+    number: int, files: TaskFiles, earlier: list[Fingerprint], inputs: Inputs, heartbeat: Heartbeat
+) -> CheckResult:
     try:
-        sighting = _compare(number, files, earlier, inputs, pulse)
+        result = _compare(number, files, earlier, inputs, heartbeat)
     except OSError as error:
-        sighting = Sighting(number, f"{files.shown(error.filename)} cannot be read: {error.strerror}")
+        result = CheckResult(number, f"{files.shown(error.filename)} cannot be read: {error.strerror}")
     try:
-        # This comes last, so that a folder which is unmounted in the middle of the look is not missed.
-        if sighting != Sighting(number):
+        # This comes last, so that a folder which is unmounted in the middle of the check is not missed.
+        if result != CheckResult(number):
             file_trees.require_folder(files.work_dir)
     except OSError as error:
-        return Sighting(number, f"the workDir {files.work_dir} cannot be entered: {error.strerror}")
-    return sighting
+        return CheckResult(number, f"the workDir {files.work_dir} cannot be entered: {error.strerror}")
+    return result
 
 
-def _compare(number: int, files: TaskFiles, earlier: list[Fingerprint], inputs: Inputs, pulse: Pulse) -> Sighting:
+def _compare(
+    number: int, files: TaskFiles, earlier: list[Fingerprint], inputs: Inputs, heartbeat: Heartbeat
+) -> CheckResult:
     outputs: list[Difference] = []
     temporaries: list[Difference] = []
     for output in files.outputs:
-        if lack := what_is_lacking(files, output, pulse):
+        if lack := what_is_lacking(files, output, heartbeat):
             phrase = f"its output {output.path} {'is gone' if lack == MISSING else lack}"
             (temporaries if output.temporary else outputs).append(Difference(phrase, files.full(output.path)))
     by_entry = {fingerprint.entry: fingerprint for fingerprint in earlier}
     changed = []
     for entry in files.inputs:
         if before := by_entry.get(entry_key(entry.declared)):
-            now = _look_again(files, inputs, entry, before)
+            now = _compare_input(files, inputs, entry, before)
             if isinstance(now, Difference):
                 changed.append(now)
             else:
                 by_entry[now.entry] = now
     refreshed = [by_entry[fingerprint.entry] for fingerprint in earlier]
-    return Sighting(number, "", changed, outputs, temporaries, None if refreshed == earlier else refreshed)
+    return CheckResult(
+        number, "", changed, outputs, temporaries, fingerprints=None if refreshed == earlier else refreshed
+    )
 
 
-def _look_again(files: TaskFiles, inputs: Inputs, entry: Input, before: Fingerprint) -> Fingerprint | Difference:
+def _compare_input(files: TaskFiles, inputs: Inputs, entry: Input, before: Fingerprint) -> Fingerprint | Difference:
     try:
         now = inputs.fingerprint(entry, before)
     except InputMissing as missing:
@@ -75,5 +93,5 @@ def _look_again(files: TaskFiles, inputs: Inputs, entry: Input, before: Fingerpr
 
 
 def _difference(files: TaskFiles, path: InputPath, what: str) -> Difference:
-    place = os.path.join(escaped(files.work_dir), path.pattern or escaped(path.text))
-    return Difference(f"its input {path.text} {what}", place)
+    full_path = os.path.join(escaped(files.work_dir), path.pattern or escaped(path.text))
+    return Difference(f"its input {path.text} {what}", full_path)

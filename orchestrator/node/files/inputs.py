@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from orchestrator.host import file_digests, file_trees
 from orchestrator.host.file_digests import DIGEST_SIZE, FileDigests
-from orchestrator.host.file_trees import Pulse, Status
+from orchestrator.host.file_trees import Heartbeat, Status
 from orchestrator.model.protocol.fingerprints import Fingerprint, entry_key
 from orchestrator.model.spec.globs import WILDCARD
 from orchestrator.model.spec.task_files import Input, InputPath
@@ -30,10 +30,12 @@ class InputMissing(Exception):
 class Inputs:
     """The inputs of one sub-task. Its own outputs never count, even inside a folder that it reads."""
 
-    def __init__(self, files: TaskFiles, digests: FileDigests, pulse: Pulse, memory: Memory | None = None) -> None:
+    def __init__(
+        self, files: TaskFiles, digests: FileDigests, heartbeat: Heartbeat, memory: Memory | None = None
+    ) -> None:
         self._files = files
         self._digests = digests
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._memory = memory
         written = [*files.streams, *(output.path for output in files.outputs)]
         self._written = [_as_prefix(files.full(path)) for path in written]
@@ -59,7 +61,7 @@ class Inputs:
             name = self._name(path)
             stamp.update(name + file_digests.signature(status))
             try:
-                content.update(name + self._digests.of(path, status, self._pulse))
+                content.update(name + self._digests.of(path, status, self._heartbeat))
             except FileNotFoundError:  # it has only just gone
                 is_settled = False
         return Fingerprint(entry_key(entry.declared), content.digest(), stamp.digest() if is_settled else b"")
@@ -81,7 +83,7 @@ class Inputs:
                 tops = [self._named(declared)]
             left_out = self._left_out_of(declared)
             for top, top_status in tops:
-                for path, status in file_trees.files_at(top, top_status, self._pulse):
+                for path, status in file_trees.files_at(top, top_status, self._heartbeat):
                     if not (left_out and _as_prefix(path).startswith(left_out)):
                         yield path, status
 
@@ -93,15 +95,15 @@ class Inputs:
 
     def _matches(self, pattern: str) -> list[tuple[str, Status]]:
         found = []
-        for path in file_trees.matches(self._files.work_dir, pattern, self._pulse):
-            self._pulse()
+        for path in file_trees.matches(self._files.work_dir, pattern, self._heartbeat):
+            self._heartbeat()
             status = file_trees.status_of(path)
             if status and (stat.S_ISDIR(status.st_mode) or not pattern.endswith("/")):
                 found.append((path, status))
         return found
 
     def _named(self, declared: InputPath) -> tuple[str, Status]:
-        self._pulse()
+        self._heartbeat()
         path = self._files.full(declared.text)
         status = file_trees.status_of(path)
         if status is None:

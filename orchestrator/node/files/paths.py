@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.model.spec.globs import escaped
+from orchestrator.model.spec.home_paths import starts_at_home, with_home
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.task_files import Input, InputPath, Output
 from orchestrator.placeholders.program import RenderedFiles
@@ -28,17 +29,13 @@ class TaskFiles(Struct, frozen=True, array_like=True):
 
 
 def located(program: Program, rendered: RenderedFiles, work_dir: str, streams: list[str], home: str) -> TaskFiles:
-    """Places a sub-task's rendered files. A `~` is the home folder only where the manifest itself has it."""
-    inputs = [_input_at_home(one, home) if _is_at_home(one.declared) else one for one in rendered.inputs]
+    """Returns a sub-task's files with each leading `~` replaced by the home folder."""
+    inputs = [_input_at_home(one, home) if starts_at_home(one.declared) else one for one in rendered.inputs]
     outputs = [
-        replace(output, path=home + output.path[1:]) if _is_at_home(declared.path) else output
+        replace(output, path=with_home(declared.path, output.path, home))
         for declared, output in zip(program.outputs, rendered.outputs, strict=True)
     ]
     return TaskFiles(work_dir, inputs, outputs, streams, program.sheets)
-
-
-def _is_at_home(declared: str) -> bool:
-    return declared.partition("/")[0] == "~"
 
 
 def _input_at_home(one: Input, home: str) -> Input:

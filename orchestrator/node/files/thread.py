@@ -7,19 +7,19 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from orchestrator.host.affinity import ThreadPlace
-from orchestrator.host.file_trees import Pulse
+from orchestrator.host.file_trees import Heartbeat
 
 T = TypeVar("T")
 
 
 class _GivenUp(Exception):
-    """Ends a look for which nobody is waiting."""
+    """Ends an operation for which nobody is waiting."""
 
 
-class Look(Generic[T]):
-    """One piece of work on files. The work calls the pulse that it is given before each of its steps."""
+class FileOperation(Generic[T]):
+    """One piece of work on files. The work calls the heartbeat that it is given before each of its steps."""
 
-    def __init__(self, work: Callable[[Pulse], T]) -> None:
+    def __init__(self, work: Callable[[Heartbeat], T]) -> None:
         self.last_step_at = time.monotonic()
         self.is_given_up = False
         self._work = work
@@ -33,19 +33,19 @@ class Look(Generic[T]):
         return self._is_done
 
     def result(self) -> T:
-        """Returns what the work returned, or raises what it raised. The look must have ended."""
+        """Returns what the work returned, or raises what it raised. The operation must have ended."""
         if self._error:
             raise self._error
         return self._result
 
     def run(self) -> None:
         try:
-            self._result = self._work(self._pulse)
+            self._result = self._work(self._heartbeat)
         except Exception as error:
             self._error = error
         self._under_way.release()
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         if self.is_given_up:
             raise _GivenUp
         self.last_step_at = time.monotonic()
@@ -55,11 +55,11 @@ class FileThread:
     """Runs one look at a time. It has no thread until the first."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[Look[Any] | None] | None = None
+        self._queue: SimpleQueue[FileOperation[Any] | None] | None = None
         self._place: ThreadPlace | None = None
 
-    def start(self, work: Callable[[Pulse], T]) -> Look[T]:
-        """Begins a look on the caller's core, which the caller is about to leave idle. Most looks are over at once."""
+    def start(self, work: Callable[[Heartbeat], T]) -> FileOperation[T]:
+        """Begins an operation on the caller's core, which the caller leaves idle while it waits for the result."""
         if self._queue is None or self._place is None:
             self._queue = SimpleQueue()
             thread = threading.Thread(target=_serve, args=[self._queue], daemon=True)
@@ -67,23 +67,23 @@ class FileThread:
             assert thread.native_id
             self._place = ThreadPlace(thread.native_id)
         self._place.bring_here()  # on another core it would wait behind a task
-        look = Look(work)
-        self._queue.put(look)
-        return look
+        operation = FileOperation(work)
+        self._queue.put(operation)
+        return operation
 
     def note_slow(self) -> None:
-        """Lets the look that is under way use any core."""
+        """Lets the operation that is under way use any core."""
         if self._place:
             self._place.let_go()
 
-    def give_up(self, look: Look[Any]) -> None:
-        """Leaves a look to end when it can. Its thread may be stuck, so the next look gets another."""
-        look.is_given_up = True
+    def give_up(self, operation: FileOperation[Any]) -> None:
+        """Leaves an operation to end when it can. Its thread may be stuck, so the next operation gets another."""
+        operation.is_given_up = True
         if self._queue:
             self._queue.put(None)
         self._queue = None
 
 
-def _serve(queue: SimpleQueue[Look[Any] | None]) -> None:
-    while look := queue.get():
-        look.run()
+def _serve(queue: SimpleQueue[FileOperation[Any] | None]) -> None:
+    while operation := queue.get():
+        operation.run()

@@ -4,20 +4,20 @@ from msgspec.structs import replace
 
 from orchestrator.host.users import NoAccount
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.file_checks import Sighting
+from orchestrator.model.protocol.file_checks import CheckResult
 from orchestrator.model.protocol.messages import CheckFiles, FilesChecked, Grant, Welcome
 from orchestrator.model.spec.resources import Resources
 from orchestrator.node.files.checking import FinishedFiles
-from orchestrator.node.slots.errands import Errands
 from orchestrator.node.slots.launching import Launcher
 from orchestrator.node.slots.messages import Compare
+from orchestrator.node.slots.slot_requests import SlotRequests
 
 _ONE_CORE = Resources(1)
 
 
 class CheckOrders:
-    def __init__(self, errands: Errands) -> None:
-        self._errands = errands
+    def __init__(self, requests: SlotRequests) -> None:
+        self._requests = requests
 
     def check(self, welcome: Welcome, order: CheckFiles) -> None:
         launcher = Launcher(replace(welcome, node=order.ran_on), order.definition)
@@ -27,10 +27,10 @@ class CheckOrders:
             for one in order.subjects:
                 grant = Grant(0, 0, 0, one.number, one.index, one.item, one.attempt, _ONE_CORE, lists=one.lists)
                 try:
-                    located.append((one.number, launcher.files_of(grant), one.fingerprints))
+                    located.append(FinishedFiles(one.number, launcher.files_of(grant), one.fingerprints, one.is_remade))
                 except UserError as error:
-                    unrendered.append(Sighting(one.number, f"a path cannot be rendered: {error.message}"))
+                    unrendered.append(CheckResult(one.number, f"a path cannot be rendered: {error.message}"))
         except (NoAccount, OSError) as error:
-            self._errands.answer_at_once(FilesChecked(order.id, fault=str(error)))
+            self._requests.answer_at_once(FilesChecked(order.id, fault=str(error)))
             return
-        self._errands.start(order.definition.account, Compare(order.id, located, unrendered), FilesChecked(order.id))
+        self._requests.start(order.definition.account, Compare(order.id, located, unrendered), FilesChecked(order.id))

@@ -9,13 +9,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from orchestrator.host.file_digests import FileDigests
-from orchestrator.host.file_trees import Pulse
+from orchestrator.host.file_trees import Heartbeat
 from orchestrator.model.protocol.messages import Ended, Ending, FilesChecked, Stop
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
 from orchestrator.node.executor import Launch, Running
 from orchestrator.node.files.around_attempt import FileFault, after_command, before_command
-from orchestrator.node.files.checking import sightings_of
+from orchestrator.node.files.checking import check_subtasks
 from orchestrator.node.files.paths import TaskFiles
 from orchestrator.node.files.sheets import read_sheets
 from orchestrator.node.files.thread import FileThread
@@ -23,8 +23,8 @@ from orchestrator.node.slots.messages import Compare, Signalled
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER, Host, Supervision
 
 PATIENCE = 3.0  # for a network file system to show a file that another machine has written
-_LOOK_AGAIN_AFTER = 0.1
-_LAST_LOOK_WITHIN = 0.5  # a command that has succeeded is not thrown away for a stop that comes a moment too soon
+_POLL_INTERVAL = 0.1
+_GRACE_AFTER_STOP = 0.5  # a command that has succeeded is not thrown away for a stop that comes a moment too soon
 _HUNG_AFTER = 20.0  # with no step of a check done
 
 T = TypeVar("T")
@@ -78,31 +78,31 @@ class FileSteps:
             return replace(ended, ending=over.ending, ended_at=time.time(), reason=over.reason, message=over.message)
         return replace(ended, ended_at=time.time(), fingerprints=fingerprints, sheets=sheets)
 
-    def _patiently(self, work: Callable[[Pulse], T]) -> T:
+    def _patiently(self, work: Callable[[Heartbeat], T]) -> T:
         """Does some work on the files, and for a few seconds does it again while one of them is missing."""
         began = time.monotonic()
         while True:
             try:
-                return self._look(work, began)
+                return self._on_file_thread(work, began)
             except FileFault as fault:
                 if not fault.may_pass or time.monotonic() >= began + PATIENCE:
                     raise _Over(Ending.FAILED, fault.reason, fault.message) from None
             self._end_if_stopped()
-            self._attend(_LOOK_AGAIN_AFTER)
+            self._attend(_POLL_INTERVAL)
 
-    def _look(self, work: Callable[[Pulse], T], began: float) -> T:
-        look = self._thread.start(work)
+    def _on_file_thread(self, work: Callable[[Heartbeat], T], began: float) -> T:
+        operation = self._thread.start(work)
         try:
-            while not look.ends_within(ANNOUNCE_AFTER):
+            while not operation.ends_within(ANNOUNCE_AFTER):
                 self._thread.note_slow()
                 self._attend(0)
-                if time.monotonic() >= self._stopped_at + _LAST_LOOK_WITHIN:
+                if time.monotonic() >= self._stopped_at + _GRACE_AFTER_STOP:
                     self._end_if_stopped()
                 self._end_if_overdue(began)
         except _Over:
-            self._thread.give_up(look)
+            self._thread.give_up(operation)
             raise
-        return look.result()
+        return operation.result()
 
     def _attend(self, seconds: float) -> None:
         """Says that the attempt is under way, so that no other waits behind it, and takes the runner's orders."""
@@ -129,11 +129,11 @@ class FileSteps:
 
 def compare(slot: Host, thread: FileThread, digests: FileDigests, order: Compare) -> FilesChecked:
     """Checks the files of finished sub-tasks, for as long as the file system keeps answering."""
-    look = thread.start(partial(sightings_of, order.subtasks, digests))
-    while not look.ends_within(_LOOK_AGAIN_AFTER):
+    operation = thread.start(partial(check_subtasks, order.subtasks, digests))
+    while not operation.ends_within(_POLL_INTERVAL):
         thread.note_slow()
         slot.wait(0)
-        if slot.runner_is_gone or time.monotonic() > look.last_step_at + _HUNG_AFTER:
-            thread.give_up(look)
+        if slot.runner_is_gone or time.monotonic() > operation.last_step_at + _HUNG_AFTER:
+            thread.give_up(operation)
             return FilesChecked(order.id, fault=f"its file system gave no answer for {format_duration(_HUNG_AFTER)}")
-    return FilesChecked(order.id, order.unrendered + look.result())
+    return FilesChecked(order.id, order.unrendered + operation.result())

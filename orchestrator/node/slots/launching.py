@@ -11,6 +11,7 @@ from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import AsRendered, Define, Grant, Welcome
 from orchestrator.model.protocol.parent_lists import ParentList
+from orchestrator.model.spec.home_paths import with_home
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
@@ -70,13 +71,21 @@ class Launcher:
     def files_of(self, grant: Grant) -> TaskFiles:
         """Works out just where an attempt's inputs and outputs are. Raises UserError, NoAccount or OSError."""
         program = self.definition.program
-        rendered = self._program_for(grant).render_files(grant.index, grant.item, grant.attempt)
+        compiled = self._program_for(grant)
+        paths = compiled.render_paths(grant.index, grant.item, grant.attempt)
         env = {}
-        if not program.templating and rendered.paths:
+        if not program.templating and paths:
             item = _item_text(grant.item) if program.kind in SWEEPS else ""
             env = self._environment | self.definition.cluster_env | program.env | self._own_variables(grant, item)
-        work_dir, files = self._places(rendered.paths, env)
-        return located(program, rendered, work_dir, [*files.values()], self._environment.get("HOME", "/"))
+        return self._task_files(compiled, grant, *self._places(paths, env))
+
+    @property
+    def _home(self) -> str:
+        return self._environment.get("HOME", "/")
+
+    def _task_files(self, compiled: CompiledProgram, grant: Grant, work_dir: str, streams: dict[str, str]) -> TaskFiles:
+        rendered = compiled.render_files(grant.index, grant.item, grant.attempt)
+        return located(self.definition.program, rendered, work_dir, [*streams.values()], self._home)
 
     def _compile(self) -> CompiledProgram:
         if self._compiled is None:
@@ -94,7 +103,7 @@ class Launcher:
     def _with_lists(self, compiled: CompiledProgram, parents: dict[str, ParentList]) -> CompiledProgram:
         if not parents:
             return compiled
-        folders = Folders(self.definition.folder, self._environment.get("HOME", "/"))
+        folders = Folders(self.definition.folder, self._home)
         return with_parent_lists(compiled, parents, self._setting, folders)
 
     def _places(self, paths: dict[str, str], env: dict[str, str]) -> tuple[str, dict[str, str]]:
@@ -107,9 +116,7 @@ class Launcher:
         program = self.definition.program
         # With templating on, the path may hold a value, which is never scanned again.
         path = paths[field] if program.templating else with_variables(paths[field], env)
-        if program.paths[field].partition("/")[0] == "~":
-            path = self._environment.get("HOME", "/") + path[1:]
-        return str(Path(start, path))
+        return str(Path(start, with_home(program.paths[field], path, self._home)))
 
     def _render(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
         task = self.definition
@@ -158,7 +165,7 @@ class Launcher:
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
             as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
-            task_files=self.files_of(grant) if program.has_files else None,
+            task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
         )
 
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from orchestrator.model.protocol.file_checks import Sighting
+from orchestrator.model.protocol.file_checks import CheckResult
 from orchestrator.model.protocol.messages import Ended, FilesChecked, LogPiece, ReadLog, Recall, Stop, Up
 from orchestrator.node.executor import Cleared, HandedBack, Launch, Lingering, Postponed, Running
 from orchestrator.node.files.checking import FinishedFiles
@@ -26,7 +26,7 @@ class Compare(Struct, tag=True, frozen=True):
 
     id: int
     subtasks: list[FinishedFiles]
-    unrendered: list[Sighting]  # the answer for those whose paths could not be
+    unrendered: list[CheckResult]  # the answer for those whose paths could not be
 
 
 class Crashed(Struct, tag=True, frozen=True):

@@ -182,6 +182,10 @@ class Slot:
             if error.reason is None:
                 return Postponed(error.message)
             return Ended(launch.id, Ending.FAILED, began, time.time(), None, error.reason, error.message)
+        except UnicodeEncodeError as error:
+            message = f"could not start: its node's locale is {error.encoding}, which cannot hold all of its text"
+            message += "; start the node in a UTF-8 locale"
+            return Ended(launch.id, Ending.FAILED, began, time.time(), None, Reason.COMMAND_NOT_STARTED, message)
         finally:
             if launch.list_files:
                 list_files.remove(launch.list_files)

@@ -1,15 +1,16 @@
-"""The looks at files for which jobs wait, and the saving of what looks have found.
+"""The checks of files for which jobs are waiting, and the saving of what checks have found.
 
-The looks themselves are not stored: a job that is loaded asks again for what it needs.
+A job's record stores only that a check is due, so a job that is loaded asks again.
 """
 
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.core.state.task import Task
 from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.result_files import ResultFilesRow
+from orchestrator.model.states import CheckPurpose
 
 
-class FileLooks:
+class PendingChecks:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._awaited: dict[int, list[FilesQuestion]] = {}  # by job
@@ -23,10 +24,16 @@ class FileLooks:
         self._awaited.setdefault(question.job_id, []).append(question)
         self._unsent.append(question)
 
-    def close(self, question: FilesQuestion) -> None:
-        others = [one for one in self._awaited.pop(question.job_id, []) if one is not question]
-        if others:
+    def purposes_of(self, job_id: int) -> set[CheckPurpose]:
+        """Returns the purposes of the questions whose answers a job is waiting for."""
+        return {question.purpose for question in self._awaited.get(job_id, ())}
+
+    def close(self, question: FilesQuestion) -> bool:
+        """Ends the wait for a question. Returns False if no job was waiting for it, as when a user has asked it."""
+        awaited = self._awaited.pop(question.job_id, [])
+        if others := [one for one in awaited if one is not question]:
             self._awaited[question.job_id] = others
+        return len(others) < len(awaited)
 
     def renew_records(self, task: Task, rows: list[ResultFilesRow]) -> None:
         """Saves what a check has noted of a task's results, except for the sub-tasks that have run again since."""

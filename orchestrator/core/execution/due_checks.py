@@ -1,0 +1,54 @@
+"""Starts the checks of files that are due for a job, and ends the job's wait for them.
+
+Outputs may be deleted at any time, and nobody tells the core. So `run` has all of a job's files checked. And whenever
+work is queued, by whatever route, the outputs on which it depends are checked. The job starts nothing meanwhile.
+"""
+
+from orchestrator.core.execution import file_questions, requeueing
+from orchestrator.core.state import item_dependencies
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.world import World
+from orchestrator.model.events import EventReason
+from orchestrator.model.records.file_questions import FilesQuestion
+from orchestrator.model.states import CheckPurpose
+from orchestrator.model.values import pluralize
+
+
+def start_full_checks(world: World, job: Job) -> None:
+    for purpose in (CheckPurpose.FIND_OUTDATED, CheckPurpose.RERUN_OUTDATED):
+        if _must_ask(world, job, purpose):
+            _ask(world, job, purpose, file_questions.about_job(world, job, purpose))
+
+
+def start_check_before_queued_work(world: World, job: Job) -> None:
+    """Asks about the outputs that queued work needs, once nothing else keeps that work from starting."""
+    purpose = CheckPurpose.BEFORE_QUEUED_WORK
+    if _must_ask(world, job, purpose) and job.may_start_work and not job.record.awaits_full_check:
+        _ask(world, job, purpose, file_questions.about_needed_outputs(world, job))
+
+
+def conclude(world: World, job: Job, purpose: CheckPurpose) -> None:
+    """Records that a check is done, unless it has been requested again since its question was asked."""
+    if purpose in job.new_checks or purpose in world.pending_checks.purposes_of(job.id):
+        return
+    job.status.set_check_due(purpose, False)
+    if purpose is not CheckPurpose.BEFORE_QUEUED_WORK:
+        world.tell_dependents(job)
+    is_wanted = not job.record.stop_request and world.newest_record(job.record.name) is job.record
+    if purpose is CheckPurpose.RERUN_OUTDATED and is_wanted and job.counts.outdated:
+        queued = requeueing.rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
+        world.note(job, EventReason.RERUN, f"{pluralize(queued, 'sub-task')} queued again, for `run --outdated`")
+
+
+def _must_ask(world: World, job: Job, purpose: CheckPurpose) -> bool:
+    if purpose not in job.record.checks_due:
+        return False
+    return purpose in job.new_checks or purpose not in world.pending_checks.purposes_of(job.id)
+
+
+def _ask(world: World, job: Job, purpose: CheckPurpose, question: FilesQuestion | None) -> None:
+    job.new_checks -= {purpose}
+    if question:
+        world.pending_checks.ask(question)
+    else:
+        conclude(world, job, purpose)
