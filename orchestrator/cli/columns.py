@@ -1,21 +1,25 @@
 """The columns that `get` can show and sort by, for each kind of thing it lists."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import UNSET, Struct
 
 from orchestrator.cli.output import print_table, short_time
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.values import format_duration, format_priority, format_size
-from orchestrator.views.cluster import EventView, FileView
-from orchestrator.views.jobs import JobStatus, JobView
-from orchestrator.views.nodes import NodeView
-from orchestrator.views.outdated import OutdatedGroup
-from orchestrator.views.revisions import RevisionView
-from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
-from orchestrator.views.templates import TemplateView
+
+if TYPE_CHECKING:
+    from orchestrator.views.cluster import EventView, FileView
+    from orchestrator.views.jobs import JobStatus, JobView
+    from orchestrator.views.nodes import NodeView
+    from orchestrator.views.outdated import OutdatedGroup
+    from orchestrator.views.revisions import RevisionView
+    from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
+    from orchestrator.views.templates import TemplateView
 
 Row = TypeVar("Row", contravariant=True)
 

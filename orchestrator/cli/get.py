@@ -18,17 +18,13 @@ from orchestrator.cli.columns import Column, Table, print_rows
 from orchestrator.cli.options import Parsed, comma_separated, complete_job, open_reader, output_option, state_option
 from orchestrator.cli.output import print_data, print_diagnostics, print_items, say
 from orchestrator.model.errors import suggest
+from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import NodeState, State
 from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.reader import Reader
 from orchestrator.views import cluster
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
-from orchestrator.views.nodes import find_node, node_views
-from orchestrator.views.outdated import outdated_groups
-from orchestrator.views.revisions import revision_views
-from orchestrator.views.tasks import group_views, select_tasks, subtask_views
-from orchestrator.views.templates import template_views
 
 _KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events", "revisions"]
 _STATES = {
@@ -176,15 +172,19 @@ def _sorted(items: Iterable[Answer], column: Column[Any], descending: bool) -> l
 
 
 def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
+    """Returns the items of the kind that is asked for. To start quickly, it imports only the views of that kind."""
     target = query.target
     if query.kind == "files":
         return cluster.file_views(reader)
     if query.kind == "nodes":
         from orchestrator.cli import client
+        from orchestrator.views.nodes import find_node, node_views
 
         nodes = node_views(reader, client.controller_status(state_dir) is not None)
         return [find_node(nodes, target.job)] if target else nodes
     if query.kind == "templates":
+        from orchestrator.views.templates import template_views
+
         return template_views(reader)
     job = find_job(reader, target.job) if target else None
     if query.kind == "events":
@@ -201,8 +201,17 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
         return (view for view in views if _has_labels(view.labels, query.labels))
     assert job
     if query.kind == "revisions":
+        from orchestrator.views.revisions import revision_views
+
         return revision_views(reader, job)
-    tasks = select_tasks(reader, job, target)
+    return _task_items(reader, job, query)
+
+
+def _task_items(reader: Reader, job: JobRecord, query: _Query) -> Iterable[Answer]:
+    from orchestrator.views.outdated import outdated_groups
+    from orchestrator.views.tasks import group_views, select_tasks, subtask_views
+
+    tasks = select_tasks(reader, job, query.target)
     if query.table is columns.OUTDATED_GROUPS:
         return [group for task in tasks for group in outdated_groups(reader, task)]
     if query.only_outdated:

@@ -25,15 +25,16 @@ def run(paths: tuple[str, ...], cores: int | None, rerun: bool, outdated: bool, 
     It uses the running controller, or else one of its own. Ctrl-C cancels the jobs, and a second Ctrl-C kills their
     tasks at once.
     """
-    from orchestrator.cli.loading import load_offers
     from orchestrator.cli.running import Follower
     from orchestrator.cli.summary import print_summary
     from orchestrator.model.protocol.commands import RunJobs
 
-    offers = load_offers(paths, state_dir)
-    if not any(offer.document["kind"] == "Job" for offer in offers):
-        raise UserError("these files hold no job", "`orchestrator init` writes one")
     with Follower(state_dir, cores) as follower:
+        from orchestrator.cli.loading import load_offers  # slow, so a runner starts meanwhile
+
+        offers = load_offers(paths, state_dir)
+        if not any(offer.document["kind"] == "Job" for offer in offers):
+            raise UserError("these files hold no job", "`orchestrator init` writes one")
         jobs = follower.run(RunJobs(offers, rerun, outdated))
     reader = open_reader(state_dir)
     print_summary(reader, state_dir, jobs, follower.began, paths)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from orchestrator.cli import client
 from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.progress import show_progress
+from orchestrator.model import layout
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import (
     Cancel,
@@ -23,6 +25,7 @@ from orchestrator.model.protocol.commands import (
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, Reason
 from orchestrator.model.targets import Target
+from orchestrator.node.standby import StandbyRunner
 from orchestrator.store.damage import noted_damage
 from orchestrator.store.database import FILE_NAME
 from orchestrator.store.reader import Reader
@@ -54,6 +57,7 @@ class Follower:
         self._controller: ControllerStatus | None = None
         self._seen_at = 0.0
         self._own: EmbeddedController | None = None
+        self._standby: StandbyRunner | None = None
         self._database: os.stat_result | None = None
         self._health_error = ""
         self._has_jobs = False
@@ -61,6 +65,10 @@ class Follower:
         self._interrupts_sent = 0
 
     def __enter__(self) -> Self:
+        if not os.path.exists(self._state_dir / layout.CONTROLLER_SOCKET):
+            with suppress(OSError):  # the controller tries again, and reports why it cannot
+                self._standby = StandbyRunner(self._state_dir / layout.runner_folder(socket.gethostname()))
+                self._cleanup.callback(self._standby.dismiss)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -179,7 +187,7 @@ class Follower:
         from orchestrator.controller.embedded import EmbeddedController
 
         try:
-            self._own = EmbeddedController(Settings(self._state_dir, self._cores))
+            self._own = EmbeddedController(Settings(self._state_dir, self._cores, standby=self._standby))
             self._cleanup.callback(self._own.stop)
         except AlreadyRunning:  # another is starting or stopping
             if give_up:

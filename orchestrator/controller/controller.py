@@ -24,6 +24,7 @@ from orchestrator.host import files, hardware, processes, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.node.api import Handler, serving_api, serving_api_on_demand
+from orchestrator.node.standby import StandbyRunner
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -43,6 +44,7 @@ class Settings:
     folder: str | None = None  # without one, it runs only the jobs that commands name
     local_node: bool = True
     network: Network | None = None
+    standby: StandbyRunner | None = None
 
 
 # Something that serves beside the controller for as long as it is entered. It gives routes for the socket.
@@ -119,7 +121,7 @@ class _Controller:
         self.scope: set[str] = set()
         self.loop = Loop(storage, self.machine, self._load_core)
         self.checkouts = CheckoutFollower(self.loop.submit)
-        self.links = RunnerLinks(settings.state_dir, self.loop, self.machine.name)
+        self.links = RunnerLinks(settings.state_dir, self.loop, self.machine.name, settings.standby)
         self.filters = Filters(settings.state_dir, self.loop)
         self.loop.on_saved += [lambda decisions: self.links.send(decisions.orders), self.filters.carry_out]
         self.loop.on_reset += [self.links.hang_up, self.filters.cancel_all]

@@ -216,8 +216,9 @@ class Loop:
         self._cluster = self.core.cluster
         hold = self.core.recovery_hold
         self._recovery_hold = hold.message if hold else ""
-        for event in decisions.changes.events:
-            log.info("%s", _line(event))
+        if log.isEnabledFor(logging.INFO):
+            for event in decisions.changes.events:
+                log.info("%s", _line(event))
         for hook in self.on_saved:
             with logging_faults("the controller goes on"):
                 hook(decisions)

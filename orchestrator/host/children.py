@@ -61,6 +61,15 @@ def start_detached(module: str, arguments: list[str], output: IO[bytes]) -> Chil
     )
 
 
+def start_waiting(module: str, arguments: list[str]) -> Child:
+    """Runs a Python module as `start_detached` does, but with no output, and with a pipe as its standard input."""
+    command = [sys.executable, "-m", module, *arguments]
+    silence = subprocess.DEVNULL
+    return subprocess.Popen(
+        command, cwd="/", stdin=subprocess.PIPE, stdout=silence, stderr=silence, start_new_session=True, bufsize=0
+    )
+
+
 def wait_for_exit(child: Child, seconds: float) -> None:
     """Waits until the child has exited, or the time is up."""
     with suppress(subprocess.TimeoutExpired):

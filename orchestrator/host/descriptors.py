@@ -51,17 +51,14 @@ def create_private(path: str) -> int:
     return os.open(path, _WRITE_IN_PLACE | os.O_CREAT, 0o600)
 
 
-def reopen_private(path: str) -> int | None:
-    """Opens a file of `create_private` again. Returns None if it was replaced, linked to or opened to others."""
+def size_if_private(path: str, opened: os.stat_result) -> int | None:
+    """Returns the size of a file of `create_private`, or None if it was replaced, linked to or opened to others."""
     try:
-        descriptor = os.open(path, _WRITE_IN_PLACE)
+        status = os.lstat(path)
     except OSError:
         return None
-    status = os.fstat(descriptor)
-    if status.st_mode == stat.S_IFREG | 0o600 and status.st_nlink == 1 and status.st_uid == os.geteuid():
-        return descriptor
-    os.close(descriptor)
-    return None
+    is_private = status.st_mode == stat.S_IFREG | 0o600 and status.st_nlink == 1 and status.st_uid == opened.st_uid
+    return status.st_size if is_private and os.path.samestat(status, opened) else None
 
 
 def redirect_output(descriptor: int) -> None:

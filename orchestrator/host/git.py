@@ -81,8 +81,8 @@ def possible_blob_ids(data: bytes) -> list[str]:
 
     ids = []
     for form in (data, data.replace(b"\r\n", b"\n")) if b"\r\n" in data else (data,):
-        for algorithm in ("sha1", "sha256"):
-            hashed = hashlib.new(algorithm, b"blob %d\0" % len(form), usedforsecurity=False)
+        for algorithm in (hashlib.sha1, hashlib.sha256):
+            hashed = algorithm(b"blob %d\0" % len(form), usedforsecurity=False)
             hashed.update(form)
             ids.append(hashed.hexdigest()[:_ID_DIGITS])
     return ids

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 IGNORE_FILE = ".orchestratorignore"
 
@@ -24,7 +25,7 @@ _USERS_WILDCARDS = 2
 
 class _Rule(NamedTuple):
     prefix: str  # of the folder that the file stands in
-    spec: GitIgnoreSpec
+    spec: "GitIgnoreSpec"
     only_for: int | None  # unless it is an administrator's, it hides only what belongs to its owner
 
 
@@ -98,7 +99,9 @@ def _read_rules(entry: os.DirEntry[str], prefix: str, is_admin: Callable[[int], 
     return []
 
 
-def _read_spec(path: str, owner: int | None) -> GitIgnoreSpec:
+def _read_spec(path: str, owner: int | None) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # slow, and most folders have no ignore file
+
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8-sig", errors="replace") as file:
         status = os.fstat(file.fileno())
         is_usable = stat.S_ISREG(status.st_mode) and owner in (None, status.st_uid)

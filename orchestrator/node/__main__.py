@@ -1,4 +1,7 @@
-"""The runner process. Its arguments are its folder and, on a node that has joined from another machine, `joined`."""
+"""The runner process.
+
+Its first argument is its folder. The second is `joined` on a node that has joined from another machine, or `standby`.
+"""
 
 import atexit
 import gc
@@ -6,7 +9,7 @@ import sys
 from pathlib import Path
 
 from orchestrator.host import processes
-from orchestrator.node import formats
+from orchestrator.node import formats, standby
 from orchestrator.node.decisions.recovery import recover
 from orchestrator.node.home import JOINED, Home, Taken
 from orchestrator.node.runner import Runner
@@ -16,6 +19,10 @@ from orchestrator.node.spool import Spool
 
 
 def main(home: Home) -> None:
+    if standby.ARGUMENT in sys.argv[2:]:
+        if not standby.wait_for_release():
+            return
+        home.write_to_log()
     listener = home.take()
     processes.adopt_orphans()
     journal.refuse_newer(home.folder)

@@ -46,9 +46,13 @@ class Home:
         """Makes the folder again, and returns the new socket to listen on. Raises Taken or OSError."""
         make_folder(self.folder, self.is_joined)
         listener = self._lock_and_listen()
+        self.write_to_log()
+        return listener
+
+    def write_to_log(self) -> None:
+        """Sends this process's output to the runner's log from now on, if that can be opened."""
         with suppress(OSError), open(self.folder / layout.RUNNER_LOG, "ab", opener=open_privately) as log:
             descriptors.redirect_output(log.fileno())
-        return listener
 
     def _lock_and_listen(self) -> socket.socket:
         path = self.folder / layout.RUNNER_LOCK

@@ -10,13 +10,17 @@ from pathlib import Path
 from orchestrator.host import children, sockets
 from orchestrator.model import layout
 from orchestrator.node import formats, home
+from orchestrator.node.standby import StandbyRunner
 
 _CONNECT_INTERVAL = 0.01
 _RETRY_INTERVAL = 1.0
 
 
 class RunnerStarter:
-    def __init__(self, folder: Path, on_health_error: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, on_health_error: Callable[[str], None], standby: StandbyRunner | None = None
+    ) -> None:
+        self._standby = standby
         self.process: children.Child | None = None
         self._folder = folder
         self._on_health_error = on_health_error
@@ -47,6 +51,9 @@ class RunnerStarter:
 
     def _start(self) -> None:
         home.make_folder(self._folder, self._is_joined)
+        if self._standby and not self._is_joined and (released := self._standby.release(self._folder)):
+            self.process = released
+            return
         with open(self._folder / layout.RUNNER_LOG, "ab", opener=home.open_privately) as output:
             arguments = [str(self._folder)]
             if self._is_joined:

@@ -107,6 +107,8 @@ class CompiledProgram:
 
     def with_sample_lists(self, size: int) -> "CompiledProgram":
         """Returns the program with made-up lists, for trying it where the real ones are not known."""
+        if not self.program.lists:
+            return self
         sample = ["x"] * size
         return self.with_lists({name: {"items": sample, "outputs": sample} for name in self.program.lists})
 

@@ -311,3 +311,8 @@ def test_waiting_outlasts_a_controller_that_is_slow_to_start(tmp_path, monkeypat
     os.close(lock)
     with pytest.raises(NoController):
         patience.check()
+
+
+def test_run_leaves_no_runner_and_no_state_when_its_manifests_are_refused(workspace):
+    workspace.cli("run", workspace.put(job("j", task(sweep="nonsense"))), status=1)
+    assert (workspace.processes(), workspace.state.exists()) == ([], False)

@@ -14,6 +14,7 @@ from orchestrator.core.engine.inputs import NodeDisconnected
 from orchestrator.host import users
 from orchestrator.model import layout
 from orchestrator.model.protocol.messages import Order, Welcome
+from orchestrator.node.standby import StandbyRunner
 from orchestrator.node.starter import RunnerStarter
 
 _CONNECT_INTERVAL = 0.01
@@ -22,7 +23,8 @@ _CONNECT_INTERVAL = 0.01
 class RunnerLinks:
     """One link for each local node, for as long as the core has that node."""
 
-    def __init__(self, state_dir: Path, loop: Loop, host: str) -> None:
+    def __init__(self, state_dir: Path, loop: Loop, host: str, standby: StandbyRunner | None) -> None:
+        self._standby = standby
         self._state_dir = state_dir
         self._loop = loop
         self._host = host
@@ -60,7 +62,7 @@ class RunnerLinks:
                     group.create_task(asyncio.to_thread(link.wait_for_exit))
                 for name in set(wanted) - self._links.keys():
                     welcome = Welcome(name, self._host, str(self._state_dir), environment)
-                    link = RunnerLink(self._state_dir, self._loop, welcome)
+                    link = RunnerLink(self._state_dir, self._loop, welcome, self._standby)
                     self._links[name] = link
                     tasks[name] = group.create_task(link.run())
                 await wait_for(self._changed, None)
@@ -74,12 +76,12 @@ class RunnerLinks:
 
 
 class RunnerLink:
-    def __init__(self, state_dir: Path, loop: Loop, welcome: Welcome) -> None:
+    def __init__(self, state_dir: Path, loop: Loop, welcome: Welcome, standby: StandbyRunner | None = None) -> None:
         self.loop = loop
         self.welcome = welcome
         self.health_error = ""
         self.runner_connection: RunnerConnection | None = None
-        self._starter = RunnerStarter(state_dir / layout.runner_folder(welcome.node), self._note)
+        self._starter = RunnerStarter(state_dir / layout.runner_folder(welcome.node), self._note, standby)
         self._writer: asyncio.StreamWriter | None = None
 
     def send(self, orders: list[Order]) -> None:

@@ -66,7 +66,7 @@ class Victims:
         self.kept: dict[Job, ResourcesByNode] = {}  # of those that have been taken from
 
     def __bool__(self) -> bool:
-        return bool(self._jobs)
+        return any(job not in self._spared for job in self._jobs)
 
     def keep_to(self, reservation: object, is_open: Callable[[Node], bool]) -> None:
         """Narrows the victims to the jobs on nodes that a reservation leaves open.

@@ -101,6 +101,12 @@ class World:
         self.nodes = self.node_table.by_name
         self.run_times: Mapping[str, list[float]] = self._run_times  # by owner, for predictions
 
+    def __copy__(self) -> "World":
+        # The default goes by way of pickling, which is slow for something that every input does.
+        world = object.__new__(World)
+        world.__dict__ = self.__dict__.copy()
+        return world
+
     def at(self, now: Now, cause: str) -> "World":
         """Returns the world for an input. Events that are noted through it carry this time and cause."""
         world = copy(self)

@@ -4,52 +4,62 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.host import descriptors
 from orchestrator.host.identity import Identity
 from orchestrator.model import layout
 
 
+class _OpenFile(NamedTuple):
+    path: str
+    descriptor: int
+    status: os.stat_result
+
+
 class ItemFile:
-    """A slot's item file. One serves a whole series, since rewriting a file is cheaper than making another."""
+    """A slot's item file. One stays open for a whole series, since rewriting a file is cheaper than making another."""
 
     def __init__(self, slot: Identity, state_dir: str) -> None:
         self._name = _name(slot)
-        self._path = ""
+        self._file: _OpenFile | None = None
         # The state may lie in a folder that the owner cannot pass through, such as root's home.
         self._can_reach_state = os.access(state_dir, os.X_OK)
 
     def write(self, job_folder: str, item: str) -> str:
         """Puts the item in the file, and returns the file's path."""
+        file = self._file
         # The last task may have put a link or a named pipe in its place.
-        descriptor = descriptors.reopen_private(self._path) if self._path else None
-        if descriptor is None:
+        size = descriptors.size_if_private(file.path, file.status) if file else None
+        if file is None or size is None:
             self.remove()
-            descriptor = self._create(job_folder)
+            file = self._file = self._create(job_folder)
+            size = file.status.st_size
+        data = item.encode()
         try:
-            data = item.encode()
             written = 0
             while written < len(data):
-                written += os.write(descriptor, data[written:])
-            os.ftruncate(descriptor, written)
+                written += descriptors.write_at(file.descriptor, data[written:], written)
+            if size > written:
+                os.ftruncate(file.descriptor, written)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, self._path) from None
-        finally:
-            os.close(descriptor)
-        return self._path
+            raise OSError(error.errno, error.strerror, file.path) from None
+        return file.path
 
     def remove(self) -> None:
-        if self._path:
+        if file := self._file:
+            self._file = None
+            os.close(file.descriptor)
             with suppress(OSError):
-                os.unlink(self._path)
-            self._path = ""
+                os.unlink(file.path)
 
-    def _create(self, job_folder: str) -> int:
+    def _create(self, job_folder: str) -> _OpenFile:
         if self._can_reach_state:
-            self._path = f"{job_folder}/{self._name}"
-            return descriptors.create_private(self._path)
-        descriptor, self._path = tempfile.mkstemp(prefix=f"{self._name}-")
-        return descriptor
+            path = f"{job_folder}/{self._name}"
+            descriptor = descriptors.create_private(path)
+        else:
+            descriptor, path = tempfile.mkstemp(prefix=f"{self._name}-")
+        return _OpenFile(path, descriptor, os.fstat(descriptor))
 
 
 def remove_left_by(slot: Identity, state_dir: Path) -> None:
