@@ -247,3 +247,14 @@ def as_list(value: Any) -> list[Any]:
 
 def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def searchable(text: str) -> str:
+    """Returns a text in the form in which letter case and accents make no difference."""
+    if text.isascii():
+        return text.lower()
+    import unicodedata  # most commands search nothing
+
+    return "".join(
+        letter for letter in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(letter)
+    )

@@ -108,6 +108,11 @@ class Reader:
     def declarations(self) -> dict[str, Declaration]:
         return self._by_key(Declaration, "declarations")
 
+    def held_removal_count(self) -> int:
+        query = "SELECT count(*) FROM declarations WHERE json_extract(record, '$.removal_held') != ''"
+        (count,) = self.connection.execute(query).fetchone()
+        return int(count)
+
     def declaration(self, key: str) -> Declaration | None:
         return next(self._records(Declaration, "SELECT record FROM declarations WHERE key = ?", key), None)
 

@@ -53,6 +53,7 @@ class QueryName(StrEnum):
     FAILURE_GROUPS = "failure_groups"
     FILES = "files"
     HEADER = "header"
+    HELD_REMOVAL_COUNT = "held_removal_count"
     INVALID_FILES = "invalid_files"
     JOB = "packed_job"
     JOB_NAMES = "job_names"
@@ -153,6 +154,9 @@ class RemoteReader(Reader):
 
     def job_page(self, states: str, owner: str, search: str, sort: str, offset: int, limit: int) -> JobPage:
         return self._query(JobPage, QueryName.JOB_PAGE, states, owner, search, sort, offset, limit)
+
+    def held_removal_count(self) -> int:
+        return self._query(int, QueryName.HELD_REMOVAL_COUNT)
 
     def owners(self) -> list[str]:
         return self._query(list[str], QueryName.OWNERS)

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.model.errors import NotFound, no_such_task
 from orchestrator.model.records.index_text import indexes_text
+from orchestrator.model.records.item_keys import item_key_text
 from orchestrator.model.records.jobs import Attempt, JobRecord, StoredTask
 from orchestrator.model.records.mixes import PlainRun
 from orchestrator.model.records.outdating import causes_of
@@ -64,6 +65,8 @@ class SubtaskView(Answer):
     cpu_time: float | None
     peak_memory: int | None
     outdated: list[OutdatingView]  # why it is, if it is
+    kill_at: str | None  # when it is killed, if it is being stopped
+    key: str | None  # of its item, in a sweep over items
 
 
 class AttemptView(Answer):
@@ -131,6 +134,10 @@ class TaskView:
 
     def label(self, number: int) -> str:
         return f"{self.name}/{self.stored.numbering.index(number)}" if self.has_indexes else self.name
+
+    def key(self, number: int) -> str | None:
+        """Returns the key of a sub-task's item, or None if its index is all that it has."""
+        return item_key_text(self.stored.numbering, number) if self.stored.record.kind is TaskKind.ITEMS else None
 
     def label_and_item(self, number: int) -> str:
         """Returns the sub-task's label with its item, since an index alone does not say which sample it is."""
@@ -343,6 +350,9 @@ def _subtask_view(
 ) -> SubtaskView:
     reason = task.reason(status)
     message = attempt.message if attempt and attempt.reason is reason else ""
+    kill_at = attempt.kill_at if attempt and status.state is State.RUNNING else None
+    if kill_at:
+        message = "is stopping"
     numbering = task.stored.numbering
     item = numbering.item(number) if task.is_sweep else None
     if attempt and attempt.item is not None and status.state is not State.QUEUED:
@@ -363,6 +373,8 @@ def _subtask_view(
         cpu_time=attempt.cpu_time if attempt else None,
         peak_memory=attempt.peak_memory if attempt else None,
         outdated=outdated,
+        kill_at=iso_time(kill_at),
+        key=task.key(number),
     )
 
 

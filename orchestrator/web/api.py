@@ -11,9 +11,8 @@ from aiohttp import web
 
 from orchestrator.controller.api.requests import Requests, refusal_of
 from orchestrator.model import layout
-from orchestrator.model.errors import BadRequest, LogGone, NotFound, UserError, suggest
+from orchestrator.model.errors import BadRequest, NotFound, UserError, suggest
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_duration
 from orchestrator.store.reader import Reader
@@ -30,7 +29,7 @@ from orchestrator.views.revisions import RevisionView, manifest_at, revision_vie
 from orchestrator.views.status import status_view
 from orchestrator.views.tasks import SubtaskView, select_tasks, select_with_removed, subtask_views
 from orchestrator.views.templates import template_views
-from orchestrator.web import asking
+from orchestrator.web import asking, log_routes
 from orchestrator.web.asking import user_of
 from orchestrator.web.guard import refuse
 
@@ -72,7 +71,7 @@ class Api:
         }
         handlers: dict[str, _Handler] = {path: partial(self._view, view) for path, view in views.items()}
         handlers |= {"report": self._report, "jobs/{job}/explain": self._explain}
-        handlers["jobs/{job}/logs/{task}/{index}"] = self._log
+        handlers["jobs/{job}/logs/{task}/{index}"] = partial(log_routes.log, self._requests)
         handlers["jobs/{job}/revisions/{revision}"] = self._revision
         checked: dict[str, _Handler] = {
             path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()
@@ -125,33 +124,6 @@ class Api:
             return _json(view.as_data())
         headers = {"Content-Disposition": f'attachment; filename="report-by-{by}.csv"'}
         return web.Response(text=report_csv(view), content_type="text/csv", headers=headers)
-
-    async def _log(self, request: web.Request) -> web.StreamResponse:
-        user = user_of(request)
-        offset = asking.number(request, "offset", 0, least=-(10**15))
-        order = await self._requests.read_as(user, partial(_log_order, request))
-
-        async def read(start: int, length: int) -> LogPiece:
-            piece = await self._requests.log_piece(msgspec.structs.replace(order, offset=start, length=length), user)
-            if piece.gone:
-                raise LogGone(piece.gone)
-            if piece.fault:
-                raise UserError(f"its node cannot read this log: {piece.fault}")
-            return piece
-
-        size = (await read(0, 0)).size
-        offset = min(offset, size) if offset >= 0 else max(size + offset, 0)
-        end = min(size, offset + asking.number(request, "length", size))
-        headers = {"Content-Type": "text/plain; charset=utf-8", "Log-Size": str(size), "Log-Offset": str(offset)}
-        await (response := web.StreamResponse(headers=headers)).prepare(request)
-        try:
-            while offset < end and (data := (await read(offset, min(end - offset, MAX_LOG_PIECE))).data):
-                await response.write(data)
-                offset += len(data)
-        except (UserError, ConnectionError):
-            if request.transport:
-                request.transport.abort()  # too late for a status, and half a log must not pass for a whole one
-        return response
 
 
 async def _or_refusal(handler: _Handler, request: web.Request) -> web.StreamResponse:
@@ -216,17 +188,3 @@ def _events(reader: Reader, request: web.Request) -> Listing[cluster.EventView]:
     job = find_job(reader, request.match_info["job"]) if "job" in request.match_info else None
     after = asking.number(request, "after", 0) if "after" in request.query else None
     return Listing(cluster.event_views(reader, job.id if job else None, after, _limit(request)))
-
-
-def _log_order(request: web.Request, reader: Reader) -> commands.GetLog:
-    job = find_job(reader, request.match_info["job"])
-    name = request.match_info["task"]
-    index = asking.number(request, "index", 1)
-    stored = reader.task(job.id, name)
-    subtask = stored.numbering.number(index) if stored else None
-    attempts = reader.status(job.id, stored.record.id, subtask).attempts if stored and subtask else 0
-    attempt = asking.number(request, "attempt", attempts)
-    if not (stored and subtask and 1 <= attempt <= attempts) or job.purged:
-        raise NotFound(f"there is no such log of {job.name}/{name}/{index}", "it has not run, or has been purged")
-    is_stderr = asking.choice(request, "stream", ("stdout", "stderr"), "stdout") == "stderr"
-    return commands.GetLog(job.id, stored.record.id, subtask, attempt, "stderr" if is_stderr else "stdout", 0, 0)

@@ -13,7 +13,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.cluster import file_state, held_removals
 from orchestrator.views.nodes import NodeView, find_node, node_views
 from orchestrator.web.paging import paging
-from orchestrator.web.rendering import Context
+from orchestrator.web.rendering import Context, PageTable
 
 _NODES = 500
 _FILES = 100
@@ -74,3 +74,6 @@ def folder(reader: Reader, request: web.Request) -> Context:
         "page": page,
         "held": held_removals(reader),
     }
+
+
+PAGES: PageTable = {"/nodes": ("nodes", nodes), "/nodes/{node}": ("node", node), "/folder": ("folder", folder)}

@@ -6,15 +6,12 @@ from typing import NamedTuple
 import msgspec
 from aiohttp import web
 
-from orchestrator.model.errors import NotFound
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.states import ENDED, State
-from orchestrator.model.targets import Target
+from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import SORTS
 from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.confinement import confined
-from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import (
     Condition,
@@ -33,13 +30,13 @@ from orchestrator.views.tasks import (
     TaskView,
     attempt_view,
     select_tasks,
-    select_with_removed,
     subtask_views,
 )
 from orchestrator.web import asking
+from orchestrator.web.job_context import about_job, named_task
 from orchestrator.web.paging import paging
 from orchestrator.web.pictures import SweepMap, dependency_graph, sweep_map
-from orchestrator.web.rendering import Context
+from orchestrator.web.rendering import Context, PageTable
 
 COLUMNS = {
     "id": "ID",
@@ -132,7 +129,7 @@ def _row(reader: Reader, record: JobRecord) -> JobRow:
 
 def job(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
-    facts = _about(reader, record) | {"status": job_status(reader, record), "metadata": reader.metadata(record.id)}
+    facts = about_job(reader, record) | {"status": job_status(reader, record), "metadata": reader.metadata(record.id)}
     facts["runs"] = reader.latest_runs(record.name, _RUNS)
     if record.is_withheld:
         return facts
@@ -162,7 +159,7 @@ def events(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
     found = _events(reader, record, _MOST_EVENTS)
     page = paging(request, _ROWS, len(found))
-    return _about(reader, record) | {"events": found[page.span], "page": page, "is_cut": len(found) == _MOST_EVENTS}
+    return about_job(reader, record) | {"events": found[page.span], "page": page, "is_cut": len(found) == _MOST_EVENTS}
 
 
 def manifest(reader: Reader, request: web.Request) -> Context:
@@ -178,21 +175,21 @@ def manifest(reader: Reader, request: web.Request) -> Context:
         is_as_declared = versions.effective == versions.declared
         facts = {"revision": shown_revision(record), "source": record.source, "is_as_declared": is_as_declared}
     text = as_yaml(shown) if len(msgspec.json.encode(shown)) <= _LARGEST_MANIFEST else None
-    return _about(reader, record) | facts | {"text": text}
+    return about_job(reader, record) | facts | {"text": text}
 
 
 def revisions(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
     found = revision_views(reader, record)[::-1]
     page = paging(request, _ROWS, len(found))
-    return _about(reader, record) | {"revisions": found[page.span], "page": page}
+    return about_job(reader, record) | {"revisions": found[page.span], "page": page}
 
 
 def task(reader: Reader, request: web.Request) -> Context:
-    record, whole = _task(reader, request, None)
+    record, whole = named_task(reader, request, None)
     chosen = asking.narrowed(whole, request).starting_at(asking.number(request, "from", 1))
     page = paging(request, _ROWS, chosen.counts().total())
-    return _about(reader, record) | {
+    return about_job(reader, record) | {
         "task": whole,
         "outdated": whole.only_outdated().counts().total(),
         "map": sweep_map(whole, _CELLS // 2),
@@ -201,33 +198,15 @@ def task(reader: Reader, request: web.Request) -> Context:
     }
 
 
-def subtask(reader: Reader, request: web.Request) -> Context:
-    record, one = _task(reader, request, asking.number(request, "index", 1))
-    number = one.first_number
-    attempts = first_subtask_attempts(reader, one)
-    wanted = asking.number(request, "attempt", attempts[-1].attempt if attempts else 0)
-    shown = next((attempt for attempt in attempts if attempt.attempt == wanted), None)
-    if attempts and shown is None:
-        raise NotFound(f"{one.label(number)} has no attempt {wanted}")
-    return _about(reader, record) | {
-        "task": one,
-        "label": one.label(number),
-        "row": next(subtask_views(reader, one)),
-        "attempts": attempts[::-1][:_ROWS],
-        "shown": shown,
-    }
-
-
-def _task(reader: Reader, request: web.Request, index: int | None) -> tuple[JobRecord, TaskView]:
-    record = find_job(reader, request.match_info["job"])
-    present, removed = select_with_removed(reader, record, Target(record.name, request.match_info["task"], index))
-    return record, (present or removed)[0]
-
-
-def _about(reader: Reader, record: JobRecord) -> Context:
-    newest = reader.newest_run(record.name)
-    return {"job": record, "has_ended": record.state in ENDED, "newest": newest or record}
-
-
 def _events(reader: Reader, record: JobRecord, most: int) -> list[EventView]:
     return event_views(reader, record.id, None, most)[::-1]
+
+
+PAGES: PageTable = {
+    "/": ("jobs", jobs),
+    "/jobs/{job}": ("job", job),
+    "/jobs/{job}/events": ("events", events),
+    "/jobs/{job}/manifest": ("manifest", manifest),
+    "/jobs/{job}/revisions": ("revisions", revisions),
+    "/jobs/{job}/tasks/{task}": ("task", task),
+}

@@ -15,25 +15,13 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-from orchestrator.web import cluster_pages, job_pages, report_page
+from orchestrator.web import cluster_pages, job_pages, report_page, subtask_page
 from orchestrator.web.asking import user_of
 from orchestrator.web.rendering import Context, render
 
 _Facts = Callable[[Reader, web.Request], Context]
 
-_PAGES: dict[str, tuple[str, _Facts]] = {
-    "/": ("jobs", job_pages.jobs),
-    "/jobs/{job}": ("job", job_pages.job),
-    "/jobs/{job}/events": ("events", job_pages.events),
-    "/jobs/{job}/manifest": ("manifest", job_pages.manifest),
-    "/jobs/{job}/revisions": ("revisions", job_pages.revisions),
-    "/jobs/{job}/tasks/{task}": ("task", job_pages.task),
-    "/jobs/{job}/tasks/{task}/{index}": ("subtask", job_pages.subtask),
-    "/nodes": ("nodes", cluster_pages.nodes),
-    "/nodes/{node}": ("node", cluster_pages.node),
-    "/folder": ("folder", cluster_pages.folder),
-    "/reports": ("reports", report_page.reports),
-}
+_PAGES = job_pages.PAGES | subtask_page.PAGES | cluster_pages.PAGES | report_page.PAGES
 
 
 class Pages:
@@ -65,14 +53,14 @@ class Pages:
                 facts = {"error": error}
                 template = "error"
                 status = refusal_of(error).status
-            text = render(f"{template}.html", request, frame | {"invalid_files": len(reader.invalid_files())} | facts)
+            text = render(f"{template}.html", request, frame | _badges(reader) | facts)
             headers = {"Server-Timing": f"page;dur={1000 * (time.thread_time() - began):.1f}"}  # it paces the updates
             return web.Response(text=text, status=status, content_type="text/html", headers=headers)
 
         try:
             return await self._requests.read_as(user, respond)
         except UserError as error:  # the state cannot be read, so the page must do without it
-            text = render("error.html", request, frame | {"invalid_files": 0, "error": error})
+            text = render("error.html", request, frame | {"invalid_files": 0, "held_removals": 0, "error": error})
             return web.Response(text=text, status=refusal_of(error).status, content_type="text/html")
 
     async def _explanation(self, request: web.Request) -> Explanation | None:
@@ -85,6 +73,10 @@ class Pages:
             return await self._requests.explain(str(job.id), user) if is_waiting else None
         except UserError:
             return None
+
+
+def _badges(reader: Reader) -> Context:
+    return {"invalid_files": len(reader.invalid_files()), "held_removals": reader.held_removal_count()}
 
 
 def _no_page(_: Reader, request: web.Request) -> Context:

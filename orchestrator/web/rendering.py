@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -13,9 +14,12 @@ from orchestrator.model import layout
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.windows import parse_time_of_day
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
+from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import full_message
 
 Context = dict[str, Any]  # the variables of a template
+# By path: a page's template, and the function that gives its variables.
+PageTable = dict[str, tuple[str, Callable[[Reader, web.Request], Context]]]
 
 
 def render(template: str, request: web.Request, facts: Context) -> str:
@@ -62,4 +66,5 @@ def figure(value: float) -> str:
 
 
 def _moment(when: float | str) -> datetime:
-    return datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when).astimezone()
+    """Returns a time in the controller's zone, which then has its name and not just an offset."""
+    return (datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when)).astimezone()

@@ -14,7 +14,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import timezone_of
 from orchestrator.views.report import Figures, day_starts, report_view, series, start_of
 from orchestrator.web import asking
-from orchestrator.web.rendering import Context, figure
+from orchestrator.web.rendering import Context, PageTable, figure
 
 # Each with the seconds that one bar stands for; None for a day.
 _PERIODS = {"1h": 300, "6h": 900, "24h": 3600, "7d": None, "30d": None}
@@ -113,3 +113,6 @@ def _round_count(value: float) -> float:
 
 def _round_wait(seconds: float) -> float:
     return next((top for top in _ROUND_WAITS if top >= seconds), 86400 * _round_up(seconds / 86400))
+
+
+PAGES: PageTable = {"/reports": ("reports", reports)}

@@ -47,6 +47,8 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
             return reader.job_names()
         case QueryName.OWNERS, []:
             return reader.owners()
+        case QueryName.HELD_REMOVAL_COUNT, []:
+            return reader.held_removal_count()
         case QueryName.METADATA, [int(job_id)]:
             return reader.metadata(job_id)
         case QueryName.ALL_METADATA, []:

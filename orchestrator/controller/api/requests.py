@@ -14,7 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from orchestrator.controller.api.file_commands import FileCommands
-from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
+from orchestrator.controller.api.log_reads import LogReads
 from orchestrator.controller.api.reads import UsersReader, read_for
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.checkouts import CheckoutFollower
@@ -23,18 +23,15 @@ from orchestrator.controller.files import service
 from orchestrator.controller.filters.calls import Filters
 from orchestrator.controller.folder.watcher import Watcher
 from orchestrator.controller.loop import HealthError, Loop
-from orchestrator.controller.nodes.connection import RunnerConnection, unreachable
+from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
 from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked
 from orchestrator.manifest.requests import check_command
-from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
 from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
-from orchestrator.model.protocol.log_ends import LogEnd
-from orchestrator.model.protocol.messages import LogPiece, ReadLog
 from orchestrator.model.records.file_questions import NodeRef
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.spec.specs import Document
@@ -46,7 +43,6 @@ from orchestrator.views.jobs import find_job
 
 T = TypeVar("T")
 
-_LOG_PIECE_WITHIN = 30.0
 _MAY_NEED_ADMISSION = commands.SubmitDraft | commands.AddTask | commands.Requeue | commands.Rerun | commands.Modify
 _EDITS = commands.RunJobs | commands.Modify | commands.AddTask
 _decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
@@ -73,6 +69,7 @@ class Requests:
         self._started_at = time.time()
         self._tickets = itertools.count()
         self.file_checks = service.FileChecks(loop, self._read, self._connection_to)
+        self.logs = LogReads(loop, self._read, self._runner_with_logs)
         self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
@@ -123,9 +120,9 @@ class Requests:
                     lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)
                 )
             case commands.GetLog():
-                return await self.log_piece(request, user)
+                return await self.logs.piece(request, user)
             case commands.GetLogEnds():
-                return await self._log_ends(request, user)
+                return await self.logs.ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
             case commands.Invite() | commands.AskNode() | commands.Sync(confirm=True) if not is_admin:
@@ -247,29 +244,10 @@ class Requests:
             steps = [step for step, record in records if record and requester.may_access(record)]
         return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
 
-    async def log_piece(self, request: commands.GetLog, user: str) -> LogPiece:
-        """Fetches a piece of a log. The node reads it as the job's owner, who decides what the path leads to."""
-        requester = await self.requester(user)
-        store = self._loop.store
-        record = store.record(request.job_id)
-        if record:
-            requester.require_access(record, "read")
-        attempt = store.attempt(request.job_id, request.task_id, request.subtask, request.number)
-        if record is None or attempt is None:
-            return LogPiece(0)
-        path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
-        account = self._loop.machine.account_for(record.source.owner)
-        order = ReadLog(0, account, path, request.offset, request.length, stamps=[attempt.stamp_of(request.stream)])
-        return await self._read_log(attempt, order)
-
-    async def _log_ends(self, request: commands.GetLogEnds, user: str) -> dict[int, LogEnd]:
-        requester = await self.requester(user)
-        record = self._loop.store.record(request.job_id)
-        if record is None:
-            return {}
-        requester.require_access(record, "read")
-        attempts = await self._read(partial(wanted_attempts, request))
-        return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
+    def _runner_with_logs(self, attempt: Attempt) -> RunnerConnection | None:
+        if not attempt.is_remote:
+            return self._links.any_runner_connection()
+        return self.network.hub.runner_connection(attempt.node) if self.network else None
 
     def _connection_to(self, node: NodeRef) -> RunnerConnection | None:
         """Finds the runner that sees a node's files. Raises UserError if none is expected to connect."""
@@ -281,19 +259,6 @@ class Requests:
             if connection or core is None or node.name in core.expected_nodes:
                 return connection
         raise service.unreachable(node)
-
-    async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
-        if attempt.is_remote:
-            runner_connection = self.network.hub.runner_connection(attempt.node) if self.network else None
-        else:
-            runner_connection = self._links.any_runner_connection()
-        if runner_connection is None:
-            raise unreachable(attempt.node)
-        try:
-            async with asyncio.timeout(_LOG_PIECE_WITHIN):
-                return await runner_connection.read_log(order)
-        except TimeoutError:
-            raise unreachable(attempt.node) from None
 
 
 def refusal_of(error: UserError) -> commands.Refusal:

@@ -101,7 +101,9 @@ def make_way(world: World, job: Job, allocation: NodeAllocation, excess: Resourc
 
 def send_stop(world: World, attempt: Attempt) -> None:
     is_forced = attempt.stop_request and attempt.stop_request.force
-    world.send(attempt.node, messages.Stop(attempt.id, 0 if is_forced else world.cluster.grace_period))
+    grace_period = 0 if is_forced else world.cluster.grace_period
+    world.attempt_table.note_kill_time(attempt, world.now.wall + grace_period)
+    world.send(attempt.node, messages.Stop(attempt.id, grace_period))
 
 
 def recall_grants(world: World, attempts: Iterable[Attempt]) -> None:

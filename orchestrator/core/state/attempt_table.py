@@ -63,6 +63,7 @@ class AttemptTable:
         attempt.ended_at = report.ended_at
         attempt.exit_code = report.exit_code
         attempt.message = report.message
+        attempt.last_line = report.last_line
         attempt.cpu_time = report.cpu_time
         attempt.peak_memory = report.peak_memory
         attempt.files = report.files or attempt.files
@@ -94,6 +95,12 @@ class AttemptTable:
     def request_stop(self, attempt: Attempt, stop_request: StopRequest) -> None:
         attempt.stop_request = stop_request
         self._outbox.save_attempt(attempt)
+
+    def note_kill_time(self, attempt: Attempt, kill_at: float) -> None:
+        """Records when an attempt that is told to stop will be killed. Telling it again gives it no more time."""
+        if attempt.kill_at is None or kill_at < attempt.kill_at:
+            attempt.kill_at = kill_at
+            self._outbox.save_attempt(attempt)
 
     def evict(self, attempt: Attempt, reason: Reason) -> None:
         attempt.eviction = reason

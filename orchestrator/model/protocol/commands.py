@@ -71,8 +71,9 @@ class Finish(Command, frozen=True):
     target: Target
 
 
-class Requeue(Command, frozen=True):
+class Requeue(Command, frozen=True, omit_defaults=True):
     target: Target
+    alike: bool = False  # with the target, all of its task's sub-tasks that failed in the same way
 
 
 class Rerun(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
@@ -92,8 +93,9 @@ class Hold(Command, frozen=True):
     until: str | None = None
 
 
-class Resume(Command, frozen=True):
+class Resume(Command, frozen=True, omit_defaults=True):
     target: Target
+    only_if_held: bool = False  # a job that was canceled is left as it is
 
 
 class Modify(Command, frozen=True):
@@ -212,6 +214,7 @@ class Reply(Struct, frozen=True, rename="camel"):
     messages: list[str] = []
     is_submission: bool = False  # the job had been refused, and goes to admission again
     task_id: int | None = None  # of one that was added
+    is_unchanged: bool = False  # there was nothing for the command to do
     files: FilesReport | UnsetType = UNSET  # for a `Check`
     would_run: list[WouldRun] | UnsetType = UNSET  # for a dry run
 

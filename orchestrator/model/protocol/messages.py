@@ -208,6 +208,7 @@ class Ended(Message, frozen=True):
     sheets: dict[str, bytes] = {}  # those that it wrote for other tasks, if it succeeded
     as_rendered: AsRendered | None = None
     stamps: dict[str, FileStamp] = {}  # of those `files`, by stream
+    last_line: str = ""  # of its standard error, if it failed
 
 
 class Returned(Message, frozen=True):

@@ -240,7 +240,9 @@ class JobRecord(Struct):
 
     @property
     def percent_done(self) -> int:
-        return 100 * self.counts.ended // max(self.counts.total, 1) if self.progress is None else self.progress
+        if self.progress is not None:
+            return self.progress
+        return 0 if self.started_at is None else 100 * self.counts.ended // max(self.counts.total, 1)
 
 
 def not_yours(record: JobRecord, verb: str) -> UserError:
@@ -311,6 +313,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     message: str = ""
     stop_request: StopRequest | None = field(name="halt", default=None)
     eviction: Reason | None = None  # it must leave its node, but is still wanted
+    kill_at: float | None = None  # when its grace period ends, once it has been told to stop
     recalled: bool = False
     stale: bool = False  # something it depends on ran while it did
     charged_to: str | None = None  # "retries" or "taskRetryCount"
@@ -319,6 +322,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     ended_at: float | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+    last_line: str = ""  # of the standard error of one that failed
     is_metered: bool = True  # its cores count in reports
     metered_until: float = 0.0  # set only by the first release, on one that was lost and then adopted
     is_remote: bool = False  # its logs are on another machine

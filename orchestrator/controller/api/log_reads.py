@@ -1,0 +1,66 @@
+"""Reads attempts' logs through the runners of their nodes, for users who may see them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
+from orchestrator.controller.api.requester import Requester
+from orchestrator.controller.loop import Loop
+from orchestrator.controller.nodes.connection import RunnerConnection, unreachable
+from orchestrator.model import layout
+from orchestrator.model.protocol import commands
+from orchestrator.model.protocol.log_ends import LogEnd
+from orchestrator.model.protocol.messages import LogPiece, ReadLog
+from orchestrator.model.records.jobs import Attempt
+from orchestrator.store.reader import Reader
+
+_LOG_PIECE_WITHIN = 30.0
+
+
+class LogReads:
+    """`connection_to` finds the runner that has an attempt's logs, if it is connected."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        read: Callable[[Callable[[Reader], list[Attempt]]], Awaitable[list[Attempt]]],
+        connection_to: Callable[[Attempt], RunnerConnection | None],
+    ) -> None:
+        self._loop = loop
+        self._read = read
+        self._connection_to = connection_to
+
+    async def piece(self, request: commands.GetLog, user: str) -> LogPiece:
+        """Fetches a piece of a log. The node reads it as the job's owner, who decides what the path leads to."""
+        requester = Requester(user, await self._loop.is_admin(user))
+        store = self._loop.store
+        record = store.record(request.job_id)
+        if record:
+            requester.require_access(record, "read")
+        attempt = store.attempt(request.job_id, request.task_id, request.subtask, request.number)
+        if record is None or attempt is None:
+            return LogPiece(0)
+        path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
+        account = self._loop.machine.account_for(record.source.owner)
+        order = ReadLog(0, account, path, request.offset, request.length, stamps=[attempt.stamp_of(request.stream)])
+        return await self._read_log(attempt, order)
+
+    async def ends(self, request: commands.GetLogEnds, user: str) -> dict[int, LogEnd]:
+        requester = Requester(user, await self._loop.is_admin(user))
+        record = self._loop.store.record(request.job_id)
+        if record is None:
+            return {}
+        requester.require_access(record, "read")
+        attempts = await self._read(partial(wanted_attempts, request))
+        return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
+
+    async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
+        runner_connection = self._connection_to(attempt)
+        if runner_connection is None:
+            raise unreachable(attempt.node)
+        try:
+            async with asyncio.timeout(_LOG_PIECE_WITHIN):
+                return await runner_connection.read_log(order)
+        except TimeoutError:
+            raise unreachable(attempt.node) from None
