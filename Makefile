@@ -16,7 +16,7 @@ test: $(VENV)/has-test
 	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not alone and not slow'
 	$(BIN)/pytest -q -m alone
 
-test-slow: $(VENV)/has-test
+test-slow: $(VENV)/has-test $(VENV)/axe.min.js
 	$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/pytest -q -n 4 --dist worksteal -m 'slow and not alone'
 
@@ -42,6 +42,10 @@ benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 
 soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak
+
+$(VENV)/axe.min.js: | $(VENV)/has-orchestrator
+	npm install --silent --no-save --ignore-scripts --prefix $(VENV)/npm axe-core@4.14
+	cp $(VENV)/npm/node_modules/axe-core/axe.min.js $@
 
 $(VENV)/has-orchestrator: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -20,7 +20,7 @@ from orchestrator.cli.output import print_items, print_table, say
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.model.protocol import commands
 from orchestrator.model.targets import Target
-from orchestrator.model.values import parse_duration, parse_priority, parse_time
+from orchestrator.model.values import parse_duration, parse_new_priority, parse_time
 from orchestrator.views.jobs import find_job
 
 
@@ -109,7 +109,7 @@ def resume(job: str, state_dir: Path) -> None:
 
 @click.command()
 @job_argument
-@click.option("--priority", type=Parsed("priority", parse_priority, keep=True), help="Such as Highest or 2500.")
+@click.option("--priority", type=Parsed("priority", parse_new_priority, keep=True), help="Such as Highest or 2500.")
 @click.option("--run-time", type=Parsed("duration", parse_duration, keep=True), help="The job's runTime, such as 2h.")
 @click.option("--add-excluded", default="", metavar="NODE,...", help="Keep the job off these nodes.")
 @click.option("--remove-excluded", default="", metavar="NODE,...", help="Let it use these nodes again.")

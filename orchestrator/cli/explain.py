@@ -10,7 +10,7 @@ from orchestrator.cli.options import job_argument, open_reader, output_option, s
 from orchestrator.cli.output import coloured, print_data, print_table, printable, say, short_time
 from orchestrator.model.errors import NoController
 from orchestrator.model.protocol.explanation import Explanation, NodeVerdict
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import State
 from orchestrator.model.values import format_duration
 from orchestrator.views.jobs import explanation_view, find_job, iso_time
 
@@ -65,8 +65,6 @@ def _start(explanation: Explanation) -> str:
     if explanation.never_starts:
         return "never, as things stand"
     if explanation.starts_at is None:
-        if explanation.reason == Reason.WAITING_FOR_RESOURCES:
-            return "unknown (an estimate needs a runTime on the jobs that run or are ahead)"
-        return "unknown"
+        return f"unknown ({explanation.why_no_estimate})" if explanation.why_no_estimate else "unknown"
     left = format_duration(max(explanation.starts_at - time.time(), 0))
     return f"{short_time(iso_time(explanation.starts_at))}, in {left}"

@@ -48,6 +48,15 @@ def send_to_any_controller(state_dir: Path, job: str, request: Request) -> Reply
         return follower.send(request)
 
 
+def _records_to_refresh(reader: Reader, job_ids: list[int], is_first: bool) -> list[JobRecord]:
+    """Reads jobs again. Of a great many, those that are queued are left out for as long as others are running."""
+    if len(job_ids) > _JOBS_PER_INTERVAL and not is_first:
+        others = reader.records(job_ids, with_queued=False)
+        if any(job.reason is Reason.RUNNING for job in others):
+            return others
+    return reader.records(job_ids)
+
+
 class Follower:
     def __init__(self, state_dir: Path, cores: int | None) -> None:
         self.began = time.time()
@@ -111,7 +120,7 @@ class Follower:
             while True:
                 with reader.read_transaction():
                     unended = [job_id for job_id in job_ids if job_id not in jobs or jobs[job_id].state not in ENDED]
-                    jobs |= {job.id: job for job in reader.records(unended)}
+                    jobs |= {job.id: job for job in _records_to_refresh(reader, unended, is_first=not jobs)}
                     active = [job for job in jobs.values() if job.state not in ENDED]
                     is_over = all(is_stuck(reader, job) for job in active)
                 show(list(jobs.values()))  # after the transaction, as the terminal may block

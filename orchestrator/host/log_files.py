@@ -1,6 +1,7 @@
 """Reads a piece of a log, or the ends of many. A task's own file is read only while it is as its attempt left it."""
 
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,8 @@ from orchestrator.model.protocol.log_ends import END_LENGTH, FileStamp, LogEnd
 _EMPTY = LogEnd(0, b"")
 _NOTHING = FileStamp(0, 0.0)
 _MOST_BYTES = 2**18  # in one message
+_LONGEST_LINE = 200
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def stamp_of(path: str) -> FileStamp | None:
@@ -60,6 +63,16 @@ def read_ends(
             yield None if stamp else _EMPTY
         except (OSError, LogGone):
             yield None
+
+
+def last_line(path: str) -> str:
+    """Returns the last line of a log that is not blank, as a terminal would show it but with no colours."""
+    try:
+        text = _read_end(path, END_LENGTH).data.decode(errors="replace")
+    except OSError:
+        return ""
+    lines = [line.strip() for line in _ESCAPE_CODE.sub("", text).splitlines()]
+    return next((line for line in reversed(lines) if line), "")[:_LONGEST_LINE]
 
 
 def message_of(ends: Iterable[LogEnd | None]) -> list[LogEnd | None]:

@@ -8,9 +8,9 @@ from orchestrator.manifest.fragments import validated
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.spec.specs import Document
-from orchestrator.model.values import check_task_name, parse_duration, parse_priority, parse_time
+from orchestrator.model.values import check_task_name, parse_duration, parse_new_priority, parse_time
 
-_STANDALONE: dict[str, Callable[[str], object]] = {"priority": parse_priority, "runTime": parse_duration}
+_STANDALONE: dict[str, Callable[[str], object]] = {"priority": parse_new_priority, "runTime": parse_duration}
 _MODIFIABLE = {
     *_STANDALONE,
     *("project", "template", "holdUntil", "dependsOn", "licenses", "env", "retries", "validExitCodes"),

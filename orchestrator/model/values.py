@@ -197,6 +197,15 @@ def parse_priority(value: str | int) -> int:
     return priority
 
 
+def parse_new_priority(value: str | int) -> int:
+    """Parses the priority that a job is to be given in place of its present one, to which a sign may seem to refer."""
+    text = str(value).strip()
+    if text.startswith(("+", "-")) and text[1:].strip().isdigit():
+        remedy = f"give the new priority itself: a number from 0 to 4000, or a band with an offset: Normal{text}"
+        raise UserError(f"a priority cannot be changed by {text}", remedy)
+    return parse_priority(value)
+
+
 def format_priority(priority: int) -> str:
     band = list(PRIORITY_BANDS)[priority // 1000]
     return f"{band}+{priority % 1000}" if priority % 1000 else band

@@ -30,6 +30,9 @@ class _NoHistory:
     def run_for(self, name: str, scheduled_time: float | None, run: str | None) -> JobRecord | None:
         return None
 
+    def failures_like(self, job_id: int, task_id: int, subtask: int) -> list[int]:
+        return []
+
     def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
         return {}
 

@@ -119,10 +119,11 @@ class Reader:
     def record(self, job_id: int) -> JobRecord | None:
         return next(self._job_records("SELECT id, record FROM jobs WHERE id = ?", job_id), None)
 
-    def records(self, job_ids: list[int]) -> list[JobRecord]:
+    def records(self, job_ids: list[int], with_queued: bool = True) -> list[JobRecord]:
         """Returns the records of those of these jobs that exist, in the order given."""
-        query = "SELECT jobs.id, record FROM json_each(?) AS wanted JOIN jobs ON jobs.id = value ORDER BY wanted.key"
-        return list(self._job_records(query, encode(job_ids).decode()))
+        query = "SELECT jobs.id, record FROM json_each(?) AS wanted CROSS JOIN jobs ON jobs.id = value"
+        query += " WHERE ? OR state != 'Queued'"
+        return list(self._job_records(query, encode(job_ids).decode(), with_queued))
 
     def newest_run(self, name: str) -> JobRecord | None:
         query = "SELECT id, record FROM jobs WHERE name = ? ORDER BY id DESC LIMIT 1"
@@ -156,6 +157,9 @@ class Reader:
 
     def failure_groups(self, job_id: int, limit: int) -> list[FailureGroup]:
         return summaries.failure_groups(self.connection, job_id, limit)
+
+    def failures_like(self, job_id: int, task_id: int, subtask: int) -> list[int]:
+        return summaries.failures_like(self.connection, job_id, task_id, subtask)
 
     def usage(self, since: int, by: str, now: float) -> dict[str, Usage]:
         """Sums usage by owner, project, node or slot. What is running counts until now."""

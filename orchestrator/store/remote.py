@@ -29,6 +29,7 @@ from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Usage
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import FailureGroup, JobPage
 
@@ -51,6 +52,7 @@ class QueryName(StrEnum):
     ENDED_ATTEMPTS = "ended_attempts"
     EVENTS = "events"
     FAILURE_GROUPS = "failure_groups"
+    FAILURES_LIKE = "failures_like"
     FILES = "files"
     HEADER = "header"
     HELD_REMOVAL_COUNT = "held_removal_count"
@@ -134,8 +136,9 @@ class RemoteReader(Reader):
     def record(self, job_id: int) -> JobRecord | None:
         return self._optional(JobRecord, QueryName.RECORD, job_id)
 
-    def records(self, job_ids: list[int]) -> list[JobRecord]:
-        return [record for record in map(self.record, job_ids) if record]
+    def records(self, job_ids: list[int], with_queued: bool = True) -> list[JobRecord]:
+        found = filter(None, map(self.record, job_ids))
+        return [record for record in found if with_queued or record.state is not State.QUEUED]
 
     def newest_run(self, name: str) -> JobRecord | None:
         return self._optional(JobRecord, QueryName.NEWEST_RUN, name)
@@ -163,6 +166,9 @@ class RemoteReader(Reader):
 
     def failure_groups(self, job_id: int, limit: int) -> list[FailureGroup]:
         return self._query(list[FailureGroup], QueryName.FAILURE_GROUPS, job_id, limit)
+
+    def failures_like(self, job_id: int, task_id: int, subtask: int) -> list[int]:
+        return self._query(list[int], QueryName.FAILURES_LIKE, job_id, task_id, subtask)
 
     def usage(self, since: int, by: str, now: float) -> dict[str, Usage]:
         return self._query(dict[str, Usage], QueryName.USAGE, since, by, now)

@@ -3,10 +3,11 @@
 import sqlite3
 
 from msgspec import Struct
-from msgspec.json import decode
+from msgspec.json import decode, encode
 
-from orchestrator.model.records.jobs import Attempt, JobRecord
+from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.records.usage import Usage
+from orchestrator.store import job_search
 from orchestrator.store.job_rows import job_record
 
 SORTS = {
@@ -19,19 +20,22 @@ SORTS = {
 }
 USAGE_COLUMNS = Usage.__struct_fields__
 
+HELD = "Held"  # a filter like a state, although a held job is Queued or Running
+
+_IS_HELD = '(ended_at IS NULL AND instr(record, \'"reason":"Held"\'))'
 _USAGE_GROUPS = {"owner": "name", "node": "name", "project": "project", "slot": "slot"}
 
 
 class JobPage(Struct):
     jobs: list[JobRecord]
-    counts: dict[str, int]  # by state, of all that match in other ways
+    counts: dict[str, int]  # by state, of all that match in other ways. A held job is also counted under HELD
 
 
 class FailureGroup(Struct):
-    """Sub-tasks whose latest attempts failed alike."""
+    """Sub-tasks whose latest attempts failed alike. Some may since have been queued again, or removed."""
 
-    count: int
-    first: Attempt
+    task_id: int
+    subtasks: list[int]
 
 
 def job_page(
@@ -39,38 +43,42 @@ def job_page(
 ) -> JobPage:
     """Returns one page of the jobs that match. `states` is a comma-separated list; an empty filter matches all."""
     tests = ["purged = 0"]
+    given: dict[str, object] = {"owner": owner, "states": f",{states},", "offset": offset, "limit": limit}
     if owner:
         tests.append("owner = :owner")
-    if "=" in search:
-        labels = "forms, json_each(forms.metadata, '$.labels') AS label WHERE label.key || '=' || label.value = :search"
-        tests.append(f"id IN (SELECT job_id FROM {labels})")
-    elif search:
-        tests.append("(instr(lower(name || ' ' || project), lower(:search)) OR id = :search)")
-    given = {"owner": owner, "search": search, "states": f",{states},", "offset": offset, "limit": limit}
-    query = f"SELECT state, count(*) FROM jobs WHERE {' AND '.join(tests)} GROUP BY state"
-    counts = dict(connection.execute(query, given))
+    if search:
+        tests.append("id IN (SELECT value FROM json_each(:found))")
+        given["found"] = encode(job_search.matching_ids(connection, search)).decode()
+    matches = " AND ".join(tests)
+    counts = dict(connection.execute(f"SELECT state, count(*) FROM jobs WHERE {matches} GROUP BY state", given))
+    (counts[HELD],) = connection.execute(f"SELECT count(*) FROM jobs WHERE {matches} AND {_IS_HELD}", given).fetchone()
     if states:
-        tests.append("instr(:states, ',' || state || ',')")
+        or_held = f" OR {_IS_HELD}" if HELD in states.split(",") else ""
+        matches += f" AND (instr(:states, ',' || state || ','){or_held})"
     direction = "DESC" if sort.startswith("-") else "ASC"
     order = f"{SORTS[sort.removeprefix('-')]} {direction} NULLS LAST, id {direction}"
-    query = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY {order} LIMIT :limit OFFSET :offset"
+    query = f"SELECT id FROM jobs WHERE {matches} ORDER BY {order} LIMIT :limit OFFSET :offset"
     one = "SELECT id, record FROM jobs WHERE id = ?"
     rows = (connection.execute(one, row).fetchone() for row in connection.execute(query, given))
     return JobPage([job_record(connection, *row) for row in rows], counts)
 
 
 def failure_groups(connection: sqlite3.Connection, job_id: int, limit: int) -> list[FailureGroup]:
-    """Groups a job's failed sub-tasks by task, reason, exit code and node, with the largest group first."""
-    groups = (
-        "SELECT count(*), task_id, min(subtask), number FROM attempts INDEXED BY failures"
-        " WHERE job_id = ? AND failure IS NOT NULL GROUP BY task_id, failure ORDER BY 1 DESC LIMIT ?"
+    """Groups a job's failed attempts by task, reason, exit code, node and last line, with the largest group first."""
+    query = (
+        "SELECT task_id, json_group_array(subtask) FROM attempts INDEXED BY failures"
+        " WHERE job_id = ? AND failure IS NOT NULL GROUP BY task_id, failure"
+        " ORDER BY count(*) DESC, task_id, min(subtask) LIMIT ?"
     )
-    one = "SELECT record FROM attempts WHERE (job_id, task_id, subtask, number) = (?, ?, ?, ?)"
-    found = []
-    for count, task_id, subtask, number in connection.execute(groups, (job_id, limit)):
-        (record,) = connection.execute(one, (job_id, task_id, subtask, number)).fetchone()
-        found.append(FailureGroup(count, decode(record, type=Attempt)))
-    return found
+    return [FailureGroup(task_id, decode(numbers)) for task_id, numbers in connection.execute(query, (job_id, limit))]
+
+
+def failures_like(connection: sqlite3.Connection, job_id: int, task_id: int, subtask: int) -> list[int]:
+    """Returns the sub-tasks of a task whose latest attempts failed as this one's did."""
+    own = "SELECT failure FROM attempts WHERE (job_id, task_id, subtask) = (:job, :task, :subtask) ORDER BY number DESC"
+    query = "SELECT subtask FROM attempts INDEXED BY failures WHERE (job_id, task_id) = (:job, :task)"
+    query += f" AND failure = ({own})"
+    return [number for (number,) in connection.execute(query, {"job": job_id, "task": task_id, "subtask": subtask})]
 
 
 def usage_since(connection: sqlite3.Connection, since: int, by: str) -> dict[str, Usage]:

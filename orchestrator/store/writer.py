@@ -1,5 +1,6 @@
 """The one writer: each batch of the core's changes is one durable transaction."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,8 @@ from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import USAGE_COLUMNS
 
 _encoder = msgspec.json.Encoder()
+# The words of an error that are likely to differ from item to item: those with a digit, quotations and file names.
+_NAME_OR_NUMBER = re.compile(r"""'[^']*'|"[^"]*"|\S*(?:\d|\w[./]\w)\S*""")
 _NO_CHANGES = Changes()
 _PURGE_ROWS = 20_000  # in one transaction, so that a huge sweep's history never stalls the controller
 
@@ -273,4 +276,7 @@ def _failure_key(attempt: Attempt) -> str | None:
     """Returns a text that is equal for attempts that failed alike, or None if this one did not fail."""
     if attempt.state is not State.FAILED:
         return None
-    return f"{attempt.reason} {attempt.exit_code} {attempt.node}"
+    key = f"{attempt.reason} {attempt.exit_code} {attempt.node}"
+    if not attempt.last_line:
+        return key
+    return f"{key} {_NAME_OR_NUMBER.sub('*', attempt.last_line)}"

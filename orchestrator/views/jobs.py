@@ -119,6 +119,12 @@ class NodeVerdictView(Answer):
     message: str
 
 
+class OtherJobView(Answer):
+    id: int
+    name: str
+    role: str
+
+
 class ExplanationView(Answer):
     id: int
     name: str
@@ -128,6 +134,8 @@ class ExplanationView(Answer):
     help: str
     position: int | None
     estimated_start: str | None  # a time, or "never"
+    why_no_estimate: str
+    in_the_way: list[OtherJobView]
     nodes: list[NodeVerdictView]
 
 
@@ -291,6 +299,8 @@ def explanation_view(explanation: Explanation) -> ExplanationView:
         help=explanation.help,
         position=explanation.position,
         estimated_start="never" if explanation.never_starts else iso_time(explanation.starts_at),
+        why_no_estimate=explanation.why_no_estimate,
+        in_the_way=[OtherJobView(other.id, other.name, other.role) for other in explanation.in_the_way],
         nodes=[NodeVerdictView(node.name, node.reason, node.message) for node in explanation.nodes],
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from orchestrator.model.number_sets import ones
+from orchestrator.model.number_sets import Numbers, ones
 from orchestrator.model.records.mixes import Mix, Places, PlainRun, SubtaskStatus, lowest_bit, runs_in
 from orchestrator.model.records.subtasks import StatusRange
 
@@ -59,6 +59,22 @@ class Runs:
     def between(self, first: int, last: int) -> "Runs":
         overlapping = ((start, end, held) for start, end, held in self._pieces if end >= first and start <= last)
         return Runs(_cut(piece, first, last) for piece in overlapping)
+
+    def numbers(self) -> Numbers:
+        return Numbers.union(Numbers(first, bits) for first, _, places in self._as_places() for bits in places.values())
+
+    def among(self, numbers: Numbers) -> "Runs":
+        """Returns the runs of only these sub-tasks."""
+        pieces: list[_Piece] = []
+        cut = numbers.cutter()
+        for first, last, places in self.between(numbers.first, numbers.last)._as_places():  # noqa: SLF001
+            chosen = cut(first, last)
+            pieces.append((first, last, {status: bits & chosen for status, bits in places.items() if bits & chosen}))
+        return Runs(pieces)
+
+    def _as_places(self) -> Iterator[tuple[int, int, Places]]:
+        for first, last, held in self._pieces:
+            yield first, last, held if isinstance(held, dict) else {held: ones(last - first + 1)}
 
     def batches(self, width: int) -> Iterator[list[PlainRun]]:
         """Yields the runs, cut and grouped so that no batch reaches over more than `width` numbers."""

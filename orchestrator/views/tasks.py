@@ -9,20 +9,20 @@ from operator import attrgetter
 from typing import Any
 
 from orchestrator.model.errors import NotFound, no_such_task
+from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.item_keys import item_key_text
 from orchestrator.model.records.jobs import Attempt, JobRecord, StoredTask
 from orchestrator.model.records.mixes import PlainRun
 from orchestrator.model.records.outdating import causes_of
 from orchestrator.model.records.result_files import ResultFiles
-from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.records.subtasks import SubtaskStatus, failed_by_itself
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spec
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.task_files import Output, outputs_of
 from orchestrator.model.states import (
     ENDED,
-    FAILED_UPSTREAM,
     OUTDATING_SENTENCES,
     SUBTASK_SENTENCES,
     Outdating,
@@ -171,8 +171,16 @@ class TaskView:
     def only(self, states: Collection[str]) -> "TaskView":
         return replace(self, runs=self.runs.where(lambda status: status.state in states)) if states else self
 
+    def among(self, numbers: Numbers) -> "TaskView":
+        return replace(self, runs=self.runs.among(numbers))
+
     def starting_at(self, number: int) -> "TaskView":
         return replace(self, runs=self.runs.between(number, self.stored.numbering.size))
+
+    def first(self, count: int) -> "TaskView":
+        """Returns only that many of the selection's first sub-tasks."""
+        beyond = self.runs.number_after(count)
+        return replace(self, runs=self.runs.between(1, beyond - 1)) if beyond else self
 
     def after(self, skipped: int) -> "TaskView":
         """Returns the selection without that many of its first sub-tasks."""
@@ -306,7 +314,7 @@ def attempts_in_batches(reader: Reader, task: TaskView) -> Iterator[list[list[At
 def failed_attempts(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[TaskView, Attempt]]:
     """Yields the last attempt of each sub-task that failed by itself."""
     for task in tasks:
-        failed = task.only([State.FAILED]).runs.where(lambda status: status.reason not in FAILED_UPSTREAM)
+        failed = task.runs.where(failed_by_itself)
         for batch in attempts_in_batches(reader, replace(task, runs=failed)):
             yield from ((task, attempts[-1]) for attempts in batch)
 

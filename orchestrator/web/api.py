@@ -155,8 +155,7 @@ def _limit(request: web.Request) -> int:
 
 def _jobs(reader: Reader, request: web.Request) -> Page[JobView]:
     page = asking.chosen_jobs(reader, request, "id", asking.number(request, "offset", 0), _limit(request))
-    states = asking.states(request)
-    total = sum(number for state, number in page.counts.items() if not states or state in states)
+    total = asking.job_total(page, asking.job_states(request))
     return Page([job_summary(reader, job) for job in page.jobs], total)
 
 

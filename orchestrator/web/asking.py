@@ -9,7 +9,7 @@ from orchestrator.host import users
 from orchestrator.model.errors import BadRequest, suggest
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
-from orchestrator.store.summaries import SORTS, JobPage
+from orchestrator.store.summaries import HELD, SORTS, JobPage
 from orchestrator.views.tasks import TaskView
 from orchestrator.web.guard import USER
 
@@ -43,6 +43,19 @@ def states(request: web.Request) -> list[str]:
     return choices(request, "state", list(State))
 
 
+def job_states(request: web.Request) -> list[str]:
+    """Returns the states that the parameter `state` names, among which a list of jobs also takes Held."""
+    named = choices(request, "state", [*State, HELD])
+    if HELD in named and len(named) > 1:
+        raise BadRequest("state cannot be Held together with others", "a held job is also Queued or Running")
+    return named
+
+
+def job_total(page: JobPage, states: Collection[str]) -> int:
+    """Counts the jobs in these states on all pages, or with no states all of them."""
+    return sum(page.counts.get(state, 0) for state in states or State)
+
+
 def narrowed(task: TaskView, request: web.Request) -> TaskView:
     """Returns those of a task's sub-tasks that the parameters `state` and `outdated` select."""
     chosen = task.only(states(request))
@@ -56,4 +69,4 @@ def sort(request: web.Request, default: str) -> str:
 def chosen_jobs(reader: Reader, request: web.Request, default_sort: str, offset: int, limit: int) -> JobPage:
     owner = request.query.get("owner", "").strip()
     search = request.query.get("search", "").strip()
-    return reader.job_page(",".join(states(request)), owner, search, sort(request, default_sort), offset, limit)
+    return reader.job_page(",".join(job_states(request)), owner, search, sort(request, default_sort), offset, limit)

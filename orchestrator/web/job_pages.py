@@ -1,130 +1,55 @@
 """What the pages about jobs show."""
 
+import time
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
+from orchestrator.model.errors import NotFound
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
-from orchestrator.store.summaries import SORTS
 from orchestrator.views.cluster import EventView, event_views
-from orchestrator.views.confinement import confined
+from orchestrator.views.failures import failed_like, failures_of
 from orchestrator.views.formats import as_yaml
+from orchestrator.views.items import named_subtasks, with_linked_subtasks
 from orchestrator.views.jobs import (
-    Condition,
-    conditions,
     describe_override,
-    fault_condition,
     find_job,
     job_status,
     shown_manifest,
     shown_revision,
 )
 from orchestrator.views.outdated import outdated_groups
+from orchestrator.views.revision_diffs import LARGEST_MANIFEST, diffs_of
 from orchestrator.views.revisions import manifest_at, revision_views
 from orchestrator.views.tasks import (
-    AttemptView,
     TaskView,
-    attempt_view,
     select_tasks,
     subtask_views,
 )
+from orchestrator.views.timeline import started_subtasks, timeline_of
 from orchestrator.web import asking
 from orchestrator.web.job_context import about_job, named_task
-from orchestrator.web.paging import paging
+from orchestrator.web.paging import Paging, paging
 from orchestrator.web.pictures import SweepMap, dependency_graph, sweep_map
 from orchestrator.web.rendering import Context, PageTable
 
-COLUMNS = {
-    "id": "ID",
-    "state": "State",
-    "progress": "Progress",
-    "detail": "Detail",
-    "priority": "Priority",
-    "owner": "Owner",
-    "project": "Project",
-    "template": "Template",
-    "labels": "Labels",
-    "submitted": "Submitted",
-    "started": "Started",
-    "ended": "Ended",
-    "duration": "Duration",
-}
-_USUAL_COLUMNS = ["id", "state", "progress", "detail", "priority", "owner", "submitted", "duration"]
-_TABS = {
-    "All": [],
-    "Running": [State.RUNNING, State.FINISHING, State.CANCELING],
-    "Waiting": [State.QUEUED, State.SUBMITTED, State.CONFIGURING],
-    "Failed": [State.FAILED],
-    "Canceled": [State.CANCELED],
-    "Finished": [State.FINISHED],
-}
 _ROWS = 50
 _TASKS = 40
 _FAILURES = 20
 _RECENT_EVENTS = 6
 _MOST_EVENTS = 1000
 _RUNS = 10
+_TIMELINE_SUBTASKS = 1000
 _CELLS = 1200  # on one page
-_LARGEST_MANIFEST = 100_000  # bytes; YAML is slow to write
-
-
-class JobRow(NamedTuple):
-    job: JobRecord
-    labels: dict[str, str]
-    conditions: list[Condition]
-
-
-class Tab(NamedTuple):
-    title: str
-    states: str  # separated by commas
-    total: int
-    is_current: bool
 
 
 class TaskRow(NamedTuple):
     task: TaskView
     map: SweepMap | None
-
-
-class FailureRow(NamedTuple):
-    """Sub-tasks that failed alike, and the first of them."""
-
-    total: int
-    attempt: AttemptView
-    label: str
-
-
-def jobs(reader: Reader, request: web.Request) -> Context:
-    states = asking.states(request)
-    counts = asking.chosen_jobs(reader, request, "id", 0, 0).counts
-
-    def total(some: list[State] | list[str]) -> int:
-        return sum(number for state, number in counts.items() if not some or state in some)
-
-    page = paging(request, _ROWS, total(states))
-    records = asking.chosen_jobs(reader, request, "-id", page.start, page.size).jobs
-    return {
-        "rows": [_row(reader, job) for job in records],
-        "tabs": [Tab(title, ",".join(some), total(some), set(some) == set(states)) for title, some in _TABS.items()],
-        "columns": asking.choices(request, "column", COLUMNS) or _USUAL_COLUMNS,
-        "titles": COLUMNS,
-        "sorts": SORTS,
-        "sort": asking.sort(request, "-id"),
-        "owners": reader.owners(),
-        "page": page,
-        "folder": reader.header().folder,
-    }
-
-
-def _row(reader: Reader, record: JobRecord) -> JobRow:
-    return confined(
-        lambda: JobRow(record, reader.metadata(record.id).get("labels", {}), conditions(reader, record)),
-        lambda fault: JobRow(record, {}, [fault_condition(fault)]),
-    )
 
 
 def job(reader: Reader, request: web.Request) -> Context:
@@ -135,18 +60,15 @@ def job(reader: Reader, request: web.Request) -> Context:
         return facts
     tasks = select_tasks(reader, record)
     page = paging(request, _TASKS, len(tasks))
-    by_id = {task.stored.record.id: task for task in tasks}
     cells = min(_CELLS // max(sum(task.is_sweep for task in tasks[page.span]), 1), _CELLS // 4)
-    failures = ((by_id.get(group.first.task_id), group) for group in reader.failure_groups(record.id, _FAILURES))
+    attempts = [attempt for task in tasks for attempt in task.active_attempts.values()]
     return facts | {
         "tasks": [TaskRow(task, sweep_map(task, cells) if task.is_sweep else None) for task in tasks[page.span]],
         "page": page,
         "graph": dependency_graph(tasks),
-        "failures": [
-            FailureRow(group.count, attempt_view(task, group.first), task.label_and_item(group.first.subtask))
-            for task, group in failures
-            if task and task.counts()[State.FAILED]
-        ],
+        "failures": failures_of(reader, tasks, _FAILURES),
+        "kill_times": sorted(one.kill_at for one in attempts if one.kill_at and one.state is State.RUNNING),
+        "has_sweeps": any(task.is_sweep for task in tasks),
         "outdated": list(islice((group for task in tasks for group in outdated_groups(reader, task)), _FAILURES)),
         "has_files": any(task.inputs or task.outputs for task in tasks),
         "overrides": [describe_override(*entry) for entry in reader.versions(record.id).overrides.items()],
@@ -174,7 +96,7 @@ def manifest(reader: Reader, request: web.Request) -> Context:
         shown = shown_manifest(reader, record, versions)
         is_as_declared = versions.effective == versions.declared
         facts = {"revision": shown_revision(record), "source": record.source, "is_as_declared": is_as_declared}
-    text = as_yaml(shown) if len(msgspec.json.encode(shown)) <= _LARGEST_MANIFEST else None
+    text = as_yaml(shown) if len(msgspec.json.encode(shown)) <= LARGEST_MANIFEST else None
     return about_job(reader, record) | facts | {"text": text}
 
 
@@ -185,9 +107,21 @@ def revisions(reader: Reader, request: web.Request) -> Context:
     return about_job(reader, record) | {"revisions": found[page.span], "page": page}
 
 
+def revision(reader: Reader, request: web.Request) -> Context:
+    record = find_job(reader, request.match_info["job"])
+    number = asking.number(request, "revision", 1)
+    by_number = {one.revision: one for one in revision_views(reader, record)}
+    if number not in by_number:
+        raise NotFound(f"{record.name} (job {record.id}) has no revision {number}")
+    diffs = diffs_of(reader, record, number) if number - 1 in by_number else []
+    return about_job(reader, record) | {"shown": by_number[number], "before": by_number.get(number - 1), "diffs": diffs}
+
+
 def task(reader: Reader, request: web.Request) -> Context:
     record, whole = named_task(reader, request, None)
     chosen = asking.narrowed(whole, request).starting_at(asking.number(request, "from", 1))
+    if "like" in request.query:
+        chosen = failed_like(reader, chosen, whole.stored.numbering.number(asking.number(request, "like", 1)) or 0)
     page = paging(request, _ROWS, chosen.counts().total())
     return about_job(reader, record) | {
         "task": whole,
@@ -198,15 +132,50 @@ def task(reader: Reader, request: web.Request) -> Context:
     }
 
 
+def item(reader: Reader, request: web.Request) -> Context:
+    """Shows the sub-tasks that a key or an index names, in one task or in all, with the rest of their chains."""
+    record = find_job(reader, request.match_info["job"])
+    text = request.query.get("key", "").strip()
+    tasks = select_tasks(reader, record)
+    named = named_subtasks([task for task in tasks if request.query.get("task") in (None, task.name)], text)
+    chain = with_linked_subtasks(reader, tasks, named)
+    page = paging(request, _ROWS, sum(task.counts().total() for task in chain))
+    rows = [row for task in _page_of(chain, page) for row in subtask_views(reader, task)]
+    return about_job(reader, record) | {"key": text, "rows": rows, "page": page}
+
+
+def timeline(reader: Reader, request: web.Request) -> Context:
+    record = find_job(reader, request.match_info["job"])
+    started = [task for task in started_subtasks(select_tasks(reader, record)) if task.counts().total()]
+    chosen = [task for task in started if request.query.get("task", "") in ("", task.name)]
+    page = paging(request, _TIMELINE_SUBTASKS, sum(task.counts().total() for task in chosen))
+    facts = {"timeline": timeline_of(reader, _page_of(chosen, page), time.time()), "page": page}
+    return about_job(reader, record) | facts | {"task_names": [task.name for task in started]}
+
+
+def _page_of(tasks: list[TaskView], page: Paging) -> list[TaskView]:
+    """Returns one page of the sub-tasks of several tasks, which are counted through in order."""
+    found = []
+    before = 0
+    for task in tasks:
+        if before < page.span.stop:
+            skipped = max(page.start - before, 0)
+            found.append(task.after(skipped).first(page.span.stop - before - skipped))
+        before += task.counts().total()
+    return found
+
+
 def _events(reader: Reader, record: JobRecord, most: int) -> list[EventView]:
     return event_views(reader, record.id, None, most)[::-1]
 
 
 PAGES: PageTable = {
-    "/": ("jobs", jobs),
     "/jobs/{job}": ("job", job),
     "/jobs/{job}/events": ("events", events),
     "/jobs/{job}/manifest": ("manifest", manifest),
     "/jobs/{job}/revisions": ("revisions", revisions),
+    "/jobs/{job}/revisions/{revision}": ("revision", revision),
+    "/jobs/{job}/timeline": ("timeline", timeline),
+    "/jobs/{job}/item": ("item", item),
     "/jobs/{job}/tasks/{task}": ("task", task),
 }

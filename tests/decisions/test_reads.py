@@ -33,6 +33,7 @@ OF_ONE_JOB = {
     "ended_attempts": [1, 1, 1, 3],
     "result_files": [1, 1, 1, 3],
     "failure_groups": [1, 5],
+    "failures_like": [1, 1, 1],
 }
 FOR_ADMINISTRATORS = {"snapshot": [], "job": [1], "children": ["j"], "digest": [1], "last_event_id": []}
 ARGUMENTS = {
@@ -104,7 +105,7 @@ def test_other_users_see_every_setting_of_the_cluster_but_its_env():
 def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
     record = store.record(1)
     assert remote(store, "ada").record(1) == record
-    assert store.records([9, 1]) == [record]
+    assert store.records([9, 1]) == store.records([1], with_queued=False) == [record]
     source = replace(record.source, folder="", file=None)
     withheld = replace(record, source=source, message="", revision=0, keeps_revisions=False, is_withheld=True)
     for reader in (remote(store, "bob"), UsersReader("bob", store)):

@@ -1,11 +1,14 @@
 import http.client
 import json
 import re
+import shutil
 from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from orchestrator.web.tokens import Tokens
+from tests.support.workspace import PATIENCE, needs_program
 
 
 class Site:
@@ -44,3 +47,21 @@ class Site:
 @pytest.fixture
 def site(workspace):
     return Site(workspace)
+
+
+@pytest.fixture
+def page(site):
+    needs_program("chromium")
+    expect.set_options(timeout=1000 * PATIENCE)
+    with sync_playwright() as playwright:
+        # Every name but ours is unknown to it, so that it cannot call home.
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+        page, faults = browser.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(site.base) or faults.append(request.url))
+        page.goto(site.link)
+        yield page
+        browser.close()
+    assert faults == []

@@ -4,36 +4,13 @@ import re
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import MARKUP, press
 from tests.support.manifests import job, node, task, template
-from tests.support.workspace import PATIENCE, needs_program, until, wait_for_file
+from tests.support.workspace import until, wait_for_file
 
 pytestmark = pytest.mark.slow
-
-MARKUP = """<img id=x src=x onerror=alert(1)>"'</pre></title><b id=x>"""
-
-
-@pytest.fixture
-def page(site):
-    needs_program("chromium")
-    expect.set_options(timeout=1000 * PATIENCE)
-    with sync_playwright() as playwright:
-        # Every name but ours is unknown to it, so that it cannot call home.
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
-        page, faults = browser.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(site.base) or faults.append(request.url))
-        page.goto(site.link)
-        yield page
-        browser.close()
-    assert faults == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_find_a_failed_sub_task_read_its_log_requeue_it_and_watch_it_finish(workspace, page):
@@ -82,15 +59,19 @@ def test_acting_on_several_jobs_by_keyboard_while_the_list_changes(workspace, pa
     press(page, "Priority…")
     page.keyboard.type("Highest\n")
     until(lambda: [workspace.status(name)["priority"] for name in "abc"] == [4000, 2000, 4000])
+    expect(page.get_by_role("dialog")).to_contain_text("Priority: 2 done")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Select a", exact=True)).to_be_focused()
+    page.get_by_label("Select a", exact=True).check()
+    page.get_by_label("Select c").check()
     press(page, "Cancel")
     page.keyboard.press("Escape")
-    press(page, "Hold")
-    expect(page.get_by_text("Done for 2 jobs").last).to_be_visible()
     assert workspace.status("a")["state"] == "Queued"
     press(page, "Force cancel")
     expect(page.get_by_role("dialog")).to_contain_text("Force cancel: a, c")
     press(page, "Yes, force cancel")
     until(lambda: [workspace.status(name)["reason"] for name in "abc"] == ["ForceCanceled", "Held", "ForceCanceled"])
+    press(page, "Close")
 
     page.get_by_role("link", name=re.compile("^Canceled")).click()
     page.get_by_role("link", name="Name").click()

@@ -131,6 +131,9 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.FAILURE_GROUPS, [int(job_id), int(limit)]:
             visible.require_job(job_id)
             return reader.failure_groups(job_id, limit)
+        case QueryName.FAILURES_LIKE, [int(job_id), int(task_id), int(number)]:
+            visible.require_job(job_id)
+            return reader.failures_like(job_id, task_id, number)
 
         # Only administrators may see these.
         case QueryName.SNAPSHOT, []:

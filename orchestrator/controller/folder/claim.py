@@ -52,11 +52,12 @@ class FolderClaim:
 
 def refuse_served_files(paths: set[str], state_dir: Path) -> None:
     """Raises UserError if another controller serves one of these manifests. No `serve` may be using this state."""
-    files = {Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths}
-    for folder in sorted({folder for file in files for folder in file.parents}):
+    real = {folder: Path(os.path.realpath(folder)) for folder in set(map(os.path.dirname, paths))}
+    for folder in sorted({above for own in real.values() for above in (own, *own.parents)}):
         rival = holder_of(str(folder))
         if rival is None or not rival.is_trusted:
             continue
+        files = {real[os.path.dirname(path)] / os.path.basename(path) for path in paths}
         served = {folder / path for path in list_folder(str(folder), os.path.realpath(state_dir)).files}
         if both := files & served:
             raise UserError(

@@ -22,6 +22,7 @@ from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records import overrides
 from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.jobs import Origin, StopRequest
+from orchestrator.model.records.subtasks import failed_by_itself
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, Document, check_release_limit, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
@@ -29,6 +30,10 @@ from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_time, pluralize, to_timestamp
 
 _ON_TASKS_TOO = commands.Cancel | commands.Finish | commands.Requeue | commands.Rerun
+
+
+class _NothingToDo(Exception):
+    """The job is already as a command would have it. That is no refusal, and nothing has been changed."""
 
 
 def execute(world: World, command: commands.JobCommand, user: str, requester: str) -> Reply:
@@ -57,6 +62,14 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         raise UserError(f"{job.record.name} has never been submitted", f"submit it: job submit /id:{job.id}")
     if command.target.task is not None and not isinstance(command, _ON_TASKS_TOO):
         raise UserError("this command takes a whole job", f"write {command.target.job}")
+    try:
+        return _change_job(world, job, command, user, requester)
+    except _NothingToDo as nothing:
+        world.note(job, EventReason(type(command).__name__), str(nothing))
+        return Reply([job.id], [f"{job.record.name}: {nothing}"], is_unchanged=True)
+
+
+def _change_job(world: World, job: Job, command: commands.JobChange, user: str, requester: str) -> Reply:
     task_id = None
     is_event = True
     before = job.versions.effective
@@ -81,7 +94,7 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         case commands.Hold():
             message = _hold(world, job, command.until, user, requester)
         case commands.Resume():
-            message = _resume(world, job, user, requester)
+            message = _resume(world, job, command.only_if_held, user, requester)
         case commands.Modify():
             phrases = _modify(world, job, command, user, requester)
             message = "; ".join(phrases) or "progress noted"
@@ -106,7 +119,7 @@ def files_question(world: World, reference: str, user: str) -> FilesQuestion | N
 def _cancel(world: World, job: Job, command: commands.Cancel, user: str, requester: str) -> str:
     try:
         return _stop(world, job, command.target, _cancellation(command, user), user, requester)
-    except UserError:
+    except (UserError, _NothingToDo):
         raise
     except Exception as error:
         if command.target.task is None:  # in quarantine it is canceled by a way that needs none of this code
@@ -132,15 +145,15 @@ def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, use
         return f"{pluralize(stopped, 'sub-task')} of {task.record.name} {stop_request.message}"
     current = job.record.stop_request
     if job.has_ended and job.record.state is stop_request.state:
-        return f"is already {stop_request.state}"
+        raise _NothingToDo(f"is already {stop_request.state}")
     if current and job.allocations and not job.has_work and not stop_request.force:
-        return f"is already {job.record.state}"
+        raise _NothingToDo(f"is already {job.record.state}")
     if not job.has_work and not (stop_request.force and job.allocations):
         raise UserError(f"{job.record.name} has already ended")
     if current and current.state is State.CANCELED and stop_request.state is State.FINISHED:
         raise UserError(f"{job.record.name} is being canceled")
     if current and current.force:
-        return "is already being canceled by force"
+        raise _NothingToDo("is already being canceled by force")
     desired = DesiredState.FORCE_CANCELED if stop_request.force else DesiredState(stop_request.state.value)
     _override(world, job, {"desiredState": desired.value}, user, requester)
     stopping.stop_job(world, job, stop_request)
@@ -157,6 +170,8 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
     if isinstance(command, commands.Rerun) and job.record.is_admitted:  # work that nobody has yet been asked about
         wanted = overrides.overlay(job.versions.declared, job.versions.overrides)
         effective_spec.run_admission(world, wanted, job.versions.overrides, job.record, requester)
+    if isinstance(command, commands.Requeue) and command.alike:
+        chosen = _failed_alike(world, job, command.target)
     if isinstance(command, commands.Requeue):
         queued = sum(requeueing.requeue(world, job, [task], numbers) for task, numbers in chosen.items())
     elif command.outdated:
@@ -164,18 +179,42 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
     else:
         queued = requeueing.rerun(world, job, chosen)
     said = f"{pluralize(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+    is_changed = bool(queued)
     if queued or (isinstance(command, commands.Requeue) and (job.has_work or job.is_open_ended)):
+        is_changed |= job.record.stop_request is not None
         said = "queued again" if job.record.stop_request and not queued else said
+        if isinstance(command, commands.Requeue) and _is_held(world, job):
+            is_changed = True
+            said += "; its hold is released"
         requeueing.clear_stop_request(world, job)
         if isinstance(command, commands.Requeue) or job.spec.desired_state in DESIRED_STOPS:
             _let_run(world, job, user, requester)
         if isinstance(command, commands.Requeue):
+            is_changed |= job.spec.run_time is not None
             node_allocations.reset_run_time(world, job)
     if isinstance(command, commands.Requeue) and job.versions.rejected_edit:
         job.set_rejected_edit(None)
         world.outbox.request_scan()
+        is_changed = True
         said += "; the edit that was refused is offered again"
+    if not is_changed:
+        raise _NothingToDo(said)
     return said
+
+
+def _failed_alike(world: World, job: Job, target: Target) -> item_dependencies.Selection:
+    """Returns the target's sub-task, with those of its task that failed in the same way and are still Failed."""
+    if target.index is None:
+        raise UserError("alike needs one sub-task as its target", "give the target a task and an index")
+    task, span = _select(job, target)
+    assert span
+    number, _ = span
+    alike = Numbers.among(world.archive.failures_like(job.id, task.record.id, number))
+    return {task: task.subtasks.where(alike, failed_by_itself)}
+
+
+def _is_held(world: World, job: Job) -> bool:
+    return job.spec.desired_state is DesiredState.HELD or hold_ends(world, job) is not None
 
 
 def _unblocked(job: Job, target: Target) -> item_dependencies.Selection:
@@ -200,16 +239,18 @@ def _hold(world: World, job: Job, until: str | None, user: str, requester: str) 
     return f"held until {until}" if until else "held"
 
 
-def _resume(world: World, job: Job, user: str, requester: str) -> str:
+def _resume(world: World, job: Job, only_if_held: bool, user: str, requester: str) -> str:
     _require_newest(world, job)
     stop_request = job.record.stop_request
     was_stopped = job.spec.desired_state in DESIRED_STOPS or (stop_request and stop_request.state is State.CANCELED)
+    if only_if_held and (was_stopped or not job.has_work):
+        raise _NothingToDo(f"is {job.record.state}, not held")
     if not was_stopped and not job.has_work:
         name = job.record.name
         again = "rerun" if job.record.state is State.FINISHED else "requeue"
         raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator {again} {name}")
-    if not was_stopped and job.spec.desired_state is DesiredState.RUNNING and not hold_ends(world, job):
-        return "is not held"
+    if not was_stopped and job.spec.desired_state is DesiredState.RUNNING and not _is_held(world, job):
+        raise _NothingToDo("is not held")
     _let_run(world, job, user, requester)
     return f"resumed: {pluralize(job_runs.resume(world, job), 'sub-task')} queued again" if was_stopped else "resumed"
 

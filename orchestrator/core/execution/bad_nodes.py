@@ -11,8 +11,8 @@ from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.records.jobs import Attempt, FailedSubtask, Trial
-from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import FAILED_UPSTREAM, Reason, State
+from orchestrator.model.records.subtasks import SubtaskStatus, failed_by_itself
+from orchestrator.model.states import Reason, State
 from orchestrator.model.values import pluralize
 
 FAILURES_IN_A_ROW = 3
@@ -86,6 +86,6 @@ def _conclude(world: World, job: Job, trial: Trial, is_to_blame: bool) -> None:
 
 
 def _forgive(status: SubtaskStatus) -> SubtaskStatus:
-    if status.state is State.FAILED and status.reason not in FAILED_UPSTREAM:
+    if failed_by_itself(status):
         return replace(status, state=State.QUEUED, reason=Reason.WAITING_FOR_RESOURCES)
     return replace(status, failures=max(status.failures - 1, 0))

@@ -4,6 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from orchestrator.core.execution.node_allocations import run_time_left
+from orchestrator.core.explain.other_jobs import jobs_in_the_way
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window
 from orchestrator.core.placement.eligibility import candidates, is_too_old, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
@@ -70,6 +71,8 @@ def explain(world: World, job: Job) -> Explanation:
         message += "; it is giving up cores to another job"
     elif (activation := world.scheduler.activations.get(job.id)) and activation.message and not is_waiting:
         message += f"; {activation.message}"
+    starts_at = _within_calendar(_estimated_start(world, job)) if is_waiting else record.started_at
+    never_starts = is_waiting and record.reason is Reason.NEVER_FITS
     return Explanation(
         id=job.id,
         name=record.name,
@@ -78,8 +81,10 @@ def explain(world: World, job: Job) -> Explanation:
         message=message,
         help=advice,
         position=position_of(world, job),
-        starts_at=_within_calendar(_estimated_start(world, job)) if is_waiting else record.started_at,
-        never_starts=is_waiting and record.reason is Reason.NEVER_FITS,
+        starts_at=starts_at,
+        never_starts=never_starts,
+        in_the_way=jobs_in_the_way(world, job) if is_waiting else [],
+        why_no_estimate=_why_no_estimate(world, job) if is_waiting and not (starts_at or never_starts) else "",
         nodes=[] if job.has_ended else [_verdict(world, job, world.nodes[name]) for name in sorted(world.nodes)],
     )
 
@@ -143,6 +148,19 @@ def _estimated_start(world: World, job: Job) -> float | None:
                 return None
             forecast.occupy(parts, run_time_left(world, other))
     return now + forecast.time if forecast.advance_until_fit(job, wants) else None
+
+
+def _why_no_estimate(world: World, job: Job) -> str:
+    position = position_of(world, job)
+    if job.record.reason is Reason.HELD:
+        return "it is held until someone resumes it"
+    if job.record.reason is Reason.WAITING_FOR_NODES:
+        return "no node that suits it is due to open"
+    if job.record.reason is not Reason.WAITING_FOR_RESOURCES or position is None:
+        return "only a wait for resources, for a node's window or for a set time can be estimated"
+    if position > _JOBS_AHEAD:
+        return f"only the first {_JOBS_AHEAD} jobs in the queue get an estimate"
+    return "an estimate needs a runTime on the jobs that run or are ahead"
 
 
 def _opens_at(world: World, job: Job, node: Node) -> float | None:

@@ -22,6 +22,8 @@ MOST_QUEUED = 100
 
 
 def start_due_runs(world: World) -> None:
+    if not (world.schedules.names or world.schedules.needs_review or world.schedules.due):
+        return
     world = world.because("schedule")
     if world.schedules.needs_review and world.folder.has_been_seen:
         world.schedules.needs_review = False

@@ -390,6 +390,7 @@ class Job:
     def mark_new(self) -> None:
         """Has all of a job saved that the store does not have yet. Items that it inherits start out as removed."""
         self._saved_versions = None
+        self.is_known_newest = True
         for task in self.tasks.values():
             task.saved_numbering = None
             self.renumber(task, task.numbering, SubtaskStatus(removed=True))

@@ -9,6 +9,12 @@ class NodeVerdict(Struct, frozen=True):
     message: str
 
 
+class OtherJob(Struct, frozen=True):
+    id: int
+    name: str
+    role: str  # what it does that makes the other wait
+
+
 class Explanation(Struct, frozen=True):
     id: int
     name: str
@@ -20,3 +26,5 @@ class Explanation(Struct, frozen=True):
     starts_at: float | None = None
     never_starts: bool = False
     nodes: list[NodeVerdict] = []
+    in_the_way: list[OtherJob] = []
+    why_no_estimate: str = ""

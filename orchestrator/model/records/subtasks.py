@@ -30,6 +30,11 @@ def is_outdated(status: SubtaskStatus, command_hash: str) -> bool:
     return status.state is State.FINISHED and not status.removed and _standing_hash(status) != command_hash
 
 
+def failed_by_itself(status: SubtaskStatus) -> bool:
+    """Says whether a sub-task is Failed, and not merely because of something that it depends on."""
+    return status.state is State.FAILED and status.reason not in FAILED_UPSTREAM
+
+
 def _standing_hash(status: SubtaskStatus) -> str | None:
     """Returns the command hash under which a finished sub-task is up to date, or None if there is none."""
     return None if status.stale or status.files else status.command_hash
@@ -301,7 +306,7 @@ class SubTasks:
                 del self.ready[status.avoid]
         elif status.state is State.FINISHED:
             self._up_to_date[_standing_hash(status)] += amount
-        elif status.state is State.FAILED and status.reason not in FAILED_UPSTREAM:
+        elif failed_by_itself(status):
             self.own_failures += amount
 
 

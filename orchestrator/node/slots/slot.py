@@ -163,6 +163,8 @@ class Slot:
 
     def _run(self, launch: Launch) -> SlotReport:
         outcome = self._attempt(launch)
+        if isinstance(outcome, Ended) and outcome.ending is Ending.FAILED and outcome.cpu_time is not None:
+            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr")))
         if launch.as_rendered and isinstance(outcome, Ended):
             return replace(outcome, as_rendered=launch.as_rendered)
         return outcome

@@ -71,6 +71,10 @@ class Streams:
             raise self._not_opened(error, Reason.FILE_NOT_OPENED) from None
         return [stdin, by_stream["stdout"], by_stream["stderr"]]
 
+    def path_of(self, launch: Launch, stream: str) -> str:
+        """Returns the path by which this slot reaches an attempt's standard output or error."""
+        return launch.files.get(stream) or self._reachable(launch.logs[stream])
+
     def not_written(self, error: OSError) -> NotStarted:
         """Says whose fault it is that a file among the job's logs could not be made."""
         # The folder of a job's logs is its owner's, who must not be able to pause the node by spoiling it.
@@ -102,8 +106,11 @@ class Streams:
                     os.unlink(path)
             os.close(descriptor)
 
+    def _reachable(self, path: str) -> str:
+        return self._way_to_state + path[len(self._state_dir) :]
+
     def _open_log(self, stream: str, path: str, flags: int) -> int:
-        path = self._way_to_state + path[len(self._state_dir) :]
+        path = self._reachable(path)
         if stream in self._logs:
             last_path, descriptor = self._logs[stream]
             if _is_empty(descriptor):

@@ -1,0 +1,58 @@
+"""A job's failed sub-tasks, grouped by why they failed."""
+
+from typing import NamedTuple
+
+from orchestrator.model.number_sets import Numbers
+from orchestrator.model.records.index_text import indexes_text
+from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.records.subtasks import failed_by_itself
+from orchestrator.model.states import State
+from orchestrator.store.reader import Reader
+from orchestrator.views.tasks import RANGES_SHOWN, TaskView
+
+_GROUPS_READ = 500  # more than are shown, since a group's sub-tasks may all have been queued again
+
+
+class FailureCause(NamedTuple):
+    """Sub-tasks of one task that are Failed, with the same reason, exit code, node and last line of standard error."""
+
+    task: TaskView
+    total: int
+    indexes: str
+    first: Attempt
+
+
+class Failures(NamedTuple):
+    """Together, its three parts account for every Failed sub-task."""
+
+    causes: list[FailureCause]  # the most common first
+    with_other_causes: int
+    failed_upstream: int  # they never started, because of something that they depend on
+
+
+def failures_of(reader: Reader, tasks: list[TaskView], most: int) -> Failures:
+    """Groups the failed sub-tasks of some tasks of one job, and keeps the most common causes."""
+    failing = {task.stored.record.id: task for task in tasks if task.counts()[State.FAILED]}
+    if not failing:
+        return Failures([], 0, 0)
+    own = {task_id: task.runs.where(failed_by_itself).numbers() for task_id, task in failing.items()}
+    stored = (group for group in reader.failure_groups(tasks[0].job.id, _GROUPS_READ) if group.task_id in failing)
+    groups = [(failing[group.task_id], Numbers.among(group.subtasks) & own[group.task_id]) for group in stored]
+    groups.sort(key=lambda group: -len(group[1]))
+    causes = [_cause(reader, task, numbers) for task, numbers in groups[:most] if numbers]
+    by_themselves = sum(map(len, own.values()))
+    in_all = sum(task.counts()[State.FAILED] for task in failing.values())
+    return Failures(causes, by_themselves - sum(cause.total for cause in causes), in_all - by_themselves)
+
+
+def failed_like(reader: Reader, task: TaskView, number: int) -> TaskView:
+    """Returns those of a task's sub-tasks that are Failed for the same cause as one of them."""
+    alike = Numbers.among(reader.failures_like(task.job.id, task.stored.record.id, number))
+    return task.among(alike & task.runs.where(failed_by_itself).numbers())
+
+
+def _cause(reader: Reader, task: TaskView, numbers: Numbers) -> FailureCause:
+    number, _ = next(iter(numbers))
+    *_, attempt = reader.ended_attempts(task.job.id, task.stored.record.id, number, number)
+    indexes = indexes_text(task.stored.numbering, numbers, RANGES_SHOWN) if task.has_indexes else ""
+    return FailureCause(task, len(numbers), indexes, attempt)
