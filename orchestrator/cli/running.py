@@ -39,6 +39,7 @@ _JOBS_PER_INTERVAL = 50  # a look at many jobs takes time from the controller, s
 _CHECK_INTERVAL = 0.5
 _SERVE_RETURNS_WITHIN = 10.0  # a restart of `serve` must not find its place taken
 _START_WITHIN = 60.0
+_RUNNERS_CONNECT_WITHIN = 0.5
 
 
 def send_to_any_controller(state_dir: Path, job: str, request: Request) -> Reply:
@@ -98,6 +99,8 @@ class Follower:
             refuse_served_files({offer.file for offer in command.offers if offer.file}, self._state_dir)
         if self._cores and not self._own:
             complain("--cores is ignored, because a controller is already running", severity="warning")
+        if self._own and len(command.offers) > _JOBS_PER_INTERVAL:
+            self._wait_for_runners()
         previous = signal.signal(signal.SIGINT, self._interrupted)
         self._cleanup.callback(signal.signal, signal.SIGINT, previous)
         self.began = time.time()
@@ -113,6 +116,13 @@ class Follower:
 
     def _send(self, request: Request) -> Reply:
         return client.send(self._state_dir, request, self._direct_call)
+
+    def _wait_for_runners(self) -> None:
+        """Gives the local runners a moment to connect. Each job that came before them would be reviewed twice."""
+        reader = open_reader(self._state_dir)
+        give_up_at = time.monotonic() + _RUNNERS_CONNECT_WITHIN
+        while time.monotonic() < give_up_at and any(node.reason == "RunnerAway" for node in reader.nodes()):
+            time.sleep(_POLL_INTERVAL / 10)
 
     def _follow(self, reader: Reader, job_ids: list[int]) -> list[JobRecord]:
         jobs: dict[int, JobRecord] = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import DecodeError
 
-from orchestrator.controller.fault_log import logging_faults
+from orchestrator.controller.fault_log import log_fault, logging_faults
 from orchestrator.controller.memberships import Memberships, is_admin_blocking
 from orchestrator.controller.storage import Storage
 from orchestrator.controller.supervisor import NotSaved, Pending, Supervisor
@@ -220,8 +220,10 @@ class Loop:
             for event in decisions.changes.events:
                 log.info("%s", _line(event))
         for hook in self.on_saved:
-            with logging_faults("the controller goes on"):
+            try:
                 hook(decisions)
+            except Exception as error:
+                log_fault(error, "the controller goes on")
 
     def _reset(self) -> None:
         for hook in self.on_reset:

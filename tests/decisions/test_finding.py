@@ -62,12 +62,6 @@ def test_held_jobs_are_listed_whether_or_not_they_have_started(rig):
     assert rig.store.job_page("", "", "", "id", 0, 0).counts == {"Held": 2, "Queued": 2, "Running": 1}
 
 
-def test_a_job_that_never_ran_has_made_no_progress(rig):
-    rig.put(job("j", desiredState="Held"))
-    rig.do("Cancel", "j")
-    assert (rig.state()[0], rig.status()["progress"]) == ("Canceled", 0)
-
-
 def test_failures_count_only_what_is_failed_now_and_add_up(rig):
     rig.put(node("a"), node("b"))
     rig.put(job("j", task(sweep="1-6"), task("after", dependsOn="t"), autoExclude=False))
@@ -139,7 +133,7 @@ def test_an_item_is_followed_through_its_lanes_and_regions(rig):
                 dependsOn=[{"task": "align", "each": True}],
             ),
             task("frames", sweep="10-12"),
-            task("huge", sweep={"matrix": dict.fromkeys("xy", list(range(1, 3001)))}),
+            task("huge", sweep={"matrix": {axis: list(range(1, 3001)) for axis in "xy"}}),
             desiredState="Held",
         )
     )

@@ -39,6 +39,7 @@ def test_an_action_reaches_only_the_jobs_that_are_ticked_for_it_and_reports_on_e
     press(page, "Close")
     workspace.reaches("Finished", "b")
     assert workspace.status("a")["state"] == "Canceled"
+    expect(page.locator("#job-1 .progress")).to_have_text("never ran")
 
     tick(page, "c")
     press(page, "Priority…")

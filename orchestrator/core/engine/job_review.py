@@ -97,7 +97,8 @@ def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
 def _prepare(world: World, job: Job) -> None:
     if job.has_new_sheets:
         edits.apply_new_sheets(world, job)
-    _release_due_retries(world, job)
+    if job.retries_due:
+        _release_due_retries(world, job)
     if job.may_hold_remakes:
         temporaries.release_remakes(job)
     record = job.record

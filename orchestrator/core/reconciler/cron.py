@@ -22,10 +22,11 @@ MOST_QUEUED = 100
 
 
 def start_due_runs(world: World) -> None:
-    if not (world.schedules.names or world.schedules.needs_review or world.schedules.due):
+    is_review_due = world.schedules.needs_review and world.folder.has_been_seen
+    if not (is_review_due or world.schedules.names):
         return
     world = world.because("schedule")
-    if world.schedules.needs_review and world.folder.has_been_seen:
+    if is_review_due:
         world.schedules.needs_review = False
         _review_timetables(world)
         world.schedules.has_clock_jumped_ahead = False

@@ -35,6 +35,14 @@ class PreemptibleShare(NamedTuple):
     kind: PreemptionKind
 
 
+def _has_more_to_start(job: Job) -> bool:
+    """Says whether a job has sub-tasks that it has yet to be granted, or that are granted ahead of its cores."""
+    counts = job.counts
+    if counts.queued and counts.queued + counts.running > len(job.active_attempts):
+        return True
+    return any(not allocation.granted.fits_in(allocation.record.size) for allocation in job.allocations.values())
+
+
 class Victims:
     def __init__(self, world: World, pools: Pools, spared: Container[Job]) -> None:
         self._world = world
@@ -50,7 +58,7 @@ class Victims:
         jobs = [
             job
             for job in (world.holders.values() if has_any else ())
-            if (is_hurried or job.counts.queued or job.runs_until_stopped or not settings.shrink)
+            if (is_hurried or _has_more_to_start(job) or job.runs_until_stopped or not settings.shrink)
             and job.spec.preemptable
             and (not job.record.stop_request or (job.record.stop_request.graceful and is_hurried))
             and held_cores(world, job)

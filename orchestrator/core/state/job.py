@@ -41,6 +41,7 @@ from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec,
 from orchestrator.model.states import ENDED, CheckPurpose, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
+_NO_CHECKS = frozenset[CheckPurpose]()
 _encode = msgspec.json.Encoder().encode
 
 
@@ -122,6 +123,7 @@ class Job:
     def __init__(self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable) -> None:
         self._reviews = reviews
         self.record = stored.record
+        self.id = stored.record.id
         self.status = JobStatus(self)
         self.admission = JobAdmission(self)
         self.run_time = RunTimeAccount(self)
@@ -145,7 +147,7 @@ class Job:
         self.resuming = False  # until its next review
         self.was_edited = False  # likewise
         self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
-        self.new_checks: frozenset[CheckPurpose] = frozenset()  # requested after any question that is under way
+        self.new_checks: frozenset[CheckPurpose] = _NO_CHECKS  # requested after any question that is under way
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
@@ -163,10 +165,6 @@ class Job:
     @property
     def ready(self) -> ReadyTasks:
         return self._graph.ready
-
-    @property
-    def id(self) -> int:
-        return self.record.id
 
     @property
     def reach_key(self) -> object:
@@ -198,10 +196,6 @@ class Job:
     def waiting_state(self) -> State:
         record = self.record
         return State.QUEUED if record.is_admitted else State.CONFIGURING if record.is_configuring else State.SUBMITTED
-
-    @property
-    def runs_until_stopped(self) -> bool:
-        return self.spec.run_until_canceled or (TaskKind.SERVICE in self.node_tasks and not self.work_tasks)
 
     @property
     def shortest_run_time(self) -> float:
@@ -414,11 +408,13 @@ class Job:
         self.spec = spec
         self.work_tasks: Mapping[str, Task] = self._graph.work_tasks  # the Basic and sweep tasks
         self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
+        has_only_services = TaskKind.SERVICE in self.node_tasks and not self.work_tasks
+        self.runs_until_stopped = spec.run_until_canceled or has_only_services
         placement = spec.placement
-        self._has_temporaries = any(task.program.has_temporaries for task in spec.tasks)
+        makers = {task.name: task.program for task in spec.tasks if task.program.outputs}
+        self._has_temporaries = any(program.has_temporaries for program in makers.values())
         self.may_hold_remakes = self._has_temporaries  # false once none is found to wait for its readers
-        with_outputs = {task.name for task in spec.tasks if task.program.outputs}
-        self._has_outputs_with_dependents = any(with_outputs.intersection(task.depends_on) for task in spec.tasks)
+        self._has_outputs_with_dependents = bool(makers) and any(makers.keys() & task.depends_on for task in spec.tasks)
         self.needs_current_runner = needs_current_runner(spec)
         self.placement_key = repr((placement, self.needs_current_runner))
         limits = (placement.cores, placement.memory, self.needs_current_runner)

@@ -240,9 +240,7 @@ class JobRecord(Struct):
 
     @property
     def percent_done(self) -> int:
-        if self.progress is not None:
-            return self.progress
-        return 0 if self.started_at is None else 100 * self.counts.ended // max(self.counts.total, 1)
+        return 100 * self.counts.ended // max(self.counts.total, 1) if self.progress is None else self.progress
 
 
 def not_yours(record: JobRecord, verb: str) -> UserError:

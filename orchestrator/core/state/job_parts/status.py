@@ -20,9 +20,10 @@ class JobStatus(JobPart):
         self._job.mark_unsaved()
 
     def set_reason(self, reason: Reason, message: str) -> None:
-        self._record.reason = reason
-        self._record.message = message
-        self._job.mark_unsaved()
+        if (reason, message) != (self._record.reason, self._record.message):
+            self._record.reason = reason
+            self._record.message = message
+            self._job.mark_unsaved()
 
     def note_started(self, now: float) -> None:
         self._record.started_at = now
