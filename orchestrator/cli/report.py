@@ -8,7 +8,7 @@ import click
 from orchestrator.cli.options import Parsed, open_reader, state_option
 from orchestrator.cli.output import print_as_is, print_data, print_table, say, short_time
 from orchestrator.model.values import format_duration, parse_duration
-from orchestrator.views.formats import report_csv
+from orchestrator.views.formats import report_csv, report_excel_csv
 from orchestrator.views.report import GROUPINGS, Figures, report_view
 
 _HEADINGS = ["jobs ended", "failed", "sub-tasks ended", "failed", "mean wait", "max wait", "core-hours", "mean cores"]
@@ -20,7 +20,7 @@ _HEADINGS = ["jobs ended", "failed", "sub-tasks ended", "failed", "mean wait", "
 @click.option(
     "-o",
     "--output",
-    type=click.Choice(["table", "json", "yaml", "csv"], case_sensitive=False),
+    type=click.Choice(["table", "json", "yaml", "csv", "excel-csv"], case_sensitive=False),
     default="table",
     help="How to print the result.",
 )
@@ -32,6 +32,8 @@ def report(since: float, by: str, output: str, state_dir: Path) -> None:
         view = report_view(reader, since, by, time.time())
     if output == "csv":
         print_as_is([report_csv(view)])
+    elif output == "excel-csv":
+        click.echo(report_excel_csv(view), nl=False)
     elif output != "table":
         print_data(view, output)
     elif view.items:

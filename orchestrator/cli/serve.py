@@ -99,7 +99,8 @@ def prune(confirm: bool, state_dir: Path) -> None:
     if confirm:
         _make_pass(state_dir, confirm=True)
     elif held := held_removals(open_reader(state_dir)):
-        print_table(["kind", "name", "held because"], [(entry.kind, entry.name, entry.why) for entry in held])
+        rows = [(entry.kind, entry.name, entry.why, entry.effect) for entry in held]
+        print_table(["kind", "name", "held because", "if confirmed"], rows)
         say("Nothing was changed. To let these removals go ahead: orchestrator prune --confirm")
     else:
         say("No removal is held.")

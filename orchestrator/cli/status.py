@@ -72,9 +72,8 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
         lines.append(("Invalid", f"{_some(invalid)}; see: orchestrator get files"))
     if held := view.held_removals:
         names = _some([entry.name for entry in held])
-        lines.append(
-            ("Held", f"removal of {names} is held, as {held[0].why}; to go ahead: orchestrator prune --confirm")
-        )
+        remedy = "for what it would do: orchestrator prune; to go ahead: orchestrator prune --confirm"
+        lines.append(("Held", f"removal of {names} is held, as {held[0].why}; {remedy}"))
     lines.append(("Jobs", ", ".join(f"{number:,} {state}" for state, number in view.jobs.items()) or "none"))
     for node in view.nodes[:_NODES_SHOWN]:
         facts = node.status

@@ -9,35 +9,31 @@ from msgspec.structs import replace
 
 from orchestrator.manifest.file_checks import check_files
 from orchestrator.manifest.task_site import TaskSite
+from orchestrator.manifest.text_places import first_match
+from orchestrator.manifest.trials import Trial
 from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Scalar, locate
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
 from orchestrator.placeholders.paths import VARIABLE
-from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of, texts_of
+from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
 
 _PLAIN = re.compile(r"\s*item\.\w+\s*")
 _ROWS_ALWAYS_TRIED = 2000
-_SAMPLE_LIST_SIZE = 100
 
 
 def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
-    def report(error: FieldError) -> None:
-        site.error(error.field, "placeholder", error.message, error.remedy)
-
     # With every variable in sight, a misspelt one gets the right suggestion.
     program = replace(task.program, vars=site.job.get("vars", {}))
     setting = Setting(job_name, 1, site.job.get("run", "1"), task.name, "node", "2030-01-01T00:00:00+00:00")
-    compiled = CompiledProgram(program, setting, report).with_sample_lists(_SAMPLE_LIST_SIZE)
-    for field in compiled.fields:
-        try:
-            _try_rendering(compiled, field, task.sweep)
-        except UserError as error:
-            report(FieldError(field, error))
-    _warn_of_stars(site, compiled)
-    _warn_of_missing_schedule(site, compiled)
+    trial = Trial(program, setting)
+    compiled = trial.compiled
+    for field, _ in texts_of(program):
+        _check_placeholders(site, trial, field, task.sweep)
+    _warn_of_stars(site, trial)
+    _warn_of_missing_schedule(site, trial)
     _check_streams(site, compiled, task)
     check_files(site, compiled, task)
     _warn_of_unexpanded_variables(site, task)
@@ -49,6 +45,23 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
         _warn_of_odd_shell(site)
         _warn_of_yaml_changes(site)
         _warn_of_skipped_commands(site, task, program.command)
+
+
+def _check_placeholders(site: TaskSite, trial: Trial, field: Field, sweep: Sweep) -> None:
+    if fault := _fault_in(trial, field, sweep):
+        part = trial.culprit(field, lambda other, _: _fault_in(other, field, sweep) == fault)
+        site.error(field, "placeholder", *fault, part)
+
+
+def _fault_in(trial: Trial, field: Field, sweep: Sweep) -> tuple[str, str] | None:
+    """Returns the message and the remedy for a field that cannot be compiled or rendered."""
+    if field not in trial.compiled.fields:
+        return next((error.message, error.remedy) for error in trial.errors if error.field == field)
+    try:
+        _try_rendering(trial.compiled, field, sweep)
+    except UserError as error:
+        return error.message, error.remedy
+    return None
 
 
 def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> None:
@@ -90,36 +103,47 @@ def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[i
             yield 1, {name: items[choice % len(items)] for name, items in sweep.axes}
 
 
-def _warn_of_stars(site: TaskSite, compiled: CompiledProgram) -> None:
-    kind = compiled.program.kind
-    for field, text in texts_of(compiled.program):
+def _warn_of_stars(site: TaskSite, trial: Trial) -> None:
+    program = trial.compiled.program
+    for field, text in texts_of(program):
         if field[0] == "env":
             continue
-        if kind is TaskKind.BASIC and "^*" in text:
+        if program.kind is TaskKind.BASIC and "^*" in text:
             message = "^* is an escape only in a sweep; here the command gets both characters"
-            site.warning(field, "needless-escape", message, "write a plain *")
+            site.warning(field, "needless-escape", message, "write a plain *", first_match(r"\^\*"))
         if field[0] == "inputs":  # where a wildcard is likely, which `file_checks` looks for
             continue
-        # The field with an x for each hole, and where its asterisks stand.
-        shown = ""
-        stars = []
-        for piece in compiled.fields.get(field, []):
-            if isinstance(piece, Hole) and piece.is_star:
-                stars.append((len(shown), piece))
-            shown += piece if isinstance(piece, str) else "x"
-        sides = ((shown[max(at - 200, 0) : at], star, shown[at + 1 : at + 9]) for at, star in stars)
-        if any(_is_the_shells(*side, kind, field[0] == "command") for side in sides):
+        if _has_suspicious_star(trial, field):
             remedy = "write ^* for the shell's *, {{ item }} for the value, or {{ index }} for the index"
-            site.warning(field, "suspicious-star", "this * becomes the sub-task's index", remedy)
+            part = trial.culprit(field, _has_suspicious_star)
+            site.warning(field, "suspicious-star", "this * becomes the sub-task's index", remedy, part)
 
 
-def _warn_of_missing_schedule(site: TaskSite, compiled: CompiledProgram) -> None:
+def _has_suspicious_star(trial: Trial, field: Field) -> bool:
+    # The field with an x for each hole, and where its asterisks stand.
+    shown = ""
+    stars = []
+    for piece in trial.compiled.fields.get(field, []):
+        if isinstance(piece, Hole) and piece.is_star:
+            stars.append((len(shown), piece))
+        shown += piece if isinstance(piece, str) else "x"
+    sides = ((shown[max(at - 200, 0) : at], star, shown[at + 1 : at + 9]) for at, star in stars)
+    return any(_is_the_shells(*side, trial.compiled.program.kind, field[0] == "command") for side in sides)
+
+
+def _warn_of_missing_schedule(site: TaskSite, trial: Trial) -> None:
     key = locate(site.root, ("spec", "schedule")).key  # a faulty one is not in `site.job`
     if key and key.text == "schedule":
         return
-    for field, pieces in compiled.fields.items():
-        if any(("job", "scheduledTime") in hole.expression.required for hole in holes_of(pieces)):
-            site.warning(field, "no-schedule", "job.scheduledTime is empty in a job with no schedule", "add a schedule")
+    for field in trial.compiled.fields:
+        if _needs_schedule(trial, field):
+            message = "job.scheduledTime is empty in a job with no schedule"
+            site.warning(field, "no-schedule", message, "add a schedule", trial.culprit(field, _needs_schedule))
+
+
+def _needs_schedule(trial: Trial, field: Field) -> bool:
+    holes = holes_of(trial.compiled.fields.get(field, []))
+    return any(("job", "scheduledTime") in hole.expression.required for hole in holes)
 
 
 def _is_the_shells(before: str, star: Hole, after: str, kind: TaskKind, is_command: bool) -> bool:
@@ -159,9 +183,10 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
         if re.search(r"\$\{?[A-Z]", path):
             site.warning((name,), "unexpanded", f"variables are not expanded in {name}", "use ~/ or {{ vars.NAME }}")
     for name, value in task.program.env.items():
-        if re.search(rf"\$\{{?{name}\b", value):
+        reference = first_match(rf"\$\{{?{name}\b")
+        if reference(value):
             remedy = f'extend it in the command: export {name}="${name}:more"'
-            site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy)
+            site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy, reference)
 
 
 def _warn_of_odd_shell(site: TaskSite) -> None:

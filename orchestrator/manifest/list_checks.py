@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from orchestrator.manifest.task_site import TaskSite
+from orchestrator.manifest.text_places import faulty_placeholder
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
@@ -18,11 +19,24 @@ def check_lists(site: TaskSite, specs: Mapping[str, TaskSpec]) -> None:
     if task is None or not task.program.lists:
         return
     for field, text in texts_of(task.program):
-        for name, wanted in lists_read([text]).items():
-            try:
-                _check_list(task, field, text, name, wanted, specs)
-            except UserError as error:
-                site.error(field, "placeholder", error.message, error.remedy)
+        for name in lists_read([text]):
+            _report_list(site, task, field, text, name, specs)
+
+
+def _report_list(
+    site: TaskSite, task: TaskSpec, field: Field, text: str, name: str, specs: Mapping[str, TaskSpec]
+) -> None:
+    def fault_in(text: str) -> tuple[str, str] | None:
+        read = lists_read([text])
+        try:
+            if name in read:
+                _check_list(task, field, text, name, read[name], specs)
+        except UserError as error:
+            return error.message, error.remedy
+        return None
+
+    if fault := fault_in(text):
+        site.error(field, "placeholder", *fault, faulty_placeholder(lambda other: fault_in(other) == fault))
 
 
 def check_sheet_writer(site: TaskSite, sites: Mapping[str, TaskSite]) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from orchestrator.manifest.findings import Findings
-from orchestrator.manifest.yaml_tree import Node, Path, locate
+from orchestrator.manifest.findings import Findings, Position
+from orchestrator.manifest.text_places import SpanFinder, position_in
+from orchestrator.manifest.yaml_tree import Node, Path, Scalar, locate
 from orchestrator.model.spec.specs import INHERITED_FIELDS, Document
 
 
@@ -25,8 +26,13 @@ class TaskSite:
             is_inherited = name in INHERITED_FIELDS and name not in self.declared
         return locate(self.root, ("spec", *field) if is_inherited else (*self.path, *field)).value
 
-    def error(self, field: Path, code: str, message: str, remedy: str) -> None:
-        self.findings.error(self.node(field).at, code, message, remedy)
+    def position(self, field: Path, part: SpanFinder | None) -> Position:
+        """Returns where a field is written or, in a text of several lines, where that part of it is."""
+        node = self.node(field)
+        return position_in(self.findings, node, part) if part and isinstance(node, Scalar) else node.at
 
-    def warning(self, field: Path, code: str, message: str, remedy: str) -> None:
-        self.findings.warning(self.node(field).at, code, message, remedy)
+    def error(self, field: Path, code: str, message: str, remedy: str, part: SpanFinder | None = None) -> None:
+        self.findings.error(self.position(field, part), code, message, remedy)
+
+    def warning(self, field: Path, code: str, message: str, remedy: str, part: SpanFinder | None = None) -> None:
+        self.findings.warning(self.position(field, part), code, message, remedy)

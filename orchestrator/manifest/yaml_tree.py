@@ -23,7 +23,13 @@ class Scalar:
     at: Position
     text: str
     plain: bool  # neither quoted nor a block
-    folded: bool  # plain, and spread over several lines
+    is_block: bool  # its text starts on the line after its | or >
+    last_line: int
+
+    @property
+    def folded(self) -> bool:
+        """Whether it is plain, and spread over several lines."""
+        return self.plain and self.last_line > self.at.line
 
     @property
     def is_null(self) -> bool:
@@ -134,8 +140,8 @@ class _Builder:
             self._count(at, 1, len(event.value), depth)
             if "\0" in event.value:
                 self.findings.error(at, "invalid-value", "text cannot hold a NUL character", "remove the \\0")
-            plain = not event.style
-            return Scalar(at, event.value, plain, plain and event.end_mark.line + 1 > at.line)  # type: ignore[union-attr]
+            last_line = event.end_mark.line + 1  # type: ignore[union-attr]
+            return Scalar(at, event.value, not event.style, event.style in ("|", ">"), last_line)
         self._count(at, 1, 0, depth + 1)
         if isinstance(event, yaml.MappingStartEvent):
             return self._mapping(at, depth + 1)

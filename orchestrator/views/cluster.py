@@ -4,8 +4,9 @@ import posixpath
 from typing import Any
 
 from orchestrator.model.diagnostics import Diagnostic, has_errors
+from orchestrator.model.folder import KINDS_IN_ORDER
 from orchestrator.model.records.cluster import FileRecord
-from orchestrator.model.states import ENDED
+from orchestrator.model.records.removals import Removal, awaiting_confirmation, effect_of, removal_of
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import iso_time
@@ -50,6 +51,13 @@ class HeldRemoval(Answer):
     kind: str
     name: str
     why: str
+    effect: str
+    cancels: int | None
+    ends_schedule: bool
+
+    @property
+    def removal(self) -> Removal:
+        return Removal(self.kind, self.name, self.cancels, self.ends_schedule)
 
 
 def diagnostic_view(diagnostic: Diagnostic) -> DiagnosticView:
@@ -104,11 +112,22 @@ def event_views(reader: Reader, job_id: int | None, after: int | None, most: int
 
 
 def held_removals(reader: Reader) -> list[HeldRemoval]:
-    """Returns the held removals that would stop or change something."""
+    """Returns all that confirming would remove, the weightiest first, and then the templates that may follow."""
     held = []
-    for declaration in reader.declarations().values():
+    following = []
+    for declaration in awaiting_confirmation(reader.declarations().values()):
+        removal = removal_of(declaration, reader.newest_run)
+        entry = HeldRemoval(
+            kind=removal.kind,
+            name=removal.name,
+            why=declaration.removal_held or declaration.file_error,
+            effect=effect_of(declaration, removal),
+            cancels=removal.cancels,
+            ends_schedule=removal.ends_schedule,
+        )
         if declaration.removal_held:
-            job = reader.newest_run(declaration.name) if declaration.kind == "Job" else None
-            if job is None or job.state not in ENDED:
-                held.append(HeldRemoval(declaration.kind, declaration.name, declaration.removal_held))
-    return held
+            held.append(entry)
+        else:
+            following.append(entry)
+    held.sort(key=lambda entry: (KINDS_IN_ORDER.index(entry.kind), entry.cancels is None, not entry.ends_schedule))
+    return held + following

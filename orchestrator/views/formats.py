@@ -27,10 +27,15 @@ def as_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10**9)
 
 
-def report_csv(report: "ReportView") -> str:
+def report_excel_csv(report: "ReportView") -> bytes:
+    """Returns the CSV with the byte order mark without which Excel reads it in the machine's old code page."""
+    return report_csv(report, line_end="\r\n").encode("utf-8-sig")
+
+
+def report_csv(report: "ReportView", line_end: str = "\n") -> str:
     import csv
 
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer = csv.writer(text := io.StringIO(), lineterminator=line_end)
     writer.writerow([report.by, *report.total.as_data()])
     writer.writerows(map(_as_cell, row.as_data().values()) for row in report.items)
     return text.getvalue()

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from aiohttp import web
 
-from orchestrator.model.values import format_duration, parse_duration
+from orchestrator.host.zones import local_zone
+from orchestrator.model.values import format_duration, parse_duration, zone_named
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import timezone_of
 from orchestrator.views.report import Figures, day_starts, report_view, series, start_of
@@ -40,7 +40,8 @@ class BarPart(NamedTuple):
 
 
 class Bar(NamedTuple):
-    label: str
+    label: str  # on the axis
+    start: str  # in full, with the zone, since an hour comes twice when the clocks go back
     parts: list[BarPart]
 
 
@@ -58,17 +59,15 @@ def reports(reader: Reader, request: web.Request) -> Context:
     period = parse_duration(name)
     step = _PERIODS[name]
     since = start_of(period, now)
-    zone = ZoneInfo(zone_name) if (zone_name := timezone_of(reader)) else None
+    zone = timezone_of(reader) or local_zone()
     starts = [since, *range((since // step + 1) * step, int(now) + 1, step)] if step else day_starts(reader, since, now)
-    rows = [
-        (f"{datetime.fromtimestamp(at, zone):{'%H:%M' if step else '%d %b'}}", row)
-        for at, row in series(reader, starts, now)
-    ]
+    rows = [(_empty_bar(at, zone, step), row) for at, row in series(reader, starts, now)]
     owners = report_view(reader, period, "owner", now)
     projects = report_view(reader, period, "project", now)
     return {
         "periods": list(_PERIODS),
         "since": name,
+        "zone": zone,
         "total": owners.total,
         "reports": [owners, projects],
         "charts": [
@@ -80,9 +79,14 @@ def reports(reader: Reader, request: web.Request) -> Context:
     }
 
 
+def _empty_bar(start: int, zone: str, step: int | None) -> Bar:
+    moment = datetime.fromtimestamp(start, zone_named(zone))
+    return Bar(moment.strftime("%H:%M" if step else "%d %b"), moment.strftime("%a %d %b %H:%M %Z"), [])
+
+
 def _chart(
     title: str,
-    rows: list[tuple[str, Figures]],
+    rows: list[tuple[Bar, Figures]],
     readers: _Series,
     round_up: Callable[[float], float],
     show: Callable[[float], str] = figure,
@@ -90,7 +94,7 @@ def _chart(
     most = max(sum(read(row) or 0 for read in readers.values()) for _, row in rows)
     top = round_up(most or 1)
     bars = []
-    for label, row in rows:
+    for bar, row in rows:
         parts = []
         base = 0.0
         for name, read in readers.items():
@@ -98,7 +102,7 @@ def _chart(
                 height = max(100 * value / top, 1)
                 parts.append(BarPart(name, round(base, 2), round(height, 2), show(value)))
                 base += height
-        bars.append(Bar(label, parts))
+        bars.append(bar._replace(parts=parts))
     return Chart(title, list(readers), bars, [show(top), show(top / 2), "0"], not most)
 
 

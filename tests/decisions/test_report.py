@@ -1,14 +1,18 @@
 """The sums behind reports, and the other summaries that the dashboard reads."""
 
 import csv
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
+from aiohttp.test_utils import make_mocked_request
 
 from orchestrator.model.states import State
 from orchestrator.views.formats import report_csv
 from orchestrator.views.jobs import find_job
 from orchestrator.views.report import report_view
 from orchestrator.views.tasks import select_tasks
+from orchestrator.web import report_page
 from orchestrator.web.pictures import sweep_map
 from tests.support.manifests import cluster, job, node, task
 
@@ -87,3 +91,36 @@ def test_failures_are_grouped_by_their_latest_attempts_and_one_shows_among_a_mil
     cells, per_cell = sweep_map(select_tasks(rig.store, find_job(rig.store, "j"))[0], 300)
     assert (len(cells), per_cell, cells[-1].indexes[1]) == (300, 3334, 1000000)
     assert [cell.state for cell in cells[:2]] == [State.FAILED, State.QUEUED]
+
+
+@pytest.mark.parametrize(
+    ("start", "hours_by_day"),
+    [
+        ("2027-03-27T00:00+01:00", {"2027-03-27": 24, "2027-03-28": 23, "2027-03-29": 24}),
+        ("2027-10-30T00:00+02:00", {"2027-10-30": 24, "2027-10-31": 25, "2027-11-01": 24}),
+    ],
+)
+def test_the_day_on_which_the_clocks_change_has_its_true_length(rig, start, hours_by_day):
+    rig.put(cluster(timezone="Europe/Berlin"))
+    rig.advance(datetime.fromisoformat(start).timestamp() - rig.now.wall)
+    rig.put(job())
+    run_for(rig, sum(hours_by_day.values()))
+    by_day = report(rig, 7 * 24, "day", "coreHours", "meanCores")
+    assert {day: by_day[day] for day in hours_by_day} == {day: (hours, 1) for day, hours in hours_by_day.items()}
+
+
+def test_the_charts_tell_apart_the_hour_that_comes_twice(rig, monkeypatch):
+    rig.put(cluster(timezone="Europe/Berlin"))
+    rig.advance(datetime.fromisoformat("2027-10-30T00:00+02:00").timestamp() - rig.now.wall)
+    rig.put(job())
+    run_for(rig, 36)
+    monkeypatch.setattr(report_page, "time", SimpleNamespace(time=lambda: rig.now.wall))
+
+    def cores_in_use(since):
+        chart = report_page.reports(rig.store, make_mocked_request("GET", f"/reports?since={since}"))["charts"][-1]
+        return [(bar.start, part.value) for bar in chart.bars for part in bar.parts]
+
+    hours = cores_in_use("24h")
+    assert len(hours) == 24
+    assert hours[14:16] == [("Sun 31 Oct 02:00 CEST", "1"), ("Sun 31 Oct 02:00 CET", "1")]
+    assert cores_in_use("7d") == [("Sat 30 Oct 00:00 CEST", "1"), ("Sun 31 Oct 00:00 CEST", "1")]

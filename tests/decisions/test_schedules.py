@@ -317,7 +317,7 @@ def test_times_with_no_zone_take_the_machines_from_the_cores_inputs(rig):
     rig.put(template(nodes="*", availability={"windows": [{"from": "09:00", "to": "11:00"}]}))
     assert rig.status()["nextTime"] == iso_time(MIDNIGHT_2027 + 17.5 * HOUR)
     assert rig.explain("held")["estimatedStart"] == iso_time(MIDNIGHT_2027 + HOUR)
-    assert rig.store.nodes()[0].message == "is open until Fri 11:00"
+    assert rig.store.nodes()[0].message == "is open until Fri 11:00 JST"
 
 
 @pytest.mark.parametrize("behind", [400 * DAY, 9 * HOUR])

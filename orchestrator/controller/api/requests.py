@@ -26,7 +26,7 @@ from orchestrator.controller.loop import HealthError, Loop
 from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
-from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked
+from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked, RemovalsConfirmed
 from orchestrator.manifest.requests import check_command
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
 from orchestrator.model.faults import InternalError, internal_error
@@ -134,7 +134,7 @@ class Requests:
                     )
                 return commands.Reply(messages=[self.network.invite(request.node)])
             case commands.Sync():
-                return await self._sync(request.confirm, user)
+                return await self._sync(request, user)
             case commands.AskNode():
                 return await self._file_commands.ask_node(request)
             case commands.Check():
@@ -233,10 +233,13 @@ class Requests:
             names |= await self._read(partial(_users_of_jobs, references))
         await self._loop.memberships.prepare(names, documents)
 
-    async def _sync(self, confirm: bool, user: str) -> commands.Reply:
+    async def _sync(self, request: commands.Sync, user: str) -> commands.Reply:
         if self._watcher is None:
             raise UserError("the controller is an `orchestrator run`, and watches no folder", "use: orchestrator serve")
-        steps = await self._watcher.sync(confirm, None if await self._loop.is_admin(user) else user)
+        confirms_all = request.confirm and request.removals is None
+        steps = await self._watcher.sync(confirms_all, None if await self._loop.is_admin(user) else user)
+        if request.removals is not None:  # the pass has brought the holds up to date
+            steps = await self._loop.submit(RemovalsConfirmed(request.removals, user))
         await self._checkouts.catch_up()
         requester = await self.requester(user)  # the pass may have changed who is an administrator
         if not requester.is_admin:

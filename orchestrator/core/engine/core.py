@@ -13,7 +13,7 @@ from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
-from orchestrator.core.reconciler import cron, folder_pass
+from orchestrator.core.reconciler import confirming, cron, folder_pass
 from orchestrator.core.scheduler import activation_filters
 from orchestrator.core.state import history, subtask_transitions
 from orchestrator.core.state.pending_filters import FOLDER
@@ -98,6 +98,8 @@ class Core:
                 return self.files_seen(now, given.findings, given.user)
             case inputs.FolderSeen():
                 return self.folder_seen(now, given.view, given.confirm)
+            case inputs.RemovalsConfirmed():
+                return confirming.confirm_removals(self._begin(now, f"user {given.user}"), given.removals)
             case inputs.NodeJoined():
                 return self.node_joined(now, given.node, given.hardware)
             case inputs.CommandRefused():

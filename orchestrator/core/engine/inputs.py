@@ -10,6 +10,7 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Hello, Reports
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
+from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.resources import Hardware
 
 T = TypeVar("T")
@@ -64,6 +65,14 @@ class FilesSeen(Input[FilesReport]):
 class FolderSeen(Input[list[Step]]):
     view: FolderView
     confirm: bool = False
+
+
+@dataclass(frozen=True)
+class RemovalsConfirmed(Input[list[Step]]):
+    """An administrator has read these held removals, and agrees to them."""
+
+    removals: list[Removal]
+    user: str
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
             NodeState.OFFLINE, Reason.RECOVERY_HOLD.value, "keeps its results until the recovery hold ends"
         )
     if not node.connected:
-        return NodeStatus(NodeState.UNREACHABLE, *_why_away(node))
+        return _state_while_away(node, moment)
     if record.lost or node.strays:
         return NodeStatus(
             NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
@@ -114,8 +114,7 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
     if record.retiring:
         return NodeStatus(NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end")
     if node.kept_out:
-        is_draining = node.is_in_use and not _eviction(node, moment)
-        return node.kept_out._replace(state=NodeState.DRAINING) if is_draining else node.kept_out
+        return _draining_if_in_use(node, moment, node.kept_out)
     if moment.phase is Phase.CLOSED:
         return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}")
     if record.availability and record.availability.user_activity and node.busy != "":
@@ -126,6 +125,20 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
         return NodeStatus(NodeState.DRAINING, "WindowClosing", f"closes {_when(node, moment.closes_at)}")
     window = "" if moment.closes_at is None else f"is open until {_when(node, moment.closes_at)}"
     return NodeStatus(NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning])))
+
+
+def _draining_if_in_use(node: Node, moment: Moment, offline: NodeStatus) -> NodeStatus:
+    is_draining = node.is_in_use and not _eviction(node, moment)
+    return offline._replace(state=NodeState.DRAINING) if is_draining else offline
+
+
+def _state_while_away(node: Node, moment: Moment) -> NodeStatus:
+    """Returns the status of a node with no runner. One that was set offline is not expected to have one."""
+    reason, message = _why_away(node)
+    if node.kept_out and node.kept_out.reason in ("ByHand", "DesiredState"):
+        offline = node.kept_out._replace(message=f"{node.kept_out.message}, and {message}")
+        return _draining_if_in_use(node, moment, offline)
+    return NodeStatus(NodeState.UNREACHABLE, reason, message)
 
 
 def _why_away(node: Node) -> tuple[str, str]:
@@ -144,4 +157,5 @@ def _when(node: Node, timestamp: float | None) -> str:
     assert node.record.availability
     if timestamp is None:
         return "never"
-    return datetime.fromtimestamp(timestamp, zone_of(node.record.availability)).strftime("%a %H:%M")
+    zone = zone_of(node.record.availability)
+    return datetime.fromtimestamp(timestamp, zone).astimezone(zone).strftime("%a %H:%M %Z")

@@ -71,15 +71,11 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             file_error = "it is defined more than once"
         if not file_error and key in in_broken_files:  # perhaps moved and broken in one go
             file_error = file_error_of(in_broken_files[key], key)
-        if (
-            not file_error
-            and declaration.kind == "NodeTemplate"
-            and (users := users_of_template(world, declaration.name))
-        ):
-            file_error = f"it was removed, but stays in force while nodes use it: {', '.join(users[:5])}"
-        if not file_error and declaration.kind == "JobTemplate" and (users := _jobs_using(world, declaration.name)):
-            file_error = f"it was removed, but stays in force while jobs use it: {', '.join(users[:5])}"
+        why_kept = "" if file_error else _why_kept(world, declaration)
+        if why_kept and declaration.kind == "JobTemplate":
             world.folder.kept_templates.add(declaration.name.lower())
+        declaration = replace(declaration, is_kept_in_use=bool(why_kept))
+        file_error = file_error or why_kept
         if file_error:
             updated = replace(declaration, file_error=file_error, removal_held="", needs_confirming=False)
         else:
@@ -91,7 +87,7 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
             world.folder.missing_since.pop(key, None)
         _save_and_tell(world, key, updated)
     if confirm:
-        return [step for key in gone + held if (step := _remove(world, key))]
+        return [step for key in gone + held if (step := remove(world, key))]
 
     now = world.now.monotonic
     # A new file that is still being written may be where they went.
@@ -100,7 +96,7 @@ def prune(world: World, view: FolderView, absent: list[str], defined: set[str], 
     due = [key for key in gone if world.folder.missing_since.setdefault(key, now) + delay <= now]
     if due:
         held += _hold_mass_removal(world, gone)
-    steps = [_remove(world, key) for key in due if not world.folder.declarations[key].removal_held]
+    steps = [remove(world, key) for key in due if not world.folder.declarations[key].removal_held]
     for declaration in (world.folder.declarations[key] for key in held):
         if _is_active(world, declaration):
             message = f"removal held, as {declaration.removal_held}; allow it with: orchestrator prune --confirm"
@@ -125,6 +121,15 @@ def _note_invalid(
 def _may_remove(world: World, declaration: Declaration, user: str) -> bool:
     is_job = declaration.kind == "Job"
     return may_change(world, world.newest_record(declaration.name), user) if is_job else world.is_admin(user)
+
+
+def _why_kept(world: World, declaration: Declaration) -> str:
+    """Returns why a template whose manifest is gone stays in force, or an empty string."""
+    if declaration.kind == "NodeTemplate" and (users := users_of_template(world, declaration.name)):
+        return f"it was removed, but stays in force while nodes use it: {', '.join(users[:5])}"
+    if declaration.kind == "JobTemplate" and (users := _jobs_using(world, declaration.name)):
+        return f"it was removed, but stays in force while jobs use it: {', '.join(users[:5])}"
+    return ""
 
 
 def _jobs_using(world: World, template: str) -> list[str]:
@@ -182,7 +187,8 @@ def _save_and_tell(world: World, key: str, declaration: Declaration) -> None:
     world.folder.set_declaration(key, declaration)
 
 
-def _remove(world: World, key: str) -> Step | None:
+def remove(world: World, key: str) -> Step | None:
+    """Takes an object that the folder no longer defines out of force."""
     declaration = world.folder.remove_declaration(key)
     if declaration.kind != "Job":
         return declare_setting(world, key, None)

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import HTTP_STATUSES, ErrorCode
 from orchestrator.model.protocol.messages import CheckFiles
+from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.targets import Target
 
@@ -119,10 +120,15 @@ class Recover(Command, frozen=True):
     """Ends the recovery hold."""
 
 
-class Sync(Command, frozen=True):
+class Sync(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     """Scans the folder now. With `confirm`, held removals go ahead."""
 
     confirm: bool = False
+    removals: list[Removal] | None = None  # all that the sender agrees to; if more would happen, nothing does
+
+    def __post_init__(self) -> None:
+        if self.removals is not None and not self.confirm:
+            raise ValueError("removals needs confirm")
 
 
 class Explain(Command, frozen=True):

@@ -39,6 +39,7 @@ class Declaration(Struct):
     removal_held: str = ""  # why the file's absence is not taken as a removal
     needs_confirming: bool = False  # the hold lasts until the file returns or someone confirms
     refused_contents: str = ""  # stands for the contents of the file that last left an event for being refused
+    is_kept_in_use: bool = False  # a template whose manifest is gone, and which stays while jobs or nodes use it
 
 
 class ConfigObject(Struct, frozen=True):
