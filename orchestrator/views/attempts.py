@@ -91,6 +91,19 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
     return Invocation(given.command, shell, folder, given.env, program.vars, given.values, inputs, outputs)
 
 
+def output_paths(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> list[tuple[str, str]]:
+    """Returns each output of an attempt as it was rendered, and as a full path, which may start with `~`.
+
+    Outputs that use another task's lists cannot be rendered again, and are left out.
+    """
+    invocation = invocation_of(task, attempt, revised)
+    declared = _without_lists(_program_of(task.name, revised.document["spec"])).outputs
+    return [
+        (path, path if starts_at_home(output.path) else posixpath.join(invocation.folder or "", path))
+        for output, path in zip(declared, invocation.outputs or [], strict=False)
+    ]
+
+
 def _without_lists(program: Program) -> Program:
     """Returns a program with only its workDir, which never uses another task's lists, and the files that use none."""
     paths = {name: path for name, path in program.paths.items() if name == "workDir"}

@@ -4,6 +4,7 @@ from itertools import islice
 
 from msgspec.structs import asdict
 
+from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.targets import Target
 from orchestrator.store.reader import Reader
 from orchestrator.views.attempts import AttemptDetails, AttemptHistory
@@ -53,5 +54,10 @@ def job_details(reader: Reader, target: Target) -> JobDetails:
 def first_subtask_attempts(reader: Reader, task: TaskView) -> list[AttemptDetails]:
     """Returns the attempts of the first sub-task that the task's view selects, oldest first."""
     history = AttemptHistory(reader, task.job)
+    return [history.details(task, attempt) for attempt in started_attempts(reader, task)]
+
+
+def started_attempts(reader: Reader, task: TaskView) -> list[Attempt]:
+    """Returns the records of the attempts of the first sub-task that the task's view selects, oldest first."""
     started = attempts_of(reader, task, task.first_number, task.first_number)
-    return [history.details(task, attempt) for _, attempts in started for attempt in attempts]
+    return [attempt for _, attempts in started for attempt in attempts]

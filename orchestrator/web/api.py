@@ -29,7 +29,7 @@ from orchestrator.views.revisions import RevisionView, manifest_at, revision_vie
 from orchestrator.views.status import status_view
 from orchestrator.views.tasks import SubtaskView, select_tasks, select_with_removed, subtask_views
 from orchestrator.views.templates import template_views
-from orchestrator.web import asking, log_routes
+from orchestrator.web import asking, log_routes, preview_routes
 from orchestrator.web.asking import user_of
 from orchestrator.web.guard import refuse
 
@@ -39,7 +39,10 @@ _PARAMETERS = {
     "jobs": "state owner search sort offset limit",
     "jobs/{job}/tasks": "task state outdated offset limit",
     "jobs/{job}/events": "after limit",
-    "jobs/{job}/logs/{task}/{index}": "stream attempt offset length",
+    "jobs/{job}/logs/{task}/{index}": "stream attempt offset length download",
+    "jobs/{job}/logs/{task}/{index}/search": "text stream attempt offset limit",
+    "jobs/{job}/previews/{task}/{index}": "attempt",
+    "jobs/{job}/previews/{task}/{index}/{output}": "attempt",
     "events": "after limit",
     "report": "since by format",
 }
@@ -72,6 +75,9 @@ class Api:
         handlers: dict[str, _Handler] = {path: partial(self._view, view) for path, view in views.items()}
         handlers |= {"report": self._report, "jobs/{job}/explain": self._explain}
         handlers["jobs/{job}/logs/{task}/{index}"] = partial(log_routes.log, self._requests)
+        handlers["jobs/{job}/logs/{task}/{index}/search"] = partial(log_routes.search, self._requests)
+        handlers["jobs/{job}/previews/{task}/{index}"] = partial(preview_routes.previews, self._requests)
+        handlers["jobs/{job}/previews/{task}/{index}/{output}"] = partial(preview_routes.image, self._requests)
         handlers["jobs/{job}/revisions/{revision}"] = self._revision
         checked: dict[str, _Handler] = {
             path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()

@@ -1,57 +1,80 @@
-"""The routes of the API that read from a node: a sub-task's logs."""
+"""The routes of the API that read and search a sub-task's logs."""
 
+import re
 from functools import partial
 
 import msgspec
 from aiohttp import web
 
 from orchestrator.controller.api.requests import Requests
-from orchestrator.model.errors import LogGone, NotFound, UserError
+from orchestrator.model.errors import BadRequest, LogGone, NotFound, UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece
 from orchestrator.store.reader import Reader
-from orchestrator.views.jobs import find_job
-from orchestrator.web import asking
+from orchestrator.views.log_search import LONGEST_SEARCH, LogSearch
+from orchestrator.web import asking, streaming
 from orchestrator.web.asking import user_of
+from orchestrator.web.job_context import named_task
+
+_USUAL_MATCHES = 100
+_MOST_MATCHES = 1000
+_SEARCHED_AT_ONCE = 2**24  # bytes, so that a search soon answers, and ends when its client stops asking
 
 
 async def log(requests: Requests, request: web.Request) -> web.StreamResponse:
-    user = user_of(request)
+    """Answers with a log's bytes, or with the part of them that `offset` and `length` select."""
     offset = asking.number(request, "offset", 0, least=-(10**15))
-    order = await requests.read_as(user, partial(_log_order, request))
-
-    async def read(start: int, length: int) -> LogPiece:
-        piece = await requests.logs.piece(msgspec.structs.replace(order, offset=start, length=length), user)
-        if piece.gone:
-            raise LogGone(piece.gone)
-        if piece.fault:
-            raise UserError(f"its node cannot read this log: {piece.fault}")
-        return piece
-
+    is_download = asking.choice(request, "download", ("true", "false"), "false") == "true"
+    order = await requests.read_as(user_of(request), partial(_log_order, request))
+    read = partial(_read, requests, order, user_of(request))
     size = (await read(0, 0)).size
     offset = min(offset, size) if offset >= 0 else max(size + offset, 0)
     end = min(size, offset + asking.number(request, "length", size))
     headers = {"Content-Type": "text/plain; charset=utf-8", "Log-Size": str(size), "Log-Offset": str(offset)}
-    await (response := web.StreamResponse(headers=headers)).prepare(request)
-    try:
-        while offset < end and (data := (await read(offset, min(end - offset, MAX_LOG_PIECE))).data):
-            await response.write(data)
-            offset += len(data)
-    except (UserError, ConnectionError):
-        if request.transport:
-            request.transport.abort()  # too late for a status, and half a log must not pass for a whole one
-    return response
+    if is_download:
+        headers["Content-Disposition"] = f'attachment; filename="{_file_name(request, order)}"'
+        headers["Content-Length"] = str(end - offset)
+    return await streaming.send(request, read, range(offset, end), headers)
+
+
+async def search(requests: Requests, request: web.Request) -> web.StreamResponse:
+    """Answers with the next lines of a log that contain `text`, and with the offset from which to search on."""
+    text = request.query.get("text", "")
+    if not 1 <= len(text) <= LONGEST_SEARCH or re.search("[\r\n]", text):
+        raise BadRequest("text must say what to search for", f"give one line of 1 to {LONGEST_SEARCH} characters")
+    start = asking.number(request, "offset", 0)
+    finder = LogSearch(text, start, asking.number(request, "limit", _USUAL_MATCHES, least=1, most=_MOST_MATCHES))
+    order = await requests.read_as(user_of(request), partial(_log_order, request))
+    while finder.wants_more and finder.offset - start < _SEARCHED_AT_ONCE:
+        piece = await _read(requests, order, user_of(request), finder.offset, MAX_LOG_PIECE)
+        finder.take(piece.data, piece.size)
+    return web.json_response(finder.result().as_data())
+
+
+async def _read(requests: Requests, order: commands.GetLog, user: str, offset: int, length: int) -> LogPiece:
+    piece = await requests.logs.piece(msgspec.structs.replace(order, offset=offset, length=length), user)
+    if piece.gone:
+        raise LogGone(piece.gone)
+    if piece.fault:
+        raise UserError(f"its node cannot read this log: {piece.fault}")
+    return piece
 
 
 def _log_order(request: web.Request, reader: Reader) -> commands.GetLog:
-    job = find_job(reader, request.match_info["job"])
-    name = request.match_info["task"]
-    index = asking.number(request, "index", 1)
-    stored = reader.task(job.id, name)
-    subtask = stored.numbering.number(index) if stored else None
-    attempts = reader.status(job.id, stored.record.id, subtask).attempts if stored and subtask else 0
+    job, task = named_task(reader, request, asking.number(request, "index", 1))
+    task_id = task.stored.record.id
+    subtask = task.first_number
+    attempts = reader.status(job.id, task_id, subtask).attempts
     attempt = asking.number(request, "attempt", attempts)
-    if not (stored and subtask and 1 <= attempt <= attempts) or job.purged:
-        raise NotFound(f"there is no such log of {job.name}/{name}/{index}", "it has not run, or has been purged")
+    if job.purged or not 1 <= attempt <= attempts:
+        message = f"there is no such log of {job.name}/{task.label(subtask)}"
+        raise NotFound(message, "it has not run, or has been purged")
     is_stderr = asking.choice(request, "stream", ("stdout", "stderr"), "stdout") == "stderr"
-    return commands.GetLog(job.id, stored.record.id, subtask, attempt, "stderr" if is_stderr else "stdout", 0, 0)
+    return commands.GetLog(job.id, task_id, subtask, attempt, "stderr" if is_stderr else "stdout", 0, 0)
+
+
+def _file_name(request: web.Request, order: commands.GetLog) -> str:
+    """Names a downloaded log, with only such characters as need no quoting in a header."""
+    subtask = f"{request.match_info['task']}-{request.match_info['index']}"
+    name = f"job-{order.job_id}-{subtask}-attempt-{order.number}-{order.stream}.log"
+    return re.sub(r"[^A-Za-z0-9._-]", "_", name)

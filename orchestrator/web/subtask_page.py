@@ -3,13 +3,16 @@
 from aiohttp import web
 
 from orchestrator.model.errors import NotFound
+from orchestrator.model.records.jobs import Attempt
 from orchestrator.store.reader import Reader
-from orchestrator.views.details import first_subtask_attempts
-from orchestrator.views.tasks import (
-    subtask_views,
-)
+from orchestrator.views.attempts import AttemptHistory
+from orchestrator.views.details import started_attempts
+from orchestrator.views.log_search import LONGEST_SEARCH
+from orchestrator.views.previews import LARGEST_IMAGE
+from orchestrator.views.tasks import attempt_view, subtask_views
 from orchestrator.web import asking
 from orchestrator.web.job_context import about_job, named_task
+from orchestrator.web.paging import Paging, paging
 from orchestrator.web.rendering import Context, PageTable
 
 _ROWS = 50
@@ -17,19 +20,31 @@ _ROWS = 50
 
 def subtask(reader: Reader, request: web.Request) -> Context:
     record, one = named_task(reader, request, asking.number(request, "index", 1))
-    number = one.first_number
-    attempts = first_subtask_attempts(reader, one)
-    wanted = asking.number(request, "attempt", attempts[-1].attempt if attempts else 0)
-    shown = next((attempt for attempt in attempts if attempt.attempt == wanted), None)
-    if attempts and shown is None:
-        raise NotFound(f"{one.label(number)} has no attempt {wanted}")
+    label = one.label(one.first_number)
+    attempts = started_attempts(reader, one)[::-1]
+    shown = chosen_attempt(request, attempts, label) if attempts else None
+    page = paging(request, _ROWS, len(attempts))
+    if shown and "page" not in request.query:
+        page = Paging(attempts.index(shown) // _ROWS + 1, _ROWS, len(attempts))
     return about_job(reader, record) | {
         "task": one,
-        "label": one.label(number),
+        "label": label,
         "row": next(subtask_views(reader, one)),
-        "attempts": attempts[::-1][:_ROWS],
-        "shown": shown,
+        "attempts": [attempt_view(one, attempt) for attempt in attempts[page.span]],
+        "page": page,
+        "shown": AttemptHistory(reader, record).details(one, shown) if shown else None,
+        "largest_image": LARGEST_IMAGE,
+        "longest_search": LONGEST_SEARCH,
     }
+
+
+def chosen_attempt(request: web.Request, attempts: list[Attempt], label: str) -> Attempt:
+    """Returns the attempt that the parameter `attempt` names, or else the latest. Raises NotFound."""
+    by_number = {attempt.number: attempt for attempt in attempts}
+    wanted = asking.number(request, "attempt", max(by_number, default=1))
+    if wanted not in by_number:
+        raise NotFound(f"{label} has no attempt {wanted}")
+    return by_number[wanted]
 
 
 PAGES: PageTable = {"/jobs/{job}/tasks/{task}/{index}": ("subtask", subtask)}

@@ -1,6 +1,8 @@
-"""Reads attempts' logs through the runners of their nodes, for users who may see them."""
+"""Reads attempts' logs and outputs through the runners of their nodes, for users who may see them."""
 
 import asyncio
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -9,11 +11,15 @@ from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.loop import Loop
 from orchestrator.controller.nodes.connection import RunnerConnection, unreachable
 from orchestrator.model import layout
+from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
-from orchestrator.model.protocol.log_ends import LogEnd
+from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.messages import LogPiece, ReadLog
-from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.records.jobs import Attempt, JobRecord
+from orchestrator.model.spec.home_paths import starts_at_home
 from orchestrator.store.reader import Reader
+
+ANY_CONTENTS = FileStamp(None, sys.float_info.max)  # every file fits it, so a read finds only whether it is gone
 
 _LOG_PIECE_WITHIN = 30.0
 
@@ -43,8 +49,28 @@ class LogReads:
             return LogPiece(0)
         path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
         account = self._loop.machine.account_for(record.source.owner)
-        order = ReadLog(0, account, path, request.offset, request.length, stamps=[attempt.stamp_of(request.stream)])
-        return await self._read_log(attempt, order)
+        stamp = attempt.stamp_of(request.stream) or (ANY_CONTENTS if request.stream in attempt.files else None)
+        return await self._read_log(attempt, ReadLog(0, account, path, request.offset, request.length, stamps=[stamp]))
+
+    async def output_piece(
+        self, job: JobRecord, attempt: Attempt, path: str, span: range, stamp: FileStamp, user: str
+    ) -> LogPiece:
+        """Fetches a piece of a declared output, which the attempt's node reads as the job's owner.
+
+        The path is absolute, or starts with `~`.
+        """
+        Requester(user, await self._loop.is_admin(user)).require_access(job, "read")
+        account = self._loop.machine.account_for(job.source.owner)
+        if starts_at_home(path):
+            if attempt.is_remote:
+                return LogPiece(0, fault=f"only the node {attempt.node} knows where ~ is")
+            path = await asyncio.to_thread(os.path.expanduser, f"~{account}{path[1:]}")
+        if not os.path.isabs(path):  # the node would look among its logs
+            return LogPiece(0, fault=f"the folder of {path} is not known")
+        try:
+            return await self._read_log(attempt, ReadLog(0, account, path, span.start, len(span), stamps=[stamp]))
+        except UserError as error:
+            raise UserError(f"the outputs are on the node {attempt.node}, which is unreachable", error.remedy) from None
 
     async def ends(self, request: commands.GetLogEnds, user: str) -> dict[int, LogEnd]:
         requester = Requester(user, await self._loop.is_admin(user))
