@@ -20,7 +20,7 @@ from orchestrator.views import cluster
 from orchestrator.views.answers import Answer, Listing, Page
 from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import first_subtask_attempts
-from orchestrator.views.formats import report_csv
+from orchestrator.views.formats import report_csv, report_excel_csv
 from orchestrator.views.jobs import JobView, explanation_view, find_job, job_summary, job_view
 from orchestrator.views.nodes import node_views
 from orchestrator.views.recovery import recovery_view
@@ -118,7 +118,7 @@ class Api:
 
     async def _report(self, request: web.Request) -> web.Response:
         by = asking.choice(request, "by", GROUPINGS, "owner")
-        style = asking.choice(request, "format", ("json", "csv"), "")
+        style = asking.choice(request, "format", ("json", "csv", "excel-csv"), "json")
         try:
             period = parse_duration(request.query.get("since", "7d"))
         except UserError as error:
@@ -126,10 +126,11 @@ class Api:
         view = await self._requests.read_as(
             user_of(request), lambda reader: report_view(reader, period, by, time.time())
         )
-        if style != "csv":
+        if style == "json":
             return _json(view.as_data())
         headers = {"Content-Disposition": f'attachment; filename="report-by-{by}.csv"'}
-        return web.Response(text=report_csv(view), content_type="text/csv", headers=headers)
+        body = report_excel_csv(view) if style == "excel-csv" else report_csv(view).encode()
+        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
 
 async def _or_refusal(handler: _Handler, request: web.Request) -> web.StreamResponse:

@@ -15,13 +15,14 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-from orchestrator.web import cluster_pages, job_list_page, job_pages, report_page, subtask_page
+from orchestrator.web import folder_page, job_list_page, job_pages, node_pages, report_page, subtask_page
 from orchestrator.web.asking import user_of
 from orchestrator.web.rendering import Context, render
 
 _Facts = Callable[[Reader, web.Request], Context]
 
-_PAGES = job_list_page.PAGES | job_pages.PAGES | subtask_page.PAGES | cluster_pages.PAGES | report_page.PAGES
+_PAGES = job_list_page.PAGES | job_pages.PAGES | subtask_page.PAGES
+_PAGES |= node_pages.PAGES | folder_page.PAGES | report_page.PAGES
 
 
 class Pages:
