@@ -13,13 +13,14 @@ from orchestrator.cli.convert import is_xml, job_from_xml, manifest_of
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
 from orchestrator.cli.output import print_items
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
+from orchestrator.manifest.composing import command_job, renamed
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.commands import Submit, SubmittedManifest
-from orchestrator.model.spec.hpc_names import GIVEN_NAME
-from orchestrator.model.spec.specs import API_VERSION, Document, names_read
+from orchestrator.model.spec.specs import Document, names_read
 from orchestrator.model.spec.sweeps import parse_sweep
 from orchestrator.model.targets import Target
 from orchestrator.views.jobs import job_view
+from orchestrator.views.manifests import copy_of
 
 _HAS_COMMAND = "orchestrator.has_command"
 
@@ -55,22 +56,14 @@ def submit(
     from orchestrator.manifest.fragments import validated
 
     if click.get_current_context().meta[_HAS_COMMAND]:
-        task: Document = {
-            "name": "main",
-            "command": words[0] if len(words) == 1 else list(words),
-            "sweep": sweep,
-            "cores": cores,
-        }
-        if not sweep and "{{" in "".join(words):
-            task["templating"] = False  # with no index to put in, the braces can only be the command's own
-        document = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": name or "job"}}
-        document = validated(document | {"spec": {"tasks": [task]}})
+        command = words[0] if len(words) == 1 else list(words)
+        document = validated(command_job(name or "job", command, {"sweep": sweep, "cores": cores}, {}))
         offers = [SubmittedManifest(document if name else document | {"metadata": {}}, os.getcwd())]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")
     elif is_xml(words[0]):
         document = job_from_xml(open_reader(state_dir), words[0])
-        document = validated(_renamed(document, name)) if name else document
+        document = validated(renamed(document, name)) if name else document
         _submit(
             state_dir,
             Submit([SubmittedManifest(document, os.path.dirname(os.path.abspath(words[0])))], not name),
@@ -84,7 +77,7 @@ def submit(
             raise UserError(f"{words[0]} holds several jobs, so --name cannot apply")
         if name:
             only = offers[0]
-            offers = [replace(only, document=validated(_renamed(only.document, name)), file=None)]
+            offers = [replace(only, document=validated(renamed(only.document, name)), file=None)]
     _submit(state_dir, Submit(offers), output)
 
 
@@ -105,19 +98,14 @@ def copy(target: Target, name: str, settings: tuple[str, ...], output: str, stat
     from orchestrator.manifest.fragments import validated, with_setting
 
     job, document = manifest_of(open_reader(state_dir), target)
-    # A copy starts no runs of its own, but its schedule gives the zone of the time that it keeps.
-    scheduled_time = job.scheduled_time or (job.timetable.schedule.latest_until(time.time()) if job.timetable else None)
-    if scheduled_time is None:
-        document["spec"].pop("schedule", None)
-    for field in ("desiredState", "holdUntil"):
-        document["spec"].pop(field, None)
+    document, scheduled_time = copy_of(job, document, time.time())
     known = list(document["spec"].get("vars", {}))
     for setting in settings:
         field, equals, value = setting.partition("=")
         if not equals:
             raise click.BadParameter(f'"{setting}" is not FIELD=VALUE', param_hint="--set")
         document = with_setting(document, field, value, only_task=target.task)
-    document = validated(_renamed(document, name))
+    document = validated(renamed(document, name))
     _refuse_unread_variables(document["spec"], known)
     offer = SubmittedManifest(document, job.source.folder, None, job.source.commit)
     _submit(state_dir, Submit([offer], scheduled_time=scheduled_time), output)
@@ -140,8 +128,3 @@ def _submit(state_dir: Path, command: Submit, output: str) -> NoReturn:
     if output != "table":
         print_items((job_view(reader, record) for record in records), output)
     report_verdicts(records)
-
-
-def _renamed(document: Document, name: str) -> Document:
-    labels = {key: value for key, value in document["metadata"].get("labels", {}).items() if key != GIVEN_NAME}
-    return document | {"metadata": {"name": name} | ({"labels": labels} if labels else {})}

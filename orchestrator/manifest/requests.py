@@ -39,11 +39,16 @@ def check_command(command: commands.JobCommand, fetch_job: FetchJob) -> commands
     return command
 
 
+def check_folder(folder: str) -> None:
+    """Raises UserError unless a job can have this as its folder."""
+    if not folder.startswith("/") or "\0" in folder:
+        raise UserError("a job's folder must be an absolute path")
+
+
 def _checked_manifest(
     submitted: commands.SubmittedManifest, submit: commands.Submit | None
 ) -> commands.SubmittedManifest:
-    if not submitted.folder.startswith("/") or "\0" in submitted.folder:
-        raise UserError("a job's folder must be an absolute path")
+    check_folder(submitted.folder)
     metadata = submitted.document.get("metadata")
     is_draft = bool(submit and submit.is_draft)
     if submit and isinstance(metadata, dict) and "name" not in metadata:

@@ -12,13 +12,15 @@ from aiohttp.typedefs import Handler, Middleware
 from orchestrator.model import layout
 from orchestrator.model.errors import ErrorCode
 from orchestrator.model.protocol.commands import Refusal
-from orchestrator.web.tokens import Tokens
+from orchestrator.web.rendering import render
+from orchestrator.web.tokens import Fault, Tokens
 
 HEALTH_ROUTE = "/healthz"
 METRICS_ROUTE = "/metrics"
 USER = "orchestrator.user"
 
 _COOKIE_LIFETIME = 30 * 86400
+_COOKIE_KEPT_FOR = 365 * 86400  # beyond its token, so that the sign-in page can say that it has expired
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -26,12 +28,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_SIGN_IN = (
-    '<!doctype html><html lang="en"><meta name="color-scheme" content="light dark">'
-    '<meta name="viewport" content="width=device-width"><title>Sign in · Orchestrator</title><h1>Sign in</h1>'
-    "<p>This page needs a token, and yours is missing or has expired.</p>"
-    "<p>Run <code>orchestrator status</code> on the controller's machine, and open the link that it prints.</p>"
-)
+_SIGN_IN_ASSETS = ("/static/dashboard.css", "/static/logo.svg", "/static/theme.js")
 
 
 def guard(tokens: Tokens, names: Collection[str]) -> Middleware:
@@ -42,7 +39,7 @@ def guard(tokens: Tokens, names: Collection[str]) -> Middleware:
         if not _is_our_host(request, names):
             message = "this dashboard does not answer to that host name"
             return refuse(Refusal(message, "use the link that status prints", ErrorCode.WRONG_HOST))
-        if request.path == HEALTH_ROUTE:
+        if request.path == HEALTH_ROUTE or request.rel_url.raw_path in _SIGN_IN_ASSETS:
             return await handler(request)
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         token = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token")
@@ -52,14 +49,8 @@ def guard(tokens: Tokens, names: Collection[str]) -> Middleware:
         if is_page and "token" in request.query and (user or tokens.user_of("cookie", cookie)):
             return _without_token(request, tokens, user)
         if user is None:
-            remedy = "send the one from the link that `orchestrator status` prints, as Authorization: Bearer TOKEN"
-            response = (
-                web.Response(text=_SIGN_IN, content_type="text/html", status=401)
-                if is_page
-                else refuse(Refusal("the token is missing, wrong or expired", remedy, ErrorCode.NOT_AUTHENTICATED))
-            )
-            response.headers["WWW-Authenticate"] = "Bearer"
-            return response
+            fault = tokens.fault_of("cookie", cookie) if token is None else tokens.fault_of("link", token)
+            return _unauthenticated(request, fault or "wrong", is_page)
         if request.method not in ("GET", "HEAD") and not _is_from_our_page(request, may_be_a_program=token is not None):
             message = "this request did not come from the dashboard"
             return refuse(Refusal(message, "a program must send a token, not a cookie", ErrorCode.NOT_PERMITTED))
@@ -78,12 +69,23 @@ def refuse(refusal: Refusal) -> web.Response:
     return web.json_response(msgspec.to_builtins(refusal), status=refusal.status)
 
 
+def _unauthenticated(request: web.Request, fault: Fault, is_page: bool) -> web.Response:
+    if is_page:
+        text = render("sign_in.html", request, {"fault": fault})
+        response = web.Response(text=text, content_type="text/html", status=401)
+    else:
+        remedy = "send the one from the link that `orchestrator status` prints, as Authorization: Bearer TOKEN"
+        response = refuse(Refusal("the token is missing, wrong or expired", remedy, ErrorCode.NOT_AUTHENTICATED))
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
 def _without_token(request: web.Request, tokens: Tokens, user: str | None) -> web.Response:
     place = request.rel_url.with_query([(key, value) for key, value in request.query.items() if key != "token"])
     response = web.Response(status=303, headers={"Location": "/" + str(place).lstrip("/\\")})
     if user:
         cookie = tokens.issue("cookie", user, _COOKIE_LIFETIME)
-        response.set_cookie(tokens.cookie_name, cookie, max_age=_COOKIE_LIFETIME, httponly=True, samesite="Lax")
+        response.set_cookie(tokens.cookie_name, cookie, max_age=_COOKIE_KEPT_FOR, httponly=True, samesite="Lax")
     return response
 
 

@@ -1,11 +1,8 @@
 """The dashboard's routes, and what every page has around it."""
 
-import hashlib
-import mimetypes
 import time
 from collections.abc import Callable
-from functools import cache, partial
-from importlib import resources
+from functools import partial
 
 from aiohttp import web
 
@@ -15,14 +12,15 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-from orchestrator.web import folder_page, job_list_page, job_pages, node_pages, report_page, subtask_page
+from orchestrator.web import assets, folder_page, job_list_page, job_pages, node_pages, report_page, subtask_page
 from orchestrator.web.asking import user_of
 from orchestrator.web.rendering import Context, render
+from orchestrator.web.submitting import page as submit_page
 
 _Facts = Callable[[Reader, web.Request], Context]
 
 _PAGES = job_list_page.PAGES | job_pages.PAGES | subtask_page.PAGES
-_PAGES |= node_pages.PAGES | folder_page.PAGES | report_page.PAGES
+_PAGES |= node_pages.PAGES | folder_page.PAGES | report_page.PAGES | submit_page.PAGES
 
 
 class Pages:
@@ -32,7 +30,7 @@ class Pages:
     def routes(self) -> list[web.RouteDef]:
         pages = _PAGES | {"/{rest:.*}": ("error", _no_page)}
         handlers = [web.get(path, partial(self._page, *page)) for path, page in pages.items()]
-        return [web.get("/static/{name}", _static), *handlers]
+        return [web.get("/static/{name}", assets.serve), *handlers]
 
     async def _page(self, name: str, facts_of: _Facts, request: web.Request) -> web.Response:
         user = user_of(request)
@@ -41,8 +39,8 @@ class Pages:
             "user": user,
             "is_admin": requester.is_admin,
             "health_error": self._requests.status().health_error,
+            "explanation": await self._explanation(request) if name == "job" else None,
         }
-        frame |= {"version": _version(), "explanation": await self._explanation(request) if name == "job" else None}
 
         def respond(reader: Reader) -> web.Response:
             began = time.thread_time()
@@ -82,21 +80,3 @@ def _badges(reader: Reader) -> Context:
 
 def _no_page(_: Reader, request: web.Request) -> Context:
     raise NotFound(f"there is no page {request.path[:200]}")
-
-
-@cache
-def _assets() -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in (resources.files("orchestrator.web") / "static").iterdir()}
-
-
-@cache
-def _version() -> str:
-    return hashlib.blake2b(b"".join(_assets().values()), digest_size=6).hexdigest()
-
-
-async def _static(request: web.Request) -> web.Response:
-    if (name := request.match_info["name"]) not in _assets():
-        raise web.HTTPNotFound
-    headers = {"Cache-Control": "private, max-age=31536000"}  # pages ask for them by version
-    content_type, _ = mimetypes.guess_type(name)
-    return web.Response(body=_assets()[name], content_type=content_type, headers=headers)

@@ -16,6 +16,7 @@ from orchestrator.model.spec.windows import parse_time_of_day
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import full_message
+from orchestrator.web import assets
 from orchestrator.web.pictures import MOST_BOXES, MOST_LINES
 
 Context = dict[str, Any]  # the variables of a template
@@ -42,7 +43,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"api": layout.API, "most_boxes": MOST_BOXES, "most_lines": MOST_LINES}
+    environment.globals |= {
+        "api": layout.API,
+        "version": assets.version(),
+        "most_boxes": MOST_BOXES,
+        "most_lines": MOST_LINES,
+    }
     environment.filters |= {
         "number": "{:,}".format,
         "figure": figure,

@@ -17,6 +17,7 @@ from orchestrator.web import guard
 from orchestrator.web.api import Api
 from orchestrator.web.metrics import Metrics
 from orchestrator.web.pages import Pages
+from orchestrator.web.submitting.routes import SubmitRoutes
 from orchestrator.web.tokens import Tokens
 
 USUAL_ADDRESS = "127.0.0.1", 8470
@@ -52,6 +53,7 @@ async def frontend(
     )
     application.on_response_prepare.append(guard.add_headers)
     application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
+    application.add_routes(SubmitRoutes(requests).routes())
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     await web.SockSite(runner, listener).start()

@@ -12,6 +12,7 @@ from orchestrator.model import layout
 
 # A cookie cannot be traded for another, so no token can be kept alive for ever.
 Purpose = Literal["link", "cookie"]
+Fault = Literal["missing", "wrong", "expired"]
 
 
 class Tokens:
@@ -26,11 +27,18 @@ class Tokens:
         return f"{claim}.{self._signature(f'{purpose}.{claim}')}"
 
     def user_of(self, purpose: Purpose, token: str) -> str | None:
+        """Returns the token's user, or None if the token cannot be used."""
+        return None if self.fault_of(purpose, token) else bytes.fromhex(token.partition(".")[0]).decode()
+
+    def fault_of(self, purpose: Purpose, token: str) -> Fault | None:
+        """Says why a token cannot be used. Only one with our signature is called expired."""
+        if not token:
+            return "missing"
         claim, _, signature = token.rpartition(".")
         if not token.isascii() or not hmac.compare_digest(signature, self._signature(f"{purpose}.{claim}")):
-            return None
-        user, expiry = claim.split(".")
-        return bytes.fromhex(user).decode() if time.time() < int(expiry, 16) else None
+            return "wrong"
+        _user, expiry = claim.split(".")
+        return None if time.time() < int(expiry, 16) else "expired"
 
     def _signature(self, text: str) -> str:
         return base64.b32encode(hmac.digest(self._key, text.encode(), "sha256")[:20]).decode().lower()

@@ -1,6 +1,7 @@
 """Tokens, other users, other sites and other host names."""
 
 import os
+import re
 import socket
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from orchestrator.web.tokens import Tokens
 from tests.support.manifests import job, task
 
 SECRET = "s3cr3t"
-PAGES = ["/", "/jobs/j", "/jobs/j/events", "/nodes", "/folder", "/reports", "/static/live.js", "/metrics"]
+PAGES = ["/", "/jobs/j", "/jobs/j/events", "/nodes", "/folder", "/reports", "/submit", "/static/live.js", "/metrics"]
 PUBLIC = [f"/api/v1/{path}" for path in ("status", "jobs", "jobs/j/events", "events", "files", "nodes", "report")]
 PRIVATE = [f"/jobs/j/{path}" for path in ("manifest", "tasks/t", "tasks/t/1")]
 PRIVATE += [f"/api/v1/jobs/j{path}" for path in ("", "/tasks", "/explain", "/logs/t/1")]
@@ -22,8 +23,28 @@ def test_only_the_health_check_answers_without_a_good_token(site):
     for token in (None, "é".encode().decode("latin-1"), forged, site.token_of(user, -1)):
         assert {site.request(path, token=token).status for path in [*PAGES, *PUBLIC, *PRIVATE, "/nowhere"]} == {401}
         assert site.post("Sync", token).status == 401
+        assert site.request("/submit/submit", {"command": "true", "folder": "/"}, token).status == 401
     assert site.request("/healthz", token=None).text == '{"status": "ok"}'
     assert (site.workspace.state / "tokens.key").stat().st_mode & 0o077 == 0
+
+
+def test_the_sign_in_page_says_what_is_wrong_with_the_token_and_has_its_style(site):
+    tokens = Tokens(site.workspace.state)
+    expired = site.token_of("ada", -1)
+    cases = [
+        ("/", "", "missing"),
+        ("/?token=", "", "missing"),
+        (f"/?token={site.token[:-1]}", "", "wrong"),
+        (f"/?token={expired[:-1]}", "", "wrong"),
+        (f"/?token={expired}", "", "expired"),
+        ("/jobs/1", site.token, "wrong"),
+        ("/jobs/1", tokens.issue("cookie", "ada", -1), "expired"),
+    ]
+    for path, cookie, fault in cases:
+        page = site.request(path, token=None, Cookie=f"{tokens.cookie_name}={cookie}")
+        assert (page.status, re.findall("missing|wrong|expired", page.text)) == (401, [fault]), path
+    assert {site.request(path, token=None).status for path in re.findall('"(/static/.*?)"', page.text)} == {200}
+    assert site.request("/static/dashboard.css/../../nodes", token=None).status == 401
 
 
 def test_a_link_is_traded_for_a_cookie_that_other_sites_cannot_use(site):
@@ -40,6 +61,7 @@ def test_a_link_is_traded_for_a_cookie_that_other_sites_cannot_use(site):
     for origin in ("http://elsewhere.example", "http://127.0.0.1:1", "null", None):
         headers = {"Cookie": cookie} | ({"Origin": origin} if origin else {})
         assert site.post("Cancel", None, headers, **HOLD).status == 403
+        assert site.request("/submit/submit", {"command": "true", "folder": "/"}, None, **headers).status == 403
     assert site.post("Cancel", True, {"Origin": "http://elsewhere.example"}, **HOLD).status == 403
     assert site.workspace.status("held")["state"] == "Queued"
     assert site.post("Cancel", None, {"Cookie": cookie, "Origin": site.base}, **HOLD).status == 200

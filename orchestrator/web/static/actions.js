@@ -10,7 +10,7 @@
       const response = await fetch(document.body.dataset.commands, { method: "POST", headers, body: JSON.stringify(command) });
       const answer = await response.json();
       if (!response.ok) return { outcome: "Refused", text: [answer.message, answer.remedy].filter(Boolean).join("; ") };
-      return { outcome: answer.isUnchanged ? "Skipped" : "Done", text: answer.messages.join("; ") || "Done" };
+      return { outcome: answer.isUnchanged ? "Skipped" : "Done", text: answer.messages.join("; ") || "Done", jobIds: answer.jobIds };
     } catch {
       return { outcome: "Unknown", text: "the controller did not answer, so this may or may not have been done" };
     }
@@ -51,6 +51,7 @@
     const command = await confirmed(button, verb, jobs);
     if (!command) return;
     const results = await sendAll(command, target, jobs);
+    if ("leadsToJob" in button.dataset && results[0].outcome === "Done") return location.assign(`/jobs/${results[0].jobIds[0]}`);
     document.dispatchEvent(new Event("changed"));
     // The next action must not reach these jobs unasked. If all were refused, they stay for another try.
     const isOver = jobs.length && results.some((result) => result.outcome !== "Refused");
