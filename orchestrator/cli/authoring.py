@@ -24,7 +24,7 @@ from orchestrator.views.answers import Answer
 from orchestrator.views.cluster import DiagnosticView, diagnostic_view
 
 if TYPE_CHECKING:
-    from orchestrator.cli.expansion import Expansion
+    from orchestrator.controller.expansion import Expansion
 
 _STARTER = """\
 # yaml-language-server: $schema=.schemas/manifest.json
@@ -109,8 +109,8 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
 @state_option
 def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
     """Print the commands exactly as they would run."""
-    from orchestrator.cli.expansion import expansions
     from orchestrator.cli.loading import load_offers
+    from orchestrator.controller.expansion import expansions
 
     reader = open_reader(state_dir)
     jobs = [submitted for submitted in load_offers([path], state_dir) if submitted.document["kind"] == "Job"]

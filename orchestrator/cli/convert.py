@@ -15,13 +15,13 @@ from orchestrator.cli.output import complain, print_as_is, print_data, print_ite
 from orchestrator.model.errors import UserError, no_such_task
 from orchestrator.model.folder import object_key
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.records.overrides import overlay
-from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name, require_parents
+from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
 from orchestrator.model.targets import Target, as_job_id
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import find_job, id_of_job, name_of_job, timezone_of
+from orchestrator.views.manifests import present_manifest
 from orchestrator.views.revisions import manifest_at
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ def manifest_of(
     if target.index is not None:
         raise click.UsageError("name a JOB or a JOB/TASK, not a sub-task")
     job = find_job(reader, target.job)
-    document = _present_manifest(reader, job) if revision is None else manifest_at(reader, job, revision, with_sheets)
+    document = present_manifest(reader, job) if revision is None else manifest_at(reader, job, revision, with_sheets)
     spec = dict(document["spec"])
     if target.task is not None:
         tasks = {task["name"]: task for task in spec["tasks"]}
@@ -204,13 +204,3 @@ def manifest_of(
             raise UserError(message, f"name the whole job, {job.name}")
         spec["tasks"] = [{field: value for field, value in tasks[target.task].items() if field != "dependsOn"}]
     return job, document | {"spec": spec}
-
-
-def _present_manifest(reader: Reader, job: JobRecord) -> Document:
-    versions = reader.versions(job.id)
-    document = overlay(versions.declared, versions.overrides)
-    spec = dict(document["spec"])
-    require_parents(spec["tasks"], job.named_parents)
-    for field in versions.overrides.keys() & {"desiredState", "holdUntil"}:
-        spec.pop(field, None)
-    return document | {"spec": spec}

@@ -7,15 +7,14 @@ from typing import NoReturn
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.wait import POLL_INTERVAL
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.states import Reason, State
+from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-
-_VERDICT_WITHIN = 3.0  # a refusal is worth a short wait, but a slow filter must not hold up a script
+from orchestrator.views.verdicts import VERDICT_WITHIN, is_refused, is_with_filter
 
 
 def once_admitted_or_refused(reader: Reader, job_ids: list[int]) -> list[JobRecord]:
-    give_up_at = time.monotonic() + _VERDICT_WITHIN
+    give_up_at = time.monotonic() + VERDICT_WITHIN
     records = []
     for job_id in job_ids:
         while is_with_filter(record := find_job(reader, str(job_id))) and time.monotonic() < give_up_at:
@@ -26,14 +25,10 @@ def once_admitted_or_refused(reader: Reader, job_ids: list[int]) -> list[JobReco
 
 def report_verdicts(records: list[JobRecord]) -> NoReturn:
     """Exits 1 if any was refused."""
-    refused = [record for record in records if not record.is_admitted and record.state is State.FAILED]
+    refused = [record for record in records if is_refused(record)]
     for record in records:
         if record in refused:
             complain(f"{record.name} (job {record.id}) is refused: {record.message}")
         elif record.state is State.SUBMITTED or record.filter_message:
             say(f"{record.name} (job {record.id}): {record.filter_message or record.message}")
     sys.exit(1 if refused else 0)
-
-
-def is_with_filter(record: JobRecord) -> bool:
-    return record.state is State.SUBMITTED and record.reason is Reason.WAITING_FOR_FILTER

@@ -158,7 +158,8 @@ def to_timestamp(time: datetime, timezone: str | None) -> float:
 
 
 def local_time(timestamp: float, timezone: str | None) -> str:
-    return f"{datetime.fromtimestamp(timestamp, zone_named(timezone)):%Y-%m-%d %H:%M:%S}"
+    zone = zone_named(timezone)
+    return f"{datetime.fromtimestamp(timestamp, zone).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 @cache

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from orchestrator.cli.convert import manifest_of, parent_to_wait_for, print_warnings, read_job_element
 from orchestrator.cli.hpc.calls import Call
-from orchestrator.cli.verdicts import is_with_filter, report_verdicts
+from orchestrator.cli.verdicts import report_verdicts
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
 from orchestrator.hpcpack import values
 from orchestrator.hpcpack.arguments import Misuse
@@ -32,6 +32,7 @@ from orchestrator.model.states import State
 from orchestrator.model.targets import Target
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.views.jobs import name_of_job
+from orchestrator.views.verdicts import is_with_filter
 
 
 def new(call: Call) -> None:
