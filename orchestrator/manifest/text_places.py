@@ -11,7 +11,8 @@ from orchestrator.model.spec.specs import EXPRESSION
 Span = tuple[int, int]  # offsets into a text
 SpanFinder = Callable[[str], Span | None]
 
-_PLACEHOLDER = re.compile(rf"\^[*^]|\*+|{EXPRESSION.pattern}|\{{\{{(?!\{{)")
+# An expression that is not closed takes the rest of the text with it, since searching on could take minutes.
+_PLACEHOLDER = re.compile(rf"\^[*^]|\*+|{EXPRESSION.pattern}|\{{\{{(?!\{{)(?P<rest>(?s:.*))")
 
 
 def first_match(pattern: str) -> SpanFinder:
@@ -25,7 +26,7 @@ def faulty_placeholder(has_fault: Callable[[str], bool]) -> SpanFinder:
     """
 
     def find(text: str) -> Span | None:
-        spans = [match.span() for match in _PLACEHOLDER.finditer(text)]
+        spans = [(match.start(), match.end() - len(match["rest"] or "")) for match in _PLACEHOLDER.finditer(text)]
 
         def has_fault_with(kept: int) -> bool:
             start, _ = spans[kept]

@@ -133,6 +133,12 @@ class CheckPurpose(StrEnum):
     FIND_OUTDATED = "FindOutdated"
     RERUN_OUTDATED = "RerunOutdated"  # the same check, after which all that is outdated is queued again
     BEFORE_QUEUED_WORK = "BeforeQueuedWork"  # only of the outputs on which queued sub-tasks depend
+    FOR_TEMPORARIES = "ForTemporaries"  # only of the temporary ones among those, as before a retry
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the check is of all of the job's files, and not just of those that queued work needs."""
+        return self in (CheckPurpose.FIND_OUTDATED, CheckPurpose.RERUN_OUTDATED)
 
 
 class Outdating(StrEnum):

@@ -2,7 +2,8 @@
 
 import difflib
 from collections import Counter
-from itertools import islice
+from itertools import islice, takewhile
+from operator import eq
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from orchestrator.views.revisions import manifest_at
 
 LARGEST_MANIFEST = 100_000  # bytes; YAML is slow to write, and slower to compare
 _CONTEXT = 3
+_MOST_LINES_ALIGNED = 400
 _MOST_ROWS = 200  # of each kind
 
 
@@ -38,7 +40,7 @@ def diffs_of(reader: Reader, job: JobRecord, revision: int) -> list[Diff]:
     new_sheets = new["spec"].get(SHEETS, {})
     for name in new_sheets | old_sheets:
         if old_sheets.get(name) != new_sheets.get(name):
-            diffs.append(Diff(name, _sheet_lines(_rows(old_sheets.get(name)), _rows(new_sheets.get(name)))))
+            diffs.append(Diff(name, _unordered_lines(_rows(old_sheets.get(name)), _rows(new_sheets.get(name)), "rows")))
     return [diff for diff in diffs if diff.lines != []]
 
 
@@ -49,6 +51,13 @@ def _manifest_lines(old: Document, new: Document) -> list[Line] | None:
         return None
     before = as_yaml(old).splitlines()
     after = as_yaml(new).splitlines()
+    # The search for the least change can take cubic time, so it gets only the lines between the common start and end.
+    start = max(_common_length(before, after) - _CONTEXT, 0)
+    end = max(_common_length(before[start:][::-1], after[start:][::-1]) - _CONTEXT, 0)
+    before = before[start : len(before) - end]
+    after = after[start : len(after) - end]
+    if max(len(before), len(after)) > _MOST_LINES_ALIGNED:
+        return _unordered_lines(before, after, "lines")
     lines: list[Line] = []
     for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
         if lines:
@@ -60,6 +69,10 @@ def _manifest_lines(old: Document, new: Document) -> list[Line] | None:
     return lines
 
 
+def _common_length(one: list[str], other: list[str]) -> int:
+    return sum(1 for _ in takewhile(bool, map(eq, one, other)))
+
+
 def _rows(sheet: Document | None) -> list[str]:
     if sheet is None:
         return []
@@ -69,14 +82,14 @@ def _rows(sheet: Document | None) -> list[str]:
     return [", ".join(map(str, row)) for row in rows]
 
 
-def _sheet_lines(old: list[str], new: list[str]) -> list[Line]:
-    """Lists the rows that went and came, whatever their order, so that a long sheet takes no longer than to read."""
-    lines = _some("removed", Counter(old) - Counter(new)) + _some("added", Counter(new) - Counter(old))
-    return lines or [Line("gap", "The rows are the same, in another order.")]
+def _unordered_lines(old: list[str], new: list[str], noun: str) -> list[Line]:
+    """Lists the lines or rows that went and came, whatever their order, which takes no longer than to read them."""
+    lines = _some("removed", Counter(old) - Counter(new), noun) + _some("added", Counter(new) - Counter(old), noun)
+    return lines or [Line("gap", f"The {noun} are the same, in another order.")]
 
 
-def _some(kind: Literal["removed", "added"], rows: Counter[str]) -> list[Line]:
+def _some(kind: Literal["removed", "added"], rows: Counter[str], noun: str) -> list[Line]:
     lines = [Line(kind, row) for row in islice(rows.elements(), _MOST_ROWS)]
     if more := rows.total() - len(lines):
-        lines.append(Line("gap", f"{more:,} more rows were {kind}."))
+        lines.append(Line("gap", f"{more:,} more {noun} were {kind}."))
     return lines

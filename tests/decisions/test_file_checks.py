@@ -148,6 +148,52 @@ def test_a_gone_output_fails_only_the_item_that_depends_on_it(rig):
     assert (ran(rig), list(outdated(rig))) == (["grade/1"], ["frames/2"])
 
 
+def test_an_old_finding_fails_no_work_whose_file_is_back(rig):
+    finish(rig, FRAMES, task("grade", sweep="1-3", dependsOn=each("frames")))
+    rig.disk.gone = {"f1", "f2"}
+    rig.do("Rerun", "j/grade")
+    rig.drain()
+    rig.disk.gone = set()
+    rig.disk.is_slow = True
+    rig.do("Requeue", "j/grade/1")
+    rig.do("Requeue", "j/grade/2")
+    rig.disk.is_slow = False
+    rig.exchange()
+    assert (sorted(ran(rig)), rig.state()[0]) == (["grade/1", "grade/2"], "Finished")
+
+
+def test_a_new_priority_or_a_retry_asks_only_after_temporary_outputs(rig):
+    moving = task("a", outputs=["x"]), task("b", dependsOn="a"), task("c", dependsOn=["a", "b", "t"], retries=1)
+    rig.put(job("j", *moving, task("t", outputs=temporary("t")), onChange="Rerun"))
+    rig.end("j/a")
+    rig.end("j/t")
+    rig.disk.gone = {"x"}
+    rig.do("Modify", "j", fields={"priority": "Highest"})
+    assert rig.drain(failing=["j/c"]) == ["j/b", "j/c", "j/c"]
+
+
+def test_a_retry_asks_only_after_its_own_items_temporary_outputs(rig):
+    reader = task("read", sweep="1-600", dependsOn=[*each("make"), "gate"], retries=1)
+    rig.put(job("j", task("make", sweep="1-600", outputs=temporary("t*")), task("gate", dependsOn="make"), reader))
+    while "j/read/1" not in rig.running:
+        rig.end(rig.running[0])
+    rig.disk.gone = {"t600"}
+    rig.fail("j/read/1")
+    assert (rig.disk.asked, rig.subtasks()["make/600"]["state"]) == ([("node", "make")], "Finished")
+
+
+def test_a_temporary_output_is_made_again_although_another_node_cannot_be_asked(rig):
+    rig.join("far")
+    near = task("a", inputs=["in"], outputs=temporary("a"), requiredNodes="node")
+    far = task("u", outputs=temporary("u"), requiredNodes="far")
+    finish(rig, near, far, task("b", dependsOn=["a", "u"], requiredNodes="node"))
+    rig.cut_off("far")
+    rig.disk.gone = {"a"}
+    rig.disk.changed = {"in"}
+    rig.do("Rerun", "j/b")
+    assert ran(rig) == ["a", "b"]
+
+
 def test_a_restart_alone_checks_nothing(rig):
     rig.put(job("j", task("make", outputs=temporary("t")), task("read", sweep="1-5", dependsOn="make")))
     rig.end("j/make")

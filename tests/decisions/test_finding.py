@@ -85,6 +85,10 @@ def test_a_requeue_of_one_cause_leaves_the_others_failed(rig):
     rig.do("Requeue", "j/t/1", alike=True)
     assert sorted(rig.drain()) == [f"j/{label}" for label in nodes if nodes[label] == nodes["t/1"]]
     assert [cause[2] for cause in failures(rig)[0]] == [*{"a", "b"} - {nodes["t/1"]}]
+    rig.do("Requeue", "j")
+    rig.do("Hold", "j")
+    assert rig.do("Requeue", "j/t/1", alike=True).is_unchanged
+    assert rig.state()[1] == "Held"
     with pytest.raises(UserError, match="needs one sub-task"):
         rig.do("Requeue", "j/t", alike=True)
 
@@ -144,6 +148,7 @@ def test_an_item_is_followed_through_its_lanes_and_regions(rig):
     assert chain(rig, "x=2999, y=12") == [("huge", 2998 * 3000 + 12, "x=2999, y=12")]
     assert chain(rig, "5000") == [("huge", 5000, "x=2, y=2000")]
     assert chain(rig, "nothing") == []
+    assert chain(rig, " ".join(f"{axis}={value}" for axis in "xy" for value in range(1, 3001))) == []
 
 
 def test_a_revision_is_compared_with_the_one_before_in_its_manifest_and_its_sheets(rig):
@@ -159,6 +164,17 @@ def test_a_revision_is_compared_with_the_one_before_in_its_manifest_and_its_shee
 
     assert changes(2) == {"Manifest": [("removed", "command: old"), ("added", "command: new")]}
     assert changes(3) == {"s.csv": [("removed", "a, 1"), ("added", "a, 9")]}
+
+
+def test_a_change_to_thousands_of_repeated_lines_is_listed_without_aligning_them(rig):
+    words = [f"v{number % 110}" for number in range(6000)]
+    rig.put(job("j", task(command=words), desiredState="Held"))
+    rig.put(job("j", task(command=[one for word in words for one in (word, "new")]), desiredState="Held"))
+    (diff,) = diffs_of(rig.store, find_job(rig.store, "j"), 2)
+    assert ({line.text.strip() for line in diff.lines[:-1]}, diff.lines[-1].text) == (
+        {"- new"},
+        "5,800 more lines were added.",
+    )
 
 
 def test_the_timeline_puts_attempts_that_overlap_in_lanes_of_their_own(rig):

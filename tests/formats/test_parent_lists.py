@@ -7,7 +7,7 @@ import pytest
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
-from orchestrator.model.spec.specs import job_spec
+from orchestrator.model.spec.specs import job_spec, lists_read
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from tests.support.manifests import document_of, job, read, task
@@ -134,3 +134,8 @@ def test_faults(tasks, said):
 def test_a_variable_called_tasks_and_the_word_in_quotes_are_not_lists():
     document = job("j", task(command="echo {{ vars.tasks }} {{ 'tasks' }} {{ vars['tasks'] }}"), vars={"tasks": "3"})
     assert job_spec(document_of(document)).tasks[0].program.lists == {}
+
+
+def test_the_search_for_lists_ends_at_an_expression_that_is_not_closed():
+    text = "{{ tasks.a.items }} " + "{{ " * 300_000 + "{{ tasks.b.items }}"
+    assert lists_read([text]) == {"a": ["items"]}

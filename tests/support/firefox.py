@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 
-from marionette_driver.marionette import Marionette
+import pytest
 
 from tests.support.workspace import PATIENCE, needs_program, until
 
@@ -37,6 +38,10 @@ PREFERENCES = {
 @contextmanager
 def firefox(profile):
     needs_program("firefox-esr")
+    if sys.version_info >= (3, 13):
+        pytest.skip("marionette-driver imports telnetlib, which Python 3.13 has dropped")
+    from marionette_driver.marionette import Marionette
+
     profile.mkdir()
     lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in PREFERENCES.items())
     (profile / "user.js").write_text("".join(lines))

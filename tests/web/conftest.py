@@ -5,7 +5,6 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from orchestrator.web.tokens import Tokens
 from tests.support.workspace import PATIENCE, needs_program
@@ -51,6 +50,8 @@ def site(workspace):
 
 @pytest.fixture
 def page(site):
+    from playwright.sync_api import expect, sync_playwright  # the tests of the API must run without it
+
     needs_program("chromium")
     expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:

@@ -1,13 +1,14 @@
 """Going back in Firefox, which restores forms in its own way."""
 
 import pytest
-from marionette_driver.keys import Keys
 
 from tests.support.firefox import firefox
 from tests.support.manifests import job
 from tests.support.workspace import until
 
 pytestmark = pytest.mark.slow
+
+ENTER = "\ue007"  # as WebDriver spells the key
 
 SHOWN = """return [
     document.querySelector("[name=search]")?.value,
@@ -28,7 +29,7 @@ def test_back_restores_the_search_box_along_with_the_list(workspace, site):
         for name in ("alpha", "beta"):
             box = browser.find_element("name", "search")
             box.clear()
-            box.send_keys(name + Keys.ENTER)
+            box.send_keys(name + ENTER)
             shows(name, [name])
         browser.go_back()
         shows("alpha", ["alpha"])

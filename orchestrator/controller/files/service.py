@@ -43,7 +43,7 @@ class FileChecks:
             task = asyncio.create_task(self._answer_core(question))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.remove)
-            if question.is_full:
+            if question.purpose.is_full:
                 self._checks_under_way[question.job_id] = task
 
     async def reports_on(self, job_ids: list[int]) -> dict[int, FilesReport]:
@@ -53,7 +53,7 @@ class FileChecks:
 
     async def check(self, question: FilesQuestion) -> Findings:
         """Answers a question. Checks of one job take turns, so that an earlier answer never follows a later one."""
-        if not question.is_full:
+        if not question.purpose.is_full:
             return await find_out(question, self._read, self.ask)
         async with self._job_turns.setdefault(question.job_id, asyncio.Lock()):
             return await find_out(question, self._read, self.ask)

@@ -120,6 +120,9 @@ class Tally:
             task_id = batch.task.definition.task_id
             if not result.outputs and self._unseen_makers - {task_id} and self._changed_inputs(result):
                 self._count_unchecked(batch, 1, "an input differs, but may be a temporary output that was not checked")
+                if result.temporaries and not self._findings.question.purpose.is_full:
+                    # They must be made again all the same. In doubt, what comes of that is a new result.
+                    judged[task_id, Verdict(batch.attempt, Outdating.INPUT_CHANGED, True)].append(result.number)
             else:
                 judged[task_id, self._judge(batch, record, result)].append(result.number)
         for (task_id, verdict), numbers in judged.items():

@@ -210,7 +210,10 @@ def _failed_alike(world: World, job: Job, target: Target) -> item_dependencies.S
     assert span
     number, _ = span
     alike = Numbers.among(world.archive.failures_like(job.id, task.record.id, number))
-    return {task: task.subtasks.where(alike, failed_by_itself)}
+    still_failed = task.subtasks.where(alike, failed_by_itself)
+    if not still_failed:
+        raise _NothingToDo(f"nothing is Failed as {task.label(number)} was")
+    return {task: still_failed}
 
 
 def _is_held(world: World, job: Job) -> bool:

@@ -22,9 +22,13 @@ def start_full_checks(world: World, job: Job) -> None:
 
 def start_check_before_queued_work(world: World, job: Job) -> None:
     """Asks about the outputs that queued work needs, once nothing else keeps that work from starting."""
-    purpose = CheckPurpose.BEFORE_QUEUED_WORK
-    if _must_ask(world, job, purpose) and job.may_start_work and not job.record.awaits_full_check:
-        _ask(world, job, purpose, file_questions.about_needed_outputs(world, job))
+    if not job.may_start_work or job.record.awaits_full_check:
+        return
+    if _must_ask(world, job, CheckPurpose.BEFORE_QUEUED_WORK):
+        _ask(world, job, CheckPurpose.BEFORE_QUEUED_WORK, file_questions.about_needed_outputs(world, job))
+        _ask(world, job, CheckPurpose.FOR_TEMPORARIES, None)  # that question covers this one
+    elif _must_ask(world, job, CheckPurpose.FOR_TEMPORARIES):
+        _ask(world, job, CheckPurpose.FOR_TEMPORARIES, file_questions.about_needed_temporaries(world, job))
 
 
 def conclude(world: World, job: Job, purpose: CheckPurpose) -> None:
@@ -32,7 +36,7 @@ def conclude(world: World, job: Job, purpose: CheckPurpose) -> None:
     if purpose in job.new_checks or purpose in world.pending_checks.purposes_of(job.id):
         return
     job.status.set_check_due(purpose, False)
-    if purpose is not CheckPurpose.BEFORE_QUEUED_WORK:
+    if purpose.is_full:
         world.tell_dependents(job)
     is_wanted = not job.record.stop_request and world.newest_record(job.record.name) is job.record
     if purpose is CheckPurpose.RERUN_OUTDATED and is_wanted and job.counts.outdated:

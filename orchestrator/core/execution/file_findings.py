@@ -36,7 +36,7 @@ def take(world: World, findings: Findings) -> FilesReport:
     standing = still_standing(world, job, findings)
     for task, found in standing.items():
         world.pending_checks.renew_records(task, found.rows)
-    if question.is_full:
+    if question.purpose.is_full:
         _take_full_check(world, job, standing, findings.example, report)
         verdicts = [verdict for found in standing.values() for verdict in found.verdicts]
         lacks_output = any(verdict.outdating is Outdating.OUTPUT_GONE for verdict in verdicts)
@@ -44,7 +44,9 @@ def take(world: World, findings: Findings) -> FilesReport:
         if job.counts.queued and (lacks_output or lacks_temporary):
             job.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
     else:
-        _provide_for_queued_work(world, job, standing)
+        _make_temporaries_again(world, job, standing)
+        if question.purpose is CheckPurpose.BEFORE_QUEUED_WORK:
+            _keep_from_running_without_outputs(world, job, standing)
         if len(standing) < len(findings.tasks):
             job.request_check(question.purpose)
     if was_awaited:
@@ -63,15 +65,17 @@ def _take_full_check(
         world.note(job, EventReason.FILES_CHECKED, report.summary)
 
 
-def _provide_for_queued_work(world: World, job: Job, standing: dict[Task, TaskFindings]) -> None:
-    """Keeps queued work from running without an output that it depends on.
-
-    A temporary output is made again. Any other outdates its sub-task, which `onChange: Rerun` then queues. Without
-    that setting, finished work may not run again unasked, so the queued work fails.
-    """
+def _make_temporaries_again(world: World, job: Job, standing: dict[Task, TaskFindings]) -> None:
     if remade := sum(map(len, temporaries.make_again(job, standing).values())):
         message = f"{pluralize(remade, 'sub-task')} queued again, to make temporary outputs that are needed"
         world.note(job, EventReason.RERUN, message)
+
+
+def _keep_from_running_without_outputs(world: World, job: Job, standing: dict[Task, TaskFindings]) -> None:
+    """Outdates the sub-tasks that lack an output on which queued work depends.
+
+    `onChange: Rerun` then queues them. Without that setting finished work may not run again, so the queued work fails.
+    """
     for task, needed in needed_results(job).items():
         gone = _mark_gone_outputs(job, task, standing[task], needed) if task in standing else Numbers()
         if not gone:
@@ -85,13 +89,16 @@ def _provide_for_queued_work(world: World, job: Job, standing: dict[Task, TaskFi
 
 def _mark_gone_outputs(job: Job, task: Task, found: TaskFindings, needed: Numbers) -> Numbers:
     """Records which of these sub-tasks lack an output, and returns them. A changed input is left to a full check."""
+    gone = Numbers()
     for verdict, numbers in found.verdicts.items():
         judged = task.subtasks.where(numbers & needed, partial(_is_judged_by, verdict))
-        if verdict.outdating is not Outdating.OUTPUT_GONE:
+        if verdict.outdating is Outdating.OUTPUT_GONE:
+            gone |= judged
+        else:
             judged = task.subtasks.where(judged, _lacks_output)
         if judged:
             job.change(task, partial(replace, files=verdict.outdating), judged)
-    return task.subtasks.where(needed, _lacks_output)
+    return gone
 
 
 def _lacks_output(status: SubtaskStatus) -> bool:

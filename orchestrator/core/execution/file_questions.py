@@ -28,12 +28,22 @@ def about_job(world: World, job: Job, purpose: CheckPurpose = CheckPurpose.FIND_
 
 def about_needed_outputs(world: World, job: Job) -> FilesQuestion | None:
     """Returns the question about the outputs on which a job's queued work depends, or None if there are none."""
-    needed = needed_results(job)
+    return _about_needed(world, job, needed_results(job), CheckPurpose.BEFORE_QUEUED_WORK)
+
+
+def about_needed_temporaries(world: World, job: Job) -> FilesQuestion | None:
+    """Returns the question about the temporary outputs that retried work needs or, after an edit, any queued work."""
+    needed = needed_results(job) if job.retried is None else _results_before(job, job.retried)
+    temporary = {task: numbers for task, numbers in needed.items() if task.numbered.spec.program.has_temporaries}
+    return _about_needed(world, job, temporary, CheckPurpose.FOR_TEMPORARIES)
+
+
+def _about_needed(world: World, job: Job, needed: Selection, purpose: CheckPurpose) -> FilesQuestion | None:
     # What these read may be temporary too, and to find that gone must not count as a change to them.
     for task, numbers in _results_before(job, needed).items():
         if task.numbered.spec.program.has_temporaries:
             needed[task] = needed.get(task, Numbers()) | numbers
-    return _about(world, job, needed, CheckPurpose.BEFORE_QUEUED_WORK)
+    return _about(world, job, needed, purpose)
 
 
 def needed_results(job: Job) -> Selection:

@@ -19,7 +19,7 @@ from orchestrator.core.state.job_parts.status import JobStatus
 from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
-from orchestrator.model.number_sets import Part
+from orchestrator.model.number_sets import Numbers, Part, as_numbers
 from orchestrator.model.records.jobs import (
     AllocationRecord,
     Attempt,
@@ -148,6 +148,7 @@ class Job:
         self.was_edited = False  # likewise
         self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
         self.new_checks: frozenset[CheckPurpose] = _NO_CHECKS  # requested after any question that is under way
+        self.retried: dict[Task, Numbers] | None = None  # whose temporaries are to be checked; None for all
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
@@ -243,6 +244,8 @@ class Job:
     def request_check(self, purpose: CheckPurpose) -> None:
         """Has the job's files checked before it starts anything more. The request survives a restart."""
         self.new_checks |= {purpose}
+        if purpose is CheckPurpose.FOR_TEMPORARIES:
+            self.retried = None
         self.status.set_check_due(purpose, True)
         self.request_review()
 
@@ -292,25 +295,33 @@ class Job:
         self.claims_made.clear()
         self.has_new_sheets = False
         if self._has_temporaries:  # they may have been deleted while the job was held
-            self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
+            self.request_check(CheckPurpose.FOR_TEMPORARIES)
         self.admission.follow_manifest(self.versions.effective, spec)
         self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
 
     def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
-        before = self._new_work_count(task)
-        changed = self._graph.change(task, change, part)
+        if not self._has_outputs_with_dependents:
+            changed = self._graph.change(task, change, part)
+        else:
+            unended = task.subtasks.unended
+            queued = task.subtasks.counts[State.QUEUED]
+            changed = self._graph.change(task, change, part)
+            if task.subtasks.unended > unended:
+                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
+            elif self._has_temporaries and task.subtasks.counts[State.QUEUED] > queued:
+                self._check_before_retry(task, as_numbers(task.whole if part is None else part))
         if changed:
             self.request_review()
-            if self._new_work_count(task) > before:
-                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
         return changed
 
-    def _new_work_count(self, task: Task) -> int:
-        """Returns a count of a task's sub-tasks that rises when the outputs which they need must be checked."""
-        if self._has_temporaries:  # an attempt may use one up, so even a retry counts
-            return task.subtasks.counts[State.QUEUED]
-        return task.subtasks.unended if self._has_outputs_with_dependents else 0
+    def _check_before_retry(self, task: Task, numbers: Numbers) -> None:
+        """Has the temporary outputs looked for that some sub-tasks read, since an attempt may have used them up."""
+        is_due = CheckPurpose.FOR_TEMPORARIES in self.record.checks_due
+        retried = self.retried if is_due else {}
+        self.request_check(CheckPurpose.FOR_TEMPORARIES)
+        if retried is not None:
+            self.retried = retried | {task: retried.get(task, Numbers()) | numbers}
 
     def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
         return sum(self.change(task, change) for task in tasks)
@@ -370,9 +381,9 @@ class Job:
         """Gives a task a new numbering. The sub-tasks that it adds get `new_status` or, with None, are made later."""
         task.numbering = numbering
         if new_status is not None:
-            before = self._new_work_count(task)
+            unended = task.subtasks.unended
             task.subtasks.grow(numbering.size, new_status)
-            if self._new_work_count(task) > before:
+            if self._has_outputs_with_dependents and task.subtasks.unended > unended:
                 self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
         self._save_definition(task)
 

@@ -38,11 +38,6 @@ class FilesQuestion:
     stand_in: NodeRef | None  # where to look for work whose node is not known, or has left the cluster for good
     purpose: CheckPurpose
 
-    @property
-    def is_full(self) -> bool:
-        """Whether it is about all of the job's files, and not just those that queued work needs."""
-        return self.purpose is not CheckPurpose.BEFORE_QUEUED_WORK
-
 
 class Verdict(NamedTuple):
     attempt: int

@@ -6,6 +6,8 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.spec.sweeps import Item, MatrixSweep, RangeSweep, folded, item_text, key_of
 from orchestrator.model.values import searchable
 
+_MOST_MATCHES = 100  # values that differ only in case or accents multiply from axis to axis
+
 
 def item_key_text(numbering: Numbering, number: int) -> str:
     return _key_text(numbering.item(number), _key_fields(numbering))
@@ -42,10 +44,15 @@ def _candidates(numbering: Numbering, wanted: str) -> Iterator[int]:
 
 
 def _positions_in(matrix: MatrixSweep, wanted: str) -> list[int]:
-    """Returns the positions of the combinations whose every value occurs in a text."""
-    positions = [0]
-    for name, values in matrix.axes:
-        prefix = f"{name}=" if len(matrix.axes) > 1 else ""
-        chosen = [at for at, value in enumerate(values) if searchable(f"{prefix}{value}") in wanted]
-        positions = [position * len(values) + at for position in positions for at in chosen]
-    return positions
+    """Returns the positions of the combinations with which a key starts, by matching it one axis after another."""
+    matches = [(0, 0)]  # the position so far, and how much of the key that accounts for
+    for axis, (name, values) in enumerate(matrix.axes):
+        prefix = f"{', ' if axis else ''}{name}=" if len(matrix.axes) > 1 else ""
+        texts = [searchable(f"{prefix}{value}") for value in values]
+        matches = [
+            (position * len(values) + choice, matched + len(text))
+            for position, matched in matches
+            for choice, text in enumerate(texts)
+            if wanted.startswith(text, matched)
+        ][:_MOST_MATCHES]
+    return [position for position, _ in matches]

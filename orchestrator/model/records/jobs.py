@@ -233,7 +233,7 @@ class JobRecord(Struct):
     @property
     def awaits_full_check(self) -> bool:
         """Whether a check is due that may find any of its finished work outdated."""
-        return any(purpose is not CheckPurpose.BEFORE_QUEUED_WORK for purpose in self.checks_due)
+        return any(purpose.is_full for purpose in self.checks_due)
 
     def is_run_for(self, scheduled_time: float | None, run: str | None) -> bool:
         return self.run == run if scheduled_time is None else self.scheduled_time == scheduled_time

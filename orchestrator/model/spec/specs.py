@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -30,6 +30,7 @@ PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 Document = dict[str, Any]
 
 # The inside of {{ }}, where a quoted string may hold braces. Early Python 3.11 gets possessive repeats wrong.
+_OPENING = re.compile(r"\{\{(?!\{)")
 EXPRESSION = re.compile(r"""\{\{(?!\{)((?:[^'"}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\}(?!\})){0,2000})\}\}""")
 _LOOKUP = re.compile(r"""\b(vars|item)\b(?:\s*\.\s*(\w+)|\s*\[\s*(['"])([^'"\\]+)\3\s*\])?""")
 _LIST_LOOKUP = re.compile(
@@ -399,7 +400,7 @@ def tasks_needed_by(task: Document, job: Document) -> list[str]:
 def lists_read(texts: list[str]) -> dict[str, list[str]]:
     """Returns which of "items" and "outputs" some texts look up in `tasks`, by task. An empty name stands for all."""
     found: dict[str, set[str]] = {}
-    for expression in (one for text in texts if "tasks" in text for one in EXPRESSION.findall(text)):
+    for expression in (one for text in texts if "tasks" in text for one in _expressions_in(text)):
         for lookup in _LIST_LOOKUP.finditer(expression):
             if not lookup["text"]:
                 name = lookup["dotted"] or lookup["subscripted"] or ""
@@ -407,8 +408,16 @@ def lists_read(texts: list[str]) -> dict[str, list[str]]:
     return {name: sorted(wanted) for name, wanted in found.items()}
 
 
+def _expressions_in(text: str) -> Iterator[str]:
+    """Yields the expressions of a text, as far as the first that is not closed. Searching on could take minutes."""
+    position = 0
+    while (opening := _OPENING.search(text, position)) and (match := EXPRESSION.match(text, opening.start())):
+        yield match[1]
+        position = match.end()
+
+
 def _names_in(texts: list[str], holder: str, task: Document) -> list[str]:
-    expressions = (one for text in texts if task.get("templating", True) for one in EXPRESSION.findall(text))
+    expressions = (one for text in texts if task.get("templating", True) for one in _expressions_in(text))
     lookups = (lookup for expression in expressions for lookup in _LOOKUP.findall(expression))
     return [dotted or subscripted for name, dotted, _, subscripted in lookups if name == holder]
 

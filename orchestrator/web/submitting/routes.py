@@ -97,14 +97,17 @@ class SubmitRoutes:
             checked = await self._valid(form, request)
             reply = await self._requests.answer(checked.submit, user)
             assert isinstance(reply, Reply)
-            records.extend(await self._once_admitted_or_refused(reply.job_ids, user))
+            try:
+                records.extend(await self._once_admitted_or_refused(reply.job_ids, user))
+            except UserError:  # the jobs exist all the same, so the form must not make them again
+                return reply.job_ids
             return [record.id for record in records if not is_refused(record)]
 
         receipt = await self._receipts.once(user, form, submit)
         refused = [record for record in records if is_refused(record)]
         if receipt.is_repeat or refused:
             return Outcome(_report(request, receipt=receipt, refused=refused))
-        return Outcome(location=f"/jobs/{records[0].id}" if len(records) == 1 else "/")
+        return Outcome(location=f"/jobs/{receipt.job_ids[0]}" if len(receipt.job_ids) == 1 else "/")
 
     async def _checked(self, form: Form, request: web.Request) -> Checked:
         user = user_of(request)
