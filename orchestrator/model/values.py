@@ -259,6 +259,9 @@ def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
+_STROKED = str.maketrans("łøđħı", "lodhi")  # Unicode does not split these into a letter and an accent
+
+
 def searchable(text: str) -> str:
     """Returns a text in the form in which letter case and accents make no difference."""
     if text.isascii():
@@ -266,5 +269,7 @@ def searchable(text: str) -> str:
     import unicodedata  # most commands search nothing
 
     return "".join(
-        letter for letter in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(letter)
+        letter
+        for letter in unicodedata.normalize("NFKD", text.casefold().translate(_STROKED))
+        if not unicodedata.combining(letter)
     )

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from orchestrator.model.faults import Blame
 from orchestrator.model.records.jobs import Attempt, JobRecord, ManifestVersions, Origin
 from orchestrator.model.records.transfers import Changes, TaskChange
-from orchestrator.model.records.usage import SLOT
+from orchestrator.model.records.usage import Usage, slot_of
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
@@ -131,12 +131,24 @@ class Writer(Reader):
         purged: list[int] = []
         with self._transaction():
             self.connection.execute("DELETE FROM events WHERE job_id IS NULL AND time < ?", (ended_before,))
-            self.connection.execute("DELETE FROM usage WHERE is_node IN (0, 1) AND slot < ?", (ended_before - SLOT,))
+            self._purge_usage(slot_of(ended_before))
             for record in list(self._job_records(query, ended_before)):
                 if not self._purge_job(record):
                     return purged, True
                 purged.append(record.id)
         return purged, bool(purged)
+
+    def _purge_usage(self, first_kept: int) -> None:
+        """Drops old sums. Attempts that were running at the first kept slot are entered as if they began then."""
+        old = "FROM usage WHERE is_node IN (0, 1) AND slot < ?"
+        query = f"SELECT is_node, name, project, sum(cores) {old} GROUP BY 1, 2, 3 HAVING sum(cores) < 0"
+        starts = self.connection.execute(query, (first_kept,)).fetchall()
+        self.connection.execute(f"DELETE {old}", (first_kept,))
+        rows = [
+            (is_node, first_kept, name, project, *astuple(Usage(cores=cores)))
+            for is_node, name, project, cores in starts
+        ]
+        self.connection.executemany(_ADD_USAGE, rows)
 
     def _purge_job(self, record: JobRecord) -> bool:
         """Deletes the history of a job. Returns False if there was too much of it for one transaction."""
@@ -279,4 +291,9 @@ def _failure_key(attempt: Attempt) -> str | None:
     key = f"{attempt.reason} {attempt.exit_code} {attempt.node}"
     if not attempt.last_line:
         return key
-    return f"{key} {_NAME_OR_NUMBER.sub('*', attempt.last_line)}"
+    line = attempt.last_line
+    values = attempt.item.values() if isinstance(attempt.item, dict) else [attempt.item]
+    for value in values:
+        if isinstance(value, str) and value.strip() and value.strip() in line:
+            line = re.sub(rf"(?<!\w){re.escape(value.strip())}(?!\w)", "*", line)
+    return f"{key} {' '.join(_NAME_OR_NUMBER.sub('*', line).split())}"

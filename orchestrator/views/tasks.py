@@ -123,6 +123,11 @@ class TaskView:
         return self.stored.record.kind not in NODE_TASKS
 
     @property
+    def is_removed(self) -> bool:
+        """Whether these sub-tasks ran, and an edit has since removed them."""
+        return self.waits_for is Reason.REMOVED
+
+    @property
     def has_indexes(self) -> bool:
         return self.stored.record.kind is not TaskKind.BASIC
 

@@ -135,9 +135,12 @@ def task(reader: Reader, request: web.Request) -> Context:
 def item(reader: Reader, request: web.Request) -> Context:
     """Shows the sub-tasks that a key or an index names, in one task or in all, with the rest of their chains."""
     record = find_job(reader, request.match_info["job"])
-    text = request.query.get("key", "").strip()
+    text = request.query.get("key", "")
     tasks = select_tasks(reader, record)
-    named = named_subtasks([task for task in tasks if request.query.get("task") in (None, task.name)], text)
+    searched = [task for task in tasks if request.query.get("task") in (None, task.name)]
+    named = named_subtasks(searched, text)
+    if not named and text != text.strip():
+        named = named_subtasks(searched, text.strip())
     chain = with_linked_subtasks(reader, tasks, named)
     page = paging(request, _ROWS, sum(task.counts().total() for task in chain))
     rows = [row for task in _page_of(chain, page) for row in subtask_views(reader, task)]

@@ -42,6 +42,7 @@ def chain(rig, text):
         ("#2", ["two"]),
         ("2", ["two", "take2"]),
         ("zoe", ["take2"]),
+        ("lodz", ["take2"]),
         ("Artist=ZOE", ["take2"]),
         ("artist=zo", []),
         ("artist", []),
@@ -51,7 +52,7 @@ def chain(rig, text):
 def test_a_search_ignores_case_and_accents(rig, search, names):
     rig.put(job("one", project="Café Straße"))
     rig.put(job("two"))
-    rig.put(job("take2", labels={"artist": "Zoë"}))
+    rig.put(job("take2", labels={"artist": "Zoë", "site": "Łódź"}))
     assert listed(rig, search) == names
 
 
@@ -100,6 +101,8 @@ def test_a_reply_says_whether_there_was_anything_to_do(rig):
     assert rig.do("Resume", "running").is_unchanged
     assert rig.do("Requeue", "running").is_unchanged
     assert rig.do("Resume", "canceled", only_if_held=True).messages == ["canceled: is Canceled, not held"]
+    assert rig.do("Requeue", "held", keep_hold=True).messages == ["held: nothing to queue again; it stays held"]
+    assert rig.state("held") == ("Queued", "Held")
     reply = rig.do("Requeue", "held")
     assert (reply.is_unchanged, reply.messages) == (False, ["held: nothing to queue again; its hold is released"])
     assert rig.running == ["running/t", "held/t"]

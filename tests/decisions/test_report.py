@@ -47,6 +47,9 @@ def test_hours_are_split_between_days_and_cut_at_the_periods_start(rig):
     assert report(rig, 48, "node", "coreHours", "jobsFinished") == {"node": (52, None)}
     rig.store.purge(rig.now.wall - 10 * HOUR)
     assert report(rig, 10, "owner", "coreHours") == {"ada": (20,)}
+    assert report(rig, 1000, "owner", "coreHours") == {"ada": (20,)}
+    rig.store.purge(rig.now.wall - 5 * HOUR)
+    assert report(rig, 1000, "node", "coreHours") == {"node": (10,)}
 
 
 def test_running_work_counts_until_now_on_each_of_its_nodes(rig):

@@ -112,6 +112,23 @@ def test_failures_are_grouped_by_their_last_line_and_one_group_is_requeued(works
     expect(page.locator("#failures td code")).to_have_text(["out of memory"])
 
 
+def test_failures_that_name_their_items_are_one_group_and_a_removed_item_says_so(workspace, site, page):
+    def samples(*values):
+        return job("j", task(command="echo sample {{ item }} is corrupt >&2; exit 1", sweep={"values": list(values)}))
+
+    workspace.put(samples("liver", " pad ", "kidney"))
+    workspace.reaches("Failed")
+    page.goto(f"{site.base}/jobs/j")
+    expect(page.locator("#failures td.figure")).to_have_text(["3"])
+    page.goto(f"{site.base}/jobs/j/item?key=%20pad%20")
+    expect(page.locator("td .name")).to_have_text(["t/2"])
+    page.goto(f"{site.base}/jobs/j/tasks/t/3")
+    expect(page.locator("#heading button")).to_have_text(["Requeue"])
+    workspace.put(samples("liver", " pad "))
+    expect(page.locator("#removed")).to_be_visible()
+    expect(page.locator("#heading button")).to_have_count(0)
+
+
 def test_the_graph_has_just_the_edges_of_the_manifest_and_none_passes_through_a_task(workspace, site, page):
     names = [f"a-task-whose-name-is-rather-long-{number}" for number in range(40)]
     parents = {name: {names[at // 2], names[at // 3]} - {name} for at, name in enumerate(names)}

@@ -183,11 +183,13 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
     if queued or (isinstance(command, commands.Requeue) and (job.has_work or job.is_open_ended)):
         is_changed |= job.record.stop_request is not None
         said = "queued again" if job.record.stop_request and not queued else said
-        if isinstance(command, commands.Requeue) and _is_held(world, job):
-            is_changed = True
-            said += "; its hold is released"
+        is_held = isinstance(command, commands.Requeue) and _is_held(world, job)
+        keeps_hold = is_held and isinstance(command, commands.Requeue) and command.keep_hold
+        if is_held:
+            is_changed |= not keeps_hold
+            said += "; it stays held" if keeps_hold else "; its hold is released"
         requeueing.clear_stop_request(world, job)
-        if isinstance(command, commands.Requeue) or job.spec.desired_state in DESIRED_STOPS:
+        if (isinstance(command, commands.Requeue) and not keeps_hold) or job.spec.desired_state in DESIRED_STOPS:
             _let_run(world, job, user, requester)
         if isinstance(command, commands.Requeue):
             is_changed |= job.spec.run_time is not None

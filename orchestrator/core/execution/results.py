@@ -62,6 +62,8 @@ def ended(world: World, report: Ended) -> None:
     task = job.tasks[attempt.task_id]
     report = generated_sheets.take_from(job, task, attempt, report)
     world.attempt_table.end(attempt, report)
+    if report.last_line and task.record.kind is TaskKind.ITEMS:
+        world.attempt_table.keep_item(attempt, task.numbering.item(attempt.subtask))
     job.run_time.note_result(report.ended_at)
     if not task.is_work:
         metering.enter_attempt(world.outbox.usage, job.record, attempt, report.ended_at)

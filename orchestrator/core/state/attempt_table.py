@@ -82,6 +82,12 @@ class AttemptTable:
         record = ResultFiles(attempt.number, attempt.node, attempt.is_remote, fingerprints, is_remake)
         self._outbox.save_result_files([ResultFilesRow(attempt.job_id, attempt.task_id, attempt.subtask, record)])
 
+    def keep_item(self, attempt: Attempt, item: object) -> None:
+        """Notes an attempt's item, unless it has kept the one with which it was granted."""
+        if attempt.item is None:
+            attempt.item = item
+            self._outbox.save_attempt(attempt)
+
     def set_reason(self, attempt: Attempt, reason: Reason, message: str) -> None:
         attempt.reason = reason
         attempt.message = message

@@ -75,6 +75,7 @@ class Finish(Command, frozen=True):
 class Requeue(Command, frozen=True, omit_defaults=True):
     target: Target
     alike: bool = False  # with the target, all of its task's sub-tasks that failed in the same way
+    keep_hold: bool = False  # a job that is held stays so
 
 
 class Rerun(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know

@@ -331,7 +331,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     job_revision: int = 0
     commit: str | None = None
     dirty: bool | None = None
-    item: Any = None  # only one that an edit could correct
+    item: Any = None  # only one that an edit could correct, or that its `last_line` may name
     scheduled_for: str = ""  # the job's scheduled time, as the node was given it
     as_rendered: AsRendered | None = None  # from its result, if its task uses another task's lists
 

@@ -1,8 +1,8 @@
 """What reports are made of: sums for each five minutes, so that a report's cost does not grow with the work done.
 
 An attempt's cores are entered twice, as minus at its start and as plus at its end. The core-seconds used after any
-instant are then the sum, over later entries, of cores times distance. So a long attempt costs two entries, and old
-sums can be dropped without touching the rest.
+instant are then the sum, over later entries, of cores times distance. So a long attempt costs two entries. When old
+sums are dropped, the starts whose ends remain are carried forward.
 """
 
 from msgspec import Struct

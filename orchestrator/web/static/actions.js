@@ -33,12 +33,15 @@
     return command;
   };
 
+  // A requeue releases only a hold that the person was told of.
+  const commandFor = (command, job) => ({ ...command, target: { job: job.id }, ...(command.type === "Requeue" && { keepHold: !job.isHeld }) });
+
   // A button with no target acts on each selected job, and one whose target is `false` acts on no job.
   const sendAll = async (command, target, jobs) => {
     const waiting = () => dialogs.toast({ outcome: "Waiting", text: "the controller has not answered yet" });
     const timer = setTimeout(waiting, SLOW_AFTER);
     const results = target === undefined
-      ? await Promise.all(jobs.map(async (job) => ({ ...(await send({ ...command, target: { job: job.id } })), job })))
+      ? await Promise.all(jobs.map(async (job) => ({ ...(await send(commandFor(command, job))), job })))
       : [await send(target ? { ...command, target } : command)];
     clearTimeout(timer);
     return results;

@@ -83,6 +83,7 @@
       const parts = [...lines.map((line) => drawLine(graph, line)), ...boxes.map((box) => drawBox(graph, data.job, box))];
       place.replaceChildren(svg("svg", { width, height, "aria-hidden": true }, ...parts));
       place.shape = shape;
+      place.scrollTop = graph.node(`:${boxes[0].name}`).y - place.clientHeight / 2;
     }
     place.querySelectorAll("a").forEach((box, at) => showState(box, boxes[at]));
   };

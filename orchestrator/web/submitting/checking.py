@@ -31,7 +31,6 @@ class Checked(NamedTuple):
     """A form's manifest and all that was found in it. If there is an error, it has no documents."""
 
     text: str
-    usual_name: str  # of a job that is given none
     folder: str
     problems: list[Problem]
     documents: list[Document]
@@ -61,7 +60,7 @@ def check_form(form: Form, requester: Requester, surroundings: Surroundings) -> 
     offers = [SubmittedManifest(document, folders.job, commit=commit) for document in offered]
     submit = Submit(offers, scheduled_time=original.copy.scheduled_time if original else None)
     shown = _previews(documents, submit.scheduled_time, folders, surroundings)
-    return Checked(text, usual_name, folders.job, _problems(form, text, diagnostics), documents, shown, submit)
+    return Checked(text, folders.job, _problems(form, text, diagnostics), documents, shown, submit)
 
 
 def _folder_of(form: Form, home: str) -> str:

@@ -80,11 +80,13 @@ class SubmitRoutes:
         if form.mode == "editor":
             checked = await self._checked(form, request)
             text = checked.text
+            name = checked.documents[0]["metadata"]["name"] if checked.documents else "job"
         else:
             checked = await self._valid(form, request)
             work_dir = _as_work_dir(checked.folder)
-            text = await self._turns.run(user_of(request), partial(manifest_text, form, checked.usual_name, work_dir))
-        name = checked.documents[0]["metadata"]["name"] if checked.documents else "job"
+            # The usual name is that of the next job to be submitted, which would then clash with this file.
+            name = form.name.strip() or time.strftime("job-%Y%m%d-%H%M%S")
+            text = await self._turns.run(user_of(request), partial(manifest_text, form, name, work_dir))
         file_name = f"{name}.yaml"
         report = _report(request, checked=checked, saved=file_name, keeps_folder=form.mode == "short")
         return Outcome(report, text=text, file_name=file_name)
