@@ -113,8 +113,10 @@ TASK_GROUPS: Table[SubtaskGroup] = Table(
         "count": Column(lambda group: group.count),
         "state": Column(lambda group: group.state),
         "reason": Column(lambda group: group.reason),
+        "items": Column(lambda group: group.items or None),
     },
     "task,indexes,count,state,reason",
+    ("items",),
 )
 OUTDATED_GROUPS: Table[OutdatedGroup] = Table(
     {
@@ -144,15 +146,16 @@ SUBTASKS: Table[SubtaskView] = Table(
     {
         **_ATTEMPT_COLUMNS,
         "attempts": Column(lambda row: row.attempts),
+        "key": Column(lambda row: row.key),
         "item": Column(lambda row: None if row.item is None else item_text(row.item)),
         "outdated": Column(lambda row: ",".join(cause.reason for cause in row.outdated)),
         "why": Column(lambda row: "; ".join(cause.message for cause in row.outdated)),
     },
     "task,index,state,reason,node,attempts,exitCode,duration",
-    ("outdated", "why"),
+    ("key", "outdated", "why"),
 )
 ATTEMPTS: Table[AttemptView] = Table(
-    {**_ATTEMPT_COLUMNS, "attempt": Column(lambda row: row.attempt)},
+    {**_ATTEMPT_COLUMNS, "attempt": Column(lambda row: row.attempt), "item": Column(lambda row: row.key)},
     "attempt,state,node,started,duration,cpuTime,peakMemory,message",
 )
 NODES: Table[NodeView] = Table(

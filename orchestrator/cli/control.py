@@ -10,7 +10,9 @@ from orchestrator.cli import client
 from orchestrator.cli.options import (
     Parsed,
     comma_separated,
+    item_option,
     job_argument,
+    narrowed_to_item,
     open_reader,
     output_option,
     state_option,
@@ -34,12 +36,14 @@ def _send(state_dir: Path, command: commands.JobCommand) -> None:
 
 @click.command()
 @target_argument
+@item_option
 @click.option("--force", is_flag=True, help="Kill its processes at once, with no grace period.")
 @click.option("--graceful", is_flag=True, help="Start nothing more, and let running sub-tasks end.")
 @click.option("-m", "--message", default="", help="Why, for the record.")
 @state_option
-def cancel(target: Target, force: bool, graceful: bool, message: str, state_dir: Path) -> None:
-    """Cancel a JOB, a JOB/TASK or a JOB/TASK/INDEX."""
+def cancel(target: Target, item: str | None, force: bool, graceful: bool, message: str, state_dir: Path) -> None:
+    """Cancel a JOB, a JOB/TASK or a JOB/TASK/INDEX. INDEX may be a list, such as 1-10,20."""
+    target = narrowed_to_item(target, item)
     if force and graceful:
         raise click.UsageError("choose one of --force and --graceful")
     _send(state_dir, commands.Cancel(target, "force" if force else "graceful" if graceful else "plain", message))
@@ -55,20 +59,23 @@ def finish(target: Target, state_dir: Path) -> None:
 
 @click.command()
 @target_argument
+@item_option
 @state_option
-def requeue(target: Target, state_dir: Path) -> None:
+def requeue(target: Target, item: str | None, state_dir: Path) -> None:
     """Queue what failed or was canceled again, and keep what finished."""
-    _send(state_dir, commands.Requeue(target))
+    _send(state_dir, commands.Requeue(narrowed_to_item(target, item)))
 
 
 @click.command()
 @target_argument
+@item_option
 @click.option("--outdated", is_flag=True, help="Only finished work that no longer matches the manifest or its files.")
 @click.option("--dry-run", is_flag=True, help="List what would run, and change nothing.")
 @output_option
 @state_option
-def rerun(target: Target, outdated: bool, dry_run: bool, output: str, state_dir: Path) -> None:
+def rerun(target: Target, item: str | None, outdated: bool, dry_run: bool, output: str, state_dir: Path) -> None:
     """Run again even what succeeded, and everything downstream. A whole job gets a new id."""
+    target = narrowed_to_item(target, item)
     if dry_run:
         from orchestrator.cli.running import send_to_any_controller
 

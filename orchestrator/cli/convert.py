@@ -190,7 +190,7 @@ def manifest_of(
 
     A cancel, hold or finish is left out, since it belongs to one run.
     """
-    if target.index is not None:
+    if target.names_subtasks:
         raise click.UsageError("name a JOB or a JOB/TASK, not a sub-task")
     job = find_job(reader, target.job)
     document = present_manifest(reader, job) if revision is None else manifest_at(reader, job, revision, with_sheets)

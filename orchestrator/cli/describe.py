@@ -10,7 +10,14 @@ import click
 
 from orchestrator.cli import client, columns
 from orchestrator.cli.columns import Row, Table, duration_of, print_rows
-from orchestrator.cli.options import open_reader, output_option, state_option, target_argument
+from orchestrator.cli.options import (
+    item_option,
+    narrowed_to_item,
+    open_reader,
+    output_option,
+    state_option,
+    target_argument,
+)
 from orchestrator.cli.output import coloured, print_data, printable, short_time
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.spec.sweeps import item_text
@@ -28,10 +35,14 @@ _ROWS_SHOWN = 50
 @click.command()
 @click.argument("kind", metavar="job|node", type=click.Choice(["job", "node"], case_sensitive=False))
 @target_argument
+@item_option
 @output_option
 @state_option
-def describe(kind: str, target: Target, output: str, state_dir: Path) -> None:
+def describe(kind: str, target: Target, item: str | None, output: str, state_dir: Path) -> None:
     """Show a job or node in detail. JOB/TASK/INDEX adds that sub-task's attempts, and what each ran."""
+    if kind == "node" and item is not None:
+        raise click.UsageError("--item selects sub-tasks of a job")
+    target = narrowed_to_item(target, item)
     reader = open_reader(state_dir)
     if kind == "node":
         node = find_node(node_views(reader, client.controller_status(state_dir) is not None), str(target))
@@ -92,7 +103,10 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
             click.echo(printable(f"\n{title}:\n  " + "\n  ".join(lines)))
     _print_section("Tasks", columns.TASK_GROUPS, view.tasks, status.id)
     _print_section("Ran, and since removed by an edit", columns.TASK_GROUPS, view.removed_tasks, status.id)
-    _print_section("Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", "attempt", "message"])
+    item = ["item"] if any(failure.key is not None for failure in view.failures) else []
+    _print_section(
+        "Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", *item, "attempt", "message"]
+    )
     _print_section("Attempts", columns.ATTEMPTS, view.attempts, status.id)
     _print_what_ran(view.attempts[:_ROWS_SHOWN])
     _print_section("Events", columns.EVENTS, view.events, status.id, ["time", "reason", "cause", "message"])

@@ -15,7 +15,16 @@ from msgspec.structs import replace
 
 from orchestrator.cli import columns
 from orchestrator.cli.columns import Column, Table, print_rows
-from orchestrator.cli.options import Parsed, comma_separated, complete_job, open_reader, output_option, state_option
+from orchestrator.cli.options import (
+    Parsed,
+    comma_separated,
+    complete_job,
+    item_option,
+    narrowed_to_item,
+    open_reader,
+    output_option,
+    state_option,
+)
 from orchestrator.cli.output import print_data, print_diagnostics, print_items, say
 from orchestrator.model.errors import suggest
 from orchestrator.model.records.jobs import JobRecord
@@ -60,6 +69,7 @@ class _Query(Struct, frozen=True):
 @click.argument(
     "target", metavar="[JOB]", required=False, type=Parsed("job", parse_target), shell_complete=complete_job
 )
+@item_option
 @click.option("--state-is", "states", multiple=True, metavar="STATE,...", help="Only those in one of these states.")
 @click.option("--owner", metavar="USER", help="Only this user's jobs.")
 @click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only jobs with this label.")
@@ -73,6 +83,7 @@ class _Query(Struct, frozen=True):
 def get(
     kind: str,
     target: Target | None,
+    item: str | None,
     states: tuple[str, ...],
     owner: str | None,
     labels: tuple[str, ...],
@@ -100,6 +111,9 @@ def get(
     kind = kind.rstrip("s") + "s"
     if (target and kind in ("files", "templates")) or (target and target.task and kind != "tasks"):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
+    if item is not None and kind != "tasks":
+        raise click.UsageError("--item selects sub-tasks: orchestrator get tasks JOB --item KEY")
+    target = target and narrowed_to_item(target, item)
     if (owner or labels) and kind != "jobs":
         raise click.UsageError("--owner and --label select jobs only")
     if outdated and (kind != "tasks" or states):
@@ -144,7 +158,11 @@ def _choose_table(kind: str, target: Target | None, output: str, named: list[str
     assert target
     groups: Table[Any] = columns.OUTDATED_GROUPS if outdated else columns.TASK_GROUPS
     fits_ranges = all(_plain(word) in groups.columns for word in named)
-    return groups if output == "table" and target.index is None and fits_ranges else columns.SUBTASKS
+    return (
+        groups
+        if output == "table" and target.index is None and target.item is None and fits_ranges
+        else columns.SUBTASKS
+    )
 
 
 def _select(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:

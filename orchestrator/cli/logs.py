@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from orchestrator.cli.log_source import LogSource, log_source
-from orchestrator.cli.options import open_reader, state_option, target_argument
+from orchestrator.cli.options import item_option, narrowed_to_item, open_reader, state_option, target_argument
 from orchestrator.cli.output import complain, say
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
 from orchestrator.model.errors import LogGone, UserError
@@ -26,13 +26,17 @@ from orchestrator.views.tasks import TaskView, attempts_in_batches, select_tasks
 
 @click.command()
 @target_argument
+@item_option
 @click.option("-f", "--follow", is_flag=True, help="Keep printing, one sub-task after another, until all have ended.")
 @click.option("--stderr", "stream", flag_value="stderr", default="stdout", help="Standard error, not standard output.")
 @click.option("--attempt", type=click.IntRange(1, 10**9), metavar="N", help="This attempt, not the latest.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines of each.")
 @state_option
-def logs(target: Target, follow: bool, stream: str, attempt: int | None, tail: int | None, state_dir: Path) -> None:
-    """Print the output of a JOB, a JOB/TASK or a JOB/TASK/INDEX."""
+def logs(
+    target: Target, item: str | None, follow: bool, stream: str, attempt: int | None, tail: int | None, state_dir: Path
+) -> None:
+    """Print the output of a JOB, a JOB/TASK or a JOB/TASK/INDEX. INDEX may be a list, such as 1-10,20."""
+    target = narrowed_to_item(target, item)
     reader = open_reader(state_dir)
     with reader.read_transaction():
         job = find_job(reader, target.job)
@@ -106,12 +110,14 @@ class _Printer:
         except LogGone as gone:
             self.attempt_id = attempt.id
             self.met_lost_file = True
-            complain(f"{task.label(attempt.subtask)} (attempt {attempt.number}): {gone.message}", severity="warning")
+            complain(
+                f"{task.label_and_key(attempt.subtask)} (attempt {attempt.number}): {gone.message}", severity="warning"
+            )
         except UserError as error:
             if not attempt.is_remote:
                 raise
             if error.message not in self.faults.values():
-                complain(f"{task.label(attempt.subtask)}: {error.message}", error.remedy, "warning")
+                complain(f"{task.label_and_key(attempt.subtask)}: {error.message}", error.remedy, "warning")
             self.faults[attempt.id] = error.message
 
     def _print_new(self, task: TaskView, attempt: Attempt) -> None:
@@ -122,7 +128,7 @@ class _Printer:
             self.attempt_id = attempt.id  # only now, as the node may not have answered
             again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
             needs_heading = self._with_headings or self.has_printed
-            self._heading = f"==> {task.label(attempt.subtask)}{again} <==" if needs_heading else ""
+            self._heading = f"==> {task.label_and_key(attempt.subtask)}{again} <==" if needs_heading else ""
         for chunk in log.read_from(self._offset):
             if self._heading:
                 say(self._heading)

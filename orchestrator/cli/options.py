@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.model.targets import parse_target
+from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.database import FILE_NAME, open_for_reading
 from orchestrator.store.reader import Reader
 
@@ -69,6 +70,15 @@ def _check_job(reference: str) -> None:
         raise UserError("this command takes a whole job", f"write {reference.partition('/')[0]}")
 
 
+def narrowed_to_item(target: Target, item: str | None) -> Target:
+    """Applies `--item` to a target."""
+    if item is None:
+        return target
+    if target.names_subtasks:
+        raise click.UsageError("name sub-tasks either by their indexes or with --item")
+    return replace(target, item=item)
+
+
 JOB = Parsed("job", _check_job, keep=True)
 
 state_option = click.option(
@@ -89,6 +99,9 @@ output_option = click.option(
 )
 cores_option = click.option(
     "--cores", type=click.IntRange(1, 100_000), metavar="N", help="Cores to use on this machine. Default: all."
+)
+item_option = click.option(
+    "--item", metavar="KEY", help="Only the item with this key. For a whole job, that item in every task."
 )
 target_argument = click.argument("target", type=Parsed("target", parse_target), shell_complete=complete_job)
 job_argument = click.argument("job", type=JOB, shell_complete=complete_job)

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from orchestrator.cli import client
 from orchestrator.cli.convert import is_xml, job_from_xml, manifest_of
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
-from orchestrator.cli.output import print_items
+from orchestrator.cli.output import complain, print_items
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.manifest.composing import command_job, renamed
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.commands import Submit, SubmittedManifest
+from orchestrator.model.spec.frame_lists import looks_like_count
 from orchestrator.model.spec.specs import Document, names_read
 from orchestrator.model.spec.sweeps import parse_sweep
 from orchestrator.model.targets import Target
@@ -58,6 +59,8 @@ def submit(
     if click.get_current_context().meta[_HAS_COMMAND]:
         command = words[0] if len(words) == 1 else list(words)
         document = validated(command_job(name or "job", command, {"sweep": sweep, "cores": cores}, {}))
+        if sweep and looks_like_count(sweep):
+            complain(f"--sweep {sweep} is one frame, and not a count", f"for that many, write 1-{sweep}", "warning")
         offers = [SubmittedManifest(document if name else document | {"metadata": {}}, os.getcwd())]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")

@@ -66,7 +66,8 @@ def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | No
     tasks = select_tasks(reader, job)
     groups = (group for task in tasks for group in group_views(task) if group.state != State.FINISHED)
     for group in islice(groups, _GROUPS_SHOWN):
-        say(f"  {group.task} {group.indexes}".rstrip() + f": {group.state} ({group.reason})")
+        items = f" ({group.items})" if group.items else ""
+        say(f"  {group.task} {group.indexes}{items}".rstrip() + f": {group.state} ({group.reason})")
     if more := sum(1 for _ in groups):
         say(f"  and {more:,} more; see: orchestrator get tasks {job.name}")
     command = None

@@ -9,6 +9,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from orchestrator.host import hardware, zones
+from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
@@ -94,7 +95,7 @@ def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expa
     name = document["metadata"]["name"]
     known = reader.newest_run(name)
     stored = reader.tasks(known.id) if known else []
-    spec = job_spec(document, generated_sheets(task.record for task in stored))
+    spec = with_kept_chunks(job_spec(document, generated_sheets(task.record for task in stored)), stored)
     numberings = {task.record.name: task.numbering for task in stored if task.record.kind is TaskKind.ITEMS}
     job_id = known.id if known else reader.header().next_job_id
     folders = Folders(folder, os.path.expanduser("~"))

@@ -12,7 +12,7 @@ from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document
-from orchestrator.model.spec.sweeps import RangeSweep, parse_sweep
+from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, parse_sweep
 from orchestrator.model.values import PRIORITY_BANDS, parse_priority, parse_time, to_timestamp
 
 
@@ -71,6 +71,9 @@ def task_element(task: Document, number: int, job_id: int) -> Element:
     element.put("CommandLine", command if isinstance(command, str) else shlex.join(command))
     if "sweep" in task:
         sweep = parse_sweep(task["sweep"], task.get(SHEETS, {}))
+        if isinstance(sweep, FrameSweep):  # XML has one range, so a list becomes the least that holds all its indexes
+            indexes = sweep.indexes
+            sweep = RangeSweep(indexes.first, indexes.last, indexes.common_step)
         span = sweep if isinstance(sweep, RangeSweep) else RangeSweep(1, max(sweep.size, 1))
         _put(element, IsParametric="true", StartValue=span.start, EndValue=span.end, IncrementValue=span.step)
     field = next((field for field in AMOUNTS if field in task), "cores")

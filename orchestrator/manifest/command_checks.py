@@ -8,6 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from orchestrator.manifest.file_checks import check_files
+from orchestrator.manifest.frame_checks import check_frames
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.text_places import first_match
 from orchestrator.manifest.trials import Trial
@@ -15,7 +16,7 @@ from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Scalar, locate
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import TaskKind, TaskSpec
-from orchestrator.model.spec.sweeps import Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
+from orchestrator.model.spec.sweeps import FrameSweep, Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
 from orchestrator.placeholders.paths import VARIABLE
 from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
@@ -33,6 +34,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     for field, _ in texts_of(program):
         _check_placeholders(site, trial, field, task.sweep)
     _warn_of_stars(site, trial)
+    check_frames(site, trial, task)
     _warn_of_missing_schedule(site, trial)
     _check_streams(site, compiled, task)
     check_files(site, compiled, task)
@@ -80,7 +82,7 @@ def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> Non
     is_plain = all(_PLAIN.fullmatch(hole.expression.source) for hole in holes if "item" in hole.expression.names)
     is_long = isinstance(sweep, TableSweep) and sweep.size > _ROWS_ALWAYS_TRIED
     samples = _samples(sweep, compiled.program.kind, reads_item and not ((is_plain or reads_lists) and is_long))
-    varies = reads_item or any("index" in hole.expression.names for hole in holes)
+    varies = reads_item or any(hole.expression.names & {"index", "chunk"} for hole in holes)
     for position, (index, item) in enumerate(samples if varies else islice(samples, 1)):
         try:
             compiled.render_field(field, compiled.names(index, item, 1), {})
@@ -97,7 +99,8 @@ def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[i
     positions = range(sweep.size) if reads_item and isinstance(sweep, ListedSweep) else (0, sweep.size - 1)
     for position in positions:
         item = sweep.item_at(position)
-        yield (item if kind is TaskKind.RANGE else position + 1), item
+        index = item if kind is TaskKind.RANGE else position + 1
+        yield index, (sweep.given_item(position) if isinstance(sweep, FrameSweep) else item)
     if reads_item and isinstance(sweep, MatrixSweep):
         for choice in range(max(len(items) for _, items in sweep.axes)):
             yield 1, {name: items[choice % len(items)] for name, items in sweep.axes}

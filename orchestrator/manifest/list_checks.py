@@ -8,6 +8,7 @@ from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.specs import SWEEPS, TaskSpec, lists_read
+from orchestrator.model.spec.sweeps import FrameSweep
 from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
 
 _ONLY_FOR_ONE_ATTEMPT = frozenset({"attempt", "node", "tasks"})
@@ -78,6 +79,9 @@ def _check_list(
             f"{name} has {parent.sweep.size:,} sub-tasks; the limit is {MAX_LISTED:,} for one whose lists are used"
         )
         raise UserError(message, "let each sub-task do more of the work, or merge in two steps")
+    if "outputs" in wanted and isinstance(parent.sweep, FrameSweep) and parent.sweep.frames.size > MAX_LISTED:
+        message = f"{name} has {parent.sweep.frames.size:,} frames; the limit is {MAX_LISTED:,} for one whose outputs"
+        raise UserError(f"{message} are listed", "name their folder instead, or merge in two steps")
     if "outputs" in wanted:
         _check_outputs(parent)
 

@@ -34,7 +34,8 @@ class Rendering:
         self.fields = sorted((field for field in self.compiled.fields if field[0] in fields), key=str)
         names = self.compiled.names(0, "", 1)
         constants = {name: names[name] for name in ("job", "task", "vars")}
-        index_names = frozenset({"index", "item"} if program.kind is TaskKind.RANGE else {"index"})
+        is_item_the_index = program.kind is TaskKind.RANGE and not program.is_chunked
+        index_names = frozenset({"index", "item"} if is_item_the_index else {"index"})
         self.holes = [
             _Hole(field, hole, term_of(hole.expression, constants, index_names))
             for field in self.fields
@@ -59,7 +60,10 @@ class Rendering:
         try:
             names = self.compiled.names(index, item, 1)
             values: dict[str, str] = {}
-            return [self.compiled.render_field(field, names, values) for field in self.fields], values
+            texts = [self.compiled.render_field(field, names, values) for field in self.fields]
+            if self.compiled.program.is_chunked and ("outputs", 0) in self.fields:  # the later frames have outputs too
+                texts.append(str(item))
+            return texts, values
         except UserError:
             return None
 
@@ -72,6 +76,7 @@ class Comparison:
         self._new = Rendering(new, setting, fields)
         self.is_possible = (
             old.templating == new.templating
+            and old.is_chunked == new.is_chunked
             and (old.shell == new.shell or "command" not in fields)
             and self._old.fields == self._new.fields
             and _holes_with_unknowns(self._old) == _holes_with_unknowns(self._new)

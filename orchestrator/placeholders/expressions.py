@@ -17,7 +17,7 @@ from orchestrator.placeholders.values import MAX_NUMBER, Collection, Typed, to_n
 
 T = TypeVar("T")
 
-NAMES = ("index", "item", "job", "task", "node", "attempt", "vars", "tasks")
+NAMES = ("index", "item", "chunk", "job", "task", "node", "attempt", "vars", "tasks")
 LITERAL_BRACES = "to pass {{ to the command, write {{ '{{' }} or set templating: false on the task"
 WRITE_LIST = "write a list"  # among the names, the function that `listfile` calls. No expression can spell it.
 MAX_NODES = 100

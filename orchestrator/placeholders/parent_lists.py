@@ -36,7 +36,7 @@ def _outputs(parent: ParentList, reader: Program, setting: Setting, folders: Fol
     """Returns a parent's outputs: as they are written if the reader has the same workDir, or else as full paths."""
     compiled = CompiledProgram(parent.program, setting)
     work_dir = parent.program.paths.get("workDir")
-    varying_names = {"index", "item", "task"}
+    varying_names = {"index", "item", "chunk", "task"}
     varies = any(hole.expression.names & varying_names for hole in holes_of(compiled.fields.get(("workDir",), [])))
     is_shared = work_dir == reader.paths.get("workDir") and not varies
     paths = []
@@ -47,7 +47,6 @@ def _outputs(parent: ParentList, reader: Program, setting: Setting, folders: Fol
             start = posixpath.join(
                 start, with_home(work_dir, compiled.render_field(("workDir",), names, {}), folders.home)
             )
-        for position, output in enumerate(parent.program.outputs):
-            path = with_home(output.path, compiled.render_field(("outputs", position), names, {}), folders.home)
-            paths.append(posixpath.join(start, path))
+        for declared, path in compiled.render_outputs(names, item):
+            paths.append(posixpath.join(start, with_home(declared.path, path, folders.home)))
     return paths

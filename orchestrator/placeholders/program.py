@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.frame_lists import parse_frames
 from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
+from orchestrator.placeholders.chunks import chunk_value
 from orchestrator.placeholders.expressions import WRITE_LIST
 from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list, scan
 from orchestrator.placeholders.shell import ShellCommand
@@ -51,10 +54,14 @@ class Rendered:
 
 @dataclass(frozen=True)
 class RenderedFiles:
-    """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir."""
+    """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir.
+
+    In a chunk, an entry that has the index stands for a path for each frame.
+    """
 
     inputs: list[Input]
     outputs: list[Output]
+    declared_outputs: list[Output]  # for each of `outputs`, the entry that it comes from
 
     @property
     def input_paths(self) -> list[str]:
@@ -93,10 +100,11 @@ class CompiledProgram:
                 if on_error is None:
                     raise
                 on_error(error)
-        holes = (hole for pieces in self.fields.values() for hole in holes_of(pieces))
+        names = {name for field in self.fields for name in self._names_in(field)}
         self._command_fields = [field for field in self.fields if field[0] not in FILE_FIELDS]
         self._globs = {field for field, pieces in self.fields.items() if field[0] == "inputs" and _is_glob(pieces)}
-        self._uses_item = any("item" in hole.expression.names for hole in holes)
+        self._uses_item = "item" in names
+        self._uses_chunk = "chunk" in names
 
     def with_lists(self, lists: Lists) -> "CompiledProgram":
         """Returns the program with these of its parents' lists, besides those that it has."""
@@ -115,7 +123,10 @@ class CompiledProgram:
     def names(self, index: int, item: Item, attempt: int) -> dict[str, Any]:
         # An item that is too long for a placeholder may still be read from its file.
         shown = item if self._uses_item else ""
-        return self._names | {"index": index, "item": wrap("item", shown), "attempt": attempt}
+        names = self._names | {"index": index, "item": wrap("item", shown), "attempt": attempt}
+        if self._uses_chunk:
+            names["chunk"] = chunk_value(str(item or index))  # a trial may have no item
+        return names
 
     def render(self, index: int, item: Item, attempt: int, write_list: Callable[[str], str] | None = None) -> Rendered:
         """Renders one sub-task. `write_list` takes the text of a file for `listfile`, and returns its path."""
@@ -150,16 +161,26 @@ class CompiledProgram:
 
     def render_files(self, index: int, item: Item, attempt: int) -> RenderedFiles:
         names = self.names(index, item, attempt)
+        inputs = []
+        for position, declared in enumerate(self.program.inputs):
+            field = ("inputs", position)
+            by_frame = self._names_by_frame(field, names, item)
+            inputs.append(Input(declared, [path for one in by_frame for path in self._input_paths(field, one)]))
+        outputs = self.render_outputs(names, item)
         return RenderedFiles(
-            inputs=[
-                Input(declared, self._input_paths(("inputs", position), names))
-                for position, declared in enumerate(self.program.inputs)
-            ],
-            outputs=[
-                Output(self.render_field(("outputs", position), names, {}), output.min_size, output.temporary)
-                for position, output in enumerate(self.program.outputs)
-            ],
+            inputs=inputs,
+            outputs=[Output(path, declared.min_size, declared.temporary) for declared, path in outputs],
+            declared_outputs=[declared for declared, _ in outputs],
         )
+
+    def render_outputs(self, names: dict[str, Any], item: Item) -> list[tuple[Output, str]]:
+        """Returns each path that a sub-task makes, after its entry of `outputs`. A chunk's come frame by frame."""
+        by_entry = []
+        for position, declared in enumerate(self.program.outputs):
+            field = ("outputs", position)
+            paths = (self.render_field(field, one, {}) for one in self._names_by_frame(field, names, item))
+            by_entry.append([(declared, path) for path in dict.fromkeys(paths)])
+        return [output for of_frame in zip_longest(*by_entry) for output in of_frame if output]
 
     def render_field(self, field: Field, names: dict[str, Any], values: dict[str, str]) -> str:
         if field in self._scripts:
@@ -167,6 +188,15 @@ class CompiledProgram:
         if field in self._whole_lists:
             return "\0".join(_in_field(field, self._whole_lists[field].expression.words, names))
         return _in_field(field, _join_path if field[0] in FILE_FIELDS else _join, self.fields[field], names)
+
+    def _names_in(self, field: Field) -> set[str]:
+        return {name for hole in holes_of(self.fields[field]) for name in hole.expression.names}
+
+    def _names_by_frame(self, field: Field, names: dict[str, Any], item: Item) -> list[dict[str, Any]]:
+        """Returns the names for each rendering of an input or output: one, or one for each frame of a chunk."""
+        if self.program.is_chunked and "index" in self._names_in(field):
+            return [names | {"index": frame} for frame in parse_frames(str(item))]
+        return [names]
 
     def _input_paths(self, field: Field, names: dict[str, Any]) -> list[InputPath]:
         """Returns the paths for which one entry of `inputs` stands."""
@@ -179,6 +209,9 @@ class CompiledProgram:
         kind = self.program.kind
         pieces = scan(text, stars=kind is not TaskKind.BASIC and field[0] != "env", expressions=self.program.templating)
         for hole in holes_of(pieces):
+            if "chunk" in hole.expression.names and not self.program.is_chunked:
+                remedy = "write the sweep like {frames: 1-100, chunk: 8}"
+                raise UserError('unknown name "chunk": this task is not cut into chunks', remedy)
             if "item" in hole.expression.names and kind not in SWEEPS:
                 raise UserError('unknown name "item": this task has no sweep', "add a sweep to the task, or use vars")
         if field in (("command",), ("ready",)):

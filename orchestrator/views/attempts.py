@@ -2,7 +2,7 @@
 
 import posixpath
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
@@ -14,6 +14,11 @@ from orchestrator.model.spec.specs import Document, Program, lists_read, sheet_o
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.tasks import AttemptView, TaskView, attempt_view
+
+if TYPE_CHECKING:
+    from orchestrator.placeholders.program import CompiledProgram
+
+_MOST_OUTPUTS_OF_CHUNK = 100  # that are previewed, since each is read from its node
 
 
 class Invocation(Answer):
@@ -66,15 +71,11 @@ class AttemptHistory:
 
 def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> Invocation:
     """Renders an attempt's command as its node did. If that fails, as it did on the node, there is no command."""
-    from orchestrator.placeholders.program import CompiledProgram, Setting  # it loads Jinja, which is slow
-
-    spec = revised.document["spec"]
-    program = _program_of(task.name, spec)
-    setting = Setting(task.job.name, task.job.id, spec.get("run"), task.name, attempt.node, attempt.scheduled_for)
+    program = _program_of(task.name, revised.document["spec"])
     index = task.stored.numbering.index(attempt.subtask)
     shell = program.shell if isinstance(program.command, str) else None
     try:
-        compiled = CompiledProgram(_without_lists(program) if program.lists else program, setting)
+        compiled = _compiled(task, attempt, revised)
         rendered = compiled.render(index, _item_of(task, attempt), attempt.number)
         files = compiled.render_files(index, _item_of(task, attempt), attempt.number)
     except UserError:
@@ -94,14 +95,30 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
 def output_paths(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> list[tuple[str, str]]:
     """Returns each output of an attempt as it was rendered, and as a full path, which may start with `~`.
 
-    Outputs that use another task's lists cannot be rendered again, and are left out.
+    Outputs that use another task's lists cannot be rendered again, and are left out. So are those
+    of a long chunk's later frames.
     """
     invocation = invocation_of(task, attempt, revised)
-    declared = _without_lists(_program_of(task.name, revised.document["spec"])).outputs
+    if not invocation.outputs:
+        return []
+    compiled = _compiled(task, attempt, revised)
+    index = task.stored.numbering.index(attempt.subtask)
+    files = compiled.render_files(index, _item_of(task, attempt), attempt.number)
+    outputs = list(zip(files.declared_outputs, files.output_paths, strict=True))
     return [
-        (path, path if starts_at_home(output.path) else posixpath.join(invocation.folder or "", path))
-        for output, path in zip(declared, invocation.outputs or [], strict=False)
+        (path, path if starts_at_home(declared.path) else posixpath.join(invocation.folder or "", path))
+        for declared, path in (outputs[:_MOST_OUTPUTS_OF_CHUNK] if compiled.program.is_chunked else outputs)
     ]
+
+
+def _compiled(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> "CompiledProgram":
+    """Compiles as much of an attempt's program as can be rendered again. Raises UserError."""
+    from orchestrator.placeholders.program import CompiledProgram, Setting  # it loads Jinja, which is slow
+
+    spec = revised.document["spec"]
+    program = _program_of(task.name, spec)
+    setting = Setting(task.job.name, task.job.id, spec.get("run"), task.name, attempt.node, attempt.scheduled_for)
+    return CompiledProgram(_without_lists(program) if program.lists else program, setting)
 
 
 def _without_lists(program: Program) -> Program:
@@ -123,5 +140,5 @@ def _item_of(task: TaskView, attempt: Attempt) -> Any:
     """Returns the item that an attempt was given, or None if it did not keep one that an edit may have corrected."""
     if attempt.item is not None:
         return attempt.item
-    item = task.stored.numbering.item(attempt.subtask)
+    item = task.stored.numbering.sweep_item(attempt.subtask)  # an attempt at a chunk always keeps its frames
     return None if isinstance(item, dict) else item

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from orchestrator.model.number_sets import Numbers
+from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.item_keys import numbers_with_key
 from orchestrator.model.records.jobs import generated_sheets
 from orchestrator.model.records.task_lists import NumberedTask, pairing_between
 from orchestrator.model.spec.specs import TaskKind, job_spec
-from orchestrator.model.targets import as_job_id
+from orchestrator.model.targets import as_index
 from orchestrator.store.reader import Reader
 from orchestrator.views.tasks import TaskView
 
@@ -47,15 +48,15 @@ def _with_key(task: TaskView, text: str) -> Numbers:
 
 
 def _with_index(task: TaskView, text: str) -> Numbers:
-    index = as_job_id(text.removeprefix("-"))
-    number = None if index is None else task.stored.numbering.number(-index if text.startswith("-") else index)
+    index = as_index(text)
+    number = None if index is None else task.stored.numbering.number_holding(index)
     return Numbers.among([number] if number else [])
 
 
 def _numbered(reader: Reader, tasks: list[TaskView]) -> dict[str, NumberedTask]:
     stored = {task.name: task.stored for task in tasks}
     sheets = generated_sheets(task.record for task in stored.values())
-    spec = job_spec(reader.versions(tasks[0].job.id).effective, sheets)
+    spec = with_kept_chunks(job_spec(reader.versions(tasks[0].job.id).effective, sheets), stored.values())
     return {task.name: NumberedTask(task, stored[task.name].numbering) for task in spec.tasks}
 
 

@@ -35,7 +35,7 @@ def _group(reader: Reader, whole: TaskView, cause: Outdating, count: int) -> Out
     first = next(subtask_views(reader, replace(task, runs=task.runs.between(number, number))))
     message = next(one.message for one in first.outdated if one.reason == cause)
     if count > 1 and cause in (Outdating.INPUT_CHANGED, Outdating.OUTPUT_GONE):
-        message = f"for example {task.label(number)}: {message}"
+        message = f"for example {task.label_and_key(number)}: {message}"
     spans = ((first, last) for first, last, _ in task.runs)
     indexes = indexes_text(task.stored.numbering, spans, RANGES_SHOWN) if task.has_indexes else ""
     return OutdatedGroup(task.name, indexes, count, cause.value, message)

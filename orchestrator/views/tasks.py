@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any
 
 from orchestrator.model.errors import NotFound, no_such_task
-from orchestrator.model.number_sets import Numbers
+from orchestrator.model.number_sets import Numbers, Span
 from orchestrator.model.records.index_text import indexes_text
-from orchestrator.model.records.item_keys import item_key_text
+from orchestrator.model.records.item_keys import item_label, with_item
 from orchestrator.model.records.jobs import Attempt, JobRecord, StoredTask
 from orchestrator.model.records.mixes import PlainRun
 from orchestrator.model.records.outdating import causes_of
 from orchestrator.model.records.result_files import ResultFiles
+from orchestrator.model.records.selection import Searched, named_numbers, no_such_item, present_numbers
 from orchestrator.model.records.subtasks import SubtaskStatus, failed_by_itself
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spec
@@ -39,6 +40,8 @@ from orchestrator.views.runs import Runs
 TELLING_FIRST = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELED, State.FINISHED)
 
 RANGES_SHOWN = 8
+_ITEMS_SHOWN = 5
+_LONGEST_ITEM = 40
 _BATCH = 500
 
 
@@ -66,7 +69,7 @@ class SubtaskView(Answer):
     peak_memory: int | None
     outdated: list[OutdatingView]  # why it is, if it is
     kill_at: str | None  # when it is killed, if it is being stopped
-    key: str | None  # of its item, in a sweep over items
+    key: str | None  # of its item, in a sweep over items. For a chunk, its frames
 
 
 class AttemptView(Answer):
@@ -83,6 +86,7 @@ class AttemptView(Answer):
     ended_at: str | None
     cpu_time: float | None
     peak_memory: int | None
+    key: str | None
 
 
 class SubtaskGroup(Answer):
@@ -93,6 +97,7 @@ class SubtaskGroup(Answer):
     count: int
     state: str
     reason: str
+    items: str  # the keys of the first few, if they are items that failed or were canceled
 
 
 @dataclass(frozen=True)
@@ -142,13 +147,16 @@ class TaskView:
 
     def key(self, number: int) -> str | None:
         """Returns the key of a sub-task's item, or None if its index is all that it has."""
-        return item_key_text(self.stored.numbering, number) if self.stored.record.kind is TaskKind.ITEMS else None
+        return item_label(self.stored.numbering, number)
+
+    def label_and_key(self, number: int) -> str:
+        return with_item(self.label(number), self.stored.numbering, number)
 
     def label_and_item(self, number: int) -> str:
         """Returns the sub-task's label with its item, since an index alone does not say which sample it is."""
-        is_item = self.stored.record.kind is TaskKind.ITEMS
-        item = f" ({item_text(self.stored.numbering.item(number))[:80]})" if is_item else ""
-        return self.label(number) + item
+        if self.stored.record.kind is not TaskKind.ITEMS:
+            return self.label_and_key(number)
+        return f"{self.label(number)} ({item_text(self.stored.numbering.item(number))[:80]})"
 
     def reason(self, status: SubtaskStatus) -> Reason:
         return self.waits_for if status.ready else status.reason
@@ -223,7 +231,7 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
             follows = parent_names(declared, "each")
             if any(is_open[parent] for parent in parents if parent not in follows):
                 waits_for = Reason.WAITING_FOR_DEPENDENCY
-            runs = _select_runs(job, task, present[declared["name"]], target.index if target else None)
+            runs = _select_runs(job, task, present[declared["name"]], target)
             is_work = task.record.kind not in NODE_TASKS
             view = TaskView(
                 job=job,
@@ -238,6 +246,10 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
                 command_hash=task_spec(declared, spec).command_hash if has_outdated and is_work else None,
             )
             views.append(view)
+    if target and target.item is not None:
+        views = [view for view in views if view.counts().total()]
+        if not views:
+            raise no_such_item(job.name, target)
     return views
 
 
@@ -250,9 +262,8 @@ def removed_tasks(reader: Reader, job: JobRecord, target: Target) -> list[TaskVi
         runs = Runs.stored(task.runs).where(lambda status: status.attempts > 0)
         if task.record.in_spec:
             runs = runs.where(lambda status: status.removed)
-        if target.index is not None:
-            number = task.numbering.number(target.index) or 0
-            runs = runs.between(number, number)
+        if target.names_subtasks:
+            runs = runs.among(named_numbers(_searched(task), target))
         view = TaskView(job, task, runs.mapped(_as_removed), [], [], Reason.REMOVED, {})
         if view.counts().total():
             views.append(view)
@@ -274,16 +285,18 @@ def select_with_removed(reader: Reader, job: JobRecord, target: Target) -> tuple
     except NotFound:
         if not removed:
             raise
-        return [], removed[-1:]
+        return [], removed if target.task is None else removed[-1:]
 
 
-def _select_runs(job: JobRecord, task: StoredTask, runs: Runs, index: int | None) -> Runs:
-    if index is None:
+def _select_runs(job: JobRecord, task: StoredTask, runs: Runs, target: Target | None) -> Runs:
+    if target is None or not target.names_subtasks:
         return runs
-    number = task.numbering.number(index) or 0
-    if list(one := runs.between(number, number)):
-        return one
-    raise NotFound(f"{task.record.name} has no index {index}", f"see: orchestrator get tasks {job.name}")
+    return runs.among(present_numbers(_searched(task), target, job.name, lambda named: runs.among(named).numbers()))
+
+
+def _searched(task: StoredTask) -> Searched:
+    size = max((last for _, last, _ in task.runs), default=0)
+    return Searched(task.record.name, task.record.kind, task.numbering, size)
 
 
 def attempts_of(reader: Reader, task: TaskView, first: int, last: int) -> Iterator[tuple[int, list[Attempt]]]:
@@ -416,6 +429,7 @@ def attempt_view(task: TaskView, attempt: Attempt) -> AttemptView:
         ended_at=iso_time(attempt.ended_at),
         cpu_time=attempt.cpu_time,
         peak_memory=attempt.peak_memory,
+        key=task.key(attempt.subtask),
     )
 
 
@@ -435,11 +449,24 @@ def group_views(task: TaskView) -> list[SubtaskGroup]:
             count=count,
             state=state.value,
             reason=reason.value,
+            items=_items_text(task, state, reason) if state in (State.FAILED, State.CANCELED) else "",
         )
         for (state, reason), count in counts.items()
     ]
 
 
 def _ranges_text(task: TaskView, state: State, reason: Reason) -> str:
+    return indexes_text(task.stored.numbering, _spans_in(task, state, reason), RANGES_SHOWN)
+
+
+def _items_text(task: TaskView, state: State, reason: Reason) -> str:
+    if task.stored.record.kind is not TaskKind.ITEMS:
+        return ""
+    numbers = (number for first, last in _spans_in(task, state, reason) for number in range(first, last + 1))
+    keys = [" ".join((task.key(number) or "").split())[:_LONGEST_ITEM] for number in islice(numbers, _ITEMS_SHOWN + 1)]
+    return "; ".join(keys if len(keys) <= _ITEMS_SHOWN else [*keys[:_ITEMS_SHOWN], "..."])
+
+
+def _spans_in(task: TaskView, state: State, reason: Reason) -> Iterator[Span]:
     runs = task.runs.where(lambda status: status.state is state and task.reason(status) is reason)
-    return indexes_text(task.stored.numbering, ((first, last) for first, last, _ in runs), RANGES_SHOWN)
+    return ((first, last) for first, last, _ in runs)

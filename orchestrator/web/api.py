@@ -181,7 +181,7 @@ def _subtasks(reader: Reader, request: web.Request) -> Page[SubtaskView]:
 
 def _attempts(reader: Reader, request: web.Request) -> Listing[AttemptDetails]:
     job = find_job(reader, request.match_info["job"])
-    target = Target(job.name, request.match_info["task"], asking.number(request, "index", 1))
+    target = Target(job.name, request.match_info["task"], asking.index(request))
     present, removed = select_with_removed(reader, job, target)
     return Listing(first_subtask_attempts(reader, (present or removed)[0]))
 

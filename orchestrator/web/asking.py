@@ -26,6 +26,11 @@ def number(request: web.Request, name: str, default: int, least: int = 0, most: 
     return int(text)
 
 
+def index(request: web.Request, name: str = "index") -> int:
+    """Returns a sub-task's index, which is negative for some frames."""
+    return number(request, name, 1, least=-(10**15))
+
+
 def choices(request: web.Request, name: str, known: Collection[str]) -> list[str]:
     words = [word.strip() for text in request.query.getall(name, ()) for word in text.split(",") if word.strip()]
     by_lower_case = {word.lower(): str(word) for word in known}

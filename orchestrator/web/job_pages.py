@@ -121,7 +121,7 @@ def task(reader: Reader, request: web.Request) -> Context:
     record, whole = named_task(reader, request, None)
     chosen = asking.narrowed(whole, request).starting_at(asking.number(request, "from", 1))
     if "like" in request.query:
-        chosen = failed_like(reader, chosen, whole.stored.numbering.number(asking.number(request, "like", 1)) or 0)
+        chosen = failed_like(reader, chosen, whole.stored.numbering.number(asking.index(request, "like")) or 0)
     page = paging(request, _ROWS, chosen.counts().total())
     return about_job(reader, record) | {
         "task": whole,

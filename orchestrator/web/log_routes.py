@@ -61,7 +61,7 @@ async def _read(requests: Requests, order: commands.GetLog, user: str, offset: i
 
 
 def _log_order(request: web.Request, reader: Reader) -> commands.GetLog:
-    job, task = named_task(reader, request, asking.number(request, "index", 1))
+    job, task = named_task(reader, request, asking.index(request))
     task_id = task.stored.record.id
     subtask = task.first_number
     attempts = reader.status(job.id, task_id, subtask).attempts

@@ -87,7 +87,7 @@ async def image(requests: Requests, request: web.Request) -> web.StreamResponse:
 
 
 def _outputs(request: web.Request, reader: Reader) -> list[DeclaredOutput]:
-    _, task = named_task(reader, request, asking.number(request, "index", 1))
+    _, task = named_task(reader, request, asking.index(request))
     attempts = started_attempts(reader, task)
     attempt = chosen_attempt(request, attempts, task.label(task.first_number))
     return declared_outputs(reader, task, attempt, attempts)

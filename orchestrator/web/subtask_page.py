@@ -19,7 +19,7 @@ _ROWS = 50
 
 
 def subtask(reader: Reader, request: web.Request) -> Context:
-    record, one = named_task(reader, request, asking.number(request, "index", 1))
+    record, one = named_task(reader, request, asking.index(request))
     label = one.label(one.first_number)
     attempts = started_attempts(reader, one)[::-1]
     shown = chosen_attempt(request, attempts, label) if attempts else None

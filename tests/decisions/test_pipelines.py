@@ -145,7 +145,7 @@ def test_commands_on_one_item_follow_its_chain(rig):
     rig.put(pipeline())
     rig.do("Cancel", "j/trim/3")
     rig.drain()
-    with pytest.raises(UserError, match="call/3 depends on a task that did not succeed"):
+    with pytest.raises(UserError, match=r"call/3 \(c\) depends on a task that did not succeed"):
         rig.do("Requeue", "j/call/3")
     rig.do("Requeue", "j/trim/3")
     assert rig.drain() == [*chain(3), "j/merge"]

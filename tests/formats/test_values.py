@@ -65,7 +65,6 @@ def test_accepted_forms(parse, text, expected):
         (values.parse_timezone, "CEST", "name a city's zone"),
         (values.parse_timezone, "../../etc/passwd", "unknown time zone"),
         (values.parse_signal, "SIGFOO", "unknown signal"),
-        (parse_range, "100", "write 1-100 or 100-100"),
         (parse_range, "9-1", "write 1-9"),
         (parse_range, "1-9:0", "at least 1"),
     ],

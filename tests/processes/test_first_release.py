@@ -35,6 +35,10 @@ def check_that_it_takes_new_work(workspace):
     assert sorted(map(int, workspace.lines("swept"))) == sorted([*range(1, 21), 3])
     assert workspace.cli("logs", "new/tidy").stdout == "tidied\n"
 
+    workspace.put(job("frames", task(command="echo **** >> frames", sweep="-2,7-9x2")))
+    workspace.reaches("Finished", "frames")
+    assert sorted(workspace.lines("frames")) == ["-002", "0007", "0009"]
+
     workspace.put(job("failing", task(command="exit 7")))
     workspace.reaches("Failed", "failing")
     assert [(one["reason"], one["exitCode"]) for one in workspace.subtasks("failing")] == [("ExitCode", 7)]

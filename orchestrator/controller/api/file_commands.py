@@ -29,7 +29,7 @@ class FileCommands:
         self._read = read
 
     async def check(self, command: Check, user: str) -> Reply:
-        if command.target.task is not None:
+        if not command.target.is_whole_job:
             raise UserError("this command takes a whole job", f"write {command.target.job}")
         findings = await self._check_files(command.target.job, user)
         if findings:
@@ -56,7 +56,7 @@ class FileCommands:
         return replace(reply, messages=[*self._news(reply.job_ids[0], report), *reply.messages])
 
     async def preview(self, command: Rerun, user: str) -> Reply:
-        is_new_run = command.target.task is None and not command.outdated
+        is_new_run = command.target.is_whole_job and not command.outdated
         findings = None if is_new_run else await self._check_files(command.target.job, user)
         machine = replace(self._loop.machine, groups=dict(self._loop.machine.groups))
         reply = await self._read(lambda reader: planning.preview_rerun(reader, machine, command, user, findings))

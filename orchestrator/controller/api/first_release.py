@@ -1,4 +1,4 @@
-"""Spells out stored tasks for a command of the first release, which knows neither mixes nor picks."""
+"""Spells out stored tasks for a command of the first release, which knows no mixes, picks or frame lists."""
 
 from msgspec.structs import replace
 
@@ -7,6 +7,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.picks import Picks
 from orchestrator.model.records.sweep_numbers import Segment
 from orchestrator.model.records.transfers import Snapshot
+from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, Sweep
 from orchestrator.views.runs import Runs
 
 
@@ -23,7 +24,20 @@ def unpacked_task(task: StoredTask) -> StoredTask:
     return StoredTask(task.record, _without_picks(task.numbering), list(Runs.stored(task.runs)))
 
 
+def _as_ranges(numbering: Numbering) -> Numbering:
+    sweeps: list[Sweep] = []
+    segments = []
+    number = 1
+    for indexes in numbering.index_ranges(1, numbering.size):
+        segments.append(Segment(number, len(indexes), len(sweeps), 0))
+        sweeps.append(RangeSweep(indexes[0], indexes[-1], indexes.step))
+        number += len(indexes)
+    return Numbering(sweeps, segments)
+
+
 def _without_picks(numbering: Numbering) -> Numbering:
+    if any(isinstance(sweep, FrameSweep) for sweep in numbering.sweeps):
+        return _as_ranges(numbering)
     picks = {place: Picks(packed, numbering.sweeps[place].size) for place, packed in numbering.picks.items()}
     segments = []
     for segment in numbering.segments:

@@ -11,6 +11,7 @@ from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.file_checks import CheckResult, Difference
 from orchestrator.model.protocol.fingerprints import entry_key
 from orchestrator.model.records.file_questions import FilesQuestion, Findings, TaskFindings, TaskQuestion, Verdict
+from orchestrator.model.records.item_keys import with_item
 from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Outdating
@@ -150,4 +151,5 @@ class Tally:
 
 def _label(task: TaskQuestion, number: int) -> str:
     name = task.definition.task
-    return name if task.definition.program.kind is TaskKind.BASIC else f"{name}/{task.numbering.index(number)}"
+    label = name if task.definition.program.kind is TaskKind.BASIC else f"{name}/{task.numbering.index(number)}"
+    return with_item(label, task.numbering, number)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from orchestrator.core.admission import changed_lists
+from orchestrator.core.admission.changed_chunks import apply_changed_chunks
 from orchestrator.core.execution import node_allocations, requeueing, standing_results, stopping
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state import item_dependencies, subtask_transitions
@@ -80,6 +81,8 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
             renumbering = _renumber(task.numbering, task_spec.sweep, renumberings)
             returned[task] = _resweep(world, job, task, renumbering, effects)
             _correct(world, job, task, task_spec, renumbering, may_revive, effects)
+            if queued := apply_changed_chunks(world, job, task, renumbering.before, may_revive):
+                effects["queued again"] += queued
         if old and old.command_hash != task_spec.command_hash:
             job.remember_program(task, old)
             standing_results.carry_over(world, job, task, task_spec)
@@ -115,6 +118,7 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
 
 def _changes_settings(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
     """Says whether an edit changes a task other than by its sweep, or by variables that change none of its text."""
+    old = replace(old, has_preview_order=new.has_preview_order)
     if replace(old, sweep=new.sweep) == new:
         return False
     program = replace(old.program, vars=new.program.vars)

@@ -4,19 +4,18 @@ from collections.abc import Mapping
 
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.differences import differences, with_differences
-from orchestrator.core.commands import drafts, retries, submit
+from orchestrator.core.commands import drafts, retries, selecting, submit
 from orchestrator.core.execution import file_questions, node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain.wait_reasons import hold_ends
 from orchestrator.core.nodes import inventory, quarantine, recovery
 from orchestrator.core.state import item_dependencies
 from orchestrator.core.state.job import Job
-from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
-from orchestrator.model.errors import NotFound, UserError, no_such_task, suggest
+from orchestrator.model.errors import NotFound, UserError, suggest
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Culprit, culprits_of
-from orchestrator.model.number_sets import Numbers, Span, as_numbers
+from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records import overrides
@@ -53,14 +52,14 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         return Reply(messages=inventory.set_by_hand(world, command, user))
     if quarantined := world.find_quarantined(command.target.job):
         permissions.require_own(world, quarantined.record, user)  # first, since a refusal would quote the exception
-        if isinstance(command, commands.Cancel) and command.target.task is None:
+        if isinstance(command, commands.Cancel) and command.target.is_whole_job:
             quarantine.cancel(world, quarantined, stop_request := _cancellation(command, user))
             return Reply([quarantined.record.id], [f"{quarantined.record.name}: {stop_request.message}"])
     job = world.find_job(command.target.job)
     permissions.require_own(world, job.record, user)
     if isinstance(command, commands.Rerun) and job.record.is_configuring:
         raise UserError(f"{job.record.name} has never been submitted", f"submit it: job submit /id:{job.id}")
-    if command.target.task is not None and not isinstance(command, _ON_TASKS_TOO):
+    if not command.target.is_whole_job and not isinstance(command, _ON_TASKS_TOO):
         raise UserError("this command takes a whole job", f"write {command.target.job}")
     try:
         return _change_job(world, job, command, user, requester)
@@ -86,7 +85,7 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         case commands.Finish():
             stop_request = StopRequest(State.FINISHED, Reason.FINISHED_BY_REQUEST, f"finished by {user}")
             message = _stop(world, job, command.target, stop_request, user, requester)
-        case commands.Rerun() if command.target.task is None and not command.outdated:
+        case commands.Rerun() if command.target.is_whole_job and not command.outdated:
             job = job_runs.rerun(world, _require_newest(world, job), requester)
             return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"], not job.record.is_admitted)
         case commands.Requeue() | commands.Rerun():
@@ -122,7 +121,7 @@ def _cancel(world: World, job: Job, command: commands.Cancel, user: str, request
     except (UserError, _NothingToDo):
         raise
     except Exception as error:
-        if command.target.task is None:  # in quarantine it is canceled by a way that needs none of this code
+        if command.target.is_whole_job:  # in quarantine it is canceled by a way that needs none of this code
             culprits_of(error).append(Culprit("Job", job.id))
         raise
 
@@ -135,14 +134,15 @@ def _cancellation(command: commands.Cancel, user: str) -> StopRequest:
 
 
 def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, user: str, requester: str) -> str:
-    if target.task is not None:
+    if not target.is_whole_job:
         if stop_request.graceful:
             raise UserError("--graceful is for whole jobs", f"cancel {job.record.name}, or leave --graceful out")
-        task, span = _select(job, target)
-        stopped = stopping.stop_subtasks(world, job, task, span, stop_request)
+        chosen = selecting.select(job, target)
+        stopped = sum(stopping.stop_subtasks(world, job, task, some, stop_request) for task, some in chosen.items())
         if not stopped:
             raise UserError(f"{target} has already ended")
-        return f"{pluralize(stopped, 'sub-task')} of {task.record.name} {stop_request.message}"
+        of_task = "" if target.task is None else f" {'of' if target.item is None else 'in'} {target.task}"
+        return f"{selecting.counted(stopped, target)}{of_task} {stop_request.message}"
     current = job.record.stop_request
     if job.has_ended and job.record.state is stop_request.state:
         raise _NothingToDo(f"is already {stop_request.state}")
@@ -164,7 +164,7 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
     _require_newest(world, job)
     chosen = (
         item_dependencies.all_of(job.work_tasks.values())
-        if command.target.task is None
+        if command.target.is_whole_job
         else _unblocked(job, command.target)
     )
     if isinstance(command, commands.Rerun) and job.record.is_admitted:  # work that nobody has yet been asked about
@@ -178,7 +178,7 @@ def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, 
         queued = requeueing.rerun_outdated(world, job, chosen)
     else:
         queued = requeueing.rerun(world, job, chosen)
-    said = f"{pluralize(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+    said = f"{selecting.counted(queued, command.target)} queued again" if queued else "nothing to queue again"
     is_changed = bool(queued)
     if queued or (isinstance(command, commands.Requeue) and (job.has_work or job.is_open_ended)):
         is_changed |= job.record.stop_request is not None
@@ -208,13 +208,12 @@ def _failed_alike(world: World, job: Job, target: Target) -> item_dependencies.S
     """Returns the target's sub-task, with those of its task that failed in the same way and are still Failed."""
     if target.index is None:
         raise UserError("alike needs one sub-task as its target", "give the target a task and an index")
-    task, span = _select(job, target)
-    assert span
-    number, _ = span
+    ((task, one),) = selecting.select(job, target).items()
+    number = one.first
     alike = Numbers.among(world.archive.failures_like(job.id, task.record.id, number))
     still_failed = task.subtasks.where(alike, failed_by_itself)
     if not still_failed:
-        raise _NothingToDo(f"nothing is Failed as {task.label(number)} was")
+        raise _NothingToDo(f"nothing is Failed as {task.label_and_key(number)} was")
     return {task: still_failed}
 
 
@@ -223,15 +222,21 @@ def _is_held(world: World, job: Job) -> bool:
 
 
 def _unblocked(job: Job, target: Target) -> item_dependencies.Selection:
-    task, span = _select(job, target)
-    parts = item_dependencies.upstream_of(task, as_numbers(span or task.whole), job.spec.fail_dependent_tasks)
-    numbers = Numbers.union(
-        part for upstream, part in parts.items() if upstream is not item_dependencies.Upstream.FAILED
-    )
-    if job.is_blocked(task) or not numbers:
-        message = f"{task.label(span[0]) if span else task.record.name} depends on a task that did not succeed"
+    chosen = selecting.select(job, target)
+    unblocked = {}
+    for task, numbers in chosen.items():
+        parts = item_dependencies.upstream_of(task, numbers, job.spec.fail_dependent_tasks)
+        parts.pop(item_dependencies.Upstream.FAILED, None)
+        if parts and not job.is_blocked(task):
+            unblocked[task] = Numbers.union(parts.values())
+    if not unblocked:
+        task, numbers = next(iter(chosen.items()))
+        first, _ = next(iter(numbers), task.whole)
+        label = task.label_and_key(first) if target.names_subtasks else task.record.name
+        message = f"{label} depends on a task that did not succeed"
         raise UserError(message, f"requeue that one, or the whole job: orchestrator requeue {job.record.name}")
-    return {task: numbers}
+    # An item's later stages are blocked only until its earlier ones, which are chosen too, have been queued.
+    return chosen if target.task is None else unblocked
 
 
 def _hold(world: World, job: Job, until: str | None, user: str, requester: str) -> str:
@@ -346,18 +351,3 @@ def _require_newest(world: World, job: Job) -> Job:
     if newest and newest.id != job.id:
         raise UserError(f"job {job.id} is an earlier run of {newest.name}", f"use the newest, job {newest.id}")
     return job
-
-
-def _select(job: Job, target: Target) -> tuple[Task, Span | None]:
-    assert target.task is not None
-    task = job.work_tasks.get(target.task)
-    if any(other.record.name == target.task for other in job.node_tasks.values()):
-        raise UserError(f"{target.task} starts and stops with the job's nodes", "act on the whole job")
-    if task is None:
-        raise no_such_task(job.record.name, target.task, job.work_tasks)
-    if target.index is None:
-        return task, None
-    number = task.numbering.number(target.index)
-    if number is None or task.subtasks[number].removed:
-        raise NotFound(f"{target.task} has no index {target.index}", f"see: orchestrator get tasks {job.record.name}")
-    return task, (number, number)

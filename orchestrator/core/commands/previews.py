@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from orchestrator.core.commands import job_commands
+from orchestrator.core.commands import job_commands, selecting
 from orchestrator.core.execution import file_findings, requeueing, temporaries
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.item_dependencies import Selection
@@ -38,9 +38,10 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
     standing = file_findings.still_standing(world, job, findings) if findings else {}
     while temporaries.make_again(reviewed, standing):
         pass
+    named = {} if is_new_run or command.outdated else selecting.select(reviewed, command.target)
     groups = []
     for task, numbers in _to_run(reviewed).items():
-        is_named = is_new_run or (task.record.name == command.target.task and not command.outdated)
+        is_named = is_new_run or task in named
         reasons = {"TemporaryNeeded": numbers - chosen[task], **outdated.get(task, {})}
         reasons["Requested" if is_named else "Downstream"] = numbers
         groups += _groups(task, numbers - before.get(task, Numbers()), reasons)

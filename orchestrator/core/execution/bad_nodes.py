@@ -64,9 +64,8 @@ def _begin(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     job.change(task, elsewhere, (attempt.subtask, attempt.subtask))
     job.node_health.begin_trial(Trial(attempt.node, attempt.task_id, attempt.subtask))
     recall_grants(world, job.active_attempts.values())
-    message = (
-        f"{FAILURES_IN_A_ROW} failures in a row on node {attempt.node}: trying {task.label(attempt.subtask)} elsewhere"
-    )
+    label = task.label_and_key(attempt.subtask)
+    message = f"{FAILURES_IN_A_ROW} failures in a row on node {attempt.node}: trying {label} elsewhere"
     world.note(job, EventReason.NODE_SUSPECTED, message)
 
 

@@ -95,7 +95,7 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
 
 def _grant(world: World, job: Job, task: Task, avoid: str, parts: ResourcesByNode, number: int) -> None:
     while number:
-        first, last = task.subtasks.next_ready(avoid)
+        first, last = task.next_ready(avoid)
         last = min(last, first + number - 1)
         job.mark_granted(task, first, last)
         for subtask in range(first, last + 1):
@@ -126,7 +126,7 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     item = task.numbering.item(subtask)
     history.stamp(world, job, attempt, item)
     world.attempt_table.add(attempt)
-    index = item if task.numbering.is_range else subtask
+    index = task.numbering.index(subtask)
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
     if task.spec.program.lists:
         order = replace(order, lists=job.lists_of(task).of_followed_parents(subtask))

@@ -81,7 +81,7 @@ def _keep_from_running_without_outputs(world: World, job: Job, standing: dict[Ta
         if not gone:
             continue
         message = f"queued work depends on outputs that are gone, of {pluralize(len(gone), 'sub-task')}"
-        world.note(job, EventReason.FILES_CHECKED, f"{message} ({task.label(gone.first)} is the first)")
+        world.note(job, EventReason.FILES_CHECKED, f"{message} ({task.label_and_key(gone.first)} is the first)")
         if not job.spec.rerun_on_change:
             for dependent, numbers in direct_dependents(task, gone).items():
                 job.change(dependent, fail_for_gone_output, numbers)

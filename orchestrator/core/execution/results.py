@@ -210,7 +210,7 @@ def _fail(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskS
 
 def _apply_failure_policy(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     assert task.spec
-    what = f"{task.label(attempt.subtask)} {attempt.message}"
+    what = f"{task.label_and_key(attempt.subtask)} {attempt.message}"
     failures = task.subtasks.own_failures
     if failures == 1:  # one event for each task, however many of its sub-tasks go on to fail
         world.note(job, EventReason.SUB_TASK_FAILED, what)

@@ -8,7 +8,7 @@ from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
-from orchestrator.model.number_sets import Span
+from orchestrator.model.number_sets import Part
 from orchestrator.model.protocol import messages
 from orchestrator.model.records.jobs import Attempt, StopRequest
 from orchestrator.model.spec.resources import NOTHING, Resources
@@ -156,7 +156,7 @@ def cancel_waiting(job: Job) -> None:
     )
 
 
-def stop_subtasks(world: World, job: Job, task: Task, span: Span | None, stop_request: StopRequest) -> int:
+def stop_subtasks(world: World, job: Job, task: Task, span: Part | None, stop_request: StopRequest) -> int:
     assert task.spec
     attempts = [attempt for attempt in task.active_attempts_in(span) if not task.subtasks[attempt.subtask].removed]
     for attempt in attempts:

@@ -61,7 +61,8 @@ def stamp(world: World, job: Job, attempt: Attempt, item: Any = None) -> None:
     attempt.dirty = provenance.dirty
     if record.scheduled_time is not None:
         attempt.scheduled_for = timetables.text_of(world, job, record.scheduled_time)
-    if isinstance(item, dict):  # any other item is its own key, so no edit can correct it
+    is_chunk = job.tasks[attempt.task_id].numbering.chunked_sweep is not None
+    if isinstance(item, dict) or is_chunk:  # any other item is its own key, so no edit can correct it
         attempt.item = item
 
 

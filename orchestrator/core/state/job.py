@@ -20,6 +20,7 @@ from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
 from orchestrator.model.number_sets import Numbers, Part, as_numbers
+from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import (
     AllocationRecord,
     Attempt,
@@ -134,6 +135,7 @@ class Job:
         self._saved_versions: ManifestVersions | None = stored.versions
         self._saved_record = b""
         spec = job_spec(stored.versions.effective, generated_sheets(task.record for task in stored.tasks))
+        spec = with_kept_chunks(spec, stored.tasks)
         self._graph = TaskGraph(stored.record, stored.tasks, spec)
         self.tasks: Mapping[int, Task] = self._graph.tasks
         self._follow_spec(spec)
@@ -259,7 +261,8 @@ class Job:
 
     def latest_spec(self) -> JobSpec:
         """Returns the spec of the effective manifest, with the sheets that the job's tasks have written."""
-        return job_spec(self.versions.effective, generated_sheets(task.record for task in self.tasks.values()))
+        spec = job_spec(self.versions.effective, generated_sheets(task.record for task in self.tasks.values()))
+        return with_kept_chunks(spec, self.tasks.values())
 
     def set_generated_sheets(self, task: Task, sheets: dict[str, Document]) -> None:
         if sheets != task.record.sheets:

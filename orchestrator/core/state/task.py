@@ -7,9 +7,11 @@ from functools import cached_property, partial
 from orchestrator.core.state.upstream import GroupTally, Upstream, by_meaning
 from orchestrator.model.number_sets import Numbers, Part, Span
 from orchestrator.model.records.grouping import Grouping
+from orchestrator.model.records.item_keys import with_item
 from orchestrator.model.records.jobs import Attempt, Counts, TaskRecord
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
+from orchestrator.model.records.preview_order import PreviewOrder
 from orchestrator.model.records.subtasks import SubTasks, is_outdated
 from orchestrator.model.records.task_lists import NumberedTask, pairing_between
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
@@ -42,6 +44,7 @@ class Task:
     children_outdated: bool = False
     definition_unsaved: bool = False
     saved_numbering: Numbering | None = None
+    _preview: PreviewOrder | None = None
 
     def __post_init__(self) -> None:
         self.standing = self.current_standing()
@@ -76,6 +79,15 @@ class Task:
     def numbers(self) -> Numbers:
         return Numbers.between(*self.whole)
 
+    def next_ready(self, avoid: str) -> Span:
+        """Returns the span whose first sub-tasks the caller is to start. `avoid` must be a key of `subtasks.ready`."""
+        if self.spec and self.spec.has_preview_order and not avoid:
+            if self._preview is None or not self._preview.is_for(self.numbering, self.spec.sweep):
+                self._preview = PreviewOrder(self.numbering, self.spec.sweep)
+            if number := self._preview.take(self.subtasks):
+                return number, number
+        return self.subtasks.next_ready(avoid)
+
     def active_attempts_in(self, span: Part | None) -> list[Attempt]:
         if isinstance(span, Numbers):
             cut = span.cutter()
@@ -99,6 +111,9 @@ class Task:
     def label(self, number: int) -> str:
         name = self.record.name
         return name if self.record.kind is TaskKind.BASIC else f"{name}/{self.numbering.index(number)}"
+
+    def label_and_key(self, number: int) -> str:
+        return with_item(self.label(number), self.numbering, number)
 
 
 @dataclass(eq=False)

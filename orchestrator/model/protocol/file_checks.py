@@ -24,7 +24,7 @@ class Difference(Struct, frozen=True, array_like=True):
     """An input or an output that is not as its sub-task left it."""
 
     phrase: str  # such as "its output a.png is gone"
-    full_path: str  # an output's path, or a glob for an input's files. Empty for an input of several paths
+    full_path: str  # an output's path, or a glob for an input's files. Empty for an input that is a list
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True):

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from orchestrator.model.errors import UserError
+from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.spec.sweeps import Item, MatrixSweep, RangeSweep, folded, item_text, key_of
+from orchestrator.model.records.shared_fields import field_of, known_by
+from orchestrator.model.spec.sweeps import ComputedSweep, Item, MatrixSweep, folded, item_text, key_of
 from orchestrator.model.values import searchable
 
 _MOST_MATCHES = 100  # values that differ only in case or accents multiply from axis to axis
@@ -22,6 +25,62 @@ def numbers_with_key(numbering: Numbering, key: str) -> list[int]:
     return [number for number in similar if keys[number] == key] or similar
 
 
+def numbers_with_field(numbering: Numbering, text: str) -> Numbers:
+    """Finds the sub-tasks whose items have a value as part of their key, such as all the lanes of one sample.
+
+    The text is `FIELD=VALUE`, or the value alone. In a list or sheet with no key, that is sought in the first field.
+    """
+    sweep = numbering.sweeps[-1]
+    fields = known_by(sweep)
+    name, has_name, value = text.partition("=")
+    if has_name and folded(name) in map(folded, fields):
+        return _with_value(numbering, name, value)
+    if not (key_of(sweep) or isinstance(sweep, MatrixSweep)):
+        fields = fields[:1]
+    found = {field: numbers for field in fields if (numbers := _with_value(numbering, field, text))}
+    if len(found) > 1:
+        choices = " or ".join(f"{field}={text}" for field in found)
+        raise UserError(f'"{text}" is a value of both {" and ".join(found)}', f"name the item as {choices}")
+    return Numbers.union(found.values())
+
+
+def item_label(numbering: Numbering, number: int) -> str | None:
+    """Returns what a message says of a sub-task besides its index: its key, or a chunk's frames. A frame has none."""
+    if numbering.is_range:
+        return item if isinstance(item := numbering.item(number), str) else None
+    return item_key_text(numbering, number)
+
+
+def with_item(label: str, numbering: Numbering, number: int) -> str:
+    """Adds a sub-task's item to its label, as in `map/2 (S02)`."""
+    item = item_label(numbering, number)
+    return label if item is None else f"{label} ({' '.join(item.split())[:80]})"
+
+
+def _with_value(numbering: Numbering, field: str, value: str) -> Numbers:
+    def has_value(item: Item) -> bool:
+        found = field_of(item, field)
+        return found is not None and item_text(found) == value
+
+    parts = [Numbers.among([number for number in _listed(numbering) if has_value(numbering.item(number))])]
+    for sweep in numbering.sweeps:
+        if isinstance(sweep, MatrixSweep) and folded(field) in map(folded, known_by(sweep)):
+            axes = [
+                (name, [one for one in values if folded(name) != folded(field) or has_value({name: one})])
+                for name, values in sweep.axes
+            ]
+            if (narrowed := MatrixSweep(axes)).size:
+                parts.append(Numbers.flagged(numbering.matching(narrowed).numbers()))
+    return Numbers.union(parts)
+
+
+def _listed(numbering: Numbering) -> Iterator[int]:
+    """Yields the numbers whose items come from lists and sheets."""
+    for segment in numbering.segments:
+        if not isinstance(numbering.sweeps[segment.sweep], ComputedSweep):
+            yield from range(segment.first, segment.first + segment.length)
+
+
 def _key_fields(numbering: Numbering) -> set[str]:
     return set(map(folded, key_of(numbering.sweeps[-1])))
 
@@ -29,15 +88,13 @@ def _key_fields(numbering: Numbering) -> set[str]:
 def _key_text(item: Item, fields: set[str]) -> str:
     if not isinstance(item, dict):
         return item_text(item)
-    known_by = {name: value for name, value in item.items() if folded(name) in fields} or item
-    return item_text(next(iter(known_by.values())) if len(known_by) == 1 else known_by)
+    key = {name: value for name, value in item.items() if folded(name) in fields} or item
+    return item_text(next(iter(key.values())) if len(key) == 1 else key)
 
 
 def _candidates(numbering: Numbering, wanted: str) -> Iterator[int]:
     """Yields the numbers that may have a key. A matrix can be huge, so only its matching combinations are yielded."""
-    for segment in numbering.segments:
-        if not isinstance(numbering.sweeps[segment.sweep], MatrixSweep | RangeSweep):
-            yield from range(segment.first, segment.first + segment.length)
+    yield from _listed(numbering)
     for sweep in numbering.sweeps:
         if isinstance(sweep, MatrixSweep) and (positions := _positions_in(sweep, wanted)):
             yield from filter(None, map(numbering.matching(sweep).number_at, positions))

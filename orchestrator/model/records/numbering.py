@@ -2,6 +2,7 @@
 
 Sub-tasks are numbered from 1 in the order in which their items first appeared, and state is kept as ranges
 of those numbers. In a range sweep the index that users see is the item itself; elsewhere it is the number.
+A chunk of frames is numbered by its first frame, so it keeps its number when an edit changes its other frames.
 """
 
 from bisect import bisect_right
@@ -11,15 +12,30 @@ from itertools import count, islice
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.model.number_sets import NO, YES, Flags, Numbers, flagged_stretches, flipped
 from orchestrator.model.records.matching import Matching
 from orchestrator.model.records.overlaps import joined, trimmed
 from orchestrator.model.records.picks import Picks, packed_picks
 from orchestrator.model.records.sweep_numbers import Segment, SweepNumbers
-from orchestrator.model.spec.sweeps import ComputedSweep, Item, ListedSweep, RangeSweep, Sweep, TableSweep, ValuesSweep
+from orchestrator.model.spec.frame_lists import MAX_FRAME
+from orchestrator.model.spec.sweeps import (
+    ComputedSweep,
+    FrameSweep,
+    IndexSweep,
+    Item,
+    ListedSweep,
+    RangeSweep,
+    Sweep,
+    TableSweep,
+    ValuesSweep,
+    chunk_size_of,
+)
 
 _MOST_SEGMENTS = 32  # that one edit of a range or matrix adds; items that are more scattered are picked instead
+_CHUNK_HISTORY_KEPT = 5
+_SINGLE_FRAMES = FrameSweep(RangeSweep(-MAX_FRAME, MAX_FRAME).indexes)  # stands for all sweeps before the first chunks
 _first = attrgetter("first")
 
 
@@ -27,10 +43,14 @@ class Numbering(Struct, frozen=True, dict=True):
     sweeps: list[Sweep] = []
     segments: list[Segment] = []
     picks: dict[int, bytes] = {}  # by place in `sweeps`: the only positions that its segments count
+    chunk_history: list[FrameSweep] = []  # once a task has had chunks: its latest sweeps, the present one last
 
     @staticmethod
     def of(sweep: Sweep) -> "Numbering":
-        return Numbering([sweep], [Segment(1, sweep.size, 0, 0)]) if sweep.size else Numbering()
+        if not sweep.size:
+            return Numbering()
+        history = [sweep] if isinstance(sweep, FrameSweep) and sweep.chunk else []
+        return Numbering([sweep], [Segment(1, sweep.size, 0, 0)], chunk_history=history)
 
     @property
     def size(self) -> int:
@@ -38,9 +58,23 @@ class Numbering(Struct, frozen=True, dict=True):
 
     @property
     def is_range(self) -> bool:
-        return bool(self.sweeps) and isinstance(self.sweeps[0], RangeSweep)
+        return bool(self.sweeps) and isinstance(self.sweeps[0], IndexSweep)
+
+    @property
+    def chunked_sweep(self) -> FrameSweep | None:
+        """The task's present sweep, if that has `chunk`."""
+        return self.chunk_history[-1] if self.chunk_history and self.chunk_history[-1].chunk else None
 
     def item(self, number: int) -> Item:
+        """Returns the item that a sub-task is given. That of a chunk is its frames, as a frame list."""
+        item = self.sweep_item(number)
+        for sweep in reversed(self.chunk_history):
+            if (position := sweep.position_of(item)) is not None:
+                return sweep.given_item(position)
+        return item
+
+    def sweep_item(self, number: int) -> Item:
+        """Returns a sub-task's item as sweeps know it, which for a chunk is its first frame."""
         segment = self.segments[bisect_right(self.segments, number, key=_first) - 1]
         position = segment.position + number - segment.first
         if segment.sweep in self.picks:
@@ -48,7 +82,7 @@ class Numbering(Struct, frozen=True, dict=True):
         return self.sweeps[segment.sweep].item_at(position)
 
     def index(self, number: int) -> int:
-        return int(self.item(number)) if self.is_range else number
+        return int(self.sweep_item(number)) if self.is_range else number
 
     def number(self, index: int) -> int | None:
         if not self.is_range:
@@ -58,6 +92,13 @@ class Numbering(Struct, frozen=True, dict=True):
             if position is not None and (number := holding.number_at(position)):
                 return number
         return None
+
+    def number_holding(self, index: int) -> int | None:
+        """Returns the number of the chunk that has this frame, or else of the sub-task that has this index."""
+        sweep = self.chunked_sweep
+        if sweep and sweep.frames.position_of(index) is not None:
+            index = sweep.item_at(sweep.indexes.count_below(index + 1) - 1)
+        return self.number(index)
 
     def index_ranges(self, first: int, last: int) -> Iterator[range]:
         """Returns the indexes of a span of sub-tasks."""
@@ -70,10 +111,13 @@ class Numbering(Struct, frozen=True, dict=True):
             end = min(last, segment.first + segment.length - 1)
             sweep = self.sweeps[segment.sweep]
             picks = self._picks.get(segment.sweep)
-            assert isinstance(sweep, RangeSweep)
+            assert isinstance(sweep, IndexSweep)
             ends = first - segment.first + segment.position, end - segment.first + segment.position
             for low, high in picks.stretches(*ends) if picks else [ends]:
-                yield range(sweep.item_at(low), sweep.item_at(high) + 1, sweep.step)
+                if isinstance(sweep, RangeSweep):
+                    yield range(sweep.item_at(low), sweep.item_at(high) + 1, sweep.step)
+                else:
+                    yield from sweep.indexes.at_positions(range(low, high + 1)).ranges()
             first = end + 1
             at = at + 1
 
@@ -93,6 +137,8 @@ class Numbering(Struct, frozen=True, dict=True):
             numbering = self._without(in_sweep).with_list(sweep, matching.listed, fresh, self.size + 1)
         else:
             numbering = self._with_fresh(*trimmed(sweep, fresh)) if YES in fresh else self
+        if self.chunk_history or chunk_size_of(sweep):
+            numbering = replace(numbering, chunk_history=self._chunk_history_with(sweep))
         return numbering, Numbers.flagged(in_sweep) | Numbers.between(self.size + 1, numbering.size)
 
     def with_list(self, sweep: ListedSweep, known: dict[int, int], fresh: Flags, next_number: int) -> "Numbering":
@@ -100,6 +146,12 @@ class Numbering(Struct, frozen=True, dict=True):
         pairs = sorted(zip(known.values(), known, strict=True)) + list(zip(count(next_number), new_positions))
         added = [Segment(first, length, len(self.sweeps), position) for first, position, length in joined(pairs)]
         return Numbering([*self.sweeps, sweep], sorted(self.segments + added, key=_first), self.picks)
+
+    def _chunk_history_with(self, sweep: Sweep) -> list[FrameSweep]:
+        assert isinstance(sweep, IndexSweep)
+        latest = sweep if isinstance(sweep, FrameSweep) else FrameSweep(sweep.indexes)
+        earlier = [one for one in self.chunk_history or [_SINGLE_FRAMES] if one != latest]
+        return [*earlier, latest][-_CHUNK_HISTORY_KEPT:]
 
     def _with_fresh(self, sweep: ComputedSweep, fresh: Flags) -> "Numbering":
         at = len(self.sweeps)

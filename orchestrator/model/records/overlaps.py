@@ -1,12 +1,14 @@
-"""The items that two ranges or two matrices share, found by copying slices of flags and never item by item."""
+"""The items that two frame lists, ranges or two matrices share, found by slices of flags and never one by one."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from operator import setitem
+from typing import NamedTuple
 
 from orchestrator.model.number_sets import NO, YES, Flags, blank, ones
-from orchestrator.model.spec.sweeps import ComputedSweep, MatrixSweep, RangeSweep
+from orchestrator.model.spec.frame_sets import FrameSet
+from orchestrator.model.spec.sweeps import ComputedSweep, FrameSweep, IndexSweep, MatrixSweep, RangeSweep
 
 Match = tuple[int, int, int]  # an item's places in two sequences, and how many items follow on in both
 
@@ -17,9 +19,9 @@ _Put = Callable[[bytearray, slice, Flags], None]
 
 def carry(flags: Flags, source: ComputedSweep, target: ComputedSweep, into: bytearray) -> None:
     """Copies each set flag from an item's position in `source` to the same item's position in `target`."""
-    if isinstance(source, RangeSweep) and isinstance(target, RangeSweep):
-        if shared := _shared_items(source, target):
-            _add(into, _positions(target, shared), flags[_positions(source, shared)])
+    if isinstance(source, IndexSweep) and isinstance(target, IndexSweep):
+        for shared in _shared_positions(source.indexes, target.indexes):
+            _add(into, shared.in_target, flags[shared.in_source])
     elif isinstance(source, MatrixSweep) and isinstance(target, MatrixSweep):
         _carry_between_matrices(flags, source, target, into)
 
@@ -30,16 +32,19 @@ def covered(target: ComputedSweep, sources: list[ComputedSweep]) -> bytearray:
         return bytearray(_covered_matrix(target, [source for source in sources if isinstance(source, MatrixSweep)]))
     flags = blank(target.size)
     for source in sources:
-        if isinstance(source, RangeSweep) and (shared := _shared_items(source, target)):
-            flags[_positions(target, shared)] = YES * len(shared)
+        if isinstance(source, IndexSweep):
+            for shared in _shared_positions(source.indexes, target.indexes):
+                flags[shared.in_target] = YES * shared.size
     return flags
 
 
 def trimmed(sweep: ComputedSweep, flags: Flags) -> tuple[ComputedSweep, Flags]:
     """Returns a smaller sweep that has all the flagged items in the same order, and their flags in it."""
-    if isinstance(sweep, RangeSweep):
+    if isinstance(sweep, IndexSweep):
         first = flags.find(YES)
         last = flags.rfind(YES)
+        if isinstance(sweep, FrameSweep):
+            return FrameSweep(sweep.indexes.at_positions(range(first, last + 1))), flags[first : last + 1]
         return RangeSweep(sweep.item_at(first), sweep.item_at(last), sweep.step), flags[first : last + 1]
     axes = []
     rest = flags
@@ -68,7 +73,54 @@ def joined(pairs: Iterable[tuple[int, int]]) -> list[Match]:
     return [*matches, (start, other_start, length)] if length else matches
 
 
-def _shared_items(one: RangeSweep, other: RangeSweep) -> range:
+class _Shared(NamedTuple):
+    """Some evenly spaced indexes that two sets share, by their positions in each."""
+
+    in_source: slice
+    in_target: slice
+    size: int
+
+
+class _Progression(NamedTuple):
+    """Evenly spaced indexes of a set, whose positions in it are evenly spaced too."""
+
+    indexes: range
+    first_position: int
+    stride: int
+
+    def positions(self, some: range) -> slice:
+        first = self.first_position + self.indexes.index(some[0]) * self.stride
+        last = self.first_position + self.indexes.index(some[-1]) * self.stride
+        return slice(first, last + 1, some.step // self.indexes.step * self.stride if len(some) > 1 else 1)
+
+
+def _shared_positions(source: FrameSet, target: FrameSet) -> Iterator[_Shared]:
+    """Yields all that two sets share, by going through their stretches side by side."""
+    at_source = at_target = 0
+    while at_source < len(source.stretches) and at_target < len(target.stretches):
+        ours = source.stretches[at_source]
+        theirs = target.stretches[at_target]
+        if ours.start <= theirs.last and theirs.start <= ours.last:
+            for one, other in product(_progressions(source, at_source), _progressions(target, at_target)):
+                if shared := _shared_items(one.indexes, other.indexes):
+                    yield _Shared(one.positions(shared), other.positions(shared), len(shared))
+        if ours.last < theirs.last:
+            at_source += 1
+        else:
+            at_target += 1
+
+
+def _progressions(indexes: FrameSet, at: int) -> list[_Progression]:
+    """Splits one of a set's stretches into a progression for each of its offsets."""
+    stretch = indexes.stretches[at]
+    stop = stretch.last + 1
+    return [
+        _Progression(range(stretch.start + offset, stop, stretch.period), position, len(stretch.offsets))
+        for position, offset in enumerate(stretch.offsets, indexes.first_positions[at])
+    ]
+
+
+def _shared_items(one: range, other: range) -> range:
     divisor = math.gcd(one.step, other.step)
     distance, remainder = divmod(other.start - one.start, divisor)
     if remainder:
@@ -77,12 +129,7 @@ def _shared_items(one: RangeSweep, other: RangeSweep) -> range:
     common = one.start + one.step * distance * pow(one.step // divisor, -1, other.step // divisor)
     lowest = max(one.start, other.start)
     step = math.lcm(one.step, other.step)
-    return range(lowest + (common - lowest) % step, min(one.end, other.end) + 1, step)
-
-
-def _positions(sweep: RangeSweep, items: range) -> slice:
-    first, last = ((item - sweep.start) // sweep.step for item in (items[0], items[-1]))
-    return slice(first, last + 1, items.step // sweep.step if len(items) > 1 else 1)
+    return range(lowest + (common - lowest) % step, min(one.stop, other.stop), step)
 
 
 def _covered_matrix(target: MatrixSweep, sources: list[MatrixSweep]) -> bytes:

@@ -27,7 +27,7 @@ class _Side:
         return Numbers.flagged(self.matching.numbers())
 
     def position_of(self, number: int) -> int | None:
-        position = self._sweep.position_of(self.numbering.item(number))
+        position = self._sweep.position_of(self.numbering.sweep_item(number))
         return position if position is not None and self.matching.number_at(position) == number else None
 
 

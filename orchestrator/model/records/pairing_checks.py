@@ -12,7 +12,16 @@ from orchestrator.model.records.shared_fields import (
     shared_fields,
     shared_values,
 )
-from orchestrator.model.spec.sweeps import ListedSweep, MatrixSweep, RangeSweep, Sweep, folded, item_shown
+from orchestrator.model.spec.sweeps import (
+    IndexSweep,
+    ListedSweep,
+    MatrixSweep,
+    RangeSweep,
+    Sweep,
+    chunk_size_of,
+    folded,
+    item_shown,
+)
 
 MAX_GROUPED_MATRIX = 1_000_000  # items; a matrix is listed in order to group them
 
@@ -27,8 +36,10 @@ class Unpaired(NamedTuple):
 
 def unpaired_keys(child: Sweep, parent: Sweep) -> Unpaired | None:
     """Returns why the two kinds of sweep, with their keys or axes, cannot be linked, whatever rows they have."""
-    if isinstance(child, RangeSweep) != isinstance(parent, RangeSweep):
+    if isinstance(child, IndexSweep) != isinstance(parent, IndexSweep):
         return Unpaired("only one of the two sweeps is a range", SAME_SWEEP)
+    if (chunk_size_of(child) or chunk_size_of(parent)) and child != parent:
+        return Unpaired("their chunks differ", "give both tasks the same frames and the same chunk, or remove each")
     if pairs_whole_items(parent, child):
         return None
     if not shared_fields(parent, child) and not any(map(_has_unknown_fields, (child, parent))):
@@ -47,7 +58,7 @@ def unpaired_items(child: Sweep, parent: Sweep) -> Unpaired | None:
         return None
     if fields := shared_fields(parent, child):
         return _ungrouped(child, parent, fields)
-    if isinstance(child, RangeSweep):
+    if isinstance(child, RangeSweep) and isinstance(parent, RangeSweep):
         ends = (child.item_at(position) for position in (0, min(1, child.size - 1), child.size - 1))
         missing = next((item for item in ends if parent.position_of(item) is None), None)
     else:

@@ -6,9 +6,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from orchestrator.model.spec.sweeps import (
+    IndexSweep,
     Item,
     MatrixSweep,
-    RangeSweep,
     Sweep,
     TableSweep,
     ValuesSweep,
@@ -34,7 +34,7 @@ def pairs_whole_items(parent: Sweep, child: Sweep) -> bool:
 
 def known_by(sweep: Sweep) -> list[str]:
     """Returns the fields that tell a sweep's items apart: its key, its axes, or else all that its items have."""
-    if isinstance(sweep, RangeSweep):
+    if isinstance(sweep, IndexSweep):
         return []
     if isinstance(sweep, MatrixSweep):
         return [name for name, _ in sweep.axes]

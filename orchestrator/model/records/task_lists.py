@@ -26,9 +26,8 @@ class NumberedTask(NamedTuple):
 
     def list_of(self, numbers: list[int]) -> ParentList:
         items = list(map(self.numbering.item, numbers))
-        return ParentList(
-            self.spec.program, key_of(self.spec.sweep), items if self.numbering.is_range else numbers, items
-        )
+        indexes = list(map(self.numbering.index, numbers)) if self.numbering.is_range else numbers
+        return ParentList(self.spec.program, key_of(self.spec.sweep), indexes, items)
 
 
 def pairing_between(parent: NumberedTask, child: NumberedTask) -> Pairing | Grouping:

@@ -16,7 +16,16 @@ from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
-from orchestrator.model.spec.sweeps import RangeSweep, Sweep, folded, item_key, parse_sweep
+from orchestrator.model.spec.sweeps import (
+    IndexSweep,
+    RangeSweep,
+    Sweep,
+    chunk_size_of,
+    folded,
+    has_preview_order,
+    item_key,
+    parse_sweep,
+)
 from orchestrator.model.spec.task_files import Output, file_texts, outputs_of
 from orchestrator.model.states import DesiredState
 from orchestrator.model.values import as_list
@@ -76,6 +85,7 @@ class Program(Struct, frozen=True):
     outputs: list[Output] = []
     sheets: list[str] = []  # the files that it writes for other tasks to sweep over
     lists: dict[str, list[str]] = {}  # by parent: which it reads of "items" and "outputs"
+    is_chunked: bool = False  # each sub-task's item is a frame list
 
     @property
     def has_files(self) -> bool:
@@ -97,6 +107,7 @@ class TaskSpec(Struct, frozen=True):
     command_hash: str  # changes exactly when finished work becomes outdated
     run: str | None
     sweep: Sweep
+    has_preview_order: bool
     depends_on: frozenset[str]
     follows: frozenset[str]  # those of them that it depends on item by item
     needs: ResourceRequest
@@ -195,7 +206,7 @@ def digest(data: Any) -> str:
 
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
-    return any(task.program.has_files or task.program.lists for task in spec.tasks)
+    return any(task.program.has_files or task.program.lists or task.program.is_chunked for task in spec.tasks)
 
 
 def sheet_of(task: Document) -> str | None:
@@ -299,6 +310,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         command_hash=digest(hashed_data(hashed)),
         run=task.get("run"),
         sweep=sweep or RangeSweep(1, 1),
+        has_preview_order=has_preview_order(task.get("sweep")),
         depends_on=frozenset(parent_names(task)),
         follows=frozenset(parent_names(task, "each")),
         needs=needs,
@@ -352,7 +364,7 @@ def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
         return TaskKind(task["type"])
     if sweep is None:
         return TaskKind.BASIC
-    return TaskKind.RANGE if isinstance(sweep, RangeSweep) else TaskKind.ITEMS
+    return TaskKind.RANGE if isinstance(sweep, IndexSweep) else TaskKind.ITEMS
 
 
 def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[str]) -> Program:
@@ -376,6 +388,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         outputs=outputs_of(task),
         sheets=sheets,
         lists=lists_read(texts) if task.get("templating", True) else {},
+        is_chunked=chunk_size_of(sweep) > 0,
     )
 
 

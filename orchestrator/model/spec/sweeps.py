@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Mapping
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.frame_lists import checked_range, parse_entries, parse_frames
+from orchestrator.model.spec.frame_sets import FrameSet, Stretch
 from orchestrator.model.values import as_list
 
 MAX_SUBTASKS = 10_000_000
@@ -85,6 +88,52 @@ class RangeSweep(Struct, tag="range", frozen=True):
     def position_of(self, item: Item) -> int | None:
         position, remainder = divmod(item - self.start, self.step)
         return position if remainder == 0 and 0 <= position < self.size else None
+
+    @property
+    def indexes(self) -> FrameSet:
+        return FrameSet((Stretch.of(range(self.start, self.end + 1, self.step)),))
+
+
+class FrameSweep(Struct, tag="frames", frozen=True, dict=True, omit_defaults=True):
+    """A frame list that is more than one range, or that is cut into chunks. A chunk is known by its first frame."""
+
+    frames: FrameSet
+    chunk: int = 0  # frames for each sub-task, or 0 if the sweep has no `chunk`
+    # Positions among the frames at which a chunk starts although the one before it is not full. Edits make them.
+    restarts: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.indexes.size
+
+    def item_at(self, position: int) -> Item:
+        return self.indexes.frame_at(position)
+
+    def position_of(self, item: Item) -> int | None:
+        return self.indexes.position_of(item)
+
+    @property
+    def chunk_starts(self) -> list[range]:
+        """The positions among the frames at which chunks start."""
+        return [range(start, stop, self.chunk or 1) for start, stop in pairwise((0, *self.restarts, self.frames.size))]
+
+    @cached_property
+    def indexes(self) -> FrameSet:
+        if self.chunk <= 1:
+            return self.frames
+        parts = map(self.frames.at_positions, self.chunk_starts)
+        return FrameSet.of(stretch for part in parts for stretch in part.stretches)
+
+    def frames_of(self, positions: range) -> FrameSet:
+        """Returns the frames of some neighbouring sub-tasks."""
+        start = self.frames.count_below(self.item_at(positions.start))
+        is_to_end = positions.stop == self.size
+        stop = self.frames.size if is_to_end else self.frames.count_below(self.item_at(positions.stop))
+        return self.frames.at_positions(range(start, stop))
+
+    def given_item(self, position: int) -> Item:
+        """Returns the item that a sub-task is given: its frame or, for a chunk, its frames as a frame list."""
+        return str(self.frames_of(range(position, position + 1))) if self.chunk else self.item_at(position)
 
 
 class ValuesSweep(Struct, tag="values", frozen=True, dict=True):
@@ -229,30 +278,44 @@ class MatrixSweep(Struct, tag="matrix", frozen=True, dict=True):
 
 
 ListedSweep = ValuesSweep | TableSweep
-ComputedSweep = RangeSweep | MatrixSweep
+IndexSweep = RangeSweep | FrameSweep  # its items are known by their indexes
+ComputedSweep = IndexSweep | MatrixSweep
 Sweep = ComputedSweep | ListedSweep
 
 
-def parse_range(value: str | int) -> RangeSweep:
-    text = str(value).strip()
-    if re.fullmatch("[0-9]+", text):
-        raise UserError(f"sweep {text} could be a count or one index", f"write 1-{text} or {text}-{text}")
-    number = " ?([0-9]{1,15}) ?"
-    match = re.fullmatch(f"{number}-{number}(?::{number})?", text)
-    if not match:
-        raise UserError(f'"{text}" is not a range', "write it like 1-100 or 0-90:10, or use {values: [...]}")
-    return _checked_range(int(match[1]), int(match[2]), int(match[3] or 1))
+def parse_range(value: str | int) -> IndexSweep:
+    """Reads a range or a frame list."""
+    text = str(value)
+    entries = parse_entries(text)
+    frames = entries[0] if len(entries) == 1 else parse_frames(text).as_range
+    return RangeSweep(frames.start, frames.stop - 1, frames.step) if frames else FrameSweep(parse_frames(text))
 
 
 def parse_sweep(declared: str | int | dict[str, Any], sheets: Mapping[str, Any] = {}) -> Sweep:
-    sweep = _parse_form(declared, sheets) if isinstance(declared, dict) else parse_range(declared)
+    if isinstance(declared, dict):
+        form = {field: value for field, value in declared.items() if field != "order"}
+        sweep = _parse_frames_form(form) if form.keys() & {"frames", "chunk"} else _parse_form(form, sheets)
+    else:
+        sweep = parse_range(declared)
     if sweep.size > MAX_SUBTASKS:
         size = f"{sweep.size:,}" if sweep.size < 10**18 else "more than 10^18"
         raise SweepTooLarge(
             f"the sweep has {size} sub-tasks; the limit is {MAX_SUBTASKS:,}",
             "let each sub-task do more of the work, or split the sweep over several tasks",
         )
+    if isinstance(sweep, FrameSweep) and sweep.frames.size > MAX_SUBTASKS:
+        message = f"the sweep has {sweep.frames.size:,} frames; the limit is {MAX_SUBTASKS:,}"
+        raise SweepTooLarge(message, "use a range with a step, such as 1-100000000:1000, and no chunk")
     return sweep
+
+
+def has_preview_order(declared: str | int | dict[str, Any] | None) -> bool:
+    return isinstance(declared, dict) and declared.get("order") == "Preview"
+
+
+def chunk_size_of(sweep: Sweep | None) -> int:
+    """Returns a sweep's `chunk`, or 0 if it has none."""
+    return sweep.chunk if isinstance(sweep, FrameSweep) else 0
 
 
 def listed_sweep(data: Mapping[str, Any], key: list[str]) -> ListedSweep:
@@ -263,6 +326,21 @@ def listed_sweep(data: Mapping[str, Any], key: list[str]) -> ListedSweep:
 def generated_name(writer: str, file: str) -> str:
     """Returns the name, among a job's sheets, of one that a task writes. No file can have that name."""
     return f"{writer}\0{file}"
+
+
+def _parse_frames_form(declared: dict[str, Any]) -> IndexSweep:
+    form = declared.keys() - {"chunk"}
+    if form == {"frames"}:
+        sweep = parse_range(declared["frames"])
+    elif form - {"step"} == {"start", "end"}:
+        sweep = _checked_range(declared["start"], declared["end"], declared.get("step", 1))
+    elif "frames" in form:
+        other = min(form - {"frames"})
+        remedy = "write it in the frame list, as in 1-100x2" if other == "step" else "remove one of the two"
+        raise UserError(f"a sweep over frames cannot have {other}", remedy)
+    else:
+        raise UserError("chunk is only for a sweep over frames", "write it like {frames: 1-100, chunk: 8}")
+    return FrameSweep(sweep.indexes, declared["chunk"]) if "chunk" in declared else sweep
 
 
 def _parse_form(declared: dict[str, Any], sheets: Mapping[str, Any]) -> Sweep:
@@ -288,10 +366,7 @@ def _parse_form(declared: dict[str, Any], sheets: Mapping[str, Any]) -> Sweep:
 
 
 def _checked_range(start: int, end: int, step: int) -> RangeSweep:
-    if step < 1:
-        raise UserError("a sweep's step must be at least 1", f"write {start}-{end} for every index")
-    if end < start:
-        raise UserError(f"the range {start}-{end} runs backwards", f"write {end}-{start}")
+    checked_range(start, end, step)
     return RangeSweep(start, end, step)
 
 

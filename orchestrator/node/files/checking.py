@@ -11,6 +11,7 @@ from orchestrator.host.file_trees import Heartbeat
 from orchestrator.model.protocol.file_checks import CheckResult, Difference
 from orchestrator.model.protocol.fingerprints import UNSTEADY, Fingerprint, entry_key
 from orchestrator.model.spec.globs import escaped
+from orchestrator.model.spec.specs import lists_read
 from orchestrator.model.spec.task_files import Input, InputPath
 from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
 from orchestrator.node.files.outputs import MISSING, what_is_lacking
@@ -89,7 +90,9 @@ def _compare_input(files: TaskFiles, inputs: Inputs, entry: Input, before: Finge
     what = "changed while it ran" if before.content == UNSTEADY else "has changed"
     if len(entry.paths) == 1:
         return _difference(files, entry.paths[0], what)
-    return Difference(f"its input {entry.declared} {what}", "")
+    # The frames of a chunk come from one place, so the first tells whether they are temporary. A list's paths may not.
+    full_path = "" if lists_read([entry.declared]) else _difference(files, entry.paths[0], what).full_path
+    return Difference(f"its input {entry.declared} {what}", full_path)
 
 
 def _difference(files: TaskFiles, path: InputPath, what: str) -> Difference:

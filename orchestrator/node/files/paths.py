@@ -33,7 +33,7 @@ def located(program: Program, rendered: RenderedFiles, work_dir: str, streams: l
     inputs = [_input_at_home(one, home) if starts_at_home(one.declared) else one for one in rendered.inputs]
     outputs = [
         replace(output, path=with_home(declared.path, output.path, home))
-        for declared, output in zip(program.outputs, rendered.outputs, strict=True)
+        for declared, output in zip(rendered.declared_outputs, rendered.outputs, strict=True)
     ]
     return TaskFiles(work_dir, inputs, outputs, streams, program.sheets)
 
