@@ -50,7 +50,10 @@ def send_to_any_controller(state_dir: Path, job: str, request: Request) -> Reply
 
 
 def _records_to_refresh(reader: Reader, job_ids: list[int], is_first: bool) -> list[JobRecord]:
-    """Reads jobs again. Of a great many, those that are queued are left out for as long as others are running."""
+    """Reads the current records of the jobs that are being followed.
+
+    Reading thousands would slow the controller, so the queued ones are skipped while any other is running.
+    """
     if len(job_ids) > _JOBS_PER_INTERVAL and not is_first:
         others = reader.records(job_ids, with_queued=False)
         if any(job.reason is Reason.RUNNING for job in others):

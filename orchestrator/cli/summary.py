@@ -40,7 +40,7 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
         already = "was already " if is_old_news else ""
         heading = f"{job.name} (job {job.id}) {already}{coloured(job.state)}{took}"
         click.echo(f"{heading}: {printable(full_message(job))}", err=True)
-        for condition in conditions(reader, job):
+        for condition in conditions(reader, job, rerun_command=f"{again} --outdated"):
             say(f"  {condition.type}: {condition.message}")
         if job.reason is Reason.RECOVERY_HOLD:
             say("  help: the database is missing work that has run; see: orchestrator recover")
@@ -49,9 +49,11 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
         has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure
         if has_failures and job.is_admitted and (command := _print_failures(reader, state_dir, job)):
             next_steps.setdefault("read the whole log", command)
-        if job.counts.outdated and job.state is not State.CANCELED:
+        if job.counts.outdated and job.state is State.FAILED:  # what failed may lack an output of outdated work
+            next_steps["run what is outdated, and what has not succeeded"] = f"{again} --outdated"
+        elif job.counts.outdated and job.state is not State.CANCELED:
             next_steps["run what is outdated"] = f"{again} --outdated"
-        if job.state is State.FAILED:
+        elif job.state is State.FAILED:
             next_steps["fix the cause, then run only what has not succeeded"] = again
         elif job.state is State.CANCELED and not is_old_news:
             next_steps["carry on with what has not succeeded"] = again

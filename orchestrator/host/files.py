@@ -34,6 +34,15 @@ def make_state_subfolder(state_dir: Path, name: str) -> None:
     _make_private_folders([state_dir / part for part in (Path(name), *Path(name).parents[:-1])])
 
 
+def is_own_folder(path: str) -> bool:
+    """Says whether a path is a folder that belongs to this process's user."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
 def _make_private_folders(innermost_first: list[Path]) -> None:
     path = innermost_first[0]
     mode = 0o700 if os.geteuid() else 0o711

@@ -1,7 +1,6 @@
 """Reads a piece of a log, or the ends of many. A task's own file is read only while it is as its attempt left it."""
 
 import os
-import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,12 +10,12 @@ from itertools import chain, repeat
 from orchestrator.host import files
 from orchestrator.model.errors import LogGone
 from orchestrator.model.protocol.log_ends import END_LENGTH, FileStamp, LogEnd
+from orchestrator.model.terminal_text import without_escapes
 
 _EMPTY = LogEnd(0, b"")
 _NOTHING = FileStamp(0, 0.0)
 _MOST_BYTES = 2**18  # in one message
 _LONGEST_LINE = 200
-_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def stamp_of(path: str) -> FileStamp | None:
@@ -68,10 +67,10 @@ def read_ends(
 def last_line(path: str) -> str:
     """Returns the last line of a log that is not blank, as a terminal would show it but with no colours."""
     try:
-        text = _read_end(path, END_LENGTH).data.decode(errors="replace")
+        text = without_escapes(_read_end(path, END_LENGTH).data)
     except OSError:
         return ""
-    lines = [line.strip() for line in _ESCAPE_CODE.sub("", text).splitlines()]
+    lines = [line.strip() for line in text.splitlines()]
     return next((line for line in reversed(lines) if line), "")[:_LONGEST_LINE]
 
 

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from importlib import resources
-from typing import Any
+from importlib.resources.abc import Traversable
+from typing import TYPE_CHECKING, Any
 
-from jsonschema import Draft7Validator, FormatChecker
-
+from orchestrator.manifest.quick_check import QuickCheck
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
@@ -16,14 +16,20 @@ from orchestrator.model.spec.schedules import parse_cron
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
 
+if TYPE_CHECKING:
+    from jsonschema import Draft7Validator, ValidationError
+
 Schema = dict[str, Any]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,12}")
 
 
+def _folder() -> Traversable:
+    return resources.files("orchestrator.manifest") / "schemas"
+
+
 def schema_files() -> dict[str, str]:
-    folder = resources.files("orchestrator.manifest") / "schemas"
-    return {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir() if file.name.endswith(".json")}
+    return {file.name: file.read_text(encoding="utf-8") for file in _folder().iterdir() if file.name.endswith(".json")}
 
 
 def load_schema(name: str) -> Schema:
@@ -33,7 +39,7 @@ def load_schema(name: str) -> Schema:
 
 @cache
 def _load(file_name: str) -> Schema:
-    root: Schema = json.loads(schema_files()[file_name])
+    root: Schema = json.loads((_folder() / file_name).read_bytes())
 
     def link(parent: Schema) -> None:
         for key, child in parent.items():
@@ -82,8 +88,9 @@ def _mapping_data(node: Mapping, schema: Schema) -> dict[str, Any]:
     data = {}
     fields = schema.get("properties", {})
     others = schema.get("additionalProperties")
+    ignored = [re.compile(pattern) for pattern in schema.get("patternProperties", ())]
     for key, (_, child) in node.entries.items():
-        if any(re.search(ignored, key) for ignored in schema.get("patternProperties", ())):
+        if ignored and any(pattern.search(key) for pattern in ignored):
             continue
         value = to_data(child, fields.get(key) or others or {})
         is_unknown = others is False and key not in fields
@@ -156,12 +163,29 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
 }
 
 
+class Validator:
+    """Validates documents of one kind. `jsonschema` is slow to import and to run, so it sees only those in doubt."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self.quick = QuickCheck(schema, _FORMATS)
+
+    def iter_errors(self, document: Any) -> Iterable["ValidationError"]:
+        return () if self.quick.accepts(document) else self.thorough.iter_errors(document)
+
+    @cached_property
+    def thorough(self) -> "Draft7Validator":
+        from jsonschema import Draft7Validator, FormatChecker
+
+        checker = FormatChecker(formats=())
+        for name, parse in _FORMATS.items():
+            checker.checks(name, raises=UserError)(_format_check(parse))
+        return Draft7Validator(self._schema, format_checker=checker)
+
+
 @cache
-def validator(kind: str) -> Draft7Validator:
-    checker = FormatChecker(formats=())
-    for name, parse in _FORMATS.items():
-        checker.checks(name, raises=UserError)(_format_check(parse))
-    return Draft7Validator(load_schema(kind), format_checker=checker)
+def validator(kind: str) -> Validator:
+    return Validator(load_schema(kind))
 
 
 def _format_check(parse: Callable[[str | int], object]) -> Callable[[object], bool]:

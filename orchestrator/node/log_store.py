@@ -13,10 +13,14 @@ _ROOM_FOR_LOGS = 2**20
 
 
 def make_room(state_dir: str, job_id: int, account: Account | None) -> None:
-    files.make_state_subfolder(Path(state_dir), layout.LOGS)
-    (folder := Path(state_dir, layout.log_folder(job_id))).mkdir(mode=0o700, exist_ok=True)
+    """Makes the folder for a job's logs, which belongs to the job's account."""
+    if not files.is_own_folder(f"{state_dir}/{layout.LOGS}"):
+        files.make_state_subfolder(Path(state_dir), layout.LOGS)
+    folder = f"{state_dir}/{layout.log_folder(job_id)}"
+    with suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
     if account:
-        files.give_to(folder, account)
+        files.give_to(Path(folder), account)
 
 
 def why_short_of_space(folder: str, shown: str) -> str:

@@ -1,7 +1,6 @@
 """The one writer: each batch of the core's changes is one durable transaction."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,61 +8,39 @@ import msgspec
 from msgspec.structs import astuple
 
 from orchestrator.model.faults import Blame
+from orchestrator.model.records.failure_keys import failure_key
 from orchestrator.model.records.jobs import Attempt, JobRecord, ManifestVersions, Origin
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Usage, slot_of
 from orchestrator.model.spec.dependencies import parent_names
-from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
+from orchestrator.store.statements import insert, replace, upsert
 from orchestrator.store.summaries import USAGE_COLUMNS
 
 _encoder = msgspec.json.Encoder()
-# The words of an error that are likely to differ from item to item: those with a digit, quotations and file names.
-_NAME_OR_NUMBER = re.compile(r"""'[^']*'|"[^"]*"|\S*(?:\d|\w[./]\w)\S*""")
 _NO_CHANGES = Changes()
 _PURGE_ROWS = 20_000  # in one transaction, so that a huge sweep's history never stalls the controller
 
-
-def _insert(table: str, columns: str, verb: str = "INSERT") -> str:
-    """Builds a statement that adds a row. Its parameters are the values of these columns, in this order."""
-    marks = ", ".join("?" for _ in columns.split(","))
-    return f"{verb} INTO {table} ({columns}) VALUES ({marks})"
-
-
-def _replace(table: str, columns: str) -> str:
-    return _insert(table, columns, "REPLACE")
-
-
-_SAVE_HEADER = _replace("header", "only, record")
+_SAVE_HEADER = replace("header", "only, record")
 _CHANGING_JOB_COLUMNS = (
     "ended_at, purged, state, owner, project, template, priority, progress, submitted_at, started_at,"
     " scheduled_time, next_time, run, record"
 )
 # A job's name never changes, and leaving it out of the update saves writing its index.
-_SAVE_JOB = (
-    _insert("jobs", f"id, name, {_CHANGING_JOB_COLUMNS}")
-    + " ON CONFLICT (id) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING_JOB_COLUMNS.split(", "))
-)
-_SAVE_VERSIONS = _replace("forms", "job_id, digest, overrides, refusal, metadata, declared, admitted")
-_SAVE_REVISION = _replace("revisions", "job_id, number, record")
-_SAVE_REVISION_PART = _replace("revision_parts", "job_id, name, revision, part")
-_SAVE_RESULT_FILES = _replace("result_files", "job_id, task_id, subtask, record")
-_SAVE_TASK = _replace("tasks", "job_id, id, record")
-_SAVE_NUMBERING = _replace("numberings", "job_id, id, numbering")
-_SAVE_LIVE_ATTEMPT = _replace("live_attempts", "id, job_id, record")
-_ADD_PARENT = _insert("parents", "parent, child", "INSERT OR IGNORE")
-_ADD_RANGE = _insert("ranges", "job_id, task_id, first, last, mark")
-_ADD_ATTEMPT = _insert("attempts", "job_id, task_id, subtask, number, failure, record")
-_ADD_EVENT = _insert("events", "time, job_id, record")
-_ADD_USAGE = (
-    _insert("usage", ", ".join(("is_node", "slot", "name", "project", *USAGE_COLUMNS)))
-    + " ON CONFLICT (is_node, slot, name, project) DO UPDATE SET "  # SQLite before 3.35 needs the target named
-    + ", ".join(
-        f"{name} = max({name}, excluded.{name})" if name == "longest_wait" else f"{name} = {name} + excluded.{name}"
-        for name in USAGE_COLUMNS
-    )
-)
+_SAVE_JOB = upsert("jobs", "id", dict.fromkeys(_CHANGING_JOB_COLUMNS.split(", "), "{new}"), unchanging="name")
+_SAVE_VERSIONS = replace("forms", "job_id, digest, overrides, refusal, metadata, declared, admitted")
+_SAVE_REVISION = replace("revisions", "job_id, number, record")
+_SAVE_REVISION_PART = replace("revision_parts", "job_id, name, revision, part")
+_SAVE_RESULT_FILES = replace("result_files", "job_id, task_id, subtask, record")
+_SAVE_TASK = replace("tasks", "job_id, id, record")
+_SAVE_NUMBERING = replace("numberings", "job_id, id, numbering")
+_SAVE_LIVE_ATTEMPT = replace("live_attempts", "id, job_id, record")
+_ADD_PARENT = insert("parents", "parent, child", "INSERT OR IGNORE")
+_ADD_RANGE = insert("ranges", "job_id, task_id, first, last, mark")
+_ADD_ATTEMPT = insert("attempts", "job_id, task_id, subtask, number, failure, record")
+_ADD_EVENT = insert("events", "time, job_id, record")
+_USAGE_UPDATES = dict.fromkeys(USAGE_COLUMNS, "{old} + {new}") | {"longest_wait": "max({old}, {new})"}
+_ADD_USAGE = upsert("usage", "is_node, slot, name, project", _USAGE_UPDATES)
 
 
 def _json(value: Any) -> str:
@@ -88,13 +65,13 @@ class Writer(Reader):
             for task in changes.tasks:
                 with Blame("Job", task.job_id):
                     self._save_task(task)
-            self.connection.executemany(
+            self._execute_for_each(
                 "DELETE FROM attempts WHERE (job_id, task_id, subtask, number) = (?, ?, ?, ?)",
                 [(attempt.job_id, attempt.task_id, attempt.subtask, attempt.number) for attempt in changes.reopened],
             )
             self._save_attempts(changes.attempts)
             file_rows = [(row.job_id, row.task_id, row.subtask, _json(row.record)) for row in changes.result_files]
-            self.connection.executemany(_SAVE_RESULT_FILES, file_rows)
+            self._execute_for_each(_SAVE_RESULT_FILES, file_rows)
             self._save_by_key("stays", changes.allocations)
             self._save_by_key("nodes", changes.nodes)
             self._save_by_key("described", changes.config_objects)
@@ -106,9 +83,9 @@ class Writer(Reader):
                 (is_node, slot, name, project, *astuple(usage))
                 for ((is_node, name, project), slot), usage in changes.usage.items()
             ]
-            self.connection.executemany(_ADD_USAGE, usage_rows)
+            self._execute_for_each(_ADD_USAGE, usage_rows)
             event_rows = [(event.time, event.job_id, _json(event)) for event in changes.events]
-            self.connection.executemany(_ADD_EVENT, event_rows)
+            self._execute_for_each(_ADD_EVENT, event_rows)
 
     def empty_log(self) -> None:
         """Moves the write-ahead log into the database file, unless a reader is using it at this moment.
@@ -148,7 +125,7 @@ class Writer(Reader):
             (is_node, first_kept, name, project, *astuple(Usage(cores=cores)))
             for is_node, name, project, cores in starts
         ]
-        self.connection.executemany(_ADD_USAGE, rows)
+        self._execute_for_each(_ADD_USAGE, rows)
 
     def _purge_job(self, record: JobRecord) -> bool:
         """Deletes the history of a job. Returns False if there was too much of it for one transaction."""
@@ -191,6 +168,10 @@ class Writer(Reader):
         with self.connection:
             yield
 
+    def _execute_for_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:  # most lists are empty, and a call into SQLite is slow even then
+            self.connection.executemany(statement, rows)
+
     def _save_job(self, record: JobRecord) -> None:
         if record.is_unreadable:  # what is stored may yet be mended, so the stand-in must not replace it
             query = "UPDATE jobs SET state = ?, ended_at = ?, purged = ? WHERE id = ?"
@@ -230,15 +211,15 @@ class Writer(Reader):
         )
         self.connection.execute(_SAVE_VERSIONS, row)
         parents = [(parent, metadata["name"]) for parent in parent_names(versions.effective["spec"])]
-        self.connection.executemany(_ADD_PARENT, parents)
+        self._execute_for_each(_ADD_PARENT, parents)
 
     def _save_revisions(self, changes: Changes) -> None:
         for (job_id, number), revision in changes.revisions.items():
             with Blame("Job", job_id):
                 self.connection.execute(_SAVE_REVISION, (job_id, number, _json(revision)))
                 parts = changes.revision_parts.get((job_id, number), {})
-                rows = ((job_id, name, number, _json(part)) for name, part in parts.items())
-                self.connection.executemany(_SAVE_REVISION_PART, rows)
+                rows = [(job_id, name, number, _json(part)) for name, part in parts.items()]
+                self._execute_for_each(_SAVE_REVISION_PART, rows)
 
     def _save_task(self, change: TaskChange) -> None:
         key = (change.job_id, change.task_id)
@@ -246,12 +227,12 @@ class Writer(Reader):
             self.connection.execute(_SAVE_TASK, (*key, _json(change.record)))
         if change.numbering is not None:
             self.connection.execute(_SAVE_NUMBERING, (*key, _json(change.numbering)))
-        self.connection.executemany(
+        self._execute_for_each(
             "DELETE FROM ranges WHERE job_id = ? AND task_id = ? AND first BETWEEN ? AND ?",
             [(*key, first, last) for first, last, _ in change.runs],
         )
         rows = [(*key, first, last, _json(status)) for first, last, status in change.runs]
-        self.connection.executemany(_ADD_RANGE, rows)
+        self._execute_for_each(_ADD_RANGE, rows)
 
     def _save_attempts(self, attempts: dict[int, Attempt | None]) -> None:
         """Saves the attempts that are under way, and moves those that have ended to the history. None deletes one."""
@@ -266,13 +247,13 @@ class Writer(Reader):
             no_longer_live.append((attempt_id,))
             if attempt:
                 subtask = (attempt.job_id, attempt.task_id, attempt.subtask)
-                ended.append((*subtask, attempt.number, _failure_key(attempt), _json(attempt)))
+                ended.append((*subtask, attempt.number, failure_key(attempt), _json(attempt)))
                 if attempt.number > 1:
                     superseded.append((*subtask, attempt.number - 1))
-        self.connection.executemany(_SAVE_LIVE_ATTEMPT, live)
-        self.connection.executemany("DELETE FROM live_attempts WHERE id = ?", no_longer_live)
-        self.connection.executemany(_ADD_ATTEMPT, ended)
-        self.connection.executemany(
+        self._execute_for_each(_SAVE_LIVE_ATTEMPT, live)
+        self._execute_for_each("DELETE FROM live_attempts WHERE id = ?", no_longer_live)
+        self._execute_for_each(_ADD_ATTEMPT, ended)
+        self._execute_for_each(
             "UPDATE attempts SET failure = NULL WHERE (job_id, task_id, subtask, number) = (?, ?, ?, ?)", superseded
         )
 
@@ -282,18 +263,3 @@ class Writer(Reader):
                 self.connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
             else:
                 self.connection.execute(f"REPLACE INTO {table} (key, record) VALUES (?, ?)", (key, _json(record)))
-
-
-def _failure_key(attempt: Attempt) -> str | None:
-    """Returns a text that is equal for attempts that failed alike, or None if this one did not fail."""
-    if attempt.state is not State.FAILED:
-        return None
-    key = f"{attempt.reason} {attempt.exit_code} {attempt.node}"
-    if not attempt.last_line:
-        return key
-    line = attempt.last_line
-    values = attempt.item.values() if isinstance(attempt.item, dict) else [attempt.item]
-    for value in values:
-        if isinstance(value, str) and value.strip() and value.strip() in line:
-            line = re.sub(rf"(?<!\w){re.escape(value.strip())}(?!\w)", "*", line)
-    return f"{key} {' '.join(_NAME_OR_NUMBER.sub('*', line).split())}"

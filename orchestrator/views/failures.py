@@ -23,7 +23,7 @@ class FailureCause(NamedTuple):
 
 
 class Failures(NamedTuple):
-    """Together, its three parts account for every Failed sub-task."""
+    """A job's Failed sub-tasks: the most common causes, and counts of those that have another cause or never ran."""
 
     causes: list[FailureCause]  # the most common first
     with_other_causes: int

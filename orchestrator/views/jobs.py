@@ -305,14 +305,16 @@ def explanation_view(explanation: Explanation) -> ExplanationView:
     )
 
 
-def conditions(reader: Reader, record: JobRecord) -> list[Condition]:
+def conditions(reader: Reader, record: JobRecord, rerun_command: str = "") -> list[Condition]:
+    """Returns a job's conditions. `rerun_command` replaces the usual advice on how to run outdated work."""
     found = []
     if record.reason is Reason.INTERNAL_ERROR and record.state not in ENDED:
         found.append(Condition("InternalError", "Quarantined", quarantine_remedy(record.name)))
     if (outdated := record.counts.outdated) and id_of_job(reader, record.name) == record.id:
+        command = rerun_command or f"orchestrator rerun {record.name} --outdated"
         message = (
             f"{pluralize(outdated, 'finished sub-task')} out of date (see: orchestrator get tasks {record.name} "
-            f"--outdated); to run that work again: orchestrator rerun {record.name} --outdated"
+            f"--outdated); to run that work again: {command}"
         )
         found.append(Condition("Outdated", "ChangedSinceItRan", message))
     declaration = reader.declaration(object_key("Job", record.name)) if record.source.origin is Origin.FOLDER else None

@@ -1,8 +1,8 @@
 """Finds the lines of a log that contain some text, given the log a piece at a time. Case and colours are ignored."""
 
-import re
 from bisect import bisect_left
 
+from orchestrator.model.terminal_text import without_escapes
 from orchestrator.views.answers import Answer
 
 LONGEST_SEARCH = 200  # characters
@@ -10,8 +10,6 @@ LONGEST_SEARCH = 200  # characters
 _OVERLAP = 2**12  # bytes of a very long line that are searched twice, so that no match falls between two pieces
 _BEFORE_MATCH = 60
 _LONGEST_EXCERPT = 300
-# No escape sequence spans a newline here, so removing them leaves the lines' numbers as they were.
-_ESCAPE_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~])")
 
 
 class LogMatch(Answer):
@@ -56,7 +54,7 @@ class LogSearch:
 
     def _search(self, data: bytes) -> bool:
         """Notes the matching lines, and moves `offset` past those that it has looked at. Says whether any match."""
-        plain = _ESCAPE_SEQUENCE.sub(b"", data).decode(errors="replace")
+        plain = without_escapes(data)
         folded = plain.casefold()
         end = self.offset + len(data)
         if self._text not in folded:

@@ -110,7 +110,8 @@ def test_run_encodes_no_film_without_a_frame_and_says_how_to_get_it_back(workspa
     (work / "f/2").unlink()
     summary = workspace.cli("run", path, status=1).stderr
     assert "encode: Failed (DependencyOutputGone)" in summary
-    assert f"orchestrator run {path} --outdated" in summary
+    advice = {line.rpartition("orchestrator ")[2] for line in summary.splitlines() if "orchestrator r" in line}
+    assert advice == {f"run {path} --outdated"}
     assert f"orchestrator run {path} --outdated" in workspace.cli("check", "j", status=1).stderr
     workspace.cli("run", path, "--outdated")
     assert (what_ran(workspace), (work / "film").read_text()) == (["2"], "teapot" * 3)

@@ -32,8 +32,8 @@ from orchestrator.model.values import parse_time, pluralize, to_timestamp
 _ON_TASKS_TOO = commands.Cancel | commands.Finish | commands.Requeue | commands.Rerun
 
 
-class _NothingToDo(Exception):
-    """The job is already as a command would have it. That is no refusal, and nothing has been changed."""
+class _NoChange(Exception):
+    """Raised when a command would change nothing. The user gets its message as an ordinary reply, not as an error."""
 
 
 def execute(world: World, command: commands.JobCommand, user: str, requester: str) -> Reply:
@@ -64,9 +64,9 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         raise UserError("this command takes a whole job", f"write {command.target.job}")
     try:
         return _change_job(world, job, command, user, requester)
-    except _NothingToDo as nothing:
-        world.note(job, EventReason(type(command).__name__), str(nothing))
-        return Reply([job.id], [f"{job.record.name}: {nothing}"], is_unchanged=True)
+    except _NoChange as no_change:
+        world.note(job, EventReason(type(command).__name__), str(no_change))
+        return Reply([job.id], [f"{job.record.name}: {no_change}"], is_unchanged=True)
 
 
 def _change_job(world: World, job: Job, command: commands.JobChange, user: str, requester: str) -> Reply:
@@ -89,8 +89,10 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         case commands.Rerun() if command.target.task is None and not command.outdated:
             job = job_runs.rerun(world, _require_newest(world, job), requester)
             return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"], not job.record.is_admitted)
-        case commands.Requeue() | commands.Rerun():
-            message = _repeat(world, job, command, user, requester)
+        case commands.Rerun():
+            message = _rerun_part(world, job, command, user, requester)
+        case commands.Requeue():
+            message = _requeue(world, job, command, user, requester)
         case commands.Hold():
             message = _hold(world, job, command.until, user, requester)
         case commands.Resume():
@@ -119,7 +121,7 @@ def files_question(world: World, reference: str, user: str) -> FilesQuestion | N
 def _cancel(world: World, job: Job, command: commands.Cancel, user: str, requester: str) -> str:
     try:
         return _stop(world, job, command.target, _cancellation(command, user), user, requester)
-    except (UserError, _NothingToDo):
+    except (UserError, _NoChange):
         raise
     except Exception as error:
         if command.target.task is None:  # in quarantine it is canceled by a way that needs none of this code
@@ -145,63 +147,76 @@ def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, use
         return f"{pluralize(stopped, 'sub-task')} of {task.record.name} {stop_request.message}"
     current = job.record.stop_request
     if job.has_ended and job.record.state is stop_request.state:
-        raise _NothingToDo(f"is already {stop_request.state}")
+        raise _NoChange(f"is already {stop_request.state}")
     if current and job.allocations and not job.has_work and not stop_request.force:
-        raise _NothingToDo(f"is already {job.record.state}")
+        raise _NoChange(f"is already {job.record.state}")
     if not job.has_work and not (stop_request.force and job.allocations):
         raise UserError(f"{job.record.name} has already ended")
     if current and current.state is State.CANCELED and stop_request.state is State.FINISHED:
         raise UserError(f"{job.record.name} is being canceled")
     if current and current.force:
-        raise _NothingToDo("is already being canceled by force")
+        raise _NoChange("is already being canceled by force")
     desired = DesiredState.FORCE_CANCELED if stop_request.force else DesiredState(stop_request.state.value)
     _override(world, job, {"desiredState": desired.value}, user, requester)
     stopping.stop_job(world, job, stop_request)
     return stop_request.message
 
 
-def _repeat(world: World, job: Job, command: commands.Requeue | commands.Rerun, user: str, requester: str) -> str:
-    _require_newest(world, job)
-    chosen = (
-        item_dependencies.all_of(job.work_tasks.values())
-        if command.target.task is None
-        else _unblocked(job, command.target)
-    )
-    if isinstance(command, commands.Rerun) and job.record.is_admitted:  # work that nobody has yet been asked about
+def _rerun_part(world: World, job: Job, command: commands.Rerun, user: str, requester: str) -> str:
+    """Runs the target's sub-tasks again, or only the outdated ones, within the same run."""
+    chosen = _to_run_again(world, job, command.target)
+    if job.record.is_admitted:  # this is work that no filter has yet been asked about
         wanted = overrides.overlay(job.versions.declared, job.versions.overrides)
         effective_spec.run_admission(world, wanted, job.versions.overrides, job.record, requester)
-    if isinstance(command, commands.Requeue) and command.alike:
+    rerun = requeueing.rerun_outdated if command.outdated else requeueing.rerun
+    queued = rerun(world, job, chosen)
+    if not queued:
+        raise _NoChange(_queued_again(0))
+    requeueing.clear_stop_request(world, job)
+    if job.spec.desired_state in DESIRED_STOPS:
+        _let_run(world, job, user, requester)
+    return _queued_again(queued)
+
+
+def _requeue(world: World, job: Job, command: commands.Requeue, user: str, requester: str) -> str:
+    """Queues the target's sub-tasks that did not succeed, and takes back whatever has stopped or held the job."""
+    chosen = _to_run_again(world, job, command.target)
+    if command.alike:
         chosen = _failed_alike(world, job, command.target)
-    if isinstance(command, commands.Requeue):
-        queued = sum(requeueing.requeue(world, job, [task], numbers) for task, numbers in chosen.items())
-    elif command.outdated:
-        queued = requeueing.rerun_outdated(world, job, chosen)
-    else:
-        queued = requeueing.rerun(world, job, chosen)
-    said = f"{pluralize(queued, 'sub-task')} queued again" if queued else "nothing to queue again"
+    queued = sum(requeueing.requeue(world, job, [task], numbers) for task, numbers in chosen.items())
+    phrases = [_queued_again(queued)]
     is_changed = bool(queued)
-    if queued or (isinstance(command, commands.Requeue) and (job.has_work or job.is_open_ended)):
-        is_changed |= job.record.stop_request is not None
-        said = "queued again" if job.record.stop_request and not queued else said
-        is_held = isinstance(command, commands.Requeue) and _is_held(world, job)
-        keeps_hold = is_held and isinstance(command, commands.Requeue) and command.keep_hold
+    if queued or job.has_work or job.is_open_ended:
+        was_stopped = job.record.stop_request is not None
+        is_held = _is_held(world, job)
+        keeps_hold = is_held and command.keep_hold
+        if was_stopped and not queued:
+            phrases = ["queued again"]
         if is_held:
-            is_changed |= not keeps_hold
-            said += "; it stays held" if keeps_hold else "; its hold is released"
+            phrases.append("it stays held" if keeps_hold else "its hold is released")
         requeueing.clear_stop_request(world, job)
-        if (isinstance(command, commands.Requeue) and not keeps_hold) or job.spec.desired_state in DESIRED_STOPS:
+        if not keeps_hold or job.spec.desired_state in DESIRED_STOPS:
             _let_run(world, job, user, requester)
-        if isinstance(command, commands.Requeue):
-            is_changed |= job.spec.run_time is not None
-            node_allocations.reset_run_time(world, job)
-    if isinstance(command, commands.Requeue) and job.versions.rejected_edit:
+        node_allocations.reset_run_time(world, job)
+        is_changed |= was_stopped or (is_held and not keeps_hold) or job.spec.run_time is not None
+    if job.versions.rejected_edit:
         job.set_rejected_edit(None)
         world.outbox.request_scan()
         is_changed = True
-        said += "; the edit that was refused is offered again"
+        phrases.append("the edit that was refused is offered again")
     if not is_changed:
-        raise _NothingToDo(said)
-    return said
+        raise _NoChange("; ".join(phrases))
+    return "; ".join(phrases)
+
+
+def _to_run_again(world: World, job: Job, target: Target) -> item_dependencies.Selection:
+    """Returns the target's sub-tasks. Raises UserError if they cannot run again."""
+    _require_newest(world, job)
+    return item_dependencies.all_of(job.work_tasks.values()) if target.task is None else _unblocked(job, target)
+
+
+def _queued_again(number: int) -> str:
+    return f"{pluralize(number, 'sub-task')} queued again" if number else "nothing to queue again"
 
 
 def _failed_alike(world: World, job: Job, target: Target) -> item_dependencies.Selection:
@@ -214,7 +229,7 @@ def _failed_alike(world: World, job: Job, target: Target) -> item_dependencies.S
     alike = Numbers.among(world.archive.failures_like(job.id, task.record.id, number))
     still_failed = task.subtasks.where(alike, failed_by_itself)
     if not still_failed:
-        raise _NothingToDo(f"nothing is Failed as {task.label(number)} was")
+        raise _NoChange(f"nothing is Failed as {task.label(number)} was")
     return {task: still_failed}
 
 
@@ -249,13 +264,13 @@ def _resume(world: World, job: Job, only_if_held: bool, user: str, requester: st
     stop_request = job.record.stop_request
     was_stopped = job.spec.desired_state in DESIRED_STOPS or (stop_request and stop_request.state is State.CANCELED)
     if only_if_held and (was_stopped or not job.has_work):
-        raise _NothingToDo(f"is {job.record.state}, not held")
+        raise _NoChange(f"is {job.record.state}, not held")
     if not was_stopped and not job.has_work:
         name = job.record.name
         again = "rerun" if job.record.state is State.FINISHED else "requeue"
         raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator {again} {name}")
     if not was_stopped and job.spec.desired_state is DesiredState.RUNNING and not _is_held(world, job):
-        raise _NothingToDo("is not held")
+        raise _NoChange("is not held")
     _let_run(world, job, user, requester)
     return f"resumed: {pluralize(job_runs.resume(world, job), 'sub-task')} queued again" if was_stopped else "resumed"
 

@@ -11,7 +11,7 @@ from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.commands import Reply, Rerun, WouldRun
-from orchestrator.model.records.file_questions import Findings
+from orchestrator.model.records.file_questions import Findings, TaskFindings
 from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.outdating import causes_of
 from orchestrator.model.records.subtasks import SubtaskStatus
@@ -32,12 +32,9 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
     (job_id,) = job_commands.execute(world, command, user, "preview").job_ids
     is_new_run = job_id != job.id
     reviewed = world.jobs[job_id]
-    if reviewed.spec.rerun_on_change:
-        requeueing.rerun_outdated(world, reviewed, item_dependencies.all_of(reviewed.work_tasks.values()))
+    _rerun_on_change(world, reviewed)
     chosen = _to_run(reviewed)
-    standing = file_findings.still_standing(world, job, findings) if findings else {}
-    while temporaries.make_again(reviewed, standing):
-        pass
+    _remake_temporaries(reviewed, file_findings.still_standing(world, job, findings) if findings else {})
     groups = []
     for task, numbers in _to_run(reviewed).items():
         is_named = is_new_run or (task.record.name == command.target.task and not command.outdated)
@@ -57,16 +54,26 @@ def consequences(world: World, findings: Findings) -> list[str]:
     if job is None:
         return []
     phrases = []
-    everything = item_dependencies.all_of(job.work_tasks.values())
-    if job.spec.rerun_on_change and (queued := requeueing.rerun_outdated(world, job, everything)):
+    if queued := _rerun_on_change(world, job):
         phrases.append(f"{pluralize(queued, 'sub-task')} would run again, as onChange is Rerun")
-    standing = file_findings.still_standing(world, job, findings)
-    remade = 0
-    while again := temporaries.make_again(job, standing):
-        remade += sum(map(len, again.values()))
-    if remade:
+    if remade := _remake_temporaries(job, file_findings.still_standing(world, job, findings)):
         phrases.append(f"{pluralize(remade, 'sub-task')} would run again, to make temporary outputs that are needed")
     return phrases
+
+
+def _rerun_on_change(world: World, job: Job) -> int:
+    """Queues what the job's next review would under `onChange: Rerun`, and returns how many sub-tasks that is."""
+    if not job.spec.rerun_on_change:
+        return 0
+    return requeueing.rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
+
+
+def _remake_temporaries(job: Job, findings: dict[Task, TaskFindings]) -> int:
+    """Queues the makers of the gone temporary outputs that queued work needs, and returns how many there are."""
+    remade = 0
+    while again := temporaries.make_again(job, findings):
+        remade += sum(map(len, again.values()))
+    return remade
 
 
 def _to_run(job: Job) -> Selection:

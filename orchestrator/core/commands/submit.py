@@ -58,7 +58,8 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
             if step is None or step.action == "update":
                 reply.messages.extend(_carry_on(world, job, source, requester))
                 if command.outdated or any(task.program.is_checkable for task in job.spec.tasks):
-                    job.request_check(CheckPurpose.RERUN_OUTDATED if command.outdated else CheckPurpose.FIND_OUTDATED)
+                    purpose = CheckPurpose.RERUN_OUTDATED if command.outdated else CheckPurpose.FIND_OUTDATED
+                    job.file_checks.request(purpose)
                     world.tell_dependents(job)
         if command.rerun:
             timetables.start_now(world, job)

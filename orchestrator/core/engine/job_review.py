@@ -27,10 +27,9 @@ from orchestrator.core.scheduler.cycle import Outcome, schedule
 from orchestrator.core.scheduler.queue import update_queue
 from orchestrator.core.scheduler.sizing import give_back_unused
 from orchestrator.core.scheduler.victims import cooldown_deadlines
-from orchestrator.core.state import item_dependencies, timetables
+from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
-from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.records import metering
 from orchestrator.model.records.subtasks import SubtaskStatus
@@ -111,8 +110,7 @@ def _prepare(world: World, job: Job) -> None:
     job.was_edited = False
     if is_due and may_rerun and world.newest_record(record.name) is record:
         requeueing.clear_stop_request(world, job)
-        queued = requeueing.rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
-        world.note(job, EventReason.RERUN, f"{pluralize(queued, 'sub-task')} queued again, as onChange is Rerun")
+        requeueing.rerun_all_outdated(world, job, "as onChange is Rerun")
     if job.has_ended and job.has_work and not record.stop_request:
         job.run_time.forget_earlier_spells()
         job.status.reopen()

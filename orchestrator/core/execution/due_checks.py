@@ -5,13 +5,10 @@ work is queued, by whatever route, the outputs on which it depends are checked. 
 """
 
 from orchestrator.core.execution import file_questions, requeueing
-from orchestrator.core.state import item_dependencies
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
-from orchestrator.model.events import EventReason
 from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.states import CheckPurpose
-from orchestrator.model.values import pluralize
 
 
 def start_full_checks(world: World, job: Job) -> None:
@@ -33,25 +30,24 @@ def start_check_before_queued_work(world: World, job: Job) -> None:
 
 def conclude(world: World, job: Job, purpose: CheckPurpose) -> None:
     """Records that a check is done, unless it has been requested again since its question was asked."""
-    if purpose in job.new_checks or purpose in world.pending_checks.purposes_of(job.id):
+    if purpose in job.file_checks.unasked or purpose in world.pending_checks.purposes_of(job.id):
         return
-    job.status.set_check_due(purpose, False)
+    job.file_checks.note_done(purpose)
     if purpose.is_full:
         world.tell_dependents(job)
     is_wanted = not job.record.stop_request and world.newest_record(job.record.name) is job.record
     if purpose is CheckPurpose.RERUN_OUTDATED and is_wanted and job.counts.outdated:
-        queued = requeueing.rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
-        world.note(job, EventReason.RERUN, f"{pluralize(queued, 'sub-task')} queued again, for `run --outdated`")
+        requeueing.rerun_all_outdated(world, job, "for `run --outdated`")
 
 
 def _must_ask(world: World, job: Job, purpose: CheckPurpose) -> bool:
     if purpose not in job.record.checks_due:
         return False
-    return purpose in job.new_checks or purpose not in world.pending_checks.purposes_of(job.id)
+    return purpose in job.file_checks.unasked or purpose not in world.pending_checks.purposes_of(job.id)
 
 
 def _ask(world: World, job: Job, purpose: CheckPurpose, question: FilesQuestion | None) -> None:
-    job.new_checks -= {purpose}
+    job.file_checks.note_asked(purpose)
     if question:
         world.pending_checks.ask(question)
     else:

@@ -42,13 +42,13 @@ def take(world: World, findings: Findings) -> FilesReport:
         lacks_output = any(verdict.outdating is Outdating.OUTPUT_GONE for verdict in verdicts)
         lacks_temporary = was_awaited and any(verdict.lacks_temporary for verdict in verdicts)
         if job.counts.queued and (lacks_output or lacks_temporary):
-            job.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
+            job.file_checks.request(CheckPurpose.BEFORE_QUEUED_WORK)
     else:
         _make_temporaries_again(world, job, standing)
         if question.purpose is CheckPurpose.BEFORE_QUEUED_WORK:
             _keep_from_running_without_outputs(world, job, standing)
         if len(standing) < len(findings.tasks):
-            job.request_check(question.purpose)
+            job.file_checks.request(question.purpose)
     if was_awaited:
         due_checks.conclude(world, job, question.purpose)
     return report

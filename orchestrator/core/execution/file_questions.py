@@ -33,7 +33,8 @@ def about_needed_outputs(world: World, job: Job) -> FilesQuestion | None:
 
 def about_needed_temporaries(world: World, job: Job) -> FilesQuestion | None:
     """Returns the question about the temporary outputs that retried work needs or, after an edit, any queued work."""
-    needed = needed_results(job) if job.retried is None else _results_before(job, job.retried)
+    retried = job.file_checks.retried
+    needed = needed_results(job) if retried is None else _results_before(job, retried)
     temporary = {task: numbers for task, numbers in needed.items() if task.numbered.spec.program.has_temporaries}
     return _about_needed(world, job, temporary, CheckPurpose.FOR_TEMPORARIES)
 

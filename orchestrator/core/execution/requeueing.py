@@ -9,9 +9,11 @@ from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
+from orchestrator.model.events import EventReason
 from orchestrator.model.number_sets import Numbers, Part
 from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.states import Reason, State
+from orchestrator.model.values import pluralize
 
 EXCLUSION_FAILURES = (Reason.TOO_MANY_EXCLUDED_NODES, Reason.ALL_NODES_EXCLUDED)
 _RUN_AGAIN = StopRequest(State.QUEUED, Reason.SUPERSEDED, discard=True)
@@ -69,3 +71,9 @@ def rerun_outdated(world: World, job: Job, chosen: item_dependencies.Selection) 
         for selection in (outdated, item_dependencies.downstream(job.work_tasks, outdated))
         for task, numbers in selection.items()
     )
+
+
+def rerun_all_outdated(world: World, job: Job, why: str) -> None:
+    """Runs all of a job's outdated work again, and notes an event that ends with `why`."""
+    queued = rerun_outdated(world, job, item_dependencies.all_of(job.work_tasks.values()))
+    world.note(job, EventReason.RERUN, f"{pluralize(queued, 'sub-task')} queued again, {why}")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.folder_state import ScheduleTable
 from orchestrator.core.state.job_parts.admission import JobAdmission
+from orchestrator.core.state.job_parts.file_checks import JobFileChecks
 from orchestrator.core.state.job_parts.node_health import NodeHealth
 from orchestrator.core.state.job_parts.run_time import RunTimeAccount
 from orchestrator.core.state.job_parts.schedule import JobSchedule
@@ -19,7 +20,7 @@ from orchestrator.core.state.job_parts.status import JobStatus
 from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
-from orchestrator.model.number_sets import Numbers, Part, as_numbers
+from orchestrator.model.number_sets import Part, as_numbers
 from orchestrator.model.records.jobs import (
     AllocationRecord,
     Attempt,
@@ -41,7 +42,6 @@ from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec,
 from orchestrator.model.states import ENDED, CheckPurpose, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
-_NO_CHECKS = frozenset[CheckPurpose]()
 _encode = msgspec.json.Encoder().encode
 
 
@@ -118,7 +118,7 @@ class UnsavedJob(NamedTuple):
 
 
 class Job:
-    """Its stored parts change only through its methods and those of its five owners, which have them saved."""
+    """Its stored parts change only through its methods and those of its six owners, which have them saved."""
 
     def __init__(self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable) -> None:
         self._reviews = reviews
@@ -129,6 +129,7 @@ class Job:
         self.run_time = RunTimeAccount(self)
         self.node_health = NodeHealth(self)
         self.schedule = JobSchedule(self, schedules)
+        self.file_checks = JobFileChecks(self)
 
         self.versions = stored.versions
         self._saved_versions: ManifestVersions | None = stored.versions
@@ -147,8 +148,6 @@ class Job:
         self.resuming = False  # until its next review
         self.was_edited = False  # likewise
         self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
-        self.new_checks: frozenset[CheckPurpose] = _NO_CHECKS  # requested after any question that is under way
-        self.retried: dict[Task, Numbers] | None = None  # whose temporaries are to be checked; None for all
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
@@ -241,14 +240,6 @@ class Job:
         """Has the job reviewed before the next commit, and saved if anything about it has changed."""
         self._reviews.request(self.record.id)
 
-    def request_check(self, purpose: CheckPurpose) -> None:
-        """Has the job's files checked before it starts anything more. The request survives a restart."""
-        self.new_checks |= {purpose}
-        if purpose is CheckPurpose.FOR_TEMPORARIES:
-            self.retried = None
-        self.status.set_check_due(purpose, True)
-        self.request_review()
-
     def mark_unsaved(self) -> None:
         """Has the job saved at the next commit, if anything about it has changed."""
         self._reviews.mark_unsaved(self.record.id)
@@ -294,34 +285,26 @@ class Job:
             task.unsettled = [task.numbers] if task.spec and task.spec.follows else []
         self.claims_made.clear()
         self.has_new_sheets = False
-        if self._has_temporaries:  # they may have been deleted while the job was held
-            self.request_check(CheckPurpose.FOR_TEMPORARIES)
+        if self.file_checks.has_temporaries:  # they may have been deleted while the job was held
+            self.file_checks.request(CheckPurpose.FOR_TEMPORARIES)
         self.admission.follow_manifest(self.versions.effective, spec)
         self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
 
     def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
-        if not self._has_outputs_with_dependents:
+        if not self.file_checks.guards_outputs:
             changed = self._graph.change(task, change, part)
         else:
             unended = task.subtasks.unended
             queued = task.subtasks.counts[State.QUEUED]
             changed = self._graph.change(task, change, part)
             if task.subtasks.unended > unended:
-                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
-            elif self._has_temporaries and task.subtasks.counts[State.QUEUED] > queued:
-                self._check_before_retry(task, as_numbers(task.whole if part is None else part))
+                self.file_checks.request(CheckPurpose.BEFORE_QUEUED_WORK)
+            elif self.file_checks.has_temporaries and task.subtasks.counts[State.QUEUED] > queued:
+                self.file_checks.request_before_retry(task, as_numbers(task.whole if part is None else part))
         if changed:
             self.request_review()
         return changed
-
-    def _check_before_retry(self, task: Task, numbers: Numbers) -> None:
-        """Has the temporary outputs looked for that some sub-tasks read, since an attempt may have used them up."""
-        is_due = CheckPurpose.FOR_TEMPORARIES in self.record.checks_due
-        retried = self.retried if is_due else {}
-        self.request_check(CheckPurpose.FOR_TEMPORARIES)
-        if retried is not None:
-            self.retried = retried | {task: retried.get(task, Numbers()) | numbers}
 
     def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
         return sum(self.change(task, change) for task in tasks)
@@ -383,8 +366,8 @@ class Job:
         if new_status is not None:
             unended = task.subtasks.unended
             task.subtasks.grow(numbering.size, new_status)
-            if self._has_outputs_with_dependents and task.subtasks.unended > unended:
-                self.request_check(CheckPurpose.BEFORE_QUEUED_WORK)
+            if self.file_checks.guards_outputs and task.subtasks.unended > unended:
+                self.file_checks.request(CheckPurpose.BEFORE_QUEUED_WORK)
         self._save_definition(task)
 
     def note_succeeded_on(self, task: Task, node: str) -> None:
@@ -422,10 +405,8 @@ class Job:
         has_only_services = TaskKind.SERVICE in self.node_tasks and not self.work_tasks
         self.runs_until_stopped = spec.run_until_canceled or has_only_services
         placement = spec.placement
-        makers = {task.name: task.program for task in spec.tasks if task.program.outputs}
-        self._has_temporaries = any(program.has_temporaries for program in makers.values())
-        self.may_hold_remakes = self._has_temporaries  # false once none is found to wait for its readers
-        self._has_outputs_with_dependents = bool(makers) and any(makers.keys() & task.depends_on for task in spec.tasks)
+        self.file_checks.follow_spec(spec)
+        self.may_hold_remakes = self.file_checks.has_temporaries  # false once none is found to wait for its readers
         self.needs_current_runner = needs_current_runner(spec)
         self.placement_key = repr((placement, self.needs_current_runner))
         limits = (placement.cores, placement.memory, self.needs_current_runner)

@@ -2,7 +2,7 @@
 
 from orchestrator.core.state.job_parts.base import JobPart
 from orchestrator.model.records.jobs import StopRequest
-from orchestrator.model.states import ENDED, JOB_TRANSITIONS, CheckPurpose, IllegalTransition, Reason, State
+from orchestrator.model.states import ENDED, JOB_TRANSITIONS, IllegalTransition, Reason, State
 
 
 class JobStatus(JobPart):
@@ -58,11 +58,6 @@ class JobStatus(JobPart):
     def note_children_told(self) -> None:
         """Records that the jobs which depend on this one know of all its results."""
         self._record.has_new_results = False
-        self._job.mark_unsaved()
-
-    def set_check_due(self, purpose: CheckPurpose, is_due: bool) -> None:
-        others = tuple(one for one in self._record.checks_due if one is not purpose)
-        self._record.checks_due = (*others, purpose) if is_due else others
         self._job.mark_unsaved()
 
     def note_release_failure(self, message: str) -> None:
