@@ -4,21 +4,23 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 
 from msgspec import UNSET, UnsetType
-from msgspec.structs import replace
 
 from orchestrator.host import hardware, zones
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
-from orchestrator.model.spec.schedules import time_text
-from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec
+from orchestrator.model.spec.schedules import schedule_of, time_text
+from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import timezone_of
+
+_TIMES_SHOWN = 5
 
 
 class Expansion(Answer):
@@ -29,12 +31,21 @@ class Expansion(Answer):
     index: int
     command: str | list[str]
     values: dict[str, str]  # the variables that the command refers to
+    shell: list[str] | UnsetType  # only one that has placeholders
     work_dir: str | UnsetType
     stdin: str | UnsetType
     stdout: str | UnsetType
     stderr: str | UnsetType
     inputs: list[str] | UnsetType
     outputs: list[str] | UnsetType
+
+
+class ComingTimes(Answer):
+    """The next times of one job's schedule, each as `job.scheduledTime` will give it."""
+
+    job: str
+    timezone: str
+    next_times: list[str]
 
 
 class Expander:
@@ -72,6 +83,7 @@ class Expander:
                     index=index,
                     command=rendered.command,
                     values=rendered.values,
+                    shell=rendered.shell if task.program.shell_templates else UNSET,
                     work_dir=rendered.paths.get("workDir", UNSET),
                     stdin=rendered.paths.get("stdin", UNSET),
                     stdout=rendered.paths.get("stdout", UNSET),
@@ -89,7 +101,24 @@ class Expander:
         return earlier or Numbering()
 
 
-def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expansion]:
+def default_timezone(reader: Reader, documents: list[Document]) -> str:
+    """Returns the zone of a schedule that names none. A Cluster among the documents replaces the one in force."""
+    cluster = next((document for document in documents if document["kind"] == "Cluster"), None)
+    return (cluster_spec(cluster).timezone if cluster else timezone_of(reader)) or zones.local_zone()
+
+
+def coming_times(documents: list[Document], timezone: str, now: float) -> list[ComingTimes]:
+    """Returns the next times of those jobs that have a schedule. `timezone` is for the schedules that name none."""
+    found = []
+    for document in documents:
+        if schedule := schedule_of(document["spec"]):
+            zone = schedule.timezone or timezone
+            times = islice(schedule.with_default_zone(zone).times_after(now), _TIMES_SHOWN)
+            found.append(ComingTimes(document["metadata"]["name"], zone, [time_text(at, zone) for at in times]))
+    return found
+
+
+def expansions(reader: Reader, document: Document, folder: str, timezone: str | None = None) -> Iterator[Expansion]:
     """Yields all of a job's commands, with the indexes that its newest run has given to items."""
     name = document["metadata"]["name"]
     known = reader.newest_run(name)
@@ -98,15 +127,16 @@ def expansions(reader: Reader, document: Document, folder: str) -> Iterator[Expa
     numberings = {task.record.name: task.numbering for task in stored if task.record.kind is TaskKind.ITEMS}
     job_id = known.id if known else reader.header().next_job_id
     folders = Folders(folder, os.path.expanduser("~"))
-    expander = Expander(name, job_id, spec, _scheduled_time(reader, spec, known), folders, numberings)
+    when = _scheduled_time(spec, known, timezone or default_timezone(reader, []))
+    expander = Expander(name, job_id, spec, when, folders, numberings)
     for task in spec.tasks:
         yield from expander.of_task(task.name)
 
 
-def _scheduled_time(reader: Reader, spec: JobSpec, known: JobRecord | None) -> str:
+def _scheduled_time(spec: JobSpec, known: JobRecord | None, timezone: str) -> str:
     """Returns the scheduled time of the newest run, or else the schedule's next time."""
     if spec.schedule is None:
         return ""
-    timezone = spec.schedule.timezone or timezone_of(reader) or zones.local_zone()
-    when = (known and known.scheduled_time) or replace(spec.schedule, timezone=timezone).next_after(time.time())
-    return time_text(when, timezone) if when else ""
+    schedule = spec.schedule.with_default_zone(timezone)
+    when = (known and known.scheduled_time) or schedule.next_after(time.time())
+    return time_text(when, schedule.timezone) if when else ""

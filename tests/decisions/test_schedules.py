@@ -7,7 +7,7 @@ from orchestrator.core.state.timers import Now
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.views.jobs import iso_time
-from tests.support.manifests import cluster, job, job_template, task, template
+from tests.support.manifests import cluster, job, job_template, task, template, text_of
 from tests.support.rig import MIDNIGHT_2027
 
 HOUR, DAY = 3600, 86400
@@ -175,6 +175,91 @@ def test_each_run_passes_policy_and_a_template_may_give_the_schedule(rig):
     rig.put(job_template(defaults=hourly, users=["grace"]))
     rig.advance(HOUR)
     assert (hours(rig), rig.state()) == ([1, 2], ("Failed", "RefusedByTemplate"))
+
+
+def every(interval="90m", **fields):
+    return job(schedule={"every": interval, "timezone": "UTC", **fields})
+
+
+def clock_times(rig):
+    return [time[11:16] for time in times(rig)]
+
+
+@pytest.mark.parametrize("upset", ["nothing", "restart", "edit", "clock back"])
+def test_an_interval_neither_drifts_nor_repeats(rig, upset):
+    rig.advance(1234.5)
+    rig.put(every())
+    for step in range(18):
+        rig.advance(20 * 60)
+        rig.drain()
+        if upset == "restart":
+            be_down(rig, 1)
+        elif upset == "edit":
+            rig.put(every(["1h30m", "5400s"][step % 2], overlap=["Skip", "Queue"][step % 2]))
+        elif upset == "clock back":
+            rig.advance(1, wall=-HOUR / 2)
+            rig.advance(HOUR / 2)
+    assert clock_times(rig) == ["01:30", "03:00", "04:30", "06:00"]
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ("2027-03-28T00:10+01:00", ["01:00+01", "03:30+02", "05:00+02"]),
+        ("2027-10-31T00:10+02:00", ["00:30+02", "02:00+02", "02:30+01"]),
+    ],
+)
+def test_an_interval_is_elapsed_time_across_daylight_saving(rig, start, expected):
+    go_to(rig, start)
+    rig.put(every(timezone="Europe/Berlin"))
+    for _ in range(8):
+        rig.advance(1800)
+        rig.drain()
+    assert [time[11:16] + time[19:22] for time in times(rig)] == expected
+
+
+def test_a_new_interval_starts_from_now_and_an_outage_runs_only_the_latest_time(rig):
+    rig.put(every())
+    rig.advance(3 * HOUR)
+    rig.drain()
+    rig.put(every("1h"))
+    assert rig.status()["nextTime"] == iso_time(MIDNIGHT_2027 + 4 * HOUR)
+    be_down(rig, 400 * DAY + 2.5 * HOUR)
+    assert clock_times(rig) == ["03:00", "05:00"]
+
+
+def nightly(*skipped):
+    return job(schedule={"cron": "0 2 * * *", "timezone": "UTC", "except": list(skipped)})
+
+
+def days(rig):
+    return [int(time[8:10]) for time in times(rig)]
+
+
+def test_a_skipped_date_has_no_run_and_an_edit_of_the_dates_applies_at_once(rig):
+    rig.put(nightly("2027-01-01", "2027-01-03"))
+    assert rig.status()["nextTime"] == iso_time(MIDNIGHT_2027 + DAY + 2 * HOUR)
+    rig.put(nightly("2027-01-02", "2027-01-03"))
+    for _ in range(8):
+        rig.advance(DAY / 2)
+        rig.drain()
+        rig.restart()
+    assert days(rig) == [1, 4]
+
+
+@pytest.mark.parametrize(("skipped", "expected"), [("2027-01-02", [1]), ("2027-12-25", [2])])
+def test_dates_that_were_added_during_an_outage_decide_which_missed_time_runs(rig, skipped, expected):
+    rig.put(nightly())
+    rig.files["j.yaml"] = text_of(nightly(skipped))
+    be_down(rig, 1.5 * DAY)
+    assert days(rig) == expected
+
+
+def test_a_jobs_interval_replaces_its_templates_cron_and_keeps_its_holidays(rig):
+    rig.put(job_template(defaults={"schedule": {"cron": "0 2 * * *", "except": "2027-01-01"}}))
+    rig.put(job(template="students", schedule={"every": "90m", "timezone": "UTC"}))
+    assert "cron" not in rig.spec()["schedule"]
+    assert rig.status()["nextTime"] == iso_time(MIDNIGHT_2027 + DAY)
 
 
 def test_a_schedule_outlasts_the_purging_of_history(rig):

@@ -46,8 +46,8 @@ def sync_schedule(world: World, job: Job) -> None:
         or job.versions.declared["spec"].get("desiredState", "Running") != "Running"
     ):
         job.schedule.set_timetable(None)
-    elif old and (old.schedule.cron, old.schedule.timezone) == (schedule.cron, schedule.timezone):
-        job.schedule.set_timetable(replace(old, schedule=schedule))
+    elif old and old.schedule.recurs_like(schedule):
+        job.schedule.set_timetable(_amended(old, schedule, world.now.wall))
     elif world.newest_record(record.name) is record:
         next_time = schedule.next_after(world.now.wall)
         queued = old.queued if old else []
@@ -61,6 +61,14 @@ def sync_schedule(world: World, job: Job) -> None:
         )
     if record.timetable != old:
         world.tell_dependents(job)
+
+
+def _amended(table: Timetable, schedule: Schedule, now: float) -> Timetable:
+    """Returns a timetable under a schedule that recurs as its own does. A time that is due stays so, unless skipped."""
+    if (schedule.except_dates, schedule.timezone) == (table.schedule.except_dates, table.schedule.timezone):
+        return replace(table, schedule=schedule)
+    handled_until = now if table.next_time is None else min(now, table.next_time - 1)
+    return Timetable(schedule, schedule.next_after(handled_until), table.queued, table.served)
 
 
 def follow_clock_back(world: World, job: Job) -> None:
