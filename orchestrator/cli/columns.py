@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.views.jobs import JobStatus, JobView
     from orchestrator.views.nodes import NodeView
     from orchestrator.views.outdated import OutdatedGroup
+    from orchestrator.views.pools import PoolView
     from orchestrator.views.revisions import RevisionView
     from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
     from orchestrator.views.templates import TemplateView
@@ -170,8 +171,22 @@ NODES: Table[NodeView] = Table(
         "groups": Column(lambda node: node.status.groups, ",".join),
         "memory": Column(lambda node: node.status.memory, format_size),
         "freeMemory": Column(lambda node: node.status.free_memory, format_size),
+        "offlineUntil": _time(lambda node: node.status.offline_until),
     },
     "name,state,reason,cores,freeCores,gpus,memory,groups,message",
+)
+POOLS: Table[PoolView] = Table(
+    {
+        "name": Column(lambda pool: pool.name),
+        "weight": Column(lambda pool: pool.weight),
+        "guaranteedCores": Column(lambda pool: pool.guaranteed_cores),
+        "usedCores": Column(lambda pool: pool.used_cores),
+        "borrowedCores": Column(lambda pool: pool.borrowed_cores),
+        "runningJobs": Column(lambda pool: pool.running_jobs),
+        "queuedJobs": Column(lambda pool: pool.queued_jobs),
+        "templates": Column(lambda pool: pool.templates, ",".join),
+    },
+    "name,weight,guaranteedCores,usedCores,borrowedCores,runningJobs,queuedJobs,templates",
 )
 TEMPLATES: Table[TemplateView] = Table(
     {
@@ -218,6 +233,7 @@ REVISIONS: Table[RevisionView] = Table(
 BY_KIND: dict[str, Table[Any]] = {
     "jobs": JOBS,
     "nodes": NODES,
+    "pools": POOLS,
     "templates": TEMPLATES,
     "files": FILES,
     "events": EVENTS,

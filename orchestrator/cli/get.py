@@ -1,4 +1,4 @@
-"""`get`: lists of jobs, sub-tasks, nodes, files, events and revisions."""
+"""`get`: lists of jobs, sub-tasks, nodes, pools, templates, files, events and revisions."""
 
 import re
 import sys
@@ -26,7 +26,7 @@ from orchestrator.views import cluster
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
 
-_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "templates", "files", "events", "revisions"]
+_KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "pools", "templates", "files", "events", "revisions"]
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
@@ -54,7 +54,7 @@ class _Query(Struct, frozen=True):
 @click.command()
 @click.argument(
     "kind",
-    metavar="jobs|job|tasks|nodes|templates|files|events|revisions",
+    metavar="jobs|job|tasks|nodes|pools|templates|files|events|revisions",
     type=click.Choice(_KINDS, case_sensitive=False),
 )
 @click.argument(
@@ -84,7 +84,7 @@ def get(
     output: str,
     state_dir: Path,
 ) -> None:
-    """List jobs, a job's tasks or revisions, nodes, templates, the folder's files, or events.
+    """List jobs, a job's tasks or revisions, nodes, pools, templates, the folder's files, or events.
 
     \b
       orchestrator get jobs --state-is failed --sort -priority
@@ -98,7 +98,7 @@ def get(
     if target is None and kind in ("job", "tasks", "task", "revisions"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
-    if (target and kind in ("files", "templates")) or (target and target.task and kind != "tasks"):
+    if (target and kind in ("files", "pools", "templates")) or (target and target.task and kind != "tasks"):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
     if (owner or labels) and kind != "jobs":
         raise click.UsageError("--owner and --label select jobs only")
@@ -182,6 +182,11 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
 
         nodes = node_views(reader, client.controller_status(state_dir) is not None)
         return [find_node(nodes, target.job)] if target else nodes
+    if query.kind == "pools":
+        from orchestrator.cli import client
+        from orchestrator.views.pools import pool_views
+
+        return pool_views(reader, client.controller_status(state_dir) is not None)
     if query.kind == "templates":
         from orchestrator.views.templates import template_views
 

@@ -14,6 +14,7 @@ from orchestrator.cli.output import complain, log_to_stderr, say
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
+from orchestrator.model.spec.windows import parse_time_offline
 from orchestrator.model.values import check_name
 
 _names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
@@ -28,19 +29,24 @@ def node() -> None:
 @_names_argument
 @state_option
 def online(names: tuple[str, ...], state_dir: Path) -> None:
-    """Let nodes take work again."""
+    """Let nodes take work again, or follow their availability policy again."""
     say("\n".join(client.send(state_dir, commands.SetNodeState(list(names), "Online")).messages))
 
 
 @node.command()
 @_names_argument
 @click.option("--force", is_flag=True, help="Stop their tasks now, and queue them again.")
+@click.option(
+    "--for",
+    "duration",
+    type=Parsed("duration", parse_time_offline, keep=True),
+    help="Only for this long from now, such as 2h. This works under an availability policy too.",
+)
 @state_option
-def offline(names: tuple[str, ...], force: bool, state_dir: Path) -> None:
+def offline(names: tuple[str, ...], force: bool, duration: str | None, state_dir: Path) -> None:
     """Drain nodes and take them offline."""
-    say(
-        "\n".join(client.send(state_dir, commands.SetNodeState(list(names), "Forced" if force else "Offline")).messages)
-    )
+    command = commands.SetNodeState(list(names), "Forced" if force else "Offline", duration)
+    say("\n".join(client.send(state_dir, command).messages))
 
 
 @node.command()

@@ -13,10 +13,20 @@ from orchestrator.model.records.jobs import AllocationRecord
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import Document
-from orchestrator.model.spec.windows import DAY, Availability, Phase, instant, moment_at, open_spans, zone_of
+from orchestrator.model.spec.windows import (
+    ALWAYS_OPEN,
+    DAY,
+    Availability,
+    Phase,
+    instant,
+    moment_at,
+    open_spans,
+    zone_of,
+)
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, ManifestAnswer
 from orchestrator.views.confinement import confined
+from orchestrator.views.jobs import iso_time
 
 _STATE_IN = {Phase.OPEN: "Online", Phase.DRAINING: "Draining", Phase.CLOSED: "Offline"}
 
@@ -51,6 +61,7 @@ class NodeStatus(Answer):
     week: list[OpenDay]
     next_change: NextChange | None
     watches_user: bool
+    offline_until: str | None  # the end of a `node offline --for`
 
     @property
     def held_cores(self) -> int:
@@ -91,14 +102,24 @@ def node_views(reader: Reader, has_controller: bool) -> list[NodeView]:
     for node in reader.nodes():
         if (key := repr(node.availability)) not in calendars:  # nodes of one template share theirs
             calendars[key] = confined(partial(_calendar, node.availability), _without_calendar)
-        status = _status(node, allocations.get(node.name, []), calendars[key])
+        declared = config_objects.get(object_key("Node", node.name))
+        manifest = declared.document if declared else {"metadata": {"name": node.name}}
+        calendar = calendars[key]
+        if node.timed_offline and not calendar.fault:
+            calendar = calendar._replace(next_change=_return_to_work(node, manifest, node.timed_offline.until))
+        status = _status(node, allocations.get(node.name, []), calendar)
         if not has_controller:
             status.state = "Offline"
             status.reason = "NoController"
             status.message = "no controller is running"
-        declared = config_objects.get(object_key("Node", node.name))
-        views.append(_node_view(declared.document if declared else {"metadata": {"name": node.name}}, status))
+        views.append(_node_view(manifest, status))
     return views
+
+
+def is_set_offline(node: NodeRecord, manifest: Document) -> bool:
+    """Says whether a person or a manifest keeps the node offline until further notice."""
+    wanted = node.by_hand.value if node.by_hand else manifest.get("spec", {}).get("desiredState", "Online")
+    return node.availability is None and bool(wanted != "Online")
 
 
 def _node_view(manifest: Document, status: NodeStatus) -> NodeView:
@@ -144,6 +165,7 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         week=calendar.week,
         next_change=calendar.next_change,
         watches_user=calendar.watches_user,
+        offline_until=iso_time(node.timed_offline.until) if node.timed_offline else None,
     )
 
 
@@ -160,10 +182,28 @@ def _without_calendar(fault: str) -> _Calendar:
 
 def _next_change(policy: Availability, now: float) -> NextChange | None:
     at = moment_at(policy, now).changes_at
-    if at is None:
+    return None if at is None else _change_at(policy, at)
+
+
+def _change_at(policy: Availability | None, at: float) -> NextChange:
+    local = datetime.fromtimestamp(at).astimezone(zone_of(policy) if policy else None)
+    phase = moment_at(policy, at).phase if policy else Phase.OPEN
+    return NextChange(local.isoformat(timespec="seconds"), _STATE_IN[phase])
+
+
+def _return_to_work(node: NodeRecord, manifest: Document, offline_until: float) -> NextChange | None:
+    """Returns when a node that is offline for a set time next takes work, which may be in a later window."""
+    if is_set_offline(node, manifest):
         return None
-    local = datetime.fromtimestamp(at).astimezone(zone_of(policy))
-    return NextChange(local.isoformat(timespec="seconds"), _STATE_IN[moment_at(policy, at).phase])
+    at: float | None = offline_until
+    for _ in Phase:  # the window may have to drain and close before it opens again
+        if at is None:
+            break
+        moment = moment_at(node.availability, at) if node.availability else ALWAYS_OPEN
+        if moment.phase is Phase.OPEN:
+            return _change_at(node.availability, at)
+        at = moment.changes_at
+    return None
 
 
 def _week(policy: Availability, now: float) -> list[OpenDay]:

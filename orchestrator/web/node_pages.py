@@ -11,7 +11,8 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.values import zone_named
 from orchestrator.store.reader import Reader
-from orchestrator.views.nodes import NodeStatus, NodeView, OpenDay, find_node, node_views
+from orchestrator.views.nodes import NodeStatus, NodeView, OpenDay, find_node, is_set_offline, node_views
+from orchestrator.views.pools import pool_views, pool_weights
 from orchestrator.web import asking, heat_map
 from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
@@ -40,7 +41,9 @@ def nodes(reader: Reader, request: web.Request) -> Context:
     page = paging(request, _NODES, len(found))
     statuses = [one.status for one in found]
     with_windows = [status for status in statuses if status.week]
-    by_template = {status.template: status for status in with_windows}
+    # A node that is offline for a set time has a next change of its own, so another stands for its template.
+    timed_first = sorted(with_windows, key=lambda status: status.offline_until is None)
+    by_template = {status.template: status for status in timed_first}
     return {
         "groupings": list(heat_map.GROUPINGS),
         "by": by,
@@ -50,6 +53,7 @@ def nodes(reader: Reader, request: web.Request) -> Context:
         "held": sum(status.held_cores for status in statuses),
         "free": sum(status.free_cores for status in statuses if status.state == "Online"),
         "windows": {template: _windows(status) for template, status in by_template.items()},
+        "pools": pool_views(reader, has_controller=True) if pool_weights(reader) else [],
         "members": Counter(status.template for status in with_windows),
     }
 
@@ -67,9 +71,8 @@ def node(reader: Reader, request: web.Request) -> Context:
 
 def _is_set_offline(reader: Reader, view: NodeView) -> bool:
     """Says whether a person or a manifest keeps the node offline. Its status may give a more urgent reason."""
-    by_hand = next((record.by_hand for record in reader.nodes() if record.name.lower() == view.name.lower()), None)
-    wanted = by_hand.value if by_hand else view.manifest.get("spec", {}).get("desiredState", "Online")
-    return bool(wanted != "Online")
+    record = next(record for record in reader.nodes() if record.name.lower() == view.name.lower())
+    return record.timed_offline is not None or is_set_offline(record, view.manifest)
 
 
 def _windows(status: NodeStatus) -> Windows:

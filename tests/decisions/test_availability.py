@@ -4,7 +4,10 @@ import pytest
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import SetNodeState
+from orchestrator.views.jobs import iso_time
+from orchestrator.views.nodes import node_views
 from tests.support.manifests import job, node, task, template
+from tests.support.rig import MIDNIGHT_2027
 
 HOUR = 3600
 ONLINE = ("Online", "Ready")
@@ -91,6 +94,77 @@ def test_by_hand_is_refused_under_a_policy(rig, state):
     with pytest.raises(UserError, match='template "desks"'):
         rig.command(SetNodeState(["server", "ws-1"], state))
     assert set(rig.node_states().values()) == {ONLINE}
+
+
+def offline_for(rig, name, duration, state="Offline"):
+    (message,) = rig.command(SetNodeState([name], state, duration)).messages
+    return message
+
+
+def test_a_desk_is_kept_for_a_set_time_across_a_restart_and_an_edit(rig):
+    rig.put(nights(), node("ws-1"), SWEEP)
+    assert offline_for(rig, "WS-1", "2h").endswith("its tasks end, and takes no work until 2027-01-01 02:00:00 UTC")
+    assert rig.node_states()["ws-1"] == ("Draining", "ByHand")
+    assert rig.drain() == ["j/t/1"]
+    rig.restart()
+    rig.put(nights(drain="1m"), node("ws-1"), SWEEP)
+    assert rig.explain()["estimatedStart"] == iso_time(MIDNIGHT_2027 + 2 * HOUR)
+    rig.advance(2 * HOUR - 1)
+    assert (rig.node_states()["ws-1"], rig.running) == (("Offline", "ByHand"), [])
+    assert rig.core.seconds_to_next_timer(rig.now) == 1
+    rig.advance(1)
+    assert (rig.node_states()["ws-1"], rig.running) == (ONLINE, ["j/t/2"])
+
+
+def test_a_time_offline_that_ends_outside_a_window_opens_nothing(rig):
+    rig.put(nights(), node("ws-1"), job())
+    offline_for(rig, "ws-1", "8h", "Forced")
+    assert rig.drain() == []
+    (view,) = node_views(rig.store, has_controller=True)
+    assert view.status.offline_until == iso_time(MIDNIGHT_2027 + 8 * HOUR)
+    assert view.status.next_change.as_data() == {"at": "2027-01-01T18:00:00+00:00", "state": "Online"}
+    assert rig.explain()["estimatedStart"] == iso_time(MIDNIGHT_2027 + 18 * HOUR)
+    rig.advance(8 * HOUR)
+    assert rig.node_states()["ws-1"] == ("Offline", "WindowClosed")
+
+
+def test_under_a_policy_online_only_ends_a_set_time(rig):
+    rig.put(nights(), node("ws-1"))
+    offline_for(rig, "ws-1", "2h")
+    with pytest.raises(UserError, match="except for a set time") as refusal:
+        rig.command(SetNodeState(["ws-1"], "Offline"))
+    assert "node offline ws-1 --for 2h" in refusal.value.remedy
+    assert rig.command(SetNodeState(["ws-1"], "Online")).messages == ["ws-1 follows its availability policy again"]
+    assert rig.node_states()["ws-1"] == ONLINE
+
+
+@pytest.mark.parametrize(
+    ("declared", "commands", "afterwards"),
+    [
+        (None, [("Offline", None), ("Offline", "1h")], ONLINE),
+        (None, [("Offline", "1h"), ("Offline", None)], ("Offline", "ByHand")),
+        (None, [("Offline", "9h"), ("Offline", "1h")], ONLINE),
+        ("Offline", [("Offline", "1h")], ("Offline", "DesiredState")),
+        ("Offline", [("Online", None), ("Offline", "1h")], ONLINE),
+    ],
+)
+def test_what_follows_a_time_offline(rig, declared, commands, afterwards):
+    rig.put(node("a", desiredState=declared))
+    for state, duration in commands:
+        rig.command(SetNodeState(["a"], state, duration))
+    assert rig.node_states()["a"] == ("Offline", "ByHand")
+    rig.advance(HOUR)
+    assert rig.node_states()["a"] == afterwards
+
+
+@pytest.mark.parametrize(
+    ("state", "duration", "said"),
+    [("Offline", "0", "for 0"), ("Offline", "400d", "for 400d"), ("Offline", "", "duration"), ("Online", "1h", "only")],
+)
+def test_a_bad_time_offline_changes_nothing(rig, state, duration, said):
+    with pytest.raises(UserError, match=said):
+        offline_for(rig, "node", duration, state)
+    assert rig.node_states()["node"] == ONLINE
 
 
 def test_a_template_edit_reaches_all_its_nodes_and_a_nodes_own_template_wins(rig):

@@ -31,6 +31,17 @@ def test_a_node_that_may_still_be_working_drains_until_it_is_lost(rig):
     assert rig.node_states()["far"] == ("Offline", "ByHand")
 
 
+def test_a_lost_worker_that_is_offline_for_a_time_is_remembered_until_then(rig):
+    rig.join("far", is_worker=True)
+    rig.command(SetNodeState(["far"], "Offline", "3h"))
+    rig.lose("far")
+    rig.advance(2 * 3600)
+    rig.bring_back("far")
+    assert rig.node_states()["far"] == ("Offline", "ByHand")
+    rig.advance(3600)
+    assert rig.node_states()["far"] == ("Online", "Ready")
+
+
 def test_a_node_that_is_declared_offline_need_not_have_joined(rig):
     rig.put(node("far", local=False, desiredState="Offline"))
     assert rig.node_states()["far"] == ("Offline", "DesiredState")

@@ -12,6 +12,7 @@ from orchestrator.model.faults import REPORT_IT, Blame
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.spec.windows import ALWAYS_OPEN, Moment, Phase, moment_at, why_work_must_leave, zone_of
 from orchestrator.model.states import NodeState, Reason
+from orchestrator.model.values import local_time
 
 
 def next_change(world: World) -> float | None:
@@ -67,7 +68,10 @@ def _show_quarantine(world: World, node: Node, cause: str) -> None:
 def _update(world: World, node: Node) -> None:
     record = node.record
     moment = moment_at(record.availability, world.now.wall) if record.availability else ALWAYS_OPEN
-    node.changes_at = moment.changes_at
+    if record.timed_offline and record.timed_offline.until <= world.now.wall:
+        world.node_table.set_timed_offline(node, None)
+    offline_until = record.timed_offline.until if record.timed_offline else None
+    node.changes_at = min(filter(None, [moment.changes_at, offline_until]), default=None)
     node.closes_at = moment.closes_at
     node.known_longest_window = None
     before = node.status
@@ -96,7 +100,7 @@ def _work_on(world: World, node: Node) -> list[Attempt]:
 def _eviction(node: Node, moment: Moment) -> Reason | None:
     if reason := why_work_must_leave(moment, is_user_active=bool(node.busy)):
         return reason
-    return Reason.NODE_OFFLINE if node.record.by_hand and node.record.by_hand.value == "Forced" else None
+    return Reason.NODE_OFFLINE if node.record.is_forced_offline else None
 
 
 def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
@@ -105,16 +109,17 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
         return NodeStatus(
             NodeState.OFFLINE, Reason.RECOVERY_HOLD.value, "keeps its results until the recovery hold ends"
         )
+    kept_out = _why_kept_out(world, node)
     if not node.connected:
-        return _state_while_away(node, moment)
+        return _state_while_away(node, moment, kept_out)
     if record.lost or node.strays:
         return NodeStatus(
             NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
         )
     if record.retiring:
         return NodeStatus(NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end")
-    if node.kept_out:
-        return _draining_if_in_use(node, moment, node.kept_out)
+    if kept_out:
+        return _draining_if_in_use(node, moment, kept_out)
     if moment.phase is Phase.CLOSED:
         return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}")
     if record.availability and record.availability.user_activity and node.busy != "":
@@ -127,16 +132,23 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
     return NodeStatus(NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning])))
 
 
+def _why_kept_out(world: World, node: Node) -> NodeStatus | None:
+    if timed := node.record.timed_offline:
+        message = f"was taken offline by {timed.by} until {time_text(world, node, timed.until)}"
+        return NodeStatus(NodeState.OFFLINE, "ByHand", message)
+    return node.kept_out
+
+
 def _draining_if_in_use(node: Node, moment: Moment, offline: NodeStatus) -> NodeStatus:
     is_draining = node.is_in_use and not _eviction(node, moment)
     return offline._replace(state=NodeState.DRAINING) if is_draining else offline
 
 
-def _state_while_away(node: Node, moment: Moment) -> NodeStatus:
+def _state_while_away(node: Node, moment: Moment, kept_out: NodeStatus | None) -> NodeStatus:
     """Returns the status of a node with no runner. One that was set offline is not expected to have one."""
     reason, message = _why_away(node)
-    if node.kept_out and node.kept_out.reason in ("ByHand", "DesiredState"):
-        offline = node.kept_out._replace(message=f"{node.kept_out.message}, and {message}")
+    if kept_out and kept_out.reason in ("ByHand", "DesiredState"):
+        offline = kept_out._replace(message=f"{kept_out.message}, and {message}")
         return _draining_if_in_use(node, moment, offline)
     return NodeStatus(NodeState.UNREACHABLE, reason, message)
 
@@ -151,6 +163,12 @@ def _why_away(node: Node) -> tuple[str, str]:
     if node.record.lost_at is not None:
         return "Lost", "was silent for longer than nodeTimeout"
     return "Disconnected", "is not connected; its work stays there for nodeTimeout"
+
+
+def time_text(world: World, node: Node, timestamp: float) -> str:
+    """Formats a date and time in the zone of the node's windows, or else in the Cluster's."""
+    policy = node.record.availability
+    return local_time(timestamp, (policy and policy.timezone) or world.timezone)
 
 
 def _when(node: Node, timestamp: float | None) -> str:

@@ -4,17 +4,12 @@ from msgspec.structs import replace
 
 from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.world import World
-from orchestrator.model.errors import NotFound, UserError, suggest
-from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.folder import object_key
 from orchestrator.model.protocol import messages
-from orchestrator.model.protocol.commands import SetNodeState
-from orchestrator.model.records.jobs import Override
 from orchestrator.model.spec.node_specs import (
     NodeSpec,
     NodeTemplateSpec,
-    by_hand_refusal,
     node_spec,
     node_template_spec,
     template_of,
@@ -68,26 +63,9 @@ def users_of_template(world: World, name: str) -> list[str]:
     return [node.name for node in world.nodes.values() if (node.record.template or "").lower() == name.lower()]
 
 
-def set_by_hand(world: World, command: SetNodeState, user: str) -> list[str]:
-    rebuild_inventory(world)
-    known = {name.lower(): node for name, node in world.nodes.items()}
-    for name in command.names:
-        if name.lower() not in known:
-            raise NotFound(f'there is no node "{name}"', suggest(name, world.nodes))
-        if (record := known[name.lower()].record).availability:
-            raise UserError(*by_hand_refusal(record.name, record.template or ""))
-    specs = _node_specs(world)
-    said = []
-    for node in (known[name.lower()] for name in command.names):
-        declared = specs[node.name.lower()].desired_state if node.name.lower() in specs else None
-        is_as_declared = command.state == (declared or "Online")
-        world.node_table.set_by_hand(node, None if is_as_declared else Override(command.state, declared, user))
-        how = {"Online": "is online", "Offline": "goes offline once its tasks end", "Forced": "is offline"}
-        said.append(
-            f"{node.name} {how['Forced' if command.state == 'Offline' and not node.is_in_use else command.state]}"
-        )
-        world.note_about("Node", node.name, EventReason.SET_BY_HAND, said[-1])
-    return said
+def declared_states(world: World) -> dict[str, str | None]:
+    """Returns the `desiredState` of each node's manifest, by the node's name in lower case."""
+    return {key: spec.desired_state for key, spec in _node_specs(world).items()}
 
 
 def _templates(world: World) -> list[NodeTemplateSpec]:
@@ -114,6 +92,7 @@ def is_gone(world: World, node: Node) -> bool:
         record.joined is None
         or record.lost_at is None
         or record.by_hand
+        or record.timed_offline
         or object_key("Node", node.key) in world.config_objects
     ):
         return False

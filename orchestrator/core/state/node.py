@@ -34,7 +34,7 @@ class Node:
     busy: str | None = None  # what its runner last said of its user
     awaited_until: float | None = None  # monotonic, while its runner first starts
     closes_at: float | None = None
-    changes_at: float | None = None
+    changes_at: float | None = None  # when its window next opens, drains or closes, or its time offline ends
     known_longest_window: float | None = None
     key: str = field(init=False)  # names match in any letter case
 

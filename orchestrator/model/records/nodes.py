@@ -29,6 +29,14 @@ class LostAllocation(Struct, frozen=True):
     owes_release: bool = False
 
 
+class TimedOffline(Struct, frozen=True):
+    """Keeps a node offline until a set time, whatever its manifest and its availability policy say."""
+
+    until: float
+    by: str
+    is_forced: bool  # its tasks are stopped, and not left to end
+
+
 class NodeRecord(Struct):
     name: str
     size: Resources = NOTHING
@@ -50,3 +58,10 @@ class NodeRecord(Struct):
     spool: str = ""  # names the runner's memory of what it has been granted
     health_error: str = field(name="trouble", default="")
     grant_ceiling: int | None = None  # until its runner is next heard: an id above all that it was granted
+    timed_offline: TimedOffline | None = None
+
+    @property
+    def is_forced_offline(self) -> bool:
+        if self.timed_offline and self.timed_offline.is_forced:
+            return True
+        return self.by_hand is not None and self.by_hand.value == "Forced"

@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.states import Reason
-from orchestrator.model.values import zone_named
+from orchestrator.model.values import parse_duration, zone_named
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 DAY = 86400
 
+_MOST_DAYS_OFFLINE = 366
 _HORIZON_DAYS = 9  # more than a week, so that a span that reaches it never ends
 
 
@@ -85,6 +86,14 @@ def parse_time_of_day(value: str | int) -> int:
     seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0) if match else DAY + 1
     if seconds > DAY:
         raise UserError(f'"{value}" is not a time of day', "write HH:MM or HH:MM:SS on the 24-hour clock, like 18:00")
+    return seconds
+
+
+def parse_time_offline(value: str) -> float:
+    """Returns the seconds for which `node offline --for` keeps a node from taking work."""
+    seconds = parse_duration(value)
+    if not 1 <= seconds <= _MOST_DAYS_OFFLINE * DAY:
+        raise UserError(f"a node cannot be taken offline for {value}", f"use 1s to {_MOST_DAYS_OFFLINE}d")
     return seconds
 
 
