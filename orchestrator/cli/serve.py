@@ -1,6 +1,7 @@
 """`serve`, and the commands about the folder that it watches: `sync` and `prune`."""
 
 import re
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -85,10 +86,13 @@ def serve(
 
 
 @click.command()
+@click.option("--strict", is_flag=True, help="Exit with 1 if a file is invalid, or the folder cannot be applied.")
 @state_option
-def sync(state_dir: Path) -> None:
+def sync(strict: bool, state_dir: Path) -> None:
     """Have the controller make a pass over its folder now, and wait for it."""
-    _make_pass(state_dir, confirm=False)
+    is_all_applied = _make_pass(state_dir, confirm=False)
+    if strict and not is_all_applied:
+        sys.exit(1)
 
 
 @click.command()
@@ -106,7 +110,8 @@ def prune(confirm: bool, state_dir: Path) -> None:
         say("No removal is held.")
 
 
-def _make_pass(state_dir: Path, confirm: bool) -> None:
+def _make_pass(state_dir: Path, confirm: bool) -> bool:
+    """Has the folder read, and prints what came of it. Returns whether the folder and its files are free of errors."""
     steps = client.send(state_dir, Sync(confirm)).messages
     reader = open_reader(state_dir)
     errors = [entry for file in reader.files() for entry in file.diagnostics if entry.severity == "error"]
@@ -115,3 +120,4 @@ def _make_pass(state_dir: Path, confirm: bool) -> None:
     if notice := reader.header().folder_status:
         complain(notice, severity="warning")
     print_diagnostics(errors)
+    return not (errors or notice)

@@ -10,13 +10,15 @@ import click
 
 from orchestrator.cli import client
 from orchestrator.cli.options import JOB, Parsed, complete_job, open_reader, state_option
-from orchestrator.cli.output import say
+from orchestrator.cli.output import complain, say
 from orchestrator.model import layout
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import Sync
+from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, State
 from orchestrator.model.values import format_duration, parse_duration
-from orchestrator.views.jobs import find_job, look_up
+from orchestrator.store.reader import Reader
+from orchestrator.views.jobs import conditions, find_job, look_up
 
 POLL_INTERVAL = 0.05
 
@@ -64,6 +66,10 @@ def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:
     if unknown := next((job for job in jobs if not look_up(open_reader(state_dir), job)), None):
         _look_for_new_files(state_dir, unknown, probe, deadline)
     reader = open_reader(state_dir)
+    # Said at once, since nobody wants to learn after hours that they have waited for the wrong version.
+    warnings = _refused_edits(reader, [find_job(reader, job) for job in jobs])
+    for warning in warnings:
+        complain(warning, severity="warning")
     while True:
         records = [find_job(reader, job) for job in jobs]
         if all(record.state in ENDED for record in records):
@@ -74,9 +80,22 @@ def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:
             say(f"Timed out after {format_duration(timeout or 0)}.")
             break
         time.sleep(POLL_INTERVAL)
+    for warning in _refused_edits(reader, records):
+        if warning not in warnings:
+            complain(warning, severity="warning")
     for record in records:
         say(f"{record.name} (job {record.id}) {record.state}: {record.message or record.reason}")
     sys.exit(0 if all(record.state is State.FINISHED for record in records) else 1)
+
+
+def _refused_edits(reader: Reader, records: list[JobRecord]) -> list[str]:
+    """Returns a warning for each of these jobs that is not what its file now says."""
+    return [
+        f"the latest edit of {record.name} was refused, and {condition.message}"
+        for record in records
+        for condition in conditions(reader, record)
+        if condition.type == "ManifestInvalid"
+    ]
 
 
 def _look_for_new_files(state_dir: Path, job: str, probe: ControllerProbe, deadline: float) -> None:

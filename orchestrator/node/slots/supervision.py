@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from orchestrator.host import log_files, processes
 from orchestrator.model.protocol.log_ends import FileStamp
 from orchestrator.model.protocol.messages import Ended, Ending, Stop, Up
+from orchestrator.model.spec import exit_codes
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
@@ -157,17 +158,17 @@ class Supervision:
             processes.signal_tree(processes.descendants(os.getpid()), self.pid, name)
 
     def _judge(self, code: int) -> _Verdict:
-        """Says how the attempt ended, given its command's exit code."""
+        """Says how the attempt ended, given its command's exit code, or minus the signal that killed it."""
         launch = self.launch
         if self.interruption is Ending.FAILED:
             limit = format_duration(launch.run_time or 0)
             return _Verdict(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}")
         if self.interruption:
             return _Verdict(self.interruption, Reason.CANCELED, "was stopped")
+        if exit_codes.is_among(_as_a_shell_reports(code), launch.valid_exit_codes):
+            return _SUCCESS
         if code < 0:
             return _Verdict(Ending.FAILED, Reason.SIGNAL, f"was killed by {processes.signal_name(-code)}")
-        if any(low <= code <= high for low, high in launch.valid_exit_codes):
-            return _SUCCESS
         message = f"exited with code {code}"
         if launch.valid_exit_codes != {(0, 0)}:
             message += ", which is not among its validExitCodes"
@@ -184,7 +185,7 @@ class Supervision:
             ending=verdict.ending,
             started_at=self.began,
             ended_at=time.time(),
-            exit_code=code if code >= 0 else None,
+            exit_code=_as_a_shell_reports(code) if code >= 0 or verdict is _SUCCESS else None,
             reason=verdict.reason,
             message=verdict.message,
             cpu_time=round(self.cpu_time, 3),
@@ -192,6 +193,15 @@ class Supervision:
             files=self.launch.files,
             stamps=_stamps_of(self.launch.files) if self.launch.files else {},
         )
+
+
+def _as_a_shell_reports(code: int) -> int:
+    """Returns the exit code that stands for how a command ended.
+
+    A shell replaces itself with a command that stands alone, but waits for one in a chain. So the same death reaches
+    the slot as a signal in one case and as an exit code in the other, and `validExitCodes` must treat both alike.
+    """
+    return exit_codes.code_of_signal(-code) if code < 0 else code
 
 
 def _stamps_of(files: dict[str, str]) -> dict[str, FileStamp]:
