@@ -86,18 +86,22 @@ def print_data(answer: Answer | Json | None, output: str) -> None:
     print_as_is([as_yaml(data) if output == "yaml" else json.dumps(data, indent=2) + "\n"])
 
 
-def print_items(items: Iterable[Answer | Json], output: str) -> None:
+def print_items(items: Iterable[Answer | Json], output: str, other_keys: Json | None = None) -> None:
     """Prints `{"items": [...]}`, writing each item as it comes, since a sweep may have ten million."""
     write = sys.stdout.write
+    if output == "yaml":
+        write(as_yaml(other_keys) if other_keys else "")
+    else:
+        write(json.dumps(other_keys).removesuffix("}") + ",\n" if other_keys else "{")
     is_first = True
     for item in map(_as_data, items):
         if output == "yaml":
             write(("items:\n" if is_first else "") + as_yaml([item]))
         else:
-            write(('{"items": [\n  ' if is_first else ",\n  ") + json.dumps(item))
+            write(('"items": [\n  ' if is_first else ",\n  ") + json.dumps(item))
         is_first = False
     if is_first:
-        write("items: []\n" if output == "yaml" else '{"items": []}\n')
+        write("items: []\n" if output == "yaml" else '"items": []}\n')
     elif output == "json":
         write("\n]}\n")
     sys.stdout.flush()

@@ -106,7 +106,7 @@ def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[i
 def _warn_of_stars(site: TaskSite, trial: Trial) -> None:
     program = trial.compiled.program
     for field, text in texts_of(program):
-        if field[0] == "env":
+        if field[0] in ("env", "shell"):
             continue
         if program.kind is TaskKind.BASIC and "^*" in text:
             message = "^* is an escape only in a sweep; here the command gets both characters"

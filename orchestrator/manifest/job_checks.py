@@ -4,6 +4,7 @@ from orchestrator.manifest.command_checks import check_commands
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.list_checks import check_lists, check_sheet_writer
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
+from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Node, Path, locate
@@ -30,6 +31,7 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
     job_faults = unusable.get(("spec",), set())
     job = _without(document["spec"], job_faults)
     _warn_of_zero_run_time(job, ("spec",), root, findings)
+    check_schedule(job, ("spec",), root, findings)
     faults = {at: unusable.get(("spec", "tasks", at), set()) for at in range(len(job["tasks"]))}
     sites = {
         at: TaskSite(root, ("spec", "tasks", at), _without(declared, faults[at]), job, findings)

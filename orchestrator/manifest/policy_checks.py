@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.yaml_tree import Node, locate
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import suggest
@@ -35,6 +36,7 @@ def check_availability(document: Document, root: Node, findings: Findings) -> No
 
 def check_template(document: Document, root: Node, findings: Findings) -> None:
     template = job_template(document, "")
+    check_schedule(template.defaults, ("spec", "defaults"), root, findings)
     if conflict := job_conflict(template.defaults):
         at = locate(root, ("spec", "defaults", *conflict.path)).value.at
         findings.error(at, "invalid-value", conflict.message, conflict.remedy)

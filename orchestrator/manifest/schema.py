@@ -12,7 +12,8 @@ from orchestrator.manifest.quick_check import QuickCheck
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
-from orchestrator.model.spec.schedules import parse_cron
+from orchestrator.model.spec.cron import parse_cron
+from orchestrator.model.spec.schedules import parse_date, parse_interval
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
 
@@ -140,7 +141,9 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
 _FORMATS: dict[str, Callable[[str | int], object]] = {
     "bound": _check_bound,
     "cron": parse_cron,
+    "date": parse_date,
     "days": parse_days,
+    "interval": parse_interval,
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,

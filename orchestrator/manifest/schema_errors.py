@@ -109,6 +109,8 @@ def _describe(error: ValidationError, where: str) -> tuple[str, str, str]:
         return "invalid-value", f"{where} is {value}, but must be at least {limit}", f"use {limit} or more"
     if error.validator == "maximum":
         return "invalid-value", f"{where} is {value}, but must be at most {limit}", f"use {limit} or less"
+    if error.validator == "maxItems":
+        return "invalid-value", f"{where} has {len(value):,} entries; the limit is {limit:,}", "remove some"
     if str(error.validator).startswith("min"):
         return "invalid-value", f"{where} is empty", "fill it in, or remove it"
     return "invalid-value", f"{where} is not valid", schema.get("description", "")
@@ -126,7 +128,7 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
     elif types == ["object"] and re.search(r"Filter(s\[\d+\])?$", where) and "nodeFilter" not in where:
         remedy = "write {command: PATH}"
     elif where.endswith(".schedule"):
-        remedy = "write it like {cron: '30 2 * * *'}"
+        remedy = "write it like {cron: '30 2 * * *'} or {every: 90m}"
     elif types == ["object"]:
         remedy = 'write "name: value" pairs, with a space after each colon'
     elif where.endswith(".sweep"):

@@ -1,9 +1,6 @@
 """The checks that need several files at once."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
-
-from msgspec.structs import replace
 
 from orchestrator.manifest.policy_checks import check_policy
 from orchestrator.model.diagnostics import Diagnostic, Severity
@@ -15,9 +12,6 @@ from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.schedules import schedule_of
 from orchestrator.model.spec.specs import Document, check_release_limit, cluster_spec
 from orchestrator.model.values import as_list
-
-_SOME_TIME = 1_900_000_000
-_TIMES_COMPARED = 50
 
 
 def check_together(
@@ -100,9 +94,7 @@ def _check_same_times(found: dict[str, tuple[str, Manifest]], timezone: str | No
                 continue
             _, parent = found[key]
             theirs = schedule_of(parent.document["spec"])
-            theirs = theirs and replace(theirs, timezone=theirs.timezone or timezone)
-            times = islice(replace(own, timezone=own.timezone or timezone).times_after(_SOME_TIME), _TIMES_COMPARED)
-            if not (theirs and all(theirs.next_after(time - 1) == time for time in times)):
+            if not (theirs and theirs.with_default_zone(timezone).has_all_times_of(own.with_default_zone(timezone))):
                 message = f'this job has scheduled times at which "{name}" has no run, so sameRun would find none'
                 yield _about(path, manifest, "warning", "unmatched-times", message, "give both the same schedule")
 

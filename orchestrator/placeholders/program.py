@@ -42,6 +42,7 @@ class Setting:
 class Rendered:
     command: str | list[str]
     argv: list[str]
+    shell: list[str]
     paths: dict[str, str]
     env: dict[str, str]
     values: dict[str, str]  # variables that the command refers to
@@ -86,6 +87,7 @@ class CompiledProgram:
             WRITE_LIST: _stand_in_path,
         }
         self._lists: Lists = {}
+        self._has_shell_templates = bool(program.shell_templates)
         for field, text in texts_of(program):
             try:
                 self.fields[field] = _in_field(field, self._compile, field, text)
@@ -124,6 +126,9 @@ class CompiledProgram:
             names[WRITE_LIST] = write_list
         values: dict[str | int, dict[str, str]] = {"command": {}, "ready": {}}
         texts = {field: self.render_field(field, names, values.get(field[0], {})) for field in self._command_fields}
+        shell = self.program.shell
+        if self._has_shell_templates:
+            shell = [texts.get(("shell", position), word) for position, word in enumerate(shell)]
 
         def argv(name: str) -> list[str]:
             words = []
@@ -131,11 +136,12 @@ class CompiledProgram:
                 if field[0] == name:
                     hole = self._whole_lists.get(field)
                     words += checked_words(hole, names) if hole else [text]
-            return self.program.shell + words if (name,) in texts else words
+            return shell + words if (name,) in texts else words
 
         return Rendered(
             command=texts.get(("command",), argv("command")),
             argv=argv("command"),
+            shell=shell,
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
             values=values["command"],
@@ -177,7 +183,8 @@ class CompiledProgram:
 
     def _compile(self, field: Field, text: str) -> list[Piece]:
         kind = self.program.kind
-        pieces = scan(text, stars=kind is not TaskKind.BASIC and field[0] != "env", expressions=self.program.templating)
+        stars = kind is not TaskKind.BASIC and field[0] not in ("env", "shell")
+        pieces = scan(text, stars=stars, expressions=self.program.templating)
         for hole in holes_of(pieces):
             if "item" in hole.expression.names and kind not in SWEEPS:
                 raise UserError('unknown name "item": this task has no sweep', "add a sweep to the task, or use vars")
@@ -197,6 +204,7 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
             yield (name,), command
         else:
             yield from (((name, position), word) for position, word in enumerate(command or ()))
+    yield from ((("shell", position), word) for position, word in program.shell_templates.items())
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
     yield from ((("inputs", position), path) for position, path in enumerate(program.inputs))

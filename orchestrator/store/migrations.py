@@ -12,6 +12,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
+from orchestrator.store.shell_hashes import renew_shell_hashes
+
 Step = Callable[[sqlite3.Connection], None]
 
 
@@ -77,6 +79,7 @@ def _create_format_1(connection: sqlite3.Connection) -> None:
 def _upgrade_to_format_2(connection: sqlite3.Connection) -> None:
     for table in _FORMAT_2_TABLES:
         connection.execute(f"CREATE TABLE {table}")
+    renew_shell_hashes(connection)
 
 
 def _stand_in_for_format_2(connection: sqlite3.Connection) -> None:

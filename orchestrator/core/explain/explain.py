@@ -166,9 +166,12 @@ def _why_no_estimate(world: World, job: Job) -> str:
 def _opens_at(world: World, job: Job, node: Node) -> float | None:
     """Returns the start of the node's next window that is long enough for one of the job's ready sub-tasks."""
     policy = node.record.availability
-    at = node.changes_at
-    if policy is None or why_not(job, node) or _too_small(world, job, node):
+    timed = node.record.timed_offline
+    at = timed.until if timed else node.changes_at
+    if why_not(job, node) or _too_small(world, job, node):
         return None
+    if policy is None:
+        return None if node.kept_out else at
     for _ in range(_WINDOWS_AHEAD):
         if at is None:
             break

@@ -120,8 +120,7 @@ def _stop_if_due(world: World, job: QuarantinedJob, attempt: Attempt) -> None:
     if node is None or not (node.connected or node.name in world.node_table.deferred):
         return
     stop_request = job.saved.cancel or attempt.stop_request
-    is_forced_offline = node.record.by_hand is not None and node.record.by_hand.value == "Forced"
-    if is_forced_offline and attempt.is_metered and attempt.eviction is None:
+    if node.record.is_forced_offline and attempt.is_metered and attempt.eviction is None:
         world.attempt_table.evict(attempt, Reason.NODE_OFFLINE)
     if stop_request and stop_request.force:
         grace_period = 0.0

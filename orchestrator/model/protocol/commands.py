@@ -112,9 +112,10 @@ class Modify(Command, frozen=True):
     labels: dict[str, str] = {}
 
 
-class SetNodeState(Command, frozen=True):
+class SetNodeState(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses an unknown key
     names: list[str]
     state: Literal["Online", "Offline", "Forced"]
+    duration: str | None = field(name="for", default=None)  # how long the nodes stay offline
 
 
 class Recover(Command, frozen=True):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.model.spec.policy import JobTemplate
 from orchestrator.model.spec.request_conflicts import job_conflict, task_conflict
+from orchestrator.model.spec.schedules import merged_schedule
 from orchestrator.model.spec.specs import NODE_TASKS, Document, lower_names
 from orchestrator.model.values import BOOLEANS, as_list, parse_duration, parse_priority, parse_size
 
@@ -99,7 +100,7 @@ def with_defaults(spec: Document, defaults: Document) -> Document:
     merged = spec | {field: value for field, value in defaults.items() if field not in spec}
     for field, value in defaults.items():
         if isinstance(value, dict) and field in spec:
-            merged[field] = value | spec[field]
+            merged[field] = merged_schedule(value, spec[field]) if field == "schedule" else value | spec[field]
     return merged
 
 

@@ -13,6 +13,7 @@ from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
+from orchestrator.model.spec.exit_codes import includes_a_signal
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
@@ -88,6 +89,17 @@ class Program(Struct, frozen=True):
     @property
     def has_temporaries(self) -> bool:
         return any(output.temporary for output in self.outputs)
+
+    @property
+    def shell_templates(self) -> dict[int, str]:
+        """The words of `shell` that have placeholders, by position. It is empty if no command goes to the shell."""
+        if not (self.templating and _uses_shell(self.command, self.ready)):
+            return {}
+        return {position: word for position, word in enumerate(self.shell) if "{{" in word}
+
+
+def _uses_shell(command: object, ready: object) -> bool:
+    return isinstance(command, str) or isinstance(ready, str)
 
 
 class TaskSpec(Struct, frozen=True):
@@ -195,7 +207,10 @@ def digest(data: Any) -> str:
 
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
-    return any(task.program.has_files or task.program.lists for task in spec.tasks)
+    return any(
+        program.has_files or program.lists or program.shell_templates or includes_a_signal(program.valid_exit_codes)
+        for program in (task.program for task in spec.tasks)
+    )
 
 
 def sheet_of(task: Document) -> str | None:
@@ -430,12 +445,14 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     """Returns the texts that decide how a task runs. Its `inputs` and `outputs` only describe it."""
     paths: list[Any] = [task.get(field, job.get(field, "")) for field in PATH_FIELDS]
     env = job.get("env", {}) | task.get("env", {})
-    return [*as_list(task.get("command")), *as_list(task.get("ready")), *paths, *env.values()]
+    shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
+    return [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell), *paths, *env.values()]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
     """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
+    texts += program.shell_templates.values()
     read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)

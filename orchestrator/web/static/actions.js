@@ -29,6 +29,7 @@
     const typed = warning || field ? await dialogs.ask({ verb, jobs, warning, label, choices }) : "";
     if (typed === null) return null;
     if (field === "priority") command.fields = { priority: typed };
+    else if (field === "for") command.for = typed;
     else if (field) command[field] = typed.split(",").map((word) => word.trim());
     return command;
   };
