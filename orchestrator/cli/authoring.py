@@ -18,6 +18,7 @@ from orchestrator.cli.output import (
     printable,
     say,
 )
+from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.model.errors import UserError
 from orchestrator.model.values import pluralize
 from orchestrator.views.answers import Answer
@@ -105,15 +106,17 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(allow_dash=True, readable=False))
 @click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="Print only the first N.")
+@set_option
 @output_option
 @state_option
-def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
+def expand(path: str, limit: int | None, settings: tuple[str, ...], output: str, state_dir: Path) -> None:
     """Print the commands exactly as they would run."""
     from orchestrator.cli.loading import load_offers
     from orchestrator.controller.expansion import expansions
 
     reader = open_reader(state_dir)
-    jobs = [submitted for submitted in load_offers([path], state_dir) if submitted.document["kind"] == "Job"]
+    offers = load_offers([path], state_dir, parse_settings(settings))
+    jobs = [submitted for submitted in offers if submitted.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
     items = islice((item for job in jobs for item in expansions(reader, job.document, job.folder)), limit)

@@ -7,6 +7,7 @@ import click
 
 from orchestrator.cli.options import cores_option, open_reader, output_option, state_option
 from orchestrator.cli.output import print_items
+from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.model.errors import UserError
 from orchestrator.model.states import State
 from orchestrator.views.jobs import job_view
@@ -17,9 +18,18 @@ from orchestrator.views.jobs import job_view
 @cores_option
 @click.option("--rerun", is_flag=True, help="Run everything afresh, even what has succeeded.")
 @click.option("--outdated", is_flag=True, help="Also run the finished work that is outdated, and what is downstream.")
+@set_option
 @output_option
 @state_option
-def run(paths: tuple[str, ...], cores: int | None, rerun: bool, outdated: bool, output: str, state_dir: Path) -> None:
+def run(
+    paths: tuple[str, ...],
+    cores: int | None,
+    rerun: bool,
+    outdated: bool,
+    settings: tuple[str, ...],
+    output: str,
+    state_dir: Path,
+) -> None:
     """Run jobs to their end. Run again, it does only what has not succeeded.
 
     It uses the running controller, or else one of its own. Ctrl-C cancels the jobs, and a second Ctrl-C kills their
@@ -32,12 +42,13 @@ def run(paths: tuple[str, ...], cores: int | None, rerun: bool, outdated: bool, 
     with Follower(state_dir, cores) as follower:
         from orchestrator.cli.loading import load_offers  # slow, so a runner starts meanwhile
 
-        offers = load_offers(paths, state_dir)
+        offers = load_offers(paths, state_dir, parse_settings(settings))
         if not any(offer.document["kind"] == "Job" for offer in offers):
             raise UserError("these files hold no job", "`orchestrator init` writes one")
         jobs = follower.run(RunJobs(offers, rerun, outdated))
     reader = open_reader(state_dir)
-    print_summary(reader, state_dir, jobs, follower.began, paths)
+    arguments = [*paths, *(word for setting in settings for word in ("--set", setting))]
+    print_summary(reader, state_dir, jobs, follower.began, arguments)
     if output != "table":
         print_items((job_view(reader, job) for job in jobs), output)
     sys.exit(0 if all(job.state is State.FINISHED for job in jobs) else 1)

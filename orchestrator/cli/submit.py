@@ -12,13 +12,14 @@ from orchestrator.cli import client
 from orchestrator.cli.convert import is_xml, job_from_xml, manifest_of
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
 from orchestrator.cli.output import print_items
+from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
-from orchestrator.manifest.composing import command_job, renamed
-from orchestrator.model.errors import UserError, suggest
+from orchestrator.manifest.composing import command_job, renamed, with_templating
+from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Submit, SubmittedManifest
-from orchestrator.model.spec.specs import Document, names_read
 from orchestrator.model.spec.sweeps import parse_sweep
 from orchestrator.model.targets import Target
+from orchestrator.model.values import parse_new_priority
 from orchestrator.views.jobs import job_view
 from orchestrator.views.manifests import copy_of
 
@@ -38,10 +39,19 @@ class _CommandAfterDashes(click.Command):
 @click.option("--name", help="The job's name. Default for a command: job-ID.")
 @click.option("--sweep", type=Parsed("range", parse_sweep, keep=True), help="Run the command for each index: 1-100.")
 @click.option("--cores", type=click.IntRange(1, 10**9), metavar="N", help="Cores for each sub-task of the command.")
+@click.option("--priority", type=Parsed("priority", parse_new_priority, keep=True), help="Such as Highest or 2500.")
+@set_option
 @output_option
 @state_option
 def submit(
-    words: tuple[str, ...], name: str | None, sweep: str | None, cores: int | None, output: str, state_dir: Path
+    words: tuple[str, ...],
+    name: str | None,
+    sweep: str | None,
+    cores: int | None,
+    priority: str | None,
+    settings: tuple[str, ...],
+    output: str,
+    state_dir: Path,
 ) -> None:
     """Queue a job that has no watched file, and print its id.
 
@@ -49,28 +59,34 @@ def submit(
 
     \b
       orchestrator submit job.yaml
+      orchestrator submit job.yaml --name seed-7 --set vars.seed=7
       orchestrator submit from-hpc-pack.xml
       orchestrator submit --sweep 1-100 -- 'render --frame * > frame-***.log'
     """
     from orchestrator.cli.loading import load_offers
     from orchestrator.manifest.fragments import validated
 
+    changes = parse_settings([*settings, f"priority={priority}"] if priority else settings)
     if click.get_current_context().meta[_HAS_COMMAND]:
         command = words[0] if len(words) == 1 else list(words)
-        document = validated(command_job(name or "job", command, {"sweep": sweep, "cores": cores}, {}))
+        document = command_job(name or "job", command, {"sweep": sweep, "cores": cores}, {})
+        if any({"sweep", "vars"}.intersection(change.field.split(".")) for change in changes):
+            document = with_templating(document)
+        document = validated(document, settings=changes)
         offers = [SubmittedManifest(document if name else document | {"metadata": {}}, os.getcwd())]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")
     elif is_xml(words[0]):
         document = job_from_xml(open_reader(state_dir), words[0])
-        document = validated(renamed(document, name)) if name else document
+        if name or changes:
+            document = validated(renamed(document, name) if name else document, settings=changes)
         _submit(
             state_dir,
             Submit([SubmittedManifest(document, os.path.dirname(os.path.abspath(words[0])))], not name),
             output,
         )
     else:
-        offers = load_offers(words, state_dir)
+        offers = load_offers(words, state_dir, changes)
         if any(offer.document["kind"] != "Job" for offer in offers):
             raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
         if name and len(offers) > 1:
@@ -84,39 +100,18 @@ def submit(
 @click.command()
 @target_argument
 @click.option("--name", required=True, help="The new job's name.")
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="FIELD=VALUE",
-    help="Change a field, such as priority=Highest, vars.seed=7 or tasks.frames.sweep=1-10.",
-)
+@set_option
 @output_option
 @state_option
 def copy(target: Target, name: str, settings: tuple[str, ...], output: str, state_dir: Path) -> None:
     """Run a JOB or JOB/TASK again as a new job, as it is or changed."""
-    from orchestrator.manifest.fragments import validated, with_setting
+    from orchestrator.manifest.fragments import validated
 
     job, document = manifest_of(open_reader(state_dir), target)
     document, scheduled_time = copy_of(job, document, time.time())
-    known = list(document["spec"].get("vars", {}))
-    for setting in settings:
-        field, equals, value = setting.partition("=")
-        if not equals:
-            raise click.BadParameter(f'"{setting}" is not FIELD=VALUE', param_hint="--set")
-        document = with_setting(document, field, value, only_task=target.task)
-    document = validated(renamed(document, name))
-    _refuse_unread_variables(document["spec"], known)
+    document = validated(renamed(document, name), settings=parse_settings(settings, prefers_task=bool(target.task)))
     offer = SubmittedManifest(document, job.source.folder, None, job.source.commit)
     _submit(state_dir, Submit([offer], scheduled_time=scheduled_time), output)
-
-
-def _refuse_unread_variables(spec: Document, known: list[str]) -> None:
-    """Refuses a new variable that no task reads, since a misspelt one would have the same work done again."""
-    read = {name for task in spec["tasks"] for name in names_read("vars", task, spec)}
-    for name in spec.get("vars", {}):
-        if name not in known and read.isdisjoint((name, "")):
-            raise UserError(f'no task reads the variable "{name}"', suggest(name, known))
 
 
 def _submit(state_dir: Path, command: Submit, output: str) -> NoReturn:

@@ -58,6 +58,7 @@ OF_TASKS = [
 # Not for NodePrep, NodeRelease and Service tasks.
 OF_WORK = [
     Attribute("RequiredNodes", "requiredNodes", values.NAMES),
+    Attribute("RequestedNodeGroup", "nodeGroups", values.NAMES),
     Attribute("IsExclusive", "exclusive", values.FLAG),
     Attribute("IsRerunnable", "rerunnable", values.FLAG),
 ]

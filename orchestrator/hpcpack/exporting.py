@@ -13,7 +13,7 @@ from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document
 from orchestrator.model.spec.sweeps import RangeSweep, parse_sweep
-from orchestrator.model.values import PRIORITY_BANDS, parse_priority, parse_time, to_timestamp
+from orchestrator.model.values import PRIORITY_BANDS, as_list, parse_priority, parse_time, to_timestamp
 
 
 class Run(NamedTuple):
@@ -78,6 +78,8 @@ def task_element(task: Document, number: int, job_id: int) -> Element:
     most = amount.get("max", least_of(amount)) if isinstance(amount, dict) else amount
     unit = AMOUNTS[field].value
     _put(element, UnitType=unit, **{f"Min{unit}s": least_of(amount), f"Max{unit}s": most})
+    if len(as_list(task.get("nodeGroups"))) > 1:  # HPC Pack takes one for a task, and `losses` warns of the others
+        task = task | {"nodeGroups": task["nodeGroups"][:1]}
     _put_fields(element, attributes.OF_TASKS + attributes.OF_WORK, task)
     if parents := parent_names(task):
         element.put("DependsOn", ",".join(parents))

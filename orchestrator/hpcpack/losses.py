@@ -10,6 +10,7 @@ from orchestrator.hpcpack.importing import job_document
 from orchestrator.hpcpack.settings import NameOfJob
 from orchestrator.hpcpack.xml_files import read_xml
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.item_types import untyped_task
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, job_spec, task_spec
 from orchestrator.model.values import parse_time, to_timestamp
 
@@ -56,7 +57,7 @@ def _lost_fields(meaning: Callable[[Document], object], before: Document, after:
 
 def _whole(task: Document, spec: Document) -> Document:
     inherited = {field: spec[field] for field in INHERITED_FIELDS if field in spec}
-    whole = inherited | task | {"env": spec.get("env", {}) | task.get("env", {})}
+    whole = inherited | untyped_task(task) | {"env": spec.get("env", {}) | task.get("env", {})}
     # Neither matters to a task that it cannot reach.
     idle = []
     if "{{" not in str(whole):

@@ -10,7 +10,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from orchestrator.hpcpack.elements import Element
-from orchestrator.manifest.reading import MAX_FILE_SIZE
+from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE
 from orchestrator.model.errors import UserError
 
 NAMESPACE = "http://schemas.microsoft.com/HPCS2008R2/scheduler/"

@@ -13,6 +13,12 @@ def command_job(name: str, command: str | list[str], task_fields: Document, job_
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": name}, "spec": spec}
 
 
+def with_templating(job: Document) -> Document:
+    """Returns a `command_job` in whose command {{ }} is expanded, for when it is yet to get a sweep or variables."""
+    tasks = [{field: value for field, value in task.items() if field != "templating"} for task in job["spec"]["tasks"]]
+    return job | {"spec": job["spec"] | {"tasks": tasks}}
+
+
 def renamed(document: Document, name: str) -> Document:
     """Returns a job's manifest under another name, without the label that records the name it was first given."""
     labels = {key: value for key, value in document["metadata"].get("labels", {}).items() if key != GIVEN_NAME}

@@ -1,45 +1,61 @@
 """One file's bytes to valid manifests and diagnostics. `validate`, `plan`, `run` and `serve` all come through here."""
 
 import re
-from typing import BinaryIO
+from collections import abc
+from typing import BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
+from orchestrator.manifest.bases import BaseCheck, Bases, is_only_a_spec
 from orchestrator.manifest.findings import START, Findings
+from orchestrator.manifest.item_masks import add_item_masks
 from orchestrator.manifest.job_checks import check_job
 from orchestrator.manifest.policy_checks import check_availability, check_template
 from orchestrator.manifest.schema import kinds, load_schema, to_data
 from orchestrator.manifest.schema_errors import check_schema
+from orchestrator.manifest.settings import Setting, check_new_variables, with_settings
 from orchestrator.manifest.sweep_checks import SheetSource, no_sheets
-from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence, locate, read_documents
+from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE, Mapping, Node, Scalar, Sequence, locate, read_documents
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import describe_exception, suggest
-from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, object_key
+from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, Place, object_key
 from orchestrator.model.spec.specs import API_VERSION, digest
 
-MAX_FILE_SIZE = 16 * 2**20
+
+class ReadOptions(NamedTuple):
+    settings: abc.Sequence[Setting] = ()  # for every job in the file
+    check_base: BaseCheck | None = None
 
 
-def read_stream(path: str, stream: BinaryIO, sheets: SheetSource) -> ManifestFile:
+NO_OPTIONS = ReadOptions()
+
+
+def read_stream(path: str, stream: BinaryIO, sheets: SheetSource, options: ReadOptions = NO_OPTIONS) -> ManifestFile:
     """Reads a file's manifests. An unexpected exception is an error in this file alone, so others are still read."""
     data = stream.read(MAX_FILE_SIZE + 1)
     try:
-        return read_manifests(path, data, sheets)
+        return read_manifests(path, data, sheets, options)
     except Exception as error:
         message = f"reading the file raised {describe_exception(error)}"
         remedy = "this is a fault in orchestrator, so please report it with the file"
         return replace(unusable_file(path, "InternalError", message, remedy), mentions=_mentions(Findings(path, data)))
 
 
-def read_manifests(path: str, data: bytes, sheets: SheetSource = no_sheets) -> ManifestFile:
+def read_manifests(
+    path: str, data: bytes, sheets: SheetSource = no_sheets, options: ReadOptions = NO_OPTIONS
+) -> ManifestFile:
     if len(data) > MAX_FILE_SIZE:
         remedy = "split it; or, if it is not a manifest, list it in .orchestratorignore"
         return unusable_file(path, "limit", f"the file is larger than {MAX_FILE_SIZE // 2**20} MiB", remedy)
     findings = Findings(path, data)
+    bases = Bases(findings, sheets, options.check_base)
     manifests = []
     ours = foreign = 0
     earlier = 0
+    nameless = None
     for root in read_documents(findings):
+        is_first = not (ours or foreign)
+        nameless = root if is_first and _may_be_base(root) else None
         if _is_foreign(root):
             foreign += 1
             # Tags and repeated keys are that tool's business.
@@ -50,17 +66,34 @@ def read_manifests(path: str, data: bytes, sheets: SheetSource = no_sheets) -> M
         else:
             ours += 1
             assert isinstance(root, Mapping)
-            if manifest := _read_manifest(root, findings, sheets):
+            if manifest := _read_manifest(root, findings, sheets, bases, options.settings):
                 manifests.append(manifest)
         earlier = len(findings.found)
+    may_be_base = nameless is not None and len(findings.found) == earlier  # or a later document does not parse
+    if may_be_base and isinstance(nameless, Mapping) and is_only_a_spec(nameless):
+        return _unused_base(path, data, nameless)
     is_blank = not (ours or foreign or findings.found or "".join(findings.lines).strip())
     if is_blank:
         findings.warning(START, "empty-file", "the file is empty", "write a manifest in it, or delete it")
     diagnostics = findings.in_file_order()
+    file = ManifestFile(path, [], diagnostics, bases=frozenset(bases.paths), may_be_base=may_be_base)
     if has_errors(diagnostics):
-        return ManifestFile(path, [], diagnostics, mentions=_mentions(findings))
+        return replace(file, mentions=_mentions(findings))
     mentions = _mentions(findings) if foreign else frozenset()
-    return ManifestFile(path, manifests, diagnostics, mentions, foreign=foreign > 0 and not ours, blank=is_blank)
+    return replace(file, manifests=manifests, mentions=mentions, foreign=foreign > 0 and not ours, blank=is_blank)
+
+
+def _may_be_base(root: Node) -> bool:
+    return isinstance(root, Mapping) and "spec" in root.entries and "metadata" not in root.entries
+
+
+def _unused_base(path: str, data: bytes, root: Mapping) -> ManifestFile:
+    """Returns a file that holds only a spec. `with_used_bases_cleared` drops its warning if a job extends it."""
+    findings = Findings(path, data)
+    key, _ = root.entries["spec"]
+    remedy = "name it in a job's spec.extends; or, to make it a job, add apiVersion, kind and metadata"
+    findings.warning(key.at, "unused-base", "skipped, as it holds only a spec and no job here extends it", remedy)
+    return ManifestFile(path, [], findings.in_file_order(), may_be_base=True)
 
 
 def unusable_file(path: str, code: str, message: str, remedy: str) -> ManifestFile:
@@ -81,10 +114,25 @@ def _is_foreign(root: Node) -> bool:
     return not fields.keys() & {"apiversion", "kind", "spec"}
 
 
-def _read_manifest(root: Mapping, findings: Findings, sheets: SheetSource) -> Manifest | None:
+def _read_manifest(
+    root: Mapping, findings: Findings, sheets: SheetSource, bases: Bases, settings: abc.Sequence[Setting]
+) -> Manifest | None:
     kind = _kind_of(root, findings)
-    if kind is None:
+    if kind != "Job":
+        return _checked_manifest(kind, root, findings, sheets) if kind else None
+    extended = bases.extend(with_settings(root, [one for one in settings if one.concerns_bases], findings))
+    if extended is None:
         return None
+    root = with_settings(extended.root, [one for one in settings if not one.concerns_bases], findings)
+    manifest = _checked_manifest(kind, root, findings, sheets)
+    if manifest is None:
+        return None
+    if settings:
+        check_new_variables(manifest.document, root, extended.root, findings)
+    return replace(manifest, bases=extended.bases)
+
+
+def _checked_manifest(kind: str, root: Mapping, findings: Findings, sheets: SheetSource) -> Manifest | None:
     schema = load_schema(kind)
     tasks = locate(root, ("spec", "tasks")).value
     if kind == "Job" and isinstance(tasks, Sequence):
@@ -104,8 +152,11 @@ def _read_manifest(root: Mapping, findings: Findings, sheets: SheetSource) -> Ma
     if refused:
         return None
     at = locate(root, ("metadata", "name")).value.at
-    spec = root.get("spec") if kind == "Job" else None
-    places = {field: key.at[:2] for field, (key, _) in spec.entries.items()} if isinstance(spec, Mapping) else {}
+    places = {}
+    if kind == "Job" and isinstance(spec := root.get("spec"), Mapping):
+        add_item_masks(document, root)
+        for field, (key, _) in spec.entries.items():
+            places[field] = Place(findings.file_of(key.at).path, key.at.line, key.at.column)
     return Manifest(kind, document["metadata"]["name"], document, digest(document), at.line, at.column, places)
 
 

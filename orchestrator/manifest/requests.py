@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from orchestrator.manifest.fragments import validated
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
+from orchestrator.model.spec.item_types import ITEM_TYPES
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.values import check_task_name, parse_duration, parse_new_priority, parse_time
 
@@ -79,4 +80,4 @@ def _checked_task(command: commands.AddTask, job: Document) -> Document:
         check_task_name(parent)
     trial = job | {"spec": job["spec"] | {"tasks": [{"name": "task"} | command.task]}}
     task: Document = validated(trial, is_draft=True)["spec"]["tasks"][0]
-    return {field: value for field, value in task.items() if field in command.task}
+    return {field: value for field, value in task.items() if field in command.task or field == ITEM_TYPES}

@@ -7,7 +7,10 @@ from orchestrator.model.spec.request_conflicts import AMOUNTS, job_conflict, lea
 from orchestrator.model.spec.specs import NODE_TASKS, Document, TaskKind
 from orchestrator.model.spec.task_files import FILE_FIELDS
 
-_REFUSED_ON_NODE_TASKS = (*AMOUNTS, "requiredNodes", "exclusive", "rerunnable", "dependsOn", "sweep", *FILE_FIELDS)
+_REFUSED_ON_NODE_TASKS = (
+    *(*AMOUNTS, "requiredNodes", "nodeGroups", "exclusive"),
+    *("rerunnable", "dependsOn", "sweep", *FILE_FIELDS),
+)
 _IDLE_ON_NODE_TASKS = ("failJobAfter", "gpus", "maxParallel", "memory", "retries", "retryDelay", "run", "spread")
 
 

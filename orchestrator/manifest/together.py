@@ -1,5 +1,6 @@
 """The checks that need several files at once."""
 
+import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
@@ -59,10 +60,28 @@ def check_together(
     found += check_policy(list(first.values()), limits if cluster else None)
     found += _check_same_times(first, limits.timezone)
     paths = dict.fromkeys(path for file in files for path in (file.path, *(one.file for one in file.diagnostics)))
+    paths |= dict.fromkeys(one.file for one in found)
     order = {path: position for position, path in enumerate(paths)}
     return sorted(
         dict.fromkeys(found + check_job_cycles(files)), key=lambda entry: (order[entry.file], entry.line, entry.column)
     )
+
+
+def with_used_bases_cleared(files: dict[str, ManifestFile]) -> dict[str, ManifestFile]:
+    """Returns the files, with no diagnostics on each that defines nothing and is the base of a job among them.
+
+    What is wrong in such a base is reported for the jobs that extend it.
+    """
+    extenders: dict[str, set[str]] = {}  # their owners
+    for file in files.values():
+        for base in () if file.may_be_base else file.bases:
+            extenders.setdefault(posixpath.abspath(base), set()).add(file.owner)
+    cleared = {}
+    for key, file in files.items():
+        if file.may_be_base and (owners := extenders.get(posixpath.abspath(file.path))):
+            # If it held a job until now, only its owner can show that the job was taken out on purpose.
+            cleared[key] = replace(file, diagnostics=[], may_be_base=file.owner not in owners)
+    return files | cleared
 
 
 def check_job_cycles(files: Iterable[ManifestFile]) -> list[Diagnostic]:

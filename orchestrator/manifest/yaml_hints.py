@@ -15,7 +15,7 @@ _INDENTATION = "check the indentation, and that every quote and bracket is close
 
 def quoting_remedy(findings: Findings, at: Position) -> str:
     """Returns a remedy that shows the line's value in quotes, where that is surely what was meant."""
-    line = findings.line(at.line)[:500]
+    line = findings.file_of(at).line(at.line)[:500]
     match = _KEY_AND_VALUE.match(line)
     assert match
     value = match["value"]

@@ -12,6 +12,7 @@ import yaml
 from orchestrator.manifest.findings import Findings, Position
 from orchestrator.manifest.yaml_hints import MAX_DEPTH, TOO_DEEP, explain_syntax_error, quoting_remedy
 
+MAX_FILE_SIZE = 16 * 2**20
 MAX_VALUES = 2_000_000
 MAX_TEXT = 64 * 2**20
 
@@ -89,13 +90,16 @@ class _Anchor:
     height: int
 
 
-def read_documents(findings: Findings) -> Iterator[Node]:
-    """Yields the file's documents that are not empty, up to the first error that stops the parser."""
-    builder = _Builder(findings)
+def read_documents(findings: Findings, is_included: bool = False) -> Iterator[Node]:
+    """Yields the file's documents that are not empty, up to the first error that stops the parser.
+
+    If they are to be included in another file's tree, their positions say which file they are in.
+    """
+    builder = _Builder(findings, is_included)
     try:
         for event in builder.events:
             if isinstance(event, yaml.DocumentStartEvent):
-                builder.anchors.clear()
+                builder.start_document()
                 root = builder.node(next(builder.events), depth=0)
                 next(builder.events)  # a syntax error after a complete value is still this document's
                 if not (isinstance(root, Scalar) and root.is_null):
@@ -107,18 +111,25 @@ def read_documents(findings: Findings) -> Iterator[Node]:
 
 
 class _Builder:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, is_included: bool) -> None:
         self.findings = findings
+        self.source = findings if is_included else None
         self.events: Iterator[Any] = iter(yaml.parse(findings.data, Loader=yaml.CBaseLoader))
         self.anchors: dict[str, _Anchor] = {}
+        self.earlier_anchors: set[str] = set()  # of the documents before this one
         self.values = 0
         self.text = 0
         self.deepest = 0
 
+    def start_document(self) -> None:
+        self.earlier_anchors.update(self.anchors)
+        self.anchors.clear()
+
     def node(self, event: Any, depth: int) -> Node:
         start = event.start_mark
         end = event.end_mark
-        at = Position(start.line + 1, start.column + 1, end.column - start.column if end.line == start.line else 1)
+        width = end.column - start.column if end.line == start.line else 1
+        at = Position(start.line + 1, start.column + 1, width, self.source)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), at, depth)
         if event.tag is not None:
@@ -181,6 +192,11 @@ class _Builder:
                 self.findings.error(key.at, "yaml-syntax", "<< merges only mappings", "write <<: *anchor")
 
     def _alias(self, name: str, at: Position, depth: int) -> Node:
+        if name not in self.anchors and name in self.earlier_anchors:
+            message = f"the anchor &{name} is in an earlier document, and anchors end with their document, at the ---"
+            remedy = "move the shared fields to a file such as base.yaml, under spec:, and give each job's spec"
+            remedy += f" the line extends: base.yaml in place of <<: *{name}"
+            self._give_up(at, "yaml-syntax", message, remedy)
         if name not in self.anchors:
             self._give_up(at, "yaml-syntax", f"YAML reads *{name} as an alias, and no anchor &{name} ends before it")
         anchor = self.anchors[name]

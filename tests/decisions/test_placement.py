@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.manifests import job, node, task
+from tests.support.manifests import job, job_template, node, task
 
 MANY = task(sweep="1-99")
 
@@ -196,3 +196,55 @@ def test_a_whole_node_is_all_its_sockets_even_if_its_cores_do_not_divide(make_ri
     rig = make_rig()
     rig.put(node("a", cores=5, sockets=2), job("j", task(exclusive=True), resources={"unit": "Socket", "max": 2}))
     assert rig.allocation() == {"a": 5}
+
+
+@pytest.mark.parametrize(
+    ("fields", "spec", "allocation"),
+    [
+        ({"nodeGroups": "BIG"}, {}, {"b": 4, "c": 8}),
+        ({"nodeGroups": "big"}, {"nodeGroups": "lab"}, {"b": 4}),
+        ({"nodeGroups": ["lab", "big"]}, {"nodeGroups": ["lab", "big"], "nodeGroupOp": "Union"}, {"b": 4}),
+        ({"nodeGroups": "big", "nodes": 2}, {}, {"b": 4, "c": 8}),
+        ({"nodeGroups": "big", "cores": 11, "spread": True}, {}, {"b": 4, "c": 7}),
+        ({"nodeGroups": "big"}, {"singleNode": True}, {"b": 4}),
+    ],
+    ids=str,
+)
+def test_a_task_keeps_to_its_own_groups_within_the_jobs(rig, fields, spec, allocation):
+    rig.put(job("j", MANY | fields, **spec))
+    assert rig.allocation() == allocation
+
+
+def test_a_job_moves_to_the_groups_of_its_next_task_and_short_sub_tasks_stay_there(rig):
+    rig.task_duration = 0.001
+    later = task("later", sweep="1-40", nodeGroups="big", dependsOn="first")
+    rig.put(job("j", task("first"), later, resources={"min": 3}))
+    assert rig.placed == {"j/first": "a"}
+    rig.end("j/first")
+    used = set()
+    while rig.running:
+        used.update(rig.placed.values())
+        rig.end(rig.running[0])
+    assert (used, rig.state()[0]) == ({"b", "c"}, "Finished")
+
+
+def test_a_task_that_waits_for_its_group_reserves_no_other_node_and_explains_it(rig):
+    for document in (job("busy", MANY, nodeGroups="big"), job("j", task(nodeGroups="big")), job("small")):
+        rig.put(document)
+    verdicts = {one["name"]: one["reason"] for one in rig.explain()["nodes"]}
+    assert (rig.placed["small/t"], verdicts) == ("a", {"a": "WrongGroup", "b": "Busy", "c": "Busy"})
+
+
+def test_a_task_whose_groups_have_no_node_never_fits_until_one_joins_them(rig):
+    rig.put(job("j", task(nodeGroups="gpu"), nodeGroups="lab"))
+    assert rig.state() == ("Queued", "NeverFits")
+    assert "task t needs 1 core in gpu, but a is not in its tasks' nodeGroups (gpu)" in rig.status()["message"]
+    rig.put(node("a", cores=2, memory="8Gi", groups=["lab", "gpu"]))
+    assert rig.placed == {"j/t": "a"}
+
+
+def test_a_template_limits_the_groups_that_a_task_may_name(rig):
+    rig.put(job_template("default", constraints={"nodeGroups": {"required": ["lab"], "allowed": ["lab", "big"]}}))
+    rig.put(job("j", task(nodeGroups="big"), nodeGroups="lab"), job("k", task(nodeGroups="gpu"), nodeGroups="lab"))
+    assert rig.placed == {"j/t": "b"}
+    assert "nodeGroups of task t is gpu" in rig.status("k")["message"]

@@ -107,3 +107,18 @@ def test_a_task_that_names_the_file_reads_every_column():
         {"a"},
         set(),
     ]
+
+
+def test_the_json_keeps_types_and_moves_to_a_file_when_it_is_too_long(workspace):
+    items = [{"on": False, "id": "007"}, {"on": None, "id": "x" * 140000}, {"on": 1.5, "id": "1"}]
+    command = (
+        'echo "${ORCHESTRATOR_ITEM_JSON-$(< $ORCHESTRATOR_ITEM_JSON_FILE)}" > *; cp $ORCHESTRATOR_ITEM_FILE text-*'
+    )
+    unready = task("unready", 'echo "$ORCHESTRATOR_ITEM_JSON"', sweep={"values": items[1:2]})
+    basic = task("basic", 'echo "$ORCHESTRATOR_ITEM_JSON" > basic')
+    workspace.run(job("j", task("t", command, sweep={"values": items}), unready, basic), status=1, cores=1)
+    assert [json.loads(workspace.lines(name)[0]) for name in ("1", "2", "3", "basic")] == [*items, None]
+    assert workspace.lines("text-1") == ['{"on":"false","id":"007"}']
+    (failed,) = (one for one in workspace.subtasks() if one["state"] == "Failed")
+    assert "read the file $ORCHESTRATOR_ITEM_JSON_FILE" in failed["message"]
+    assert not list(workspace.state.glob("logs/*/orchestrator-item-*"))

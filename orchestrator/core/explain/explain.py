@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from orchestrator.core.execution.node_allocations import run_time_left
 from orchestrator.core.explain.other_jobs import jobs_in_the_way
-from orchestrator.core.explain.wait_reasons import hold_ends, no_window
-from orchestrator.core.placement.eligibility import candidates, is_too_old, why_not
+from orchestrator.core.explain.wait_reasons import hold_ends, no_window, outside_groups
+from orchestrator.core.placement.eligibility import candidates, is_in_task_groups, is_too_old, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
@@ -188,6 +188,9 @@ def _verdict(world: World, job: Job, node: Node) -> NodeVerdict:
 
 def _too_small(world: World, job: Job, node: Node) -> tuple[str, str] | None:
     all_needs = list(job.ready) or [ResourceRequest()]
+    if outside := outside_groups(all_needs, node):
+        return outside
+    all_needs = [needs for needs in all_needs if is_in_task_groups(needs, node)]
     if all(n.required_nodes and node.key not in n.required_nodes and not n.spans_nodes for n in all_needs):
         return "NotRequired", "is not in its tasks' requiredNodes"
     if job.spec.placement.single_node:
@@ -236,7 +239,7 @@ def _keepers(world: World, job: Job, node: Node) -> list[Job]:
 def _has_room(job: Job, node: Node) -> bool:
     if not node.is_open or why_not(job, node) or (job.spec.placement.exclusive and node.allocations):
         return False
-    all_needs = list(job.ready) or [ResourceRequest()]
+    all_needs = [needs for needs in job.ready or [ResourceRequest()] if is_in_task_groups(needs, node)]
     return any(part_of(n, node, 1 if n.spans_nodes else n.amount).fits_in(node.free) for n in all_needs)
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from orchestrator.core.execution import licenses
 from orchestrator.core.nodes import recovery
-from orchestrator.core.placement.eligibility import why_not
+from orchestrator.core.placement.eligibility import is_in_task_groups, why_not
 from orchestrator.core.placement.packing import could_start, is_over_maximum
 from orchestrator.core.placement.units import is_running
 from orchestrator.core.scheduler import activation_filters
@@ -14,6 +14,7 @@ from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.states import ENDED, DesiredState, Reason, State
 from orchestrator.model.values import format_duration, local_time, to_timestamp
 
@@ -97,9 +98,21 @@ def why_queued(world: World, job: Job) -> Why:
         return Why(
             Reason.NEVER_FITS, f"{wants[0]}, but the job's resources.max is {placement.unit.counted(placement.max)}"
         )
-    verdicts = ((node, why_not(job, node) or no_window(job, node) or ("", f"has {node.size}")) for node in nodes)
+    named = list(job.ready)[:1]
+    verdicts = (
+        (node, why_not(job, node) or outside_groups(named, node) or no_window(job, node) or ("", f"has {node.size}"))
+        for node in nodes
+    )
     offers = "; ".join(f"{node.name} {message}" for node, (_, message) in verdicts)
     return Why(Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}")
+
+
+def outside_groups(all_needs: list[ResourceRequest], node: Node) -> tuple[str, str] | None:
+    """Returns a code and a phrase if the tasks' own nodeGroups keep all of these sub-tasks off a node."""
+    if not all_needs or any(is_in_task_groups(needs, node) for needs in all_needs):
+        return None
+    groups = "; ".join(dict.fromkeys(", ".join(needs.groups) for needs in all_needs))
+    return "WrongGroup", f"is not in its tasks' nodeGroups ({groups})"
 
 
 def no_window(job: Job, node: Node) -> tuple[str, str] | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import Placement
 
 _CLASSES_KEPT = 256
@@ -97,6 +98,10 @@ def whole_option(world: World, job: Job, key: str) -> list[Node]:
 def is_open_to(job: Job, node: Node) -> bool:
     allocation = job.allocations.get(node.record.name)
     return node.is_open and not (allocation and allocation.record.leaving)
+
+
+def is_in_task_groups(needs: ResourceRequest, node: Node) -> bool:
+    return all(_is_in(node, group) for group in needs.groups)
 
 
 def is_too_old(job: Job, node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""The file that ORCHESTRATOR_ITEM_FILE names. It lies among the job's logs, where only its owner can enter."""
+"""The files that hold a sub-task's item. They lie among the job's logs, where only its owner can enter."""
 
 import os
 import tempfile
@@ -17,11 +17,32 @@ class _OpenFile(NamedTuple):
     status: os.stat_result
 
 
-class ItemFile:
-    """A slot's item file. One stays open for a whole series, since rewriting a file is cheaper than making another."""
+class ItemFiles:
+    """A slot's files for ORCHESTRATOR_ITEM_FILE and ORCHESTRATOR_ITEM_JSON_FILE."""
 
     def __init__(self, slot: Identity, state_dir: str) -> None:
-        self._name = _name(slot)
+        self._text = _ItemFile(_name(slot), state_dir)
+        self._json = _ItemFile(f"{_name(slot)}-json", state_dir)
+
+    def write(self, job_folder: str, item: str, long_json: str | None) -> dict[str, str]:
+        """Writes an item, and its JSON if that is too long for a variable. Returns the files' variables."""
+        variables = {"ORCHESTRATOR_ITEM_FILE": self._text.write(job_folder, item)}
+        if long_json is None:
+            self._json.remove()
+        else:
+            variables["ORCHESTRATOR_ITEM_JSON_FILE"] = self._json.write(job_folder, long_json)
+        return variables
+
+    def remove(self) -> None:
+        self._text.remove()
+        self._json.remove()
+
+
+class _ItemFile:
+    """A file for an item. One stays open for a whole series, since rewriting a file is cheaper than making another."""
+
+    def __init__(self, name: str, state_dir: str) -> None:
+        self._name = name
         self._file: _OpenFile | None = None
         # The state may lie in a folder that the owner cannot pass through, such as root's home.
         self._can_reach_state = os.access(state_dir, os.X_OK)
@@ -63,10 +84,11 @@ class ItemFile:
 
 
 def remove_left_by(slot: Identity, state_dir: Path) -> None:
-    """Removes the item file of a slot that died at work."""
-    with suppress(OSError):
-        for path in state_dir.glob(f"{layout.LOGS}/*/{_name(slot)}"):
-            path.unlink()
+    """Removes the item files of a slot that died at work."""
+    for name in (_name(slot), f"{_name(slot)}-json"):
+        with suppress(OSError):
+            for path in state_dir.glob(f"{layout.LOGS}/*/{name}"):
+                path.unlink()
     with suppress(OSError):
         for path in Path(tempfile.gettempdir()).glob(f"{_name(slot)}-*"):
             path.unlink()

@@ -12,6 +12,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import AsRendered, Define, Grant, Welcome
 from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.home_paths import with_home
+from orchestrator.model.spec.item_types import item_json
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
@@ -134,6 +135,8 @@ class Launcher:
             env = open_mpi.host_file_defaults(self._hosts(grant)) | env
         env |= rendered.env | rendered.values
         env |= self._own_variables(grant, item or "")
+        as_json = "null" if item is None else item_json(grant.item, grant.item_mask)
+        env["ORCHESTRATOR_ITEM_JSON"] = as_json
         exec_limits.drop_oversized(env, self._texts)
         has_whole_machine = grant.size.cores >= _MACHINE_CORES and not grant.elsewhere
         env[MARKER] = marker
@@ -162,6 +165,7 @@ class Launcher:
             ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
+            long_item_json=None if "ORCHESTRATOR_ITEM_JSON" in env else as_json,
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
             as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
