@@ -36,6 +36,7 @@ FURTHER_READING = {
         "autoExclude": "../guides/node-tasks.md#finding-bad-nodes",
         "dependsOn[].sameRun": "../guides/schedules.md#the-same-run",
         "excludedNodes": "../guides/node-tasks.md#excluded-nodes",
+        "extends": "../guides/variants.md#sharing-defaults",
         "licenses": "../guides/policy.md#licences",
         "onChange": "../guides/editing.md#outdated-work",
         "owner": "../concepts/trust.md#whose-job-it-is",

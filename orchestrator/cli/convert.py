@@ -16,6 +16,7 @@ from orchestrator.model.errors import UserError, no_such_task
 from orchestrator.model.folder import object_key
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
+from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
 from orchestrator.model.targets import Target, as_job_id
 from orchestrator.store.reader import Reader
@@ -156,9 +157,9 @@ def _was_exported_here(reader: Reader, element: "Element") -> bool:
 def export(target: Target, revision: int | None, output: str, state_dir: Path) -> None:
     """Print the manifest of a JOB or a JOB/TASK, or its XML for HPC Pack."""
     reader = open_reader(state_dir)
-    job, document = manifest_of(reader, target, revision, with_sheets=output == "xml")
+    job, document = manifest_of(reader, target, revision, with_sheets=output != "json")
     if output != "xml":
-        print_data(without_sheets(document), output)
+        print_data(without_sheets(as_written(document) if output == "yaml" else document), output)
         return
     from orchestrator.hpcpack.exporting import job_element, lone_task_element
     from orchestrator.hpcpack.losses import export_warnings

@@ -185,7 +185,10 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
     for name, value in task.program.env.items():
         reference = first_match(rf"\$\{{?{name}\b")
         if reference(value):
-            remedy = f'extend it in the command: export {name}="${name}:more"'
+            remedy = f'remove it, and extend it in the command: export {name}="${name}:more"'
+            if value.strip() in (f"${name}", f"${{{name}}}"):  # a root controller passes on few of its variables
+                remedy = "remove it; for a secret, keep it in a file that only you can read, and start the command with"
+                remedy += f': {name}="$(cat ~/.secrets/{name})"; export {name};'
             site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy, reference)
 
 
@@ -205,7 +208,7 @@ def _warn_of_yaml_changes(site: TaskSite) -> None:
         site.warning(("command",), "folded-command", message, "write command: | to keep the lines, or > to fold them")
         return
     end = node.at.column - 1 + node.at.width
-    rest = site.findings.line(node.at.line)[end : end + 200]
+    rest = site.findings.file_of(node.at).line(node.at.line)[end : end + 200]
     is_tidy_comment = re.match(r"\s{2,}#(\s|$)", rest) and not (node.text.count("'") % 2 or node.text.count('"') % 2)
     if re.match(r"\s+#", rest) and not is_tidy_comment:
         remedy = f"{quoting_remedy(site.findings, node.at)}; or, if it is a comment, put two spaces before the #"

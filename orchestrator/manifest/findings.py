@@ -14,6 +14,7 @@ class Position(NamedTuple):
     line: int  # from 1
     column: int  # from 1
     width: int = 1
+    source: "Findings | None" = None  # its file, if it is in a base or a setting and not in the manifest
 
 
 START = Position(1, 1)
@@ -41,6 +42,9 @@ class Findings:
         """Adds the findings of a file that this one names."""
         self.found |= {(at, code, f"{other.path}: {text}"): one for (at, code, text), one in other.found.items()}
 
+    def file_of(self, at: Position) -> "Findings":
+        return at.source or self
+
     def line(self, number: int) -> str:
         return self.lines[number - 1] if number <= len(self.lines) else ""
 
@@ -55,11 +59,12 @@ class Findings:
 
     def _add(self, at: Position, severity: Severity, code: str, message: str, remedy: str) -> None:
         start = max(at.column - 1 - _EXCERPT_LENGTH // 2, 0)
-        excerpt = self.line(at.line)[start : start + _EXCERPT_LENGTH]
+        file = self.file_of(at)
+        excerpt = file.line(at.line)[start : start + _EXCERPT_LENGTH]
         offset = at.column - 1 - start
         width = max(min(at.width, len(excerpt) - offset), 1)
         diagnostic = Diagnostic(
-            self.path, at.line, at.column, severity, code, message[:1000], remedy[:1000], excerpt, offset, width
+            file.path, at.line, at.column, severity, code, message[:1000], remedy[:1000], excerpt, offset, width
         )
         # An anchor or a job-wide default is one mistake, however many tasks use it.
         self.found.setdefault((at, code, re.sub(r"\[[0-9]+\]", "", message)), diagnostic)

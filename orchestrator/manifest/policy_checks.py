@@ -70,7 +70,7 @@ def check_policy(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None)
         severity: Severity = "warning" if may_be_rewritten else "error"
         _, violations = apply_template(manifest.document, own, templates[DEFAULT_TEMPLATE])
         for field, message, remedy in violations:
-            at = manifest.field_places.get(field.partition(".")[0], (manifest.line, manifest.column))
+            at = manifest.place_of(field.partition(".")[0], path)
             if may_be_rewritten:
                 remedy += "; it will be refused unless a submission filter changes that"
-            yield Diagnostic(path, *at, severity, "template-constraint", message, remedy)
+            yield Diagnostic(*at, severity, "template-constraint", message, remedy)

@@ -49,10 +49,10 @@ def position_in(findings: Findings, scalar: Scalar, find: SpanFinder) -> Positio
     earlier = scalar.text.count(mark, 0, start)
     first_line = scalar.at.line + 1 if scalar.is_block else scalar.at.line
     for number in range(first_line, scalar.last_line + 1):
-        line = findings.line(number)
+        line = findings.file_of(scalar.at).line(number)
         skipped = scalar.at.column - 1 if number == scalar.at.line else 0
         columns = [column for column in range(skipped, len(line)) if line[column] == mark]
         if earlier < len(columns):
-            return Position(number, columns[earlier] + 1, end - start)
+            return Position(number, columns[earlier] + 1, end - start, scalar.at.source)
         earlier -= len(columns)
     return scalar.at

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 def as_yaml(data: Any) -> str:
     import yaml
 
+    from orchestrator.model.spec.item_types import add_representers
+
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
             return True
@@ -24,6 +26,7 @@ def as_yaml(data: Any) -> str:
 
     Dumper.add_representer(str, represent_text)
     Dumper.add_representer(list, represent_list)
+    add_representers(Dumper)
     return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10**9)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.specs import SHEETS, Document, without_sheets
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.store.reader import Reader
@@ -35,7 +36,7 @@ def diffs_of(reader: Reader, job: JobRecord, revision: int) -> list[Diff]:
     """Compares a revision with the one before it. Parts that did not change are left out."""
     old = manifest_at(reader, job, revision - 1, with_sheets=True)
     new = manifest_at(reader, job, revision, with_sheets=True)
-    diffs = [Diff("Manifest", _manifest_lines(without_sheets(old), without_sheets(new)))]
+    diffs = [Diff("Manifest", _manifest_lines(without_sheets(as_written(old)), without_sheets(as_written(new))))]
     old_sheets = old["spec"].get(SHEETS, {})
     new_sheets = new["spec"].get(SHEETS, {})
     for name in new_sheets | old_sheets:

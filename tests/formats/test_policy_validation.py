@@ -62,9 +62,9 @@ def test_a_job_is_checked_against_the_template_beside_it(others, found):
     assert [(entry.severity, entry.code) for entry in check_together(files)] == found
 
 
-def test_a_template_can_give_a_default_for_every_job_field_but_two():
+def test_a_template_can_give_a_default_for_every_job_field_but_three():
     fields = dict(load_schema("Job")["properties"]["spec"]["properties"])
-    del fields["tasks"], fields["template"]
+    del fields["tasks"], fields["template"], fields["extends"]
     defaults = load_schema("JobTemplate")["properties"]["spec"]["properties"]["defaults"]["properties"]
     assert list(defaults) == list(fields)
     assert [name for name in fields if defaults[name] is not fields[name]] == []

@@ -7,14 +7,15 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from orchestrator.host import git
-from orchestrator.manifest.reading import MAX_FILE_SIZE, read_stream
+from orchestrator.manifest.reading import ReadOptions, read_stream
 from orchestrator.manifest.sweep_checks import SheetSource
+from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.folder import Manifest, ManifestFile
 from orchestrator.model.spec.specs import SHEETS
 
 
-def read_with_blobs(name: str, path: str, stream: BinaryIO, sheets: SheetSource) -> ManifestFile:
+def read_with_blobs(name: str, path: str, stream: BinaryIO, sheets: SheetSource, options: ReadOptions) -> ManifestFile:
     """Reads the manifests of the file at `path`, which diagnostics call `name`.
 
     The ids are those of the very bytes that were parsed, so a later change to a file cannot be mistaken for them.
@@ -30,11 +31,11 @@ def read_with_blobs(name: str, path: str, stream: BinaryIO, sheets: SheetSource)
 
     def with_blobs(manifest: Manifest) -> Manifest:
         blobs = dict(own)
-        for sheet in manifest.document.get("spec", {}).get(SHEETS, ()):
+        for sheet in (*manifest.bases, *manifest.document.get("spec", {}).get(SHEETS, ())):
             blobs |= of_sheets.get(sheet, {})
         return replace(manifest, blobs=blobs)
 
-    file = read_stream(name, io.BytesIO(data), read_sheet)
+    file = read_stream(name, io.BytesIO(data), read_sheet, options)
     contents = " ".join(ids[0] for blobs in (own, *of_sheets.values()) for ids in blobs.values())
     return replace(file, manifests=[with_blobs(manifest) for manifest in file.manifests], contents=contents)
 

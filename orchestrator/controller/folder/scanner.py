@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from orchestrator.controller.folder.base_owners import BaseOwners
 from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
-from orchestrator.manifest.reading import unreadable_file, unusable_file
+from orchestrator.manifest.reading import ReadOptions, unreadable_file, unusable_file
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE
-from orchestrator.manifest.together import check_by_hand, check_job_cycles
+from orchestrator.manifest.together import check_by_hand, check_job_cycles, with_used_bases_cleared
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.folder import Directory, FolderView, ManifestFile
 
@@ -110,6 +111,7 @@ class Scanner:
             file = entry.file or (None if waits.get(path) else self._read(real_root, path, entry, now, settle))
             file = file or ManifestFile(os.path.join(self.root, path), settled=False)
             found[file.path] = file
+        found = with_used_bases_cleared(found)
         self.sheets = frozenset(os.path.normpath(sheet) for entry in entries.values() for sheet in entry.sheets)
         if settle and (busy := git.operation_under_way(self.root)):
             return Scan(None, _LOOK_AGAIN, busy)
@@ -175,7 +177,11 @@ class Scanner:
                     return None
                 else:
                     owner = users.user_name(status.st_uid)
-                    file = replace(read_with_blobs(name, real_path, stream, partial(sheets.read, owner)), owner=owner)
+                    bases = BaseOwners(os.path.dirname(real_path), owner, self._is_admin)
+                    options = ReadOptions(check_base=bases.check)
+                    file = read_with_blobs(name, real_path, stream, partial(sheets.read, owner), options)
+                    file = replace(file, owner=owner)
+                    sheets.has_fault |= bases.has_fault
                 if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
                     return None
         except OSError as error:

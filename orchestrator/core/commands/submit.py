@@ -26,7 +26,7 @@ from orchestrator.model.values import pluralize
 
 def run(world: World, command: commands.RunJobs, user: str, requester: str) -> Reply:
     for submitted in command.offers:
-        permissions.check_submitted(world, submitted.document, user)
+        permissions.check_submitted(world, submitted.document, user, submitted.has_base)
     clusters = [
         cluster_spec(submitted.document) for submitted in command.offers if submitted.document["kind"] == "Cluster"
     ]
@@ -106,6 +106,9 @@ def _check_may_run(world: World, submitted: SubmittedManifest) -> None:
             ("the Cluster", "edit it") if kind == "Cluster" else (f'{kind} "{name}"', "use another name")
         )
         raise UserError(f"{subject} is defined by {declaration.file}", f"run that file, or {other_way}")
+    if declaration and submitted.has_settings:  # the file would undo it
+        remedy = "edit that file, or queue a changed job with: orchestrator submit FILE --name NEW --set FIELD=VALUE"
+        raise UserError(f'--set cannot change "{name}", which the controller takes from {declaration.file}', remedy)
     is_in_folder = (submitted.file or "").startswith(f"{world.header.folder}/")
     if kind != "Job" and not is_in_folder:
         raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")

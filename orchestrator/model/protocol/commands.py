@@ -25,6 +25,8 @@ class SubmittedManifest(Struct, frozen=True):
     file: str | None = None
     commit: str | None = None
     blobs: Blobs = {}
+    has_base: bool = False  # it has been merged with a file that it extends
+    has_settings: bool = False  # `--set` has changed it
 
 
 class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fields=True, kw_only=True):

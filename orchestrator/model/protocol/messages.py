@@ -94,6 +94,7 @@ class Grant(Message, frozen=True):
     elsewhere: list[tuple[str, str, int]] = []  # its other nodes, each with its host and the cores there
     closes_elsewhere: float | None = None  # the first end of a window on its other nodes
     lists: dict[str, ParentList] = {}  # by parent: the sub-tasks that it follows item by item
+    item_mask: str = ""  # which of the item's values are not text: see `item_types`
 
     @property
     def cores_elsewhere(self) -> int:

@@ -29,7 +29,7 @@ BUILT_IN = {
 # Unset, these mean "no limit", so they take the most that the template gives.
 _TAKE_MAXIMUM = ("runTime", "resources.max")
 _TAKE_ALLOWED = ("nodeGroups", "requestedNodes")
-_ALSO_ON_TASKS = ("retries", "exclusive")
+_ALSO_ON_TASKS = ("retries", "exclusive", "nodeGroups")
 
 
 class Violation(NamedTuple):
@@ -54,6 +54,8 @@ def apply_template(
             found += check_value(template, field, rule, BUILT_IN.get(field) if value is None else value, subject)
         if field not in _ALSO_ON_TASKS:
             continue
+        if field == "nodeGroups":  # a task stays within the job's groups, so it need not repeat those required
+            rule = {"allowed": rule["allowed"]} if "allowed" in rule else {}
         for task in spec["tasks"]:
             if field in task:
                 found += check_value(template, field, rule, task[field], f"{field} of task {task['name']}")

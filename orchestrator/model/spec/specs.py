@@ -13,7 +13,7 @@ from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
-from orchestrator.model.spec.exit_codes import includes_a_signal
+from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
@@ -119,6 +119,7 @@ class TaskSpec(Struct, frozen=True):
     retry_delay: float
     fail_job_after: int | None
     endpoint_retry_period: float
+    item_types: ItemTypes | None = None
 
 
 class Placement(Struct, frozen=True):
@@ -208,9 +209,13 @@ def digest(data: Any) -> str:
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
     return any(
-        program.has_files or program.lists or program.shell_templates or includes_a_signal(program.valid_exit_codes)
+        program.has_files or program.lists or program.shell_templates or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
+
+
+def _names_item_json(program: Program) -> bool:
+    return any("ORCHESTRATOR_ITEM_JSON" in text for text in (*as_list(program.command), *program.env.values()))
 
 
 def sheet_of(task: Document) -> str | None:
@@ -219,7 +224,8 @@ def sheet_of(task: Document) -> str | None:
 
 
 def without_sheets(document: Document) -> Document:
-    """Returns a job's manifest as people see it, without the rows of its sheets."""
+    """Returns a job's manifest as people see it, without the rows of its sheets or the masks of its items."""
+    document = untyped(document)
     return document | {"spec": {field: value for field, value in document["spec"].items() if field != SHEETS}}
 
 
@@ -297,6 +303,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         spread=task.get("spread", False),
         exclusive=task.get("exclusive", False),
         required_nodes=required,
+        groups=tuple(dict.fromkeys(lower_names(task.get("nodeGroups")))),
         run_time=program.run_time,
     )
     hashed = HashedFields(
@@ -324,6 +331,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         retry_delay=values.parse_duration(task.get("retryDelay", 0)),
         fail_job_after=task.get("failJobAfter"),
         endpoint_retry_period=values.parse_duration(task.get("endpointRetryPeriod", "5m")),
+        item_types=item_types_of(task),
     )
 
 

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from orchestrator.manifest.composing import command_job, renamed
+from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import SHEETS, without_sheets
 from orchestrator.store.reader import Reader
@@ -34,8 +35,9 @@ def _copy(reader: Reader, reference: str) -> Context:
     document = renamed(without_sheets(copy.document), name)
     if len(msgspec.json.encode(document)) > LARGEST_TEXT:
         raise too_large()
+    written = renamed(without_sheets(as_written(copy.document)), name)
     sheets = list(copy.document["spec"].get(SHEETS, ()))
-    return {"original": job, "sheets": sheets, "folder": job.source.folder, "text": as_yaml(document)}
+    return {"original": job, "sheets": sheets, "folder": job.source.folder, "text": as_yaml(written)}
 
 
 def _unused_name(reader: Reader, stem: str) -> str:
