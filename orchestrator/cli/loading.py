@@ -12,8 +12,10 @@ from orchestrator.cli.output import print_diagnostics
 from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.host import git, hardware, users
 from orchestrator.host.files import read_as
+from orchestrator.host.globbing import match_as
 from orchestrator.manifest.discovery import list_folder
 from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.sheet_sources import GlobResult, SheetSources
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE
 from orchestrator.manifest.together import check_together
 from orchestrator.model.diagnostics import Diagnostic, has_errors
@@ -79,16 +81,25 @@ def _read_folder(folder: str, state_dir: Path) -> list[ManifestFile]:
 
 def _read_file(path: str) -> ManifestFile:
     if path == "-":
-        return read_stream(STANDARD_INPUT, sys.stdin.buffer, partial(_read_sheet, ""))
+        return read_stream(
+            STANDARD_INPUT, sys.stdin.buffer, SheetSources(partial(_read_sheet, ""), partial(_match, ""))
+        )
     try:
         with open(path, "rb") as stream:
-            return read_with_blobs(path, path, stream, partial(_read_sheet, os.path.dirname(path)))
+            folder = os.path.dirname(path)
+            return read_with_blobs(path, path, stream, partial(_read_sheet, folder), partial(_match, folder))
     except OSError as error:
         return unreadable_file(path, error)
 
 
 def _read_sheet(folder: str, name: str, owner: str | None) -> bytes:
-    """Reads a sheet for a manifest. A machine that only checks manifests need not have their owners' accounts."""
-    return read_as(
-        owner if owner and users.has_account(owner) else None, os.path.join(folder, name), MAX_SHEET_SIZE + 1
-    )
+    return read_as(_account_of(owner), os.path.join(folder, name), MAX_SHEET_SIZE + 1)
+
+
+def _match(folder: str, pattern: str, owner: str | None) -> GlobResult:
+    return GlobResult(sorted(match_as(_account_of(owner), folder, pattern).files))
+
+
+def _account_of(owner: str | None) -> str | None:
+    """Returns whose rights to read with. A machine that only checks manifests need not have their owners' accounts."""
+    return owner if owner and users.has_account(owner) else None

@@ -24,6 +24,7 @@ class Findings:
         self.path = path
         self.data = data
         self.found: dict[tuple[Position, str, str], Diagnostic] = {}
+        self._given_lines: list[str] | None = None
 
     @cached_property
     def lines(self) -> list[str]:
@@ -41,8 +42,13 @@ class Findings:
         """Adds the findings of a file that this one names."""
         self.found |= {(at, code, f"{other.path}: {text}"): one for (at, code, text), one in other.found.items()}
 
+    def set_lines(self, lines: list[str]) -> None:
+        """Sets the lines to quote, for a file that is not UTF-8 text or whose lines do not break as YAML's do."""
+        self._given_lines = lines
+
     def line(self, number: int) -> str:
-        return self.lines[number - 1] if number <= len(self.lines) else ""
+        lines = self.lines if self._given_lines is None else self._given_lines
+        return lines[number - 1].rstrip("\r\n").replace("\n", " ") if number <= len(lines) else ""
 
     def error(self, at: Position, code: str, message: str, remedy: str) -> None:
         self._add(at, "error", code, message, remedy)

@@ -80,7 +80,7 @@ def test_a_title_is_pointed_out_when_no_named_column_confirms_the_header():
         (b"\xef\xbb\xbfid,dose\na,1\n\xe9,2\n", 3, "not UTF-8"),
         ("id,dose\na,1\nb,\0\n", 3, "NUL"),
         (b"PK\3\4\xff", 1, "workbook"),
-        ("id,dose,ID\na,1,b\n", 1, '"id" and "ID" have the same name'),
+        ("Id,dose,ID\na,1,b\n", 1, '"id" could mean the column "Id" or "ID"'),
         ("id,dose\na,1\nid,dose\n", 3, "header is repeated"),
         ("id,dose\na,1\nID,Dose\n", 3, "header is repeated"),
         ("id,dose\na,1\nid,dose,note\nb,2,new\n", 3, "after the one on line 1"),
@@ -169,5 +169,5 @@ def test_a_forged_sheet_is_refused(sheets):
         validated(over() | {"spec": over()["spec"] | {"sheets": sheets}})
 
 
-def test_a_pattern_in_place_of_a_sheet_gets_the_way_to_list_files():
-    assert "ls *.fastq > list.txt" in read(over("*.fastq")).diagnostics[0].help
+def test_a_pattern_in_place_of_a_sheet_is_pointed_to_glob():
+    assert '{glob: "*.fastq"}' in read(over("*.fastq")).diagnostics[0].help

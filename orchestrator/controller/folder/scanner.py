@@ -13,13 +13,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from orchestrator.controller.folder.blobs import read_with_blobs
+from orchestrator.controller.folder.globs import Glob, StoredItems, WatchedGlobs
 from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
 from orchestrator.manifest.reading import unreadable_file, unusable_file
+from orchestrator.manifest.sheet_sources import GlobResult
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE
 from orchestrator.manifest.together import check_by_hand, check_job_cycles
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.folder import Directory, FolderView, ManifestFile
+from orchestrator.store.reader import Reader
 
 QUIET_AFTER_RENAME = 0.1
 QUIET_AFTER_WRITE = 0.5
@@ -57,7 +60,9 @@ class Scan:
 
 
 class Scanner:
-    def __init__(self, root: str, state_dir: Path, is_admin: Callable[[str], bool]) -> None:
+    def __init__(
+        self, root: str, state_dir: Path, is_admin: Callable[[str], bool], reader: Reader | None = None
+    ) -> None:
         self.root = root
         self._is_admin = is_admin
         # What events have said, by path relative to the root. The watcher's thread keeps these up.
@@ -67,12 +72,14 @@ class Scanner:
         self.sheets: frozenset[str] = frozenset()  # relative to the root too
         self._skip = os.path.realpath(state_dir)
         self._entries: dict[str, _Entry] = {}
+        self._globs = WatchedGlobs(StoredItems(state_dir, reader))
         self._vanished: dict[str, float] = {}
         self._last_view: FolderView | None = None
         self._in_flux_since: float | None = None
         self._is_on_network = files.network_file_system(Path(root)) is not None
 
-    def scan(self, settle: bool = True) -> Scan:
+    def scan(self, settle: bool = True, match_all_globs: bool = False) -> Scan:
+        """Looks at the folder. A glob that was matched a moment ago is matched again only with `match_all_globs`."""
         if settle and (busy := git.operation_under_way(self.root)):
             self._in_flux_since = None
             return Scan(None, _LOOK_AGAIN, busy)
@@ -97,6 +104,11 @@ class Scanner:
         self._vanished |= dict.fromkeys(self._entries.keys() - entries.keys(), now)
         self._vanished = {path: at for path, at in self._vanished.items() if now < at + QUIET_AFTER_WRITE}
         self._entries = entries
+        names = {os.path.join(self.root, path): entry for path, entry in entries.items()}
+        for name in self._globs.look_again(names.keys(), settle, match_all_globs):
+            if names[name].file:
+                names[name].file = None
+                names[name].unread_since = now
 
         waits = {path: self._quiet_in(path, now) for path, entry in entries.items() if settle and entry.file is None}
         waits |= {path: at + QUIET_AFTER_WRITE - now for path, at in self._vanished.items() if path not in entries}
@@ -117,7 +129,9 @@ class Scanner:
         if last is None or (last.files, last.directories) != (found, self.directories):
             problems = self._check_together(found.values())
             self._last_view = FolderView(self.root, found, self.directories, git.current_commit(real_root), problems)
-        return Scan(self._last_view, None if all(file.settled for file in found.values()) else _LOOK_AGAIN)
+        unread = (name for name, entry in names.items() if entry.file is None)
+        is_settled = all(found[name].settled for name in unread)
+        return Scan(self._last_view, self._globs.next_look_in() if is_settled else _LOOK_AGAIN)
 
     def _check_together(self, found: Iterable[ManifestFile]) -> list[Diagnostic]:
         """Checks files against each other, owner by owner, so that one user's file cannot put an error on another's."""
@@ -138,6 +152,12 @@ class Scanner:
             if not entry.file and entry.unread_since <= time and owner in (None, entry.owner)
         )
         return [path for path in paths if path not in files or not files[path].settled]
+
+    def awaits_globs(self, time: float, owner: str | None = None) -> bool:
+        """Says whether a glob, of any owner or of this one, is about to gain or lose a file as it was at `time`."""
+        entries = self._entries.items()
+        names = {os.path.join(self.root, path) for path, entry in entries if owner in (None, entry.owner)}
+        return self._globs.are_about_to_change(names, time)
 
     def _quiet_in(self, path: str, now: float) -> float:
         entry = self._entries[path]
@@ -162,6 +182,13 @@ class Scanner:
         name = os.path.join(self.root, path)
         real_path = os.path.join(real_root, path)
         sheets = _SheetReads(real_root, os.path.dirname(path), self._is_admin)
+        globs: set[Glob] = set()
+
+        def match(file_owner: str, pattern: str, job_owner: str | None) -> GlobResult:
+            glob = Glob(name, os.path.dirname(real_path), pattern, sheets.reader_for(file_owner, job_owner))
+            globs.add(glob)
+            return self._globs.result(glob, settle)
+
         try:
             with open(real_path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as stream:
                 if settle and now - entry.since < UNCLOSED_AFTER and self._has_writer(path, stream.fileno()):
@@ -175,7 +202,8 @@ class Scanner:
                     return None
                 else:
                     owner = users.user_name(status.st_uid)
-                    file = replace(read_with_blobs(name, real_path, stream, partial(sheets.read, owner)), owner=owner)
+                    read = read_with_blobs(name, real_path, stream, partial(sheets.read, owner), partial(match, owner))
+                    file = replace(read, owner=owner)
                 if settle and _signature(os.fstat(stream.fileno())) != entry.signature:
                     return None
         except OSError as error:
@@ -185,6 +213,9 @@ class Scanner:
             return None
         self.being_written.discard(path)
         self.renamed_in.discard(path)
+        self._globs.keep_only(name, globs)
+        if self._globs.await_first_items(globs):
+            file = ManifestFile(name, settled=False)
         entry.file = None if sheets.has_fault else file
         return file
 
@@ -220,13 +251,16 @@ class _SheetReads:
         self.signatures: dict[str, _Signature] = {}
         self.has_fault = False  # which may pass with no change to any file
 
+    def reader_for(self, file_owner: str, job_owner: str | None) -> str:
+        """Returns the user with whose rights a job's sheets are read."""
+        return job_owner if job_owner and self._is_admin(file_owner) else file_owner
+
     def read(self, file_owner: str, name: str, job_owner: str | None) -> bytes:
         path = os.path.join(self._folder, name)
         real_path = os.path.join(self._real_root, path)
         self.signatures.setdefault(path, _signature_of(real_path))
-        user = job_owner if job_owner and self._is_admin(file_owner) else file_owner
         try:
-            return files.read_as(user, real_path, MAX_SHEET_SIZE + 1)
+            return files.read_as(self.reader_for(file_owner, job_owner), real_path, MAX_SHEET_SIZE + 1)
         except OSError:
             self.has_fault = True
             raise

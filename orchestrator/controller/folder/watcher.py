@@ -74,7 +74,7 @@ class Watcher:
                     await wait_for(self._wake, left)
                 self._due = time.monotonic() + RESCAN_INTERVAL
                 waiters = list(self._waiters)  # only a scan that began after they asked will do
-                scan = await self._scan()
+                scan = await self._scan(match_all_globs=any(waiter.first_scan_at is None for waiter in waiters))
                 with logging_faults("changes are found by the rescan alone"):
                     await asyncio.to_thread(hints.arm, scan.view or self._delivered)
                 await self._act_on(scan, waiters)
@@ -84,10 +84,10 @@ class Watcher:
         finally:
             hints.stop()
 
-    async def _scan(self) -> Scan:
+    async def _scan(self, match_all_globs: bool) -> Scan:
         """Scans the folder in a thread, and looks up the groups of the users that it names."""
         try:
-            scan = await asyncio.to_thread(self._scanner.scan)
+            scan = await asyncio.to_thread(self._scanner.scan, match_all_globs=match_all_globs)
             if scan.view:
                 await self._loop.memberships.prepare_for_folder(scan.view)
             return scan
@@ -108,7 +108,8 @@ class Watcher:
             waiter.first_scan_at = waiter.first_scan_at or now
             unsettled = self._scanner.unsettled_at(waiter.first_scan_at, waiter.owner)
             if scan.view and not unsettled:
-                ready.append(waiter)
+                if now >= waiter.give_up_at or not self._scanner.awaits_globs(waiter.first_scan_at, waiter.owner):
+                    ready.append(waiter)
             elif now >= waiter.give_up_at and scan.busy:
                 outcomes[waiter] = UserError(scan.busy, "finish or abort that first")
             elif now >= waiter.give_up_at:
