@@ -56,6 +56,10 @@ FURTHER_READING = {
         "stopSignal": "../concepts/execution.md#stopping",
         "sweep": "manifests.md#sweeps",
         "sweep.file": "../guides/sheets.md#sheets",
+        "sweep.glob": "../guides/sheets.md#one-item-for-each-file",
+        "sweep.header": "../guides/sheets.md#how-a-sheet-is-read",
+        "sweep.sheet": "../guides/sheets.md#excel-workbooks",
+        "sweep.where": "../guides/sheets.md#using-part-of-a-sheet",
         "type": "../guides/node-tasks.md",
     },
     "JobTemplate": {

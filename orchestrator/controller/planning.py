@@ -49,7 +49,7 @@ def plan(folder: str, state_dir: Path, reader: Reader, ask_controller: AskContro
     root = watched if watched and os.path.realpath(watched) == os.path.realpath(folder) else folder
     machine = hardware.machine()
     cluster = cluster_spec(reader.header().cluster)
-    view = Scanner(root, state_dir, partial(is_admin_blocking, cluster, machine)).scan(settle=False).view
+    view = Scanner(root, state_dir, partial(is_admin_blocking, cluster, machine), reader).scan(settle=False).view
     assert view
 
     def make_pass(core: Core) -> Plan:

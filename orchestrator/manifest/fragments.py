@@ -1,8 +1,6 @@
 """Manifests that commands put together from parts. They pass the same checks as a file."""
 
-import csv
 from collections import abc
-from functools import partial
 from typing import Any, BinaryIO
 
 import yaml
@@ -12,8 +10,7 @@ from orchestrator.manifest.item_masks import add_masks_to_task
 from orchestrator.manifest.reading import ReadOptions, read_manifests
 from orchestrator.manifest.schema import load_schema, to_data
 from orchestrator.manifest.settings import Setting
-from orchestrator.manifest.sheets import sheet_bytes
-from orchestrator.manifest.sweep_checks import no_sheets
+from orchestrator.manifest.sheet_sources import SheetSources, no_sheets
 from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE, Mapping, Node, Sequence, locate, read_documents
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.item_types import add_representers, as_written
@@ -39,21 +36,14 @@ def validated(document: Document, is_draft: bool = False, settings: abc.Sequence
     sheets = spec.get(SHEETS) if isinstance(spec := document.get("spec"), dict) else None
     document = without_sheets(as_written(document)) if isinstance(spec, dict) else document
     text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=10**9, encoding="utf-8")
-    file = read_manifests("", text, partial(_carried_sheet, sheets or {}), ReadOptions(settings))
+    sources = SheetSources(no_sheets, carried=sheets if isinstance(sheets, dict) else {})
+    file = read_manifests("", text, sources, ReadOptions(settings))
     for diagnostic in file.diagnostics:
         if diagnostic.severity == "error":
             raise UserError(diagnostic.message, diagnostic.help)
     if not file.manifests:
         raise UserError("this is not a manifest")
     return file.manifests[0].document
-
-
-def _carried_sheet(sheets: Document, name: str, owner: str | None) -> bytes:
-    """Returns a sheet of a request as text, to be parsed again, since a request may hold anything."""
-    try:
-        return sheet_bytes(sheets[name])
-    except (LookupError, TypeError, csv.Error):
-        return no_sheets(name, owner)
 
 
 def read_rewrite(path: str, stream: BinaryIO, job: Document) -> Document:

@@ -6,10 +6,10 @@ Trees share nodes, through aliases and between the jobs that extend one base, so
 from collections.abc import Callable
 
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
+from orchestrator.model.spec.schedules import TIME_FIELDS
 
 # Fields that exclude each other, so that giving one sets aside the base's choice.
 _AMOUNTS = frozenset({"cores", "sockets", "nodes"})
-_TIMES = frozenset({"cron", "every"})
 # The fields that say where a sweep's items come from, each with the form of sweep that it makes.
 _SWEEP_FORMS = {"start": "range", "end": "range"} | {one: one for one in ("frames", "values", "matrix", "file", "glob")}
 
@@ -78,7 +78,7 @@ def _merged_sweep(base: Node, own: Node) -> Node:
 
 
 def _merged_schedule(base: Node, own: Node) -> Node:
-    return _merged(_without_rivals(base, own, _TIMES) if isinstance(base, Mapping) else base, own)
+    return _merged(_without_rivals(base, own, TIME_FIELDS) if isinstance(base, Mapping) else base, own)
 
 
 def _without_rivals(base: Mapping, own: Node, alternatives: frozenset[str]) -> Mapping:

@@ -1,9 +1,7 @@
 """Validates a document against its schema, and words each failure for the person who wrote the YAML."""
 
 import re
-from typing import Any
-
-from jsonschema import ValidationError
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.schema import load_schema, types_of, validator
@@ -11,6 +9,9 @@ from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, locate
 from orchestrator.model.errors import UserError, closest, suggest
 from orchestrator.model.spec.specs import Document
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _TYPE_WORDS = {
     "string": "text",
@@ -94,7 +95,7 @@ def _missing_fields(error: Any, path: Path, root: Node, findings: Findings) -> s
     return {(*path, name) for name in missing}
 
 
-def _describe(error: ValidationError, where: str) -> tuple[str, str, str]:
+def _describe(error: "ValidationError", where: str) -> tuple[str, str, str]:
     """Returns the code, the message and the remedy for a schema's failure."""
     value: Any = error.instance
     limit: Any = error.validator_value

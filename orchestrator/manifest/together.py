@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from orchestrator.manifest.policy_checks import check_policy
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import UserError

@@ -76,8 +76,7 @@ def test_a_stored_shell_that_is_no_valid_template_can_be_compared_with_its_corre
     [
         ({"shell": WRAPPED}, True),
         ({"shell": WRAPPED, "templating": False}, False),
-        ({"validExitCodes": [0, 137]}, True),
-        ({"validExitCodes": ["0..128", 255]}, False),
+        ({"validExitCodes": [0, 137]}, False),  # such jobs ran there before, and must go on doing so
     ],
 )
 def test_an_earlier_runner_is_not_given_what_it_would_get_wrong(fields, is_kept_off):

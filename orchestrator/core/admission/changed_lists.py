@@ -16,7 +16,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.jobs import ListDigests
 from orchestrator.model.spec.specs import JobSpec, TaskSpec, digest
-from orchestrator.model.spec.sweeps import folded, item_word, key_of
+from orchestrator.model.spec.sweeps import folded, item_key, item_word, key_of
 from orchestrator.model.states import Outdating, State
 from orchestrator.placeholders.comparison import Rendering
 
@@ -104,5 +104,5 @@ def _output_entry(world: World, job: Job, parent: Task) -> Callable[[int], Any]:
 def _fields_in_outputs(spec: TaskSpec, item: Any) -> Any:
     fields = spec.output_item_fields
     if isinstance(item, dict) and "" not in fields:
-        return {folded(name): value for name, value in item.items() if folded(name) in fields}
+        return sorted((folded(name), item_key(value)) for name, value in item.items() if folded(name) in fields)
     return item

@@ -64,7 +64,7 @@ def shared_values(sweep: Sweep, fields: list[str]) -> Iterable[Hashable]:
         return _matrix_values(sweep, fields)
     columns: list[Sequence[Hashable]]
     if isinstance(sweep, TableSweep):
-        columns = [sweep.column(folded(field)) for field in fields]
+        columns = [sweep.column(field) for field in fields]
     elif isinstance(sweep, ValuesSweep):
         columns = [[_hashable(field_of(item, field)) for item in sweep.values] for field in fields]
     else:

@@ -17,6 +17,7 @@ from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
+from orchestrator.model.spec.sheet_names import sheet_name
 from orchestrator.model.spec.sweeps import RangeSweep, Sweep, folded, item_key, parse_sweep
 from orchestrator.model.spec.task_files import Output, file_texts, outputs_of
 from orchestrator.model.states import DesiredState
@@ -219,8 +220,10 @@ def _names_item_json(program: Program) -> bool:
 
 
 def sheet_of(task: Document) -> str | None:
-    """Returns the sheet that a task sweeps over, unless another task writes it."""
-    return sweep.get("file") if isinstance(sweep := task.get("sweep"), dict) and "from" not in sweep else None
+    """Returns the name of the sheet or glob that a task sweeps over, unless another task writes it."""
+    sweep = task.get("sweep")
+    is_read = isinstance(sweep, dict) and ("file" in sweep or "glob" in sweep) and "from" not in sweep
+    return sheet_name(task["sweep"]) if is_read else None
 
 
 def without_sheets(document: Document) -> Document:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.column_names import fields_named, spelled
+from orchestrator.model.spec.column_names import folded as folded
+from orchestrator.model.spec.sheet_names import SHEET_OPTIONS, sheet_name
 from orchestrator.model.values import as_list
 
 MAX_SUBTASKS = 10_000_000
@@ -40,17 +43,10 @@ def item_shown(item: Item) -> str:
 def item_word(item: Item, key: list[str]) -> str:
     """Returns an item as one word: its value, or the one field that it is known by, or else its JSON."""
     if isinstance(item, dict):
-        wanted = set(map(folded, key))
-        known_by = [value for name, value in item.items() if not key or folded(name) in wanted]
+        known_by = list((fields_named(item, key) if key else item).values())
         if len(known_by) == 1:
             item = known_by[0]
     return item if isinstance(item, str) else msgspec.json.encode(item).decode()
-
-
-@lru_cache(maxsize=4096)
-def folded(column: str) -> str:
-    """Returns a column's name in the form in which `Sample ID` and `sample_id` are equal."""
-    return re.sub(r"[\W_]+", "", column.casefold()) or column
 
 
 def differing_fields(old: Item, new: Item) -> set[str]:
@@ -64,6 +60,11 @@ def differing_fields(old: Item, new: Item) -> set[str]:
 
 def _filled(item: dict[str, Item]) -> dict[str, Item]:
     return {folded(name): value for name, value in item.items() if value != ""}
+
+
+def _others(columns: list[str], fields: list[str]) -> set[str]:
+    """Returns the columns that none of these fields stands for."""
+    return set(columns).difference(spelled(field, columns) for field in fields)
 
 
 def _positions(items: list[Item]) -> dict[bytes, int]:
@@ -147,8 +148,8 @@ class TableSweep(Struct, tag="table", frozen=True, dict=True):
     def identity(self, item: Item) -> Hashable:
         """Returns what an item is known by, or None if no row could equal it."""
         cells = _filled(item)
-        found = tuple(cells.get(name, "") for name in self._known_by)
-        has_more = not self.key and len(cells) > len(found) - found.count("")
+        found = tuple(item.get(name, cells.get(folded(name), "")) for name in self._known_by)
+        has_more = not self.key and sum(value != "" for value in item.values()) > len(found) - found.count("")
         return None if has_more or not all(isinstance(cell, str) for cell in found) else found
 
     def spelling(self, field: str) -> str:
@@ -160,24 +161,24 @@ class TableSweep(Struct, tag="table", frozen=True, dict=True):
         found: list[int | None] = [0] * self.size
         for name, values in matrix.axes:
             places = {value: at for at, value in enumerate(values) if isinstance(value, str)}
-            pairs = zip(found, map(places.get, self.column(folded(name))), strict=True)
+            pairs = zip(found, map(places.get, self.column(name)), strict=True)
             found = [None if so_far is None or at is None else so_far * len(values) + at for so_far, at in pairs]
-        return self.unless_filled(found, {*self._known_by}.difference(folded(name) for name, _ in matrix.axes))
+        return self.unless_filled(found, _others(self._known_by, [name for name, _ in matrix.axes]))
 
     def column(self, field: str) -> list[str]:
-        """Returns the cells of the column with this folded name. One that the sheet lacks is empty in every row."""
-        names = [folded(name) for name in self.columns]
-        return list(map(itemgetter(names.index(field)), self.rows)) if field in names else [""] * self.size
+        """Returns the cells of the column that a name stands for. One that the sheet lacks is empty in every row."""
+        name = spelled(field, self.columns)
+        return [""] * self.size if name is None else list(map(itemgetter(self.columns.index(name)), self.rows))
 
     def positions_of(self, other: "TableSweep") -> list[int | None]:
         """Returns what `position_of` would for each row of another sheet, at a fraction of the cost."""
         found = list(map(self._lookup.get, zip(*map(other.column, self._known_by), strict=True)))
-        return found if self.key else other.unless_filled(found, {*map(folded, other.columns)} - {*self._known_by})
+        return found if self.key else other.unless_filled(found, _others(other.columns, self._known_by))
 
     @property
     def has_distinct_rows(self) -> bool:
         """Says whether every row has its whole key, and no two rows are the same item."""
-        return len(self._lookup) == self.size and all(all(self.column(folded(name))) for name in self.key)
+        return len(self._lookup) == self.size and all(all(self.column(name)) for name in self.key)
 
     def unless_filled(self, found: list[int | None], fields: set[str]) -> list[int | None]:
         """Puts None for each row that has something in one of these columns."""
@@ -187,7 +188,7 @@ class TableSweep(Struct, tag="table", frozen=True, dict=True):
 
     @cached_property
     def _known_by(self) -> list[str]:
-        return [folded(name) for name in self.key or self.columns]
+        return self.key or self.columns
 
     @cached_property
     def _lookup(self) -> dict[Hashable, int]:
@@ -266,14 +267,14 @@ def generated_name(writer: str, file: str) -> str:
 
 
 def _parse_form(declared: dict[str, Any], sheets: Mapping[str, Any]) -> Sweep:
-    form = declared.keys() - {"key"}
+    form = declared.keys() - {"key", *SHEET_OPTIONS}
     key = as_list(declared.get("key"))
     if form == {"values"}:
         return listed_sweep(declared, key)
-    if form == {"file"}:
-        return listed_sweep(sheets[declared["file"]], key)
+    if form == {"file"} or form == {"glob"}:
+        return listed_sweep(sheets[sheet_name(declared)], key)
     if form == {"file", "from"}:  # it has no items until that task has written them
-        return listed_sweep(sheets.get(generated_name(declared["from"], declared["file"]), {"values": []}), key)
+        return listed_sweep(sheets.get(generated_name(declared["from"], sheet_name(declared)), {"values": []}), key)
     if "from" in form and "file" not in form:
         raise UserError("from needs the file that that task writes", "write it like {file: chunks.csv, from: split}")
     if key and not form & {"values", "file"}:
@@ -284,7 +285,9 @@ def _parse_form(declared: dict[str, Any], sheets: Mapping[str, Any]) -> Sweep:
         return _checked_range(declared["start"], declared["end"], declared.get("step", 1))
     if declared and declared.keys() <= {"start", "end", "step"}:
         raise UserError("a range needs both start and end", "write it like {start: 1, end: 100}")
-    raise UserError("a sweep takes exactly one form", "give start and end (and step), or values, or matrix, or file")
+    raise UserError(
+        "a sweep takes exactly one form", "give start and end (and step), or values, or matrix, or file, or glob"
+    )
 
 
 def _checked_range(start: int, end: int, step: int) -> RangeSweep:

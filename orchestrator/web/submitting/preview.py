@@ -39,7 +39,8 @@ def _preview(expander: Expander, job: str, spec: JobSpec, task: TaskSpec) -> Tas
     note = ""
     listed = sum(parent.sweep.size for parent in spec.tasks if parent.name in task.program.lists)
     if not task.sweep.size:
-        note = "its items are not known until the job runs"
+        is_written = any(other.program.sheets for other in spec.tasks if other.name in task.depends_on)
+        note = "its items are not known until the job runs" if is_written else "it has no items"
     elif task.program.lists and max(listed, task.sweep.size) > _LONGEST_LIST:
         note = "it lists too many items of another task to be shown here; use orchestrator expand"
     else:
