@@ -32,7 +32,9 @@ def items_of(sweep):
 def known_by(sweep, item):
     key = getattr(sweep, "key", [])
     if isinstance(sweep, TableSweep) and isinstance(item, dict):
-        item, key = {folded(name): cell for name, cell in item.items() if cell != ""}, [folded(name) for name in key]
+        # A field stands for the column of its very name or, if the item has no such field, for one that folds alike.
+        columns = {folded(name): name for name in sweep.columns if name not in item}
+        item = {columns.get(folded(name), name): cell for name, cell in item.items() if cell != ""}
     return item_key([item.get(name) for name in key] if key and isinstance(item, dict) else item)
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrator.manifest.fragments import validated, with_setting
+from orchestrator.manifest.fragments import validated
+from orchestrator.manifest.settings import Setting
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import job_spec
 from tests.support.manifests import document_of, job, read, task
@@ -315,6 +316,9 @@ def test_two_tasks_read_one_file_with_different_options():
 
 def test_a_copy_may_select_other_rows_but_cannot_read_the_file_anew():
     document = document_of(over(where="item.dose == 1"), s_csv="id,dose\na,1\nb,2\n")
-    assert items_of(validated(with_setting(document, "sweep.where", "item.dose == 2", None))) == ITEMS[1:]
+    assert (
+        items_of(validated(document, settings=[Setting("sweep.where", "item.dose == 2", prefers_task=True)]))
+        == ITEMS[1:]
+    )
     with pytest.raises(UserError, match="read one in a new way"):
-        validated(with_setting(document, "sweep.header", "false", None))
+        validated(document, settings=[Setting("sweep.header", "false", prefers_task=True)])
