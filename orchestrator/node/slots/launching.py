@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -221,12 +222,18 @@ class Launcher:
 
     def _host_file(self, hosts: tuple[tuple[str, int], ...]) -> str:
         """Returns the path of a file that names a host once for each of its cores, and makes it if need be."""
-        path = Path(self.welcome.state_dir, layout.runner_folder(self.welcome.node), f"hosts-{digest(hosts)}")
-        if not path.exists():
-            (draft := path.with_name("hosts.new")).write_text("".join(f"{host}\n" * cores for host, cores in hosts))
+        path = _host_file_path(self.welcome.state_dir, self.welcome.node, hosts)
+        if not os.access(path, os.F_OK):
+            draft = Path(path).with_name("hosts.new")
+            draft.write_text("".join(f"{host}\n" * cores for host, cores in hosts))
             draft.chmod(0o644)
             os.replace(draft, path)
-        return str(path)
+        return path
+
+
+@lru_cache(maxsize=256)  # most jobs have the same few
+def _host_file_path(state_dir: str, node: str, hosts: tuple[tuple[str, int], ...]) -> str:
+    return str(Path(state_dir, layout.runner_folder(node), f"hosts-{digest(hosts)}"))
 
 
 def _to_report(program: Program, rendered: Rendered) -> AsRendered | None:
