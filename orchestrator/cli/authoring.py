@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+import time
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,13 +20,14 @@ from orchestrator.cli.output import (
     printable,
     say,
 )
+from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.model.errors import UserError
 from orchestrator.model.values import pluralize
 from orchestrator.views.answers import Answer
 from orchestrator.views.cluster import DiagnosticView, diagnostic_view
 
 if TYPE_CHECKING:
-    from orchestrator.controller.expansion import Expansion
+    from orchestrator.controller.expansion import ComingTimes, Expansion
 
 _STARTER = """\
 # yaml-language-server: $schema=.schemas/manifest.json
@@ -105,26 +108,39 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(allow_dash=True, readable=False))
 @click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="Print only the first N.")
+@set_option
 @output_option
 @state_option
-def expand(path: str, limit: int | None, output: str, state_dir: Path) -> None:
-    """Print the commands exactly as they would run."""
+def expand(path: str, limit: int | None, settings: tuple[str, ...], output: str, state_dir: Path) -> None:
+    """Print the commands exactly as they would run, and a scheduled job's next five times."""
     from orchestrator.cli.loading import load_offers
-    from orchestrator.controller.expansion import expansions
+    from orchestrator.controller.expansion import coming_times, default_timezone, expansions
 
     reader = open_reader(state_dir)
-    jobs = [submitted for submitted in load_offers([path], state_dir) if submitted.document["kind"] == "Job"]
+    offers = load_offers([path], state_dir, parse_settings(settings))
+    jobs = [submitted for submitted in offers if submitted.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
-    items = islice((item for job in jobs for item in expansions(reader, job.document, job.folder)), limit)
+    timezone = default_timezone(reader, [offer.document for offer in offers])
+    schedules = coming_times([job.document for job in jobs], timezone, time.time())
+    items = islice((item for job in jobs for item in expansions(reader, job.document, job.folder, timezone)), limit)
     if output == "table":
         print_as_is(map(_expansion_text, items))
+        for schedule in schedules:
+            say(_times_text(schedule))
     else:
-        print_items(items, output)
+        print_items(items, output, {"schedules": [schedule.as_data() for schedule in schedules]} if schedules else None)
+
+
+def _times_text(schedule: "ComingTimes") -> str:
+    lines = [f"  {datetime.fromisoformat(text):%a} {text}" for text in schedule.next_times]
+    return "\n".join([f"Next times of {schedule.job} ({schedule.timezone}):", *lines])
 
 
 def _expansion_text(item: "Expansion") -> str:
     command = item.command.rstrip("\n") if isinstance(item.command, str) else shlex.join(item.command)
     text = "\n".join([*(f"{name}={shlex.quote(value)}" for name, value in item.values.items()), command])
+    if isinstance(item.shell, list):
+        text = f"# shell: {shlex.join(item.shell)}\n{text}"
     text = "\n    " + text.replace("\n", "\n    ") if "\n" in text else f"  {text}"
     return printable(f"{item.job}/{item.task}/{item.index}{text}\n")

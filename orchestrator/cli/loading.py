@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import print_diagnostics
 from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.host import git, hardware, users
 from orchestrator.host.files import read_as
+from orchestrator.host.globbing import match_as
 from orchestrator.manifest.discovery import list_folder
-from orchestrator.manifest.reading import read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.reading import NO_OPTIONS, ReadOptions, read_stream, unreadable_file, unusable_file
+from orchestrator.manifest.settings import Setting
+from orchestrator.manifest.sheet_sources import GlobResult, SheetSources
 from orchestrator.manifest.sheets import MAX_SHEET_SIZE
-from orchestrator.manifest.together import check_together
+from orchestrator.manifest.together import check_together, with_used_bases_cleared
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import UserError
 from orchestrator.model.folder import ManifestFile, object_key
@@ -32,13 +37,15 @@ class Loaded:
     diagnostics: list[Diagnostic]
 
 
-def load(paths: Sequence[str], state_dir: Path, state: Reader | None = None) -> Loaded:
+def load(
+    paths: Sequence[str], state_dir: Path, state: Reader | None = None, options: ReadOptions = NO_OPTIONS
+) -> Loaded:
     found: dict[str, ManifestFile] = {}  # by absolute path, so that a file named twice is read once
     for path in paths:
-        at_path = _read_folder(path, state_dir) if os.path.isdir(path) else [_read_file(path)]
+        at_path = _read_folder(path, state_dir, options) if os.path.isdir(path) else [_read_file(path, options)]
         for file in at_path:
             found.setdefault(os.path.abspath(file.path), file)
-    files = list(found.values())
+    files = list(with_used_bases_cleared(found).values())
     known = {object_key("Node", hardware.host_name())}
     if state:
         known |= {*state.config_objects(), *(object_key("Job", name) for name in state.job_names())}
@@ -50,9 +57,9 @@ def load(paths: Sequence[str], state_dir: Path, state: Reader | None = None) -> 
     return Loaded(files, diagnostics)
 
 
-def load_offers(paths: Sequence[str], state_dir: Path) -> list[SubmittedManifest]:
+def load_offers(paths: Sequence[str], state_dir: Path, settings: Sequence[Setting] = ()) -> list[SubmittedManifest]:
     """Prints the diagnostics, and refuses everything if any is an error."""
-    loaded = load(paths, state_dir, open_reader(state_dir))
+    loaded = load(paths, state_dir, open_reader(state_dir), ReadOptions(settings))
     print_diagnostics(loaded.diagnostics)
     if errors := sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics):
         raise UserError(f"{pluralize(errors, 'error')} in the manifests; nothing was done")
@@ -65,30 +72,40 @@ def load_offers(paths: Sequence[str], state_dir: Path) -> list[SubmittedManifest
         if folder not in commits:
             commits[folder] = git.current_commit(folder)
         for manifest in file.manifests:
-            blobs = {} if is_stream else manifest.blobs
-            offers.append(SubmittedManifest(manifest.document, folder, path, commits[folder], blobs))
+            has_settings = bool(settings) and manifest.kind == "Job"
+            blobs = {} if is_stream or has_settings else manifest.blobs
+            offer = SubmittedManifest(manifest.document, folder, path, commits[folder], blobs)
+            offers.append(replace(offer, has_base=bool(manifest.bases), has_settings=has_settings))
     return offers
 
 
-def _read_folder(folder: str, state_dir: Path) -> list[ManifestFile]:
+def _read_folder(folder: str, state_dir: Path, options: ReadOptions) -> list[ManifestFile]:
     listing = list_folder(folder, os.path.realpath(state_dir))
     start = "" if folder == "." else folder
     files = [unreadable_file(os.path.join(folder, path), error) for path, error in listing.directories.items() if error]
-    return files + [_read_file(os.path.join(start, path)) for path in listing.files]
+    return files + [_read_file(os.path.join(start, path), options) for path in listing.files]
 
 
-def _read_file(path: str) -> ManifestFile:
+def _read_file(path: str, options: ReadOptions) -> ManifestFile:
     if path == "-":
-        return read_stream(STANDARD_INPUT, sys.stdin.buffer, partial(_read_sheet, ""))
+        sources = SheetSources(partial(_read_sheet, ""), partial(_match, ""))
+        return read_stream(STANDARD_INPUT, sys.stdin.buffer, sources, options)
     try:
         with open(path, "rb") as stream:
-            return read_with_blobs(path, path, stream, partial(_read_sheet, os.path.dirname(path)))
+            folder = os.path.dirname(path)
+            return read_with_blobs(path, path, stream, partial(_read_sheet, folder), partial(_match, folder), options)
     except OSError as error:
         return unreadable_file(path, error)
 
 
 def _read_sheet(folder: str, name: str, owner: str | None) -> bytes:
-    """Reads a sheet for a manifest. A machine that only checks manifests need not have their owners' accounts."""
-    return read_as(
-        owner if owner and users.has_account(owner) else None, os.path.join(folder, name), MAX_SHEET_SIZE + 1
-    )
+    return read_as(_account_of(owner), os.path.join(folder, name), MAX_SHEET_SIZE + 1)
+
+
+def _match(folder: str, pattern: str, owner: str | None) -> GlobResult:
+    return GlobResult(sorted(match_as(_account_of(owner), folder, pattern).files))
+
+
+def _account_of(owner: str | None) -> str | None:
+    """Returns whose rights to read with. A machine that only checks manifests need not have their owners' accounts."""
+    return owner if owner and users.has_account(owner) else None

@@ -4,12 +4,13 @@ from orchestrator.manifest.command_checks import check_commands
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.list_checks import check_lists, check_sheet_writer
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
+from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
 from orchestrator.model.records.pairing_checks import SAME_SWEEP, Unpaired, unpaired_items, unpaired_keys
-from orchestrator.model.spec.dependencies import find_cycle, parent_names
+from orchestrator.model.spec.dependencies import find_cycle, parent_names, sheet_writer
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document, TaskSpec, task_spec
 from orchestrator.model.spec.sweeps import Sweep
 from orchestrator.model.values import as_list, parse_duration
@@ -30,6 +31,7 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
     job_faults = unusable.get(("spec",), set())
     job = _without(document["spec"], job_faults)
     _warn_of_zero_run_time(job, ("spec",), root, findings)
+    check_schedule(job, ("spec",), root, findings)
     faults = {at: unusable.get(("spec", "tasks", at), set()) for at in range(len(job["tasks"]))}
     sites = {
         at: TaskSite(root, ("spec", "tasks", at), _without(declared, faults[at]), job, findings)
@@ -57,7 +59,7 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
     _check_dependencies(list(sites.values()), all_named=all("name" in site.declared for site in sites.values()))
     by_name = {site.declared.get("name", ""): site for site in sites.values()}
     for site in sites.values():
-        _check_pairs(site, sweeps)
+        _check_pairs(site, sweeps, by_name)
         check_lists(site, specs)
         check_sheet_writer(site, by_name)
     if parent_names(job, "sameRun") and not {"run", "schedule"} & {*job, *job_faults}:
@@ -111,7 +113,7 @@ def _check_dependencies(sites: list[TaskSite], all_named: bool) -> None:
         by_name[cycle[0]].error(("dependsOn",), "dependency-cycle", message, "remove one of these dependencies")
 
 
-def _check_pairs(site: TaskSite, sweeps: dict[str, Sweep | None]) -> None:
+def _check_pairs(site: TaskSite, sweeps: dict[str, Sweep | None], sites: dict[str, TaskSite]) -> None:
     """Checks a task's dependencies with `each`. `sweeps` leaves out the tasks whose sweep has a fault."""
     name = site.declared.get("name", "")
     for parent in parent_names(site.declared, "each"):
@@ -120,7 +122,8 @@ def _check_pairs(site: TaskSite, sweeps: dict[str, Sweep | None]) -> None:
             theirs = sweeps[parent]
             if own and theirs:
                 fault = unpaired_keys(own, theirs)
-                if fault is None and own.size and theirs.size:  # or a task has yet to write the items
+                is_unwritten = parent in sites and sheet_writer(sites[parent].declared)
+                if fault is None and own.size and not is_unwritten:
                     fault = unpaired_items(own, theirs)
             else:
                 fault = Unpaired(f"{parent if own else name} has no sweep", SAME_SWEEP)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.manifest.findings import Findings
+from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.yaml_tree import Node, locate
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import suggest
@@ -35,6 +36,7 @@ def check_availability(document: Document, root: Node, findings: Findings) -> No
 
 def check_template(document: Document, root: Node, findings: Findings) -> None:
     template = job_template(document, "")
+    check_schedule(template.defaults, ("spec", "defaults"), root, findings)
     if conflict := job_conflict(template.defaults):
         at = locate(root, ("spec", "defaults", *conflict.path)).value.at
         findings.error(at, "invalid-value", conflict.message, conflict.remedy)
@@ -68,7 +70,7 @@ def check_policy(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None)
         severity: Severity = "warning" if may_be_rewritten else "error"
         _, violations = apply_template(manifest.document, own, templates[DEFAULT_TEMPLATE])
         for field, message, remedy in violations:
-            at = manifest.field_places.get(field.partition(".")[0], (manifest.line, manifest.column))
+            at = manifest.place_of(field.partition(".")[0], path)
             if may_be_rewritten:
                 remedy += "; it will be refused unless a submission filter changes that"
-            yield Diagnostic(path, *at, severity, "template-constraint", message, remedy)
+            yield Diagnostic(*at, severity, "template-constraint", message, remedy)

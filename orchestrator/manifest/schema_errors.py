@@ -1,9 +1,7 @@
 """Validates a document against its schema, and words each failure for the person who wrote the YAML."""
 
 import re
-from typing import Any
-
-from jsonschema import ValidationError
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.schema import load_schema, types_of, validator
@@ -11,6 +9,9 @@ from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, locate
 from orchestrator.model.errors import UserError, closest, suggest
 from orchestrator.model.spec.specs import Document
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _TYPE_WORDS = {
     "string": "text",
@@ -94,7 +95,7 @@ def _missing_fields(error: Any, path: Path, root: Node, findings: Findings) -> s
     return {(*path, name) for name in missing}
 
 
-def _describe(error: ValidationError, where: str) -> tuple[str, str, str]:
+def _describe(error: "ValidationError", where: str) -> tuple[str, str, str]:
     """Returns the code, the message and the remedy for a schema's failure."""
     value: Any = error.instance
     limit: Any = error.validator_value
@@ -109,6 +110,8 @@ def _describe(error: ValidationError, where: str) -> tuple[str, str, str]:
         return "invalid-value", f"{where} is {value}, but must be at least {limit}", f"use {limit} or more"
     if error.validator == "maximum":
         return "invalid-value", f"{where} is {value}, but must be at most {limit}", f"use {limit} or less"
+    if error.validator == "maxItems":
+        return "invalid-value", f"{where} has {len(value):,} entries; the limit is {limit:,}", "remove some"
     if str(error.validator).startswith("min"):
         return "invalid-value", f"{where} is empty", "fill it in, or remove it"
     return "invalid-value", f"{where} is not valid", schema.get("description", "")
@@ -126,7 +129,7 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
     elif types == ["object"] and re.search(r"Filter(s\[\d+\])?$", where) and "nodeFilter" not in where:
         remedy = "write {command: PATH}"
     elif where.endswith(".schedule"):
-        remedy = "write it like {cron: '30 2 * * *'}"
+        remedy = "write it like {cron: '30 2 * * *'} or {every: 90m}"
     elif types == ["object"]:
         remedy = 'write "name: value" pairs, with a space after each colon'
     elif where.endswith(".sweep"):

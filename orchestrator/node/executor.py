@@ -39,6 +39,7 @@ class Launch(Struct, frozen=True, array_like=True):
     as_rendered: AsRendered | None = None  # to be reported with its result
     list_files: dict[str, str] = {}  # the texts to write for `listfile`, by path
     task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
+    long_item_json: str | None = None  # ORCHESTRATOR_ITEM_JSON, if it is too long for a variable
 
 
 class HandedBack(Struct, tag=True, frozen=True):

@@ -80,6 +80,7 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         files = compiled.render_files(index, _item_of(task, attempt), attempt.number)
     except UserError:
         return Invocation(shell=shell, vars=program.vars)
+    shell = rendered.shell if shell else None
     folder = revised.revision.folder
     if "workDir" in program.paths:
         is_in_home = starts_at_home(program.paths["workDir"])  # only the node knows where that is

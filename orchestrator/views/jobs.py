@@ -10,8 +10,10 @@ from orchestrator.model.faults import quarantine_remedy
 from orchestrator.model.folder import object_key
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord, ManifestVersions, Origin, Override
+from orchestrator.model.records.overrides import ADDED_TASK
 from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.dependencies import parent_names
+from orchestrator.model.spec.item_types import untyped_task
 from orchestrator.model.spec.specs import API_VERSION, Document, cluster_spec, without_sheets
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import as_job_id
@@ -185,7 +187,10 @@ def _whole_view(reader: Reader, record: JobRecord) -> JobView:
     manifest = shown_manifest(reader, record, versions)
     status = job_status(reader, record)
     status.overrides = [
-        OverrideView(field, entry.value, entry.masked, entry.by) for field, entry in versions.overrides.items()
+        OverrideView(
+            field, untyped_task(entry.value) if field.startswith(ADDED_TASK) else entry.value, entry.masked, entry.by
+        )
+        for field, entry in versions.overrides.items()
     ]
     view = JobView(
         api_version=manifest["apiVersion"], metadata=manifest["metadata"], spec=manifest["spec"], status=status
@@ -206,7 +211,7 @@ def shown_manifest(reader: Reader, record: JobRecord, versions: ManifestVersions
     if revised is None:
         return in_force
     stops = {field: value for field, value in in_force["spec"].items() if field in STOP_FIELDS}
-    return in_force | {"spec": revised.document["spec"] | stops}
+    return in_force | {"spec": without_sheets(revised.document)["spec"] | stops}
 
 
 def job_summary(reader: Reader, record: JobRecord) -> JobView:
@@ -305,14 +310,16 @@ def explanation_view(explanation: Explanation) -> ExplanationView:
     )
 
 
-def conditions(reader: Reader, record: JobRecord) -> list[Condition]:
+def conditions(reader: Reader, record: JobRecord, rerun_command: str = "") -> list[Condition]:
+    """Returns a job's conditions. `rerun_command` replaces the usual advice on how to run outdated work."""
     found = []
     if record.reason is Reason.INTERNAL_ERROR and record.state not in ENDED:
         found.append(Condition("InternalError", "Quarantined", quarantine_remedy(record.name)))
     if (outdated := record.counts.outdated) and id_of_job(reader, record.name) == record.id:
+        command = rerun_command or f"orchestrator rerun {record.name} --outdated"
         message = (
             f"{pluralize(outdated, 'finished sub-task')} out of date (see: orchestrator get tasks {record.name} "
-            f"--outdated); to run that work again: orchestrator rerun {record.name} --outdated"
+            f"--outdated); to run that work again: {command}"
         )
         found.append(Condition("Outdated", "ChangedSinceItRan", message))
     declaration = reader.declaration(object_key("Job", record.name)) if record.source.origin is Origin.FOLDER else None

@@ -2,7 +2,7 @@
 
 from orchestrator.model.errors import NotFound
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.spec.specs import Document
+from orchestrator.model.spec.specs import Document, without_sheets
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import iso_time
@@ -31,4 +31,4 @@ def manifest_at(reader: Reader, job: JobRecord, revision: int, with_sheets: bool
     if found is None:
         remedy = f"list them with: orchestrator get revisions {job.id}"
         raise NotFound(f"{job.name} (job {job.id}) has no revision {revision}", remedy)
-    return found.document
+    return found.document if with_sheets else without_sheets(found.document)

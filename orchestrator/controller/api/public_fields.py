@@ -29,7 +29,7 @@ _SOURCE = ("origin", "owner", "submitter")
 _ALLOCATION = ("id", "job_id", "node", "size", "exclusive", "prepared", "leaving", "released")
 _NODE = (
     *("name", "size", "sockets", "gpus", "groups", "template", "availability", "hosted", "joined"),
-    *("state", "reason", "message", "health_error", "probes", "by_hand", "retiring", "lost_at"),
+    *("state", "reason", "message", "health_error", "probes", "by_hand", "timed_offline", "retiring", "lost_at"),
     *("spool", "grant_ceiling"),
 )
 _HEADER = (

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import json
 
 from orchestrator.model.records.cluster import FieldChange
+from orchestrator.model.spec.item_types import untyped
 from orchestrator.model.spec.specs import SHEETS, Document
 from orchestrator.model.values import pluralize
 
@@ -19,7 +20,7 @@ _LONGEST_IN_MESSAGE = 60
 
 def differences(old: Document, new: Document) -> list[FieldChange]:
     """Lists the fields in which two manifests of a job differ. If there are many, the last entry counts the rest."""
-    found = _in_manifest(old, new)
+    found = _in_manifest(untyped(old), untyped(new))
     changes = [
         FieldChange(_cut(field, _LONGEST_VALUE), _bounded(before), _bounded(after))
         for field, before, after in islice(found, _MOST_CHANGES)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.admission import effective_spec, submission_filters
+from orchestrator.core.admission import effective_spec, retyping, submission_filters
 from orchestrator.core.admission.differences import differences, with_differences
 from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
@@ -27,6 +27,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.revisions import STOP_FIELDS
+from orchestrator.model.spec.item_types import untyped
 from orchestrator.model.spec.specs import Document, TaskKind, check_release_limit, digest, job_spec
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.states import Reason, State
@@ -77,6 +78,8 @@ def validate_edit(world: World, job: Job, document: Document, requester: str) ->
     """Validates an edit without applying it. Returns the change, if any, and why it is a new run, if it is."""
     if digest(document) == job.versions.digest:
         return None, ""
+    if change := retyping.change_of_types(job, document):
+        return change, ""
     check_release_limit(document["spec"]["tasks"], world.cluster)
     if why := _why_new_run(job, document):
         return validate_new_run(world, job, document, requester), why
@@ -271,7 +274,7 @@ def _tasks_of(document: Document) -> dict[str, object]:
         task.name: (replace(task, sweep=RangeSweep(1, 1)), dict(task.sweep.axes))
         if isinstance(task.sweep, MatrixSweep)
         else task
-        for task in job_spec(document).tasks
+        for task in job_spec(untyped(document)).tasks
     }
 
 
@@ -286,6 +289,8 @@ def _take_back(world: World, job: Job) -> list[str]:
 
 def _edit(world: World, job: Job, change: Change) -> list[str]:
     versions = job.versions
+    if untyped(change.declared) == untyped(versions.declared):  # see `retyping`
+        return effective_spec.apply_change(world, job, change, may_revive=False)
     is_retry = was_refused(job)
     was_stopped = job.spec.desired_state in DESIRED_STOPS or is_retry
     effects = [_changed_fields(versions.declared, change.declared)]

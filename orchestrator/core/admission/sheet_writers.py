@@ -4,15 +4,15 @@ from orchestrator.core.admission.submission_filters import Refused
 from orchestrator.core.execution.generated_sheets import final_sheets
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
-from orchestrator.manifest.generated_sheets import check_links, read_generated_sheet, readers_of
-from orchestrator.manifest.sheets import sheet_bytes
+from orchestrator.manifest.generated_sheets import check_links, readings_of, reread_generated_sheet
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.dependencies import sheet_writer
+from orchestrator.model.spec.sheet_names import sheet_name
 from orchestrator.model.spec.specs import SHEETS, Document, TaskKind
 from orchestrator.model.spec.sweeps import generated_name
 from orchestrator.model.states import Reason, State
 
-_WHAT_SWEEPS_DEPEND_ON = ("tasks", "env", "workDir", SHEETS)
+_WHAT_SWEEPS_DEPEND_ON = ("tasks", "env", "workDir", "vars", SHEETS)
 
 
 def sheets_after_edit(job: Job, document: Document) -> dict[Task, dict[str, Document]]:
@@ -34,20 +34,28 @@ def sheets_after_edit(job: Job, document: Document) -> dict[Task, dict[str, Docu
         if writer is None:
             continue
         runs_again = runs.get(name) != writer.record.run
-        if not runs_again and not readers_of(in_force, name, file):
-            _require_read(writer, file)
-        if file not in writer.record.sheets:
-            continue
-        own = sheets.setdefault(writer, dict(writer.record.sheets))
-        try:
-            own[file] = read_generated_sheet(spec, name, file, sheet_bytes(own[file]))
-        except UserError as error:
-            if not runs_again:
-                message = f"the sheet that {name} wrote does not suit this edit: {error.message}"
-                raise Refused(Reason.INVALID_SHEET, message, f"{error.remedy}; or {_rerun(name)}", "tasks") from None
-            del own[file]
-        if final.pop(generated_name(name, file), None) is not None and not runs_again:
-            final[generated_name(name, file)] = own[file]
+        readings_before = readings_of(in_force, name, file)
+        for reading, readers in readings_of(spec, name, file).items():
+            if not runs_again and reading not in readings_before:
+                _require_read(writer, reading, is_file_read=bool(readings_before))
+            if reading not in writer.record.sheets:
+                continue
+            own = sheets.setdefault(writer, dict(writer.record.sheets))
+            try:
+                parts = reread_generated_sheet(spec, readers, own[reading])
+            except UserError as error:
+                if not runs_again:
+                    message = f"the sheet that {name} wrote does not suit this edit: {error.message}"
+                    remedy = f"{error.remedy}; or {_rerun(name)}"
+                    raise Refused(Reason.INVALID_SHEET, message, remedy, "tasks") from None
+                parts = {}
+            is_final = generated_name(name, reading) in final and not runs_again
+            for part in {reading, *(sheet_name(task["sweep"]) for task in readers)}:
+                own.pop(part, None)
+                final.pop(generated_name(name, part), None)
+            own |= parts
+            if is_final:
+                final |= {generated_name(name, part): data for part, data in parts.items()}
     try:
         check_links(document, final)
     except UserError as error:
@@ -55,10 +63,10 @@ def sheets_after_edit(job: Job, document: Document) -> dict[Task, dict[str, Docu
     return sheets
 
 
-def _require_read(writer: Task, file: str) -> None:
-    """Raises Refused if a file that no task has swept over until now has not been read, and will not be."""
+def _require_read(writer: Task, file: str, is_file_read: bool) -> None:
+    """Raises Refused if a file that no task has read with these options has not been read so, and will not be."""
     name = writer.record.name
-    if writer.active_attempts:
+    if writer.active_attempts and not is_file_read:
         message = f"{name} started before any task named {file}, so that file will not be read"
     elif writer.subtasks[1].state is State.FINISHED and file not in writer.record.sheets:
         message = f"{name} finished before any task named {file}, so that file was not read"

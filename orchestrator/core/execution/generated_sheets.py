@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
-from orchestrator.manifest.generated_sheets import check_links, read_generated_sheet
+from orchestrator.manifest.generated_sheets import check_links, read_generated_sheets
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ended, Ending
 from orchestrator.model.records.jobs import Attempt, generated_sheets
@@ -22,13 +22,14 @@ def take_from(job: Job, task: Task, attempt: Attempt, report: Ended) -> Ended:
     is_discarded = attempt.stop_request is not None and attempt.stop_request.discard
     if task.spec is None or report.ending is not Ending.SUCCEEDED or is_discarded:
         return report
-    sheets = {}  # those that it wrote before and no task now names are dropped, as they may no longer be true
+    # Those that it wrote before and no task now names are dropped, as they may no longer be true.
+    sheets: dict[str, Document] = {}
     try:
         for name in task.spec.program.sheets:
             if name not in report.sheets:  # as from a runner of the first release
                 raise UserError(f"{name} was not read", "run the task again")
             data = report.sheets[name]
-            sheets[name] = read_generated_sheet(job.versions.effective["spec"], task.record.name, name, data)
+            sheets |= read_generated_sheets(job.versions.effective["spec"], task.record.name, name, data)
         if sheets:
             own = {generated_name(task.record.name, name): data for name, data in sheets.items()}
             check_links(job.versions.effective, final_sheets(job) | own)

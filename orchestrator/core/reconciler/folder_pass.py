@@ -188,7 +188,7 @@ def _declare(
         else:
             source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit, blobs=manifest.blobs)
             try:
-                permissions.check_sheet_reader(world, manifest.document, file.owner)
+                permissions.check_sheet_reader(world, manifest.document, file.owner, bool(manifest.bases))
                 _, step = job_runs.declare_job(world, manifest.document, source, FOLDER)
             except Undecided:
                 world.folder.applied_digests.pop(key, None)
@@ -199,8 +199,7 @@ def _declare(
                 if not is_refusal(error):
                     raise
                 world.folder.applied_digests.pop(key, None)
-                place = manifest.field_places.get(error.spec_field)
-                at = file.path, *(place or (manifest.line, manifest.column))
+                at = manifest.place_of(error.spec_field, file.path)
                 diagnostic = Diagnostic(*at, "error", "refused", error.message, error.remedy)
                 problems[file.path].append(diagnostic)
                 _note_refusal(world, file, manifest, diagnostic)
@@ -260,6 +259,6 @@ def _diagnostics(path: str, file: ManifestFile | None, declarations: list[Declar
         return [Diagnostic(path, 1, 1, "warning", "missing-file", why or "the file is gone", remedy)]
     if any(declaration.file_error for declaration in declarations):
         # Harmless in another file, these are faults in one whose objects are in force.
-        is_fault = ("empty-file", "foreign-yaml")
+        is_fault = ("empty-file", "foreign-yaml", "unused-base")
         return [replace(entry, severity="error") if entry.code in is_fault else entry for entry in file.diagnostics]
     return file.diagnostics

@@ -32,6 +32,8 @@ def file_error_of(file: ManifestFile, key: str) -> str:
         return str(errors[0])
     if file.blank:
         return f"{file.path} is empty"
+    if file.may_be_base:
+        return f"{file.path} now holds only a spec"
     return f"{file.path} now looks like another tool's YAML" if file.foreign or key in file.mentions else ""
 
 

@@ -25,6 +25,8 @@ class SubmittedManifest(Struct, frozen=True):
     file: str | None = None
     commit: str | None = None
     blobs: Blobs = {}
+    has_base: bool = False  # it has been merged with a file that it extends
+    has_settings: bool = False  # `--set` has changed it
 
 
 class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -112,9 +114,10 @@ class Modify(Command, frozen=True):
     labels: dict[str, str] = {}
 
 
-class SetNodeState(Command, frozen=True):
+class SetNodeState(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses an unknown key
     names: list[str]
     state: Literal["Online", "Offline", "Forced"]
+    duration: str | None = field(name="for", default=None)  # how long the nodes stay offline
 
 
 class Recover(Command, frozen=True):

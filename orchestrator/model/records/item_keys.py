@@ -6,6 +6,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.shared_fields import field_of, known_by
+from orchestrator.model.spec.column_names import fields_named
 from orchestrator.model.spec.sweeps import ComputedSweep, Item, MatrixSweep, folded, item_text, key_of
 from orchestrator.model.values import searchable
 
@@ -82,13 +83,13 @@ def _listed(numbering: Numbering) -> Iterator[int]:
 
 
 def _key_fields(numbering: Numbering) -> set[str]:
-    return set(map(folded, key_of(numbering.sweeps[-1])))
+    return set(key_of(numbering.sweeps[-1]))
 
 
 def _key_text(item: Item, fields: set[str]) -> str:
     if not isinstance(item, dict):
         return item_text(item)
-    key = {name: value for name, value in item.items() if folded(name) in fields} or item
+    key = fields_named(item, fields) or item
     return item_text(next(iter(key.values())) if len(key) == 1 else key)
 
 

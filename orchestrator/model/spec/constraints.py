@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.model.spec.policy import JobTemplate
 from orchestrator.model.spec.request_conflicts import job_conflict, task_conflict
+from orchestrator.model.spec.schedules import merged_schedule
 from orchestrator.model.spec.specs import NODE_TASKS, Document, lower_names
 from orchestrator.model.values import BOOLEANS, as_list, parse_duration, parse_priority, parse_size
 
@@ -28,7 +29,7 @@ BUILT_IN = {
 # Unset, these mean "no limit", so they take the most that the template gives.
 _TAKE_MAXIMUM = ("runTime", "resources.max")
 _TAKE_ALLOWED = ("nodeGroups", "requestedNodes")
-_ALSO_ON_TASKS = ("retries", "exclusive")
+_ALSO_ON_TASKS = ("retries", "exclusive", "nodeGroups")
 
 
 class Violation(NamedTuple):
@@ -53,6 +54,8 @@ def apply_template(
             found += check_value(template, field, rule, BUILT_IN.get(field) if value is None else value, subject)
         if field not in _ALSO_ON_TASKS:
             continue
+        if field == "nodeGroups":  # a task stays within the job's groups, so it need not repeat those required
+            rule = {"allowed": rule["allowed"]} if "allowed" in rule else {}
         for task in spec["tasks"]:
             if field in task:
                 found += check_value(template, field, rule, task[field], f"{field} of task {task['name']}")
@@ -99,7 +102,7 @@ def with_defaults(spec: Document, defaults: Document) -> Document:
     merged = spec | {field: value for field, value in defaults.items() if field not in spec}
     for field, value in defaults.items():
         if isinstance(value, dict) and field in spec:
-            merged[field] = value | spec[field]
+            merged[field] = merged_schedule(value, spec[field]) if field == "schedule" else value | spec[field]
     return merged
 
 

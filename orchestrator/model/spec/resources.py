@@ -126,6 +126,7 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
     exclusive: bool = False
     required_nodes: tuple[str, ...] = ()
     run_time: float | None = None
+    groups: tuple[str, ...] = ()  # each of its nodes must be in all of these
 
     @property
     def spans_nodes(self) -> bool:
@@ -135,4 +136,6 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
         parts = [self.unit.counted(self.amount), *_beside_cores(self.gpus, self.memory)]
         if self.exclusive:
             parts.append("its nodes to itself")
+        if self.groups:
+            parts[-1] += f" in {' and '.join(self.groups)}"
         return ", ".join(parts) + (f" on {', '.join(self.required_nodes)}" if self.required_nodes else "")

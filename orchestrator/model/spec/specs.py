@@ -13,9 +13,11 @@ from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
+from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
+from orchestrator.model.spec.sheet_names import sheet_name
 from orchestrator.model.spec.sweeps import (
     IndexSweep,
     RangeSweep,
@@ -99,6 +101,17 @@ class Program(Struct, frozen=True):
     def has_temporaries(self) -> bool:
         return any(output.temporary for output in self.outputs)
 
+    @property
+    def shell_templates(self) -> dict[int, str]:
+        """The words of `shell` that have placeholders, by position. It is empty if no command goes to the shell."""
+        if not (self.templating and _uses_shell(self.command, self.ready)):
+            return {}
+        return {position: word for position, word in enumerate(self.shell) if "{{" in word}
+
+
+def _uses_shell(command: object, ready: object) -> bool:
+    return isinstance(command, str) or isinstance(ready, str)
+
 
 class TaskSpec(Struct, frozen=True):
     name: str
@@ -118,6 +131,7 @@ class TaskSpec(Struct, frozen=True):
     retry_delay: float
     fail_job_after: int | None
     endpoint_retry_period: float
+    item_types: ItemTypes | None = None
 
 
 class Placement(Struct, frozen=True):
@@ -206,16 +220,26 @@ def digest(data: Any) -> str:
 
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
-    return any(task.program.has_files or task.program.lists or task.program.is_chunked for task in spec.tasks)
+    return any(
+        program.has_files or program.lists or program.is_chunked or program.shell_templates or _names_item_json(program)
+        for program in (task.program for task in spec.tasks)
+    )
+
+
+def _names_item_json(program: Program) -> bool:
+    return any("ORCHESTRATOR_ITEM_JSON" in text for text in (*as_list(program.command), *program.env.values()))
 
 
 def sheet_of(task: Document) -> str | None:
-    """Returns the sheet that a task sweeps over, unless another task writes it."""
-    return sweep.get("file") if isinstance(sweep := task.get("sweep"), dict) and "from" not in sweep else None
+    """Returns the name of the sheet or glob that a task sweeps over, unless another task writes it."""
+    sweep = task.get("sweep")
+    is_read = isinstance(sweep, dict) and ("file" in sweep or "glob" in sweep) and "from" not in sweep
+    return sheet_name(task["sweep"]) if is_read else None
 
 
 def without_sheets(document: Document) -> Document:
-    """Returns a job's manifest as people see it, without the rows of its sheets."""
+    """Returns a job's manifest as people see it, without the rows of its sheets or the masks of its items."""
+    document = untyped(document)
     return document | {"spec": {field: value for field, value in document["spec"].items() if field != SHEETS}}
 
 
@@ -293,6 +317,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         spread=task.get("spread", False),
         exclusive=task.get("exclusive", False),
         required_nodes=required,
+        groups=tuple(dict.fromkeys(lower_names(task.get("nodeGroups")))),
         run_time=program.run_time,
     )
     hashed = HashedFields(
@@ -321,6 +346,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         retry_delay=values.parse_duration(task.get("retryDelay", 0)),
         fail_job_after=task.get("failJobAfter"),
         endpoint_retry_period=values.parse_duration(task.get("endpointRetryPeriod", "5m")),
+        item_types=item_types_of(task),
     )
 
 
@@ -443,12 +469,14 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     """Returns the texts that decide how a task runs. Its `inputs` and `outputs` only describe it."""
     paths: list[Any] = [task.get(field, job.get(field, "")) for field in PATH_FIELDS]
     env = job.get("env", {}) | task.get("env", {})
-    return [*as_list(task.get("command")), *as_list(task.get("ready")), *paths, *env.values()]
+    shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
+    return [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell), *paths, *env.values()]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
     """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
+    texts += program.shell_templates.values()
     read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)

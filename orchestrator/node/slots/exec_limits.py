@@ -12,6 +12,7 @@ _LONGEST = 2**17 - 1
 # Our variables that may outgrow the limit, each with the one that names a file of the same facts.
 _ALSO_IN_A_FILE = {
     "ORCHESTRATOR_ITEM": "ORCHESTRATOR_ITEM_FILE",
+    "ORCHESTRATOR_ITEM_JSON": "ORCHESTRATOR_ITEM_JSON_FILE",
     "CCP_NODES": "ORCHESTRATOR_HOSTFILE",
     "CCP_NODES_CORES": "ORCHESTRATOR_HOSTFILE",
 }
@@ -26,8 +27,10 @@ def drop_oversized(env: dict[str, str], texts: Iterable[str]) -> None:
     """Unsets our variables that are too long to pass on. Raises TooLong if one of the task's texts names one."""
     for name, alternative in _ALSO_IN_A_FILE.items():
         # A character takes at most four bytes, so a short value need not be encoded.
-        if len(env[name]) > _LONGEST // 5 and (size := _size(f"{name}={env[name]}")) > _LONGEST:
-            if any(re.search(rf"\b{name}\b", text) for text in texts):
+        if len(env.get(name, "")) > _LONGEST // 5 and (size := _size(f"{name}={env[name]}")) > _LONGEST:
+            # The JSON's file exists only in place of its variable, so a task that is ready for both names both.
+            has_fallback = name == "ORCHESTRATOR_ITEM_JSON" and any(alternative in text for text in texts)
+            if not has_fallback and any(re.search(rf"\b{name}\b", text) for text in texts):
                 raise TooLong(f"{name} would take {format_size(size)}, {_LIMIT}; read the file ${alternative} instead")
             del env[name]
 

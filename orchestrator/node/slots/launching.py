@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import AsRendered, Define, Grant, Welcome
 from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.home_paths import with_home
+from orchestrator.model.spec.item_types import item_json
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
@@ -134,6 +136,8 @@ class Launcher:
             env = open_mpi.host_file_defaults(self._hosts(grant)) | env
         env |= rendered.env | rendered.values
         env |= self._own_variables(grant, item or "")
+        as_json = "null" if item is None else item_json(grant.item, grant.item_mask)
+        env["ORCHESTRATOR_ITEM_JSON"] = as_json
         exec_limits.drop_oversized(env, self._texts)
         has_whole_machine = grant.size.cores >= _MACHINE_CORES and not grant.elsewhere
         env[MARKER] = marker
@@ -162,6 +166,7 @@ class Launcher:
             ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
+            long_item_json=None if "ORCHESTRATOR_ITEM_JSON" in env else as_json,
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
             as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
@@ -217,12 +222,18 @@ class Launcher:
 
     def _host_file(self, hosts: tuple[tuple[str, int], ...]) -> str:
         """Returns the path of a file that names a host once for each of its cores, and makes it if need be."""
-        path = Path(self.welcome.state_dir, layout.runner_folder(self.welcome.node), f"hosts-{digest(hosts)}")
-        if not path.exists():
-            (draft := path.with_name("hosts.new")).write_text("".join(f"{host}\n" * cores for host, cores in hosts))
+        path = _host_file_path(self.welcome.state_dir, self.welcome.node, hosts)
+        if not os.access(path, os.F_OK):
+            draft = Path(path).with_name("hosts.new")
+            draft.write_text("".join(f"{host}\n" * cores for host, cores in hosts))
             draft.chmod(0o644)
             os.replace(draft, path)
-        return str(path)
+        return path
+
+
+@lru_cache(maxsize=256)  # most jobs have the same few
+def _host_file_path(state_dir: str, node: str, hosts: tuple[tuple[str, int], ...]) -> str:
+    return str(Path(state_dir, layout.runner_folder(node), f"hosts-{digest(hosts)}"))
 
 
 def _to_report(program: Program, rendered: Rendered) -> AsRendered | None:
