@@ -12,6 +12,8 @@ from orchestrator.model.spec.schedules import TIME_FIELDS
 _AMOUNTS = frozenset({"cores", "sockets", "nodes"})
 # The fields that say where a sweep's items come from, each with the form of sweep that it makes.
 _SWEEP_FORMS = {"start": "range", "end": "range"} | {one: one for one in ("frames", "values", "matrix", "file", "glob")}
+# The fields of a sweep over frames, which may also be written as just its frame list.
+FRAME_FIELDS = frozenset({"frames", "chunk", "order"})
 
 _Merge = Callable[[Node, Node], Node]
 
@@ -72,9 +74,19 @@ def _merged_task(base: Node, own: Node) -> Node:
 
 def _merged_sweep(base: Node, own: Node) -> Node:
     """Merges two sweeps, unless they are of different forms."""
+    if any(isinstance(sweep, Mapping) and _given(sweep) <= FRAME_FIELDS for sweep in (base, own)):
+        base, own = sweep_as_mapping(base), sweep_as_mapping(own)
     base_forms = {_SWEEP_FORMS[name] for name in _given(base) if name in _SWEEP_FORMS}
     own_forms = {_SWEEP_FORMS[name] for name in _given(own) if name in _SWEEP_FORMS}
     return own if base_forms and own_forms and base_forms != own_forms else _merged(base, own)
+
+
+def sweep_as_mapping(sweep: Node) -> Node:
+    """Returns a sweep that is written as text in its longer form, `{frames: TEXT}`. Any other stays as it is."""
+    if not isinstance(sweep, Scalar) or sweep.is_null:
+        return sweep
+    key = Scalar(sweep.at, "frames", plain=False, is_block=False, last_line=sweep.last_line)
+    return Mapping(sweep.at, {"frames": (key, sweep)})
 
 
 def _merged_schedule(base: Node, own: Node) -> Node:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from orchestrator.manifest.findings import Findings, Position
-from orchestrator.manifest.merging import task_name
+from orchestrator.manifest.merging import FRAME_FIELDS, sweep_as_mapping, task_name
 from orchestrator.manifest.schema import Schema, load_schema, types_of
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, Scalar, Sequence, locate, read_documents
 from orchestrator.model.errors import suggest
@@ -124,5 +124,7 @@ def _with_value(node: Node | None, path: Path, key_at: Position, value: Node) ->
     holder = node if isinstance(node, Mapping) else Mapping(key_at, {})
     new_key = Scalar(key_at, step, plain=False, is_block=False, last_line=1)
     key, child = holder.entries.get(step, (new_key, None))
+    if child and step == "sweep" and len(path) == 2 and path[1] in FRAME_FIELDS:
+        child = sweep_as_mapping(child)
     changed = _with_value(child, path[1:], key_at, value)
     return Mapping(holder.at, holder.entries | {step: (new_key if len(path) == 1 else key, changed)})
