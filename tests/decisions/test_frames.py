@@ -110,6 +110,17 @@ def test_a_follower_that_is_added_later_gets_its_parents_chunks(rig):
     assert rig.drain() == ["j/t/0", "j/u/0"]
 
 
+def test_a_follower_waits_for_its_parents_chunk_when_both_gain_a_frame(rig):
+    def pipeline(frame_list):
+        return job("j", frames(frame_list, "u", 8, dependsOn=EACH), frames(frame_list, chunk=8))
+
+    rig.put(pipeline("1-10"))
+    run_all(rig)
+    rig.put(pipeline("1-12"))
+    assert [process.label for process in rig.processes] == ["j/t/9"]
+    assert (run_all(rig), outdated(rig)) == (["9-12", "9-12"], [])
+
+
 def test_a_merge_is_outdated_when_a_chunk_loses_a_frame(rig):
     def with_merge(frame_list):
         merge = task("merge", "cat {{ tasks.t.outputs }}", dependsOn="t")
@@ -157,6 +168,13 @@ def test_a_preview_starts_the_ends_and_the_middle_each_time_that_it_runs(rig):
     rig.do("Rerun", "j/t")
     rig.restart()
     assert run_all(rig)[:3] == [-1, 9, 4]
+
+
+def test_a_preview_goes_on_after_a_restart(rig):
+    rig.put(shot("1-9", chunk=None, order="Preview"))
+    rig.end("j/t/1")
+    rig.restart()
+    assert run_all(rig) == [9, 5, 3, 7, 2, 4, 6, 8]
 
 
 def test_a_preview_of_chunks_and_of_values(rig):

@@ -119,6 +119,14 @@ def test_a_value_of_two_fields_must_be_spelled_out(rig):
     assert caught.value.remedy == "name the item as x=1 or y=1"
 
 
+def test_an_item_of_a_sheet_with_options_or_with_columns_that_are_spelled_alike(rig):
+    rig.put_sheet("sample,reads,% reads\nS1,1,2\nS2,2,1\n")
+    part = task("part", sweep={"file": "s.csv", "where": "item.sample == 'S2'", "order": "Preview"})
+    rig.put(job("j", task(sweep={"file": "s.csv"}), part))
+    assert selected(rig, Target("j", item="S2")) == "t/2 part/1"
+    assert selected(rig, Target("j", item="% reads=2")) == "t/1"
+
+
 def test_summaries_and_events_name_the_item(samples):
     samples.drain(failing=["j/call/2"])
     details = job_details(samples.store, Target("j"))

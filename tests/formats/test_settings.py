@@ -46,6 +46,11 @@ def test_the_longest_name_of_a_task_is_meant_and_the_last_setting_wins():
     assert spec["tasks"] == [task("a"), task("a.b", cores=3)]
 
 
+def test_a_sweep_that_is_written_as_text_can_be_given_chunks():
+    spec = spec_of(job("j", task(command="echo {{ item }}", sweep="1-9,20")), "sweep.chunk=4", "sweep.order=Preview")
+    assert spec["tasks"][0]["sweep"] == {"frames": "1-9,20", "chunk": 4, "order": "Preview"}
+
+
 def test_a_copied_task_has_its_own_fields_set():
     assert spec_of(job(), "runTime=1h", prefers_task=True) == job("j", task(runTime="1h"))["spec"]
 

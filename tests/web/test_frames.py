@@ -36,6 +36,18 @@ def test_the_commands_take_an_item_and_warn_of_a_count(workspace):
     assert "write 1-5" in workspace.cli("submit", "--sweep", "5", "--", "true").stderr
 
 
+def test_a_file_of_a_glob_is_named_by_its_path_and_frames_have_their_json(workspace):
+    for name in ("a.fq", "b.fq"):
+        (workspace.jobs / name).touch()
+    show = 'echo "$ORCHESTRATOR_ITEM_JSON"'
+    files = task("files", show, sweep={"glob": "*.fq", "order": "Preview"})
+    chunks = task("chunks", show, sweep={"frames": "-2-3", "chunk": 4})
+    workspace.put(job("j", files, chunks, task("frames", show, sweep="-2,5")))
+    workspace.cli("run", str(workspace.jobs))
+    assert workspace.cli("logs", "j", "--item", "b.fq").stdout == '"b.fq"\n'
+    assert workspace.cli("logs", "j", "--item", "-2").stdout == '"-2-1"\n-2\n'
+
+
 def test_every_frame_of_a_chunk_is_checked(workspace, site):
     sweep = {"frames": "1-5", "chunk": 3}
     render = task("render", RENDER, sweep=sweep, outputs="out/*")
