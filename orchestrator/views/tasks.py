@@ -40,6 +40,7 @@ TELLING_FIRST = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELED, Stat
 
 RANGES_SHOWN = 8
 _BATCH = 500
+_GAP_READ_THROUGH = 32  # sub-tasks; a query through the controller costs more than reading this many attempts
 
 
 class OutdatingView(Answer):
@@ -303,10 +304,22 @@ def attempts_of(reader: Reader, task: TaskView, first: int, last: int) -> Iterat
 
 
 def _attempts_in(reader: Reader, task: TaskView, batch: list[PlainRun]) -> dict[int, list[Attempt]]:
-    """Returns the attempts from the start of a batch to its end, by the number of their sub-task."""
-    first, _, _ = batch[0]
-    _, last, _ = batch[-1]
-    return dict(attempts_of(reader, task, first, last))
+    """Returns the attempts of a batch's sub-tasks, and of some that lie between them, by the sub-task's number."""
+    attempts: dict[int, list[Attempt]] = {}
+    for first, last in _spans_of(batch):
+        attempts.update(attempts_of(reader, task, first, last))
+    return attempts
+
+
+def _spans_of(batch: list[PlainRun]) -> Iterator[tuple[int, int]]:
+    """Yields the first and last number of each group of runs that lie close enough together to be read at once."""
+    start, end, _ = batch[0]
+    for first, last, _ in batch[1:]:
+        if first - end > _GAP_READ_THROUGH:
+            yield start, end
+            start = first
+        end = last
+    yield start, end
 
 
 def attempts_in_batches(reader: Reader, task: TaskView) -> Iterator[list[list[Attempt]]]:
