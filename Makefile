@@ -39,6 +39,7 @@ benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/scheduling.py
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/dashboard.py
+	$(BIN)/python benchmarks/estimates.py
 
 soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak

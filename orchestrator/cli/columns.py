@@ -99,12 +99,14 @@ JOBS: Table[JobView] = Table(
         "submitted": _time(lambda job: job.status.submitted_at),
         "started": _time(lambda job: job.status.started_at),
         "ended": _time(lambda job: job.status.ended_at),
+        "estimatedEnd": _time(lambda job: job.status.estimated_end),
+        "deadline": _time(lambda job: job.status.deadline),
         "duration": Column(lambda job: duration_of(job.status), format_duration),
         "conditions": Column(lambda job: ",".join(condition.type for condition in job.status.conditions)),
         "labels": Column(lambda job: ",".join(f"{key}={value}" for key, value in job.labels.items())),
     },
     "id,name,state,reason,priority,progress,done,failed,duration,conditions",
-    ("scheduled", "next"),
+    ("scheduled", "next", "estimatedEnd", "deadline"),
 )
 TASK_GROUPS: Table[SubtaskGroup] = Table(
     {

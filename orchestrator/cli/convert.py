@@ -20,7 +20,7 @@ from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, ta
 from orchestrator.model.targets import Target, as_job_id
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
-from orchestrator.views.jobs import find_job, id_of_job, name_of_job, timezone_of
+from orchestrator.views.jobs import email_channel_of, find_job, id_of_job, name_of_job, timezone_of
 from orchestrator.views.manifests import present_manifest
 from orchestrator.views.revisions import manifest_at
 
@@ -92,9 +92,9 @@ def read_job_element(path: str) -> "Element":
 def job_from_xml(reader: Reader, path: str) -> Document:
     from orchestrator.hpcpack.importing import job_document
 
-    document = job_document(
-        element := read_job_element(path), partial(parent_to_wait_for, reader, element), Path(path).stem
-    )
+    element = read_job_element(path)
+    name_of_parent = partial(parent_to_wait_for, reader, element)
+    document = job_document(element, name_of_parent, Path(path).stem, email_channel=email_channel_of(reader))
     print_warnings(element.warnings)
     return document
 
@@ -114,9 +114,17 @@ def _imported(state_dir: Path, path: str) -> Document:
     if element.tag == "JobTemplate":
         document = template_document(element, Path(path).stem)
     else:
-        document = tidied(job_document(element, partial(_parent_here, state_dir, element), Path(path).stem))
+        name_of_parent = partial(_parent_here, state_dir, element)
+        email_channel = _email_channel_here(state_dir)
+        document = tidied(job_document(element, name_of_parent, Path(path).stem, email_channel=email_channel))
     print_warnings(element.warnings)
     return document
+
+
+def _email_channel_here(state_dir: Path) -> str | None:
+    with suppress(UserError):  # `import` needs no state
+        return email_channel_of(open_reader(state_dir))
+    return None
 
 
 def parent_to_wait_for(reader: Reader, element: "Element", parent_id: int) -> str:
@@ -174,13 +182,20 @@ def export(target: Target, revision: int | None, output: str, state_dir: Path) -
         inherited = {field: spec[field] for field in ("tasks", "env", SHEETS, *INHERITED_FIELDS) if field in spec}
         document = document | {"spec": inherited | {"failDependentTasks": False}}
     click.echo(xml, nl=False)
-    print_warnings(export_warnings(document, xml, partial(name_of_job, reader), run.timezone))
+    print_warnings(export_warnings(document, xml, partial(name_of_job, reader), run.timezone, run.email_channel))
 
 
 def run_of(reader: Reader, job: JobRecord) -> "Run":
     from orchestrator.hpcpack.exporting import Run
 
-    return Run(job.id, job.state.value, job.source.owner, timezone_of(reader), partial(id_of_job, reader))
+    return Run(
+        job.id,
+        job.state.value,
+        job.source.owner,
+        timezone_of(reader),
+        partial(id_of_job, reader),
+        email_channel_of(reader),
+    )
 
 
 def manifest_of(

@@ -26,6 +26,7 @@ class _Bar(NamedTuple):
     ended: int
     total: int
     note: str
+    estimated_end: float | None = None  # without one, the time left goes by the bar's recent rate
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def show_progress(reader: Reader) -> Iterator[Show]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=max(min(width - _FIXED_WIDTH - 24, 30), 8)),
         progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(compact=True),
+        progress.TextColumn("{task.fields[left]}", markup=False),
         progress.TextColumn("left  {task.fields[note]}", markup=False),
         console=console,
         auto_refresh=False,
@@ -64,15 +65,27 @@ def show_progress(reader: Reader) -> Iterator[Show]:
         for bar in bars:
             if bar.label not in shown:
                 shown[bar.label] = display.add_task(
-                    _cut(bar.label, _LABEL_WIDTH), total=bar.total, completed=bar.ended, note=""
+                    _cut(bar.label, _LABEL_WIDTH), total=bar.total, completed=bar.ended, note="", left=""
                 )
             note = _cut(printable(bar.note).replace("\n", " "), max(width - _FIXED_WIDTH - 30, 21))
             display.update(shown[bar.label], completed=bar.ended, total=bar.total, note=note)
+        by_rate = {task.id: task.time_remaining for task in display.tasks}
+        for bar in bars:
+            left = by_rate[shown[bar.label]] if bar.estimated_end is None else bar.estimated_end - time.time()
+            display.update(shown[bar.label], left=_clock_text(left))
         display.refresh()
         redraw_at = began + max(_REDRAW_INTERVAL, 20 * (time.monotonic() - began))
 
     with display:
         yield show
+
+
+def _clock_text(seconds: float | None) -> str:
+    if seconds is None:
+        return "--:--"
+    minutes, whole_seconds = divmod(max(round(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (f"{hours}:" if hours else "") + f"{minutes:02}:{whole_seconds:02}"
 
 
 def _cut(text: str, width: int) -> str:
@@ -112,7 +125,8 @@ def _bars(reader: Reader, jobs: list[JobRecord]) -> list[_Bar]:
 def _job_bar(job: JobRecord) -> _Bar:
     note = _note(job.counts.running, job.counts.failed)
     doing = job.progress_message if job.reason is Reason.RUNNING else job.message
-    return _Bar(job.name, job.counts.ended, job.counts.total, ", ".join(filter(None, (note, doing[:60]))))
+    text = ", ".join(filter(None, (note, doing[:60])))
+    return _Bar(job.name, job.counts.ended, job.counts.total, text, job.estimated_end)
 
 
 def _note(running: int, failed: int) -> str:

@@ -11,7 +11,7 @@ from orchestrator.cli.output import complain, print_data, printable, short_time
 from orchestrator.model.values import parse_duration, pluralize
 from orchestrator.store.damage import noted_damage
 from orchestrator.views.recovery import hold_view
-from orchestrator.views.status import StatusView, status_view
+from orchestrator.views.status import ChannelView, StatusView, status_view
 
 _NAMES_SHOWN = 5
 _NODES_SHOWN = 8
@@ -74,6 +74,7 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
         names = _some([entry.name for entry in held])
         remedy = "for what it would do: orchestrator prune; to go ahead: orchestrator prune --confirm"
         lines.append(("Held", f"removal of {names} is held, as {held[0].why}; {remedy}"))
+    lines += [("Channel", _channel_text(channel)) for channel in view.channels]
     lines.append(("Jobs", ", ".join(f"{number:,} {state}" for state, number in view.jobs.items()) or "none"))
     for node in view.nodes[:_NODES_SHOWN]:
         facts = node.status
@@ -83,6 +84,15 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
     if len(view.nodes) > _NODES_SHOWN:
         lines.append(("Nodes", f"{len(view.nodes) - _NODES_SHOWN:,} more; see: orchestrator get nodes"))
     return lines
+
+
+def _channel_text(channel: ChannelView) -> str:
+    text = f"{channel.name} ({channel.kind})"
+    if channel.waiting:
+        text += f", {pluralize(channel.waiting, 'notice')} waiting"
+    if channel.failing_since:
+        text += f"; failing since {short_time(channel.failing_since)}: {channel.error}"
+    return text
 
 
 def _some(names: list[str]) -> str:

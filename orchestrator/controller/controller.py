@@ -17,6 +17,7 @@ from orchestrator.controller.folder.watcher import Watcher
 from orchestrator.controller.loop import Loop, log, now
 from orchestrator.controller.nodes.network import Network, NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
+from orchestrator.controller.notifying.trouble import TroubleWatch
 from orchestrator.controller.retention import purge_history
 from orchestrator.controller.storage import Storage
 from orchestrator.core.engine import Core, Quarantines
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _CHECK_BEFORE_STARTING = 1.0  # the check of a large database goes on while work does
 _GUARD_INTERVAL = 1.0
+_RUN_DELIVERS_WITHIN = 15.0
+_SERVE_DELIVERS_WITHIN = 3.0  # it is likely to be started again, and then sends the rest
 
 
 class AlreadyRunning(UserError):
@@ -131,6 +134,8 @@ class _Controller:
             self.loop.on_saved.append(self.watcher.offer_again)
         self.requests = Requests(settings.state_dir, self.loop, self.links, self.filters, self.watcher, self.checkouts)
         self.loop.on_saved.append(self.requests.file_checks.carry_out)
+        self.loop.on_saved.append(self.requests.notifier.carry_out)
+        self.trouble = TroubleWatch(self.loop, self.requests.health_error, self.requests.notifier)
         self.network = settings.network and NetworkService(
             settings.network, settings.state_dir, self.loop, self.requests.handle
         )
@@ -152,9 +157,13 @@ class _Controller:
             tasks.append(group.create_task(purge_history(state_dir, self.loop, self._drop_remote_logs)))
             tasks.append(group.create_task(self._guard_state(stop)))
             tasks.append(group.create_task(self.loop.memberships.keep_fresh()))
+            tasks.append(group.create_task(self.trouble.run()))
+            self.requests.notifier.start()
             async with api:
                 on_ready()
                 await stop.wait()
+            await self.trouble.look()  # it may be why the controller stops
+            await self.requests.notifier.finish(_SERVE_DELIVERS_WITHIN if folder else _RUN_DELIVERS_WITHIN)
             for task in tasks:
                 task.cancel()
 

@@ -77,7 +77,7 @@ class Loop:
         self._errors_outside: list[Exception] = []
         self._waiting_folder: inputs.FolderSeen | None = None
         self._recovery_hold = ""
-        self._cluster = cluster_spec(None)
+        self.cluster = cluster_spec(None)  # as it was last saved
 
     async def start(self) -> None:
         """Builds the first core. Call it once the hooks are in place."""
@@ -108,13 +108,13 @@ class Loop:
 
     async def is_admin(self, user: str) -> bool:
         """Says whether the Cluster that was last saved makes a user an administrator."""
-        if self._cluster.depends_on_groups(user, self.machine):
+        if self.cluster.depends_on_groups(user, self.machine):
             await self.memberships.look_up(user)
-        return self._cluster.has_admin(user, self.machine)
+        return self.cluster.has_admin(user, self.machine)
 
     def is_admin_blocking(self, user: str) -> bool:
         """Says whether a user is an administrator, for a thread other than the event loop's."""
-        return is_admin_blocking(self._cluster, self.machine, user)
+        return is_admin_blocking(self.cluster, self.machine, user)
 
     def submit(self, given: inputs.Input[T]) -> asyncio.Future[T]:
         """Queues an input for the core. The result comes once what the input changed is on disk."""
@@ -213,7 +213,7 @@ class Loop:
 
     def _carry_out(self, decisions: Decisions) -> None:
         assert self.core
-        self._cluster = self.core.cluster
+        self.cluster = self.core.cluster
         hold = self.core.recovery_hold
         self._recovery_hold = hold.message if hold else ""
         if log.isEnabledFor(logging.INFO):

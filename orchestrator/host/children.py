@@ -15,6 +15,8 @@ from orchestrator.host import processes
 
 Child = subprocess.Popen[bytes]
 
+_OUTPUT_KEPT = 400
+
 
 class Forked(NamedTuple):
     pid: int
@@ -127,3 +129,34 @@ class Waiter:
 def is_readable_within(connection: socket.socket, seconds: float) -> bool:
     readable, _, _ = select.select([connection], [], [], seconds)
     return bool(readable)
+
+
+def run_with_input(argv: list[str], folder: str, data: bytes, seconds: float) -> subprocess.CompletedProcess[bytes]:
+    """Runs a program to its end, and returns the last of what it printed. Raises OSError, or TimeoutError.
+
+    Its process group is killed if it takes too long, or if this process exits meanwhile.
+    """
+    import atexit
+    import tempfile
+
+    # Files never block, whereas a pipe would if the program read nothing, or left a child behind that kept it open.
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+        stdin.write(data)
+        stdin.seek(0)
+        child = subprocess.Popen(argv, cwd=folder, stdin=stdin, stdout=output, stderr=output, start_new_session=True)
+
+        def kill() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+        atexit.register(kill)
+        try:
+            child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            kill()
+            child.wait()
+            raise TimeoutError from None
+        finally:
+            atexit.unregister(kill)
+        output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_KEPT, 0))
+        return subprocess.CompletedProcess(argv, child.returncode, output.read())

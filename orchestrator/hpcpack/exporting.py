@@ -8,6 +8,7 @@ from typing import NamedTuple
 from orchestrator.hpcpack import attributes, values
 from orchestrator.hpcpack.attributes import Attribute
 from orchestrator.hpcpack.elements import Element
+from orchestrator.hpcpack.notifying import put_notify
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
@@ -24,6 +25,7 @@ class Run(NamedTuple):
     owner: str
     timezone: str | None  # the cluster's
     id_of_job: Callable[[str], int | None]
+    email_channel: str | None = None  # the Cluster's first
 
 
 def job_element(document: Document, run: Run) -> Element:
@@ -42,6 +44,7 @@ def job_element(document: Document, run: Run) -> Element:
         job.put(f"AutoCalculate{end}", str(is_auto).lower())
         job.put(f"{end}{unit}s", "1" if is_auto else str(resources[end.lower()]))
     _put_fields(job, attributes.OF_JOBS, spec)
+    put_notify(job, spec, run.email_channel)
     if "holdUntil" in spec:
         until = datetime.fromtimestamp(to_timestamp(parse_time(spec["holdUntil"]), run.timezone), UTC)
         job.put("HoldUntil", until.replace(tzinfo=None).isoformat())

@@ -21,7 +21,9 @@ def filter_file(job: Document, run: Run, templates: dict[str, JobTemplate]) -> b
     return write_xml(job_element(job | {"spec": BUILT_IN | spec}, run))
 
 
-def read_xml_rewrite(path: str, stream: BinaryIO, given: bytes, job: Document, name_of_job: NameOfJob) -> Document:
+def read_xml_rewrite(
+    path: str, stream: BinaryIO, given: bytes, job: Document, name_of_job: NameOfJob, email_channel: str | None = None
+) -> Document:
     """Returns `job` with only the settings that the filter changed, so that what XML cannot say stays as it was."""
     before = read_xml(path, io.BytesIO(given))
     after = read_xml(path, stream)
@@ -29,8 +31,8 @@ def read_xml_rewrite(path: str, stream: BinaryIO, given: bytes, job: Document, n
         raise UserError(f"{path} no longer holds a <Job>")
     if after.text("Priority") == before.text("Priority") and after.text("ExpandedPriority").strip():
         after.put("Priority", "")  # or the band would undo a change to ExpandedPriority alone
-    old = without_unset(job_settings(before, name_of_job))
-    new = without_unset(job_settings(after, name_of_job))
+    old = without_unset(job_settings(before, name_of_job, email_channel))
+    new = without_unset(job_settings(after, name_of_job, email_channel))
     return validated(job | {"spec": _with_changes(job["spec"], old, new)})
 
 

@@ -24,11 +24,13 @@ _JOB_VALUES = {
     "license": "SoftwareLicense",
     "validexitcodes": "JobValidExitCodes",
     "orderby": "OrderBy",
+    "emailaddress": "EmailAddress",
     "taskexecutionfailureretrylimit": "TaskExecutionFailureRetryLimit",
 }
 _JOB_SWITCHES = {
     "exclusive": "IsExclusive",
     **{name.lower(): name for name in ("SingleNode", "RunUntilCanceled", "FailOnTaskFailure", "FailDependentTasks")},
+    **{name.lower(): name for name in ("NotifyOnStart", "NotifyOnCompletion")},
 }
 _TASK_VALUES = {
     "name": "Name",

@@ -18,10 +18,17 @@ MAX_DEPENDENCIES = 1_000_000  # two large groups would multiply out to far more 
 _SAY_NOTHING = {"template": "Default", "validExitCodes": [0], "resources": {"unit": "Core"}} | BUILT_IN
 
 
-def job_document(element: Element, name_of_job: NameOfJob, fallback_name: str, is_draft: bool = False) -> Document:
+def job_document(
+    element: Element,
+    name_of_job: NameOfJob,
+    fallback_name: str,
+    is_draft: bool = False,
+    email_channel: str | None = None,
+) -> Document:
     job = as_job(element)
     metadata = metadata_of(job, fallback_name, "job")
-    spec = {"failDependentTasks": False} | without_unset(job_settings(job, name_of_job)) | {"shell": SHELL}
+    settings = without_unset(job_settings(job, name_of_job, email_channel))
+    spec = {"failDependentTasks": False} | settings | {"shell": SHELL}
     spec["failDependentTasks"] = spec.pop("failDependentTasks")  # beside the other default
     spec["tasks"] = _tasks(job, spec)
     job.warn_of_the_rest()

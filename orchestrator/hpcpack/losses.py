@@ -18,9 +18,12 @@ _COMPARED_IN_TASKS = ("tasks", "env", SHEETS, *INHERITED_FIELDS)
 _ONLY_IN_THE_MANIFEST = ("project", "owner", "vars")
 
 
-def export_warnings(document: Document, xml: bytes, name_of_job: NameOfJob, timezone: str | None) -> list[str]:
+def export_warnings(
+    document: Document, xml: bytes, name_of_job: NameOfJob, timezone: str | None, email_channel: str | None = None
+) -> list[str]:
     try:
-        back = job_document(read_xml("the XML", io.BytesIO(xml)), name_of_job, "job", is_draft=True)["spec"]
+        element = read_xml("the XML", io.BytesIO(xml))
+        back = job_document(element, name_of_job, "job", is_draft=True, email_channel=email_channel)["spec"]
     except UserError as error:
         return [f"this cannot be imported again: {error.message}"]
     spec = document["spec"]

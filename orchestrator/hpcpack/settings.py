@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.hpcpack import attributes, values
 from orchestrator.hpcpack.attributes import UNITS, Attribute
 from orchestrator.hpcpack.elements import Element
+from orchestrator.hpcpack.notifying import notify_of
 from orchestrator.model.spec.specs import NODE_TASKS, PATH_FIELDS, Document
 from orchestrator.model.values import as_list, format_priority, parse_priority
 
@@ -18,7 +19,7 @@ _WINDOWS_PATH = re.compile(r"(?<![\w\\])[A-Za-z]:\\|(?<![^\s\"'=])\\\\\w[\w.$-]*
 _CMD_SYNTAX = re.compile(r"%[A-Za-z_]\w+%|\.(?:exe|bat|cmd|ps1)\b|^\s*cmd\s+/|>\s*nul\b|\s&\s+(?!wait\b)\w", re.I)
 
 
-def job_settings(job: Element, name_of_job: NameOfJob) -> Document:
+def job_settings(job: Element, name_of_job: NameOfJob, email_channel: str | None = None) -> Document:
     """Returns every field of a job but `tasks`. One that is given as blank or unlimited is None."""
     settings: Document = {}
     if priority := read_priority(job):
@@ -30,6 +31,8 @@ def job_settings(job: Element, name_of_job: NameOfJob) -> Document:
         settings["holdUntil"] = job.take("HoldUntil", values.read_utc_date)
     if "ParentJobIds" in job:
         settings["dependsOn"] = _parent_jobs(job, name_of_job) or None
+    if notify := notify_of(job, email_channel):
+        settings["notify"] = notify
     return settings | _env(job)
 
 

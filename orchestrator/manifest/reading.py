@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.manifest.findings import START, Findings
 from orchestrator.manifest.job_checks import check_job
+from orchestrator.manifest.notify_checks import check_channels, check_deadline
 from orchestrator.manifest.policy_checks import check_availability, check_template
 from orchestrator.manifest.schema import kinds, load_schema, to_data
 from orchestrator.manifest.schema_errors import check_schema
@@ -101,8 +102,12 @@ def _read_manifest(root: Mapping, findings: Findings, sheets: SheetSource) -> Ma
         check_template(document, root, findings)
     elif kind == "NodeTemplate" and not refused:
         check_availability(document, root, findings)
+    elif kind == "Cluster" and not refused:
+        check_channels(document, root, findings)
     if refused:
         return None
+    if kind == "Job":
+        check_deadline(document, root, findings)
     at = locate(root, ("metadata", "name")).value.at
     spec = root.get("spec") if kind == "Job" else None
     places = {field: key.at[:2] for field, (key, _) in spec.entries.items()} if isinstance(spec, Mapping) else {}

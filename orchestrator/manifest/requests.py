@@ -14,6 +14,7 @@ _STANDALONE: dict[str, Callable[[str], object]] = {"priority": parse_new_priorit
 _MODIFIABLE = {
     *_STANDALONE,
     *("project", "template", "holdUntil", "dependsOn", "licenses", "env", "retries", "validExitCodes"),
+    *("deadline", "notify"),
     *("resources", "nodeGroups", "nodeGroupOp", "requestedNodes", "nodeFilter", "orderBy"),
     *("exclusive", "singleNode", "runUntilCanceled", "failOnTaskFailure", "failDependentTasks"),
 }

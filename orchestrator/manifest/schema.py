@@ -12,6 +12,8 @@ from orchestrator.manifest.quick_check import QuickCheck
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.deadlines import parse_deadline
+from orchestrator.model.spec.notifications import check_address, check_base_url, check_url
 from orchestrator.model.spec.schedules import parse_cron
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
@@ -138,15 +140,19 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
 
 
 _FORMATS: dict[str, Callable[[str | int], object]] = {
+    "base-url": check_base_url,
     "bound": _check_bound,
     "cron": parse_cron,
     "days": parse_days,
+    "deadline": parse_deadline,
+    "email": check_address,
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
     "exit-codes": values.parse_exit_codes,
     "file-size": values.parse_file_size,
     "filter-timeout": _duration_between("1s", "120s"),
+    "channel-timeout": _duration_between("1s", "10m"),
     "hold-duration": _duration_between("1m", "1d"),
     "node-timeout": _duration_between("1s", "1d"),
     "license-count": _check_license_count,
@@ -159,6 +165,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "size": values.parse_size,
     "task-name": values.check_task_name,
     "timezone": values.parse_timezone,
+    "url": check_url,
     "variable": _check_variable,
 }
 

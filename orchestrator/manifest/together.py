@@ -5,6 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from orchestrator.manifest.notify_checks import check_channels_used
 from orchestrator.manifest.policy_checks import check_policy
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import UserError
@@ -57,6 +58,7 @@ def check_together(
             found.append(_about(path, manifest, "error", "limit", error.message, error.remedy))
     found += check_by_hand(files)
     found += check_policy(list(first.values()), limits if cluster else None)
+    found += check_channels_used(list(first.values()), limits if cluster else None)
     found += _check_same_times(first, limits.timezone)
     paths = dict.fromkeys(path for file in files for path in (file.path, *(one.file for one in file.diagnostics)))
     order = {path: position for position, path in enumerate(paths)}

@@ -36,6 +36,12 @@ class _NoHistory:
     def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
         return {}
 
+    def latest_runs(self, name: str, limit: int) -> list[JobRecord]:
+        return []
+
+    def durations(self, job_id: int, task: str, most: int) -> dict[int, float]:
+        return {}
+
     def children(self, parent: str) -> list[str]:
         return []
 
@@ -84,6 +90,7 @@ class PaperCluster:
     def __init__(self, settings: list[Document], start: float) -> None:
         self.now = Now(start, start)
         self.core = Core(Snapshot(), _NoHistory(), self.now, "", Machine("controller", 1, 1, 2**40, [], is_node=False))
+        self.core.skip_estimates()
         self.core.command(self.now, RunJobs([SubmittedManifest(document, "/") for document in settings]), "root")
         self.core.decide(self.now)
         self._runners = {name: PaperRunner() for name in self.core.local_nodes}

@@ -28,6 +28,7 @@ from orchestrator.model.records.jobs import (
 from orchestrator.model.records.metering import enter_attempt
 from orchestrator.model.records.mixes import Mix, status_at
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
@@ -35,6 +36,7 @@ from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.states import State
 from orchestrator.store import summaries
 from orchestrator.store.job_rows import UNREADABLE, job_record
 from orchestrator.store.summaries import FailureGroup, JobPage
@@ -81,6 +83,7 @@ class Reader:
             declarations=self.declarations(),
             files=self._by_key(FileRecord, "files"),
             run_times=self._by_key(list[float], "run_times"),
+            deadlines=self._by_key(float, "deadlines"),
             scheduled=list(self._job_records("SELECT id, record FROM jobs WHERE next_time IS NOT NULL")),
         )
 
@@ -275,6 +278,26 @@ class Reader:
             " ORDER BY subtask, number"
         )
         return self._records(Attempt, query, job_id, task_id, first, last)
+
+    def durations(self, job_id: int, task: str, most: int) -> dict[int, float]:
+        """Returns how long some of a task's sub-tasks took to succeed, by number. They are spread over the task."""
+        stored = self.task(job_id, task)
+        if stored is None:
+            return {}
+        of_task = "FROM attempts WHERE job_id = ? AND task_id = ?"
+        (last,) = self.connection.execute(f"SELECT max(subtask) {of_task}", (job_id, stored.record.id)).fetchone()
+        numbers = range(1, (last or 0) + 1, max((last or 0) // most, 1))
+        query = f"SELECT record {of_task} AND subtask IN (SELECT value FROM json_each(?))"
+        attempts = self._records(Attempt, query, job_id, stored.record.id, encode(list(numbers)).decode())
+        return {
+            attempt.subtask: max(attempt.ended_at - attempt.started_at, 0.0)
+            for attempt in attempts
+            if attempt.state is State.FINISHED and attempt.ended_at and attempt.started_at
+        }
+
+    def notices(self) -> list[Notice]:
+        """Returns the notices that are owed, oldest first."""
+        return list(self._records(Notice, "SELECT record FROM notices ORDER BY rowid"))
 
     def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
         """Returns what is stored about the files of a span of sub-tasks, by their numbers."""

@@ -78,6 +78,8 @@ class Writer(Reader):
             self._save_by_key("declarations", changes.declarations)
             self._save_by_key("files", changes.files)
             self._save_by_key("quarantines", changes.quarantines)
+            self._save_by_key("deadlines", changes.deadlines)
+            self._save_by_key("notices", changes.notices)
             self._save_by_key("run_times", changes.run_times)
             usage_rows = [
                 (is_node, slot, name, project, *astuple(usage))

@@ -15,7 +15,7 @@ from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.specs import API_VERSION, Document, cluster_spec, without_sheets
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import as_job_id
-from orchestrator.model.values import as_list, pluralize
+from orchestrator.model.values import as_list, local_time, pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, ManifestAnswer
 from orchestrator.views.confinement import confined
@@ -85,6 +85,8 @@ class JobStatus(Answer):
     submitted_at: str | None
     started_at: str | None
     ended_at: str | None
+    estimated_end: str | None
+    deadline: str | None
     origin: str
     file: str | None
     folder: str
@@ -174,6 +176,10 @@ def id_of_job(reader: Reader, name: str) -> int | None:
 
 def timezone_of(reader: Reader) -> str | None:
     return cluster_spec(reader.header().cluster).timezone
+
+
+def email_channel_of(reader: Reader) -> str | None:
+    return cluster_spec(reader.header().cluster).notifications.email_channel
 
 
 def job_view(reader: Reader, record: JobRecord) -> JobView:
@@ -275,6 +281,8 @@ def _status(record: JobRecord, allocations: list[AllocationRecord], found_condit
         submitted_at=iso_time(record.submitted_at),
         started_at=iso_time(record.started_at),
         ended_at=iso_time(record.ended_at),
+        estimated_end=iso_time(record.estimated_end if record.state is State.RUNNING else None),
+        deadline=iso_time(record.deadline.time if record.deadline else None),
         origin=record.source.origin.value,
         file=record.source.file,
         folder=record.source.folder,
@@ -325,6 +333,12 @@ def conditions(reader: Reader, record: JobRecord, rerun_command: str = "") -> li
         message = f"its manifest is gone, but {declaration.removal_held}; to go ahead: orchestrator prune --confirm"
         message += f" (for an administrator), or orchestrator cancel {record.name}"
         found.append(Condition("ManifestMissing", "RemovalHeld", message))
+    if record.deadline and record.deadline.is_met is False:
+        message = f"it had not Finished by its deadline, {local_time(record.deadline.time, None)}"
+        found.append(Condition("Late", "DeadlineMissed", message))
+    elif record.deadline and record.deadline.is_at_risk and record.state not in ENDED:
+        message = f"it is not expected to finish by its deadline, {local_time(record.deadline.time, None)}"
+        found.append(Condition("AtRisk", "EstimateAfterDeadline", message))
     if record.manifest_removed:
         found.append(Condition("ManifestMissing", "Removed", "its manifest was removed from the folder"))
     if record.excluded_automatically:

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from orchestrator.model.protocol.commands import ControllerStatus
+from orchestrator.model.protocol.commands import ChannelStatus, ControllerStatus
+from orchestrator.model.records.cluster import Header
+from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, Json
@@ -20,6 +22,16 @@ class ControllerView(Answer):
     address: str | None
 
 
+class ChannelView(Answer):
+    """The fields after `kind` are null or empty unless a controller is running and an administrator asks."""
+
+    name: str
+    kind: str
+    waiting: int | None
+    failing_since: str | None
+    error: str
+
+
 class StatusView(Answer):
     controller: ControllerView | None
     dashboard: str | None
@@ -33,6 +45,7 @@ class StatusView(Answer):
     held_removals: list[HeldRemoval]
     jobs: dict[str, int]  # by state
     nodes: list[NodeView]
+    channels: list[ChannelView]
 
     def as_data(self) -> Json:
         return super().as_data() | {"nodes": [node.as_data() for node in self.nodes]}
@@ -54,7 +67,16 @@ def status_view(reader: Reader, state_dir: Path, controller: ControllerStatus | 
         held_removals=held_removals(reader),
         jobs=reader.job_page("", "", "", "id", 0, 0).counts,
         nodes=node_views(reader, controller is not None),
+        channels=[
+            ChannelView(one.name, one.kind, one.waiting, iso_time(one.failing_since), one.error)
+            for one in (controller.channels if controller else _declared_channels(header))
+        ],
     )
+
+
+def _declared_channels(header: Header) -> list[ChannelStatus]:
+    channels = cluster_spec(header.cluster).notifications.channels
+    return [ChannelStatus(name, channel.kind) for name, channel in channels.items()]
 
 
 def _controller_view(controller: ControllerStatus) -> ControllerView:

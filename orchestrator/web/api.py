@@ -59,7 +59,6 @@ class Api:
 
     def routes(self) -> list[web.RouteDef]:
         views: dict[str, _View] = {
-            "status": lambda reader, _: status_view(reader, self._state_dir, self._requests.status()),
             "jobs": _jobs,
             "jobs/{job}": lambda reader, request: job_view(reader, find_job(reader, request.match_info["job"])),
             "jobs/{job}/tasks": _subtasks,
@@ -73,7 +72,7 @@ class Api:
             "files": lambda reader, _: Listing(cluster.file_views(reader)),
         }
         handlers: dict[str, _Handler] = {path: partial(self._view, view) for path, view in views.items()}
-        handlers |= {"report": self._report, "jobs/{job}/explain": self._explain}
+        handlers |= {"status": self._status, "report": self._report, "jobs/{job}/explain": self._explain}
         handlers["jobs/{job}/logs/{task}/{index}"] = partial(log_routes.log, self._requests)
         handlers["jobs/{job}/logs/{task}/{index}/search"] = partial(log_routes.search, self._requests)
         handlers["jobs/{job}/previews/{task}/{index}"] = partial(preview_routes.previews, self._requests)
@@ -115,6 +114,11 @@ class Api:
     async def _explain(self, request: web.Request) -> web.Response:
         explanation = await self._requests.explain(request.match_info["job"], user_of(request))
         return _json(explanation_view(explanation).as_data())
+
+    async def _status(self, request: web.Request) -> web.StreamResponse:
+        requester = await self._requests.requester(user_of(request))
+        controller = self._requests.status(is_admin=requester.is_admin)
+        return await self._view(lambda reader, _: status_view(reader, self._state_dir, controller), request)
 
     async def _report(self, request: web.Request) -> web.Response:
         by = asking.choice(request, "by", GROUPINGS, "owner")

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from orchestrator.controller.api.requests import Requests
 from orchestrator.core.engine import Decisions
+from orchestrator.model.protocol.commands import ChannelStatus
 from orchestrator.model.records.usage import Usage
 from orchestrator.model.states import ENDED, NodeState, Reason, State
 from orchestrator.store.reader import Reader
@@ -47,6 +48,9 @@ class Metrics:
         health_error = _gauge(
             "trouble", "1 while the controller reports trouble", bool(self._requests.status().health_error)
         )
+        requester = await self._requests.requester(user_of(request))
+        if requester.is_admin:
+            gauges += _channel_gauges(self._requests.notifier.statuses(is_admin=True))
         body = generate_latest(_Scrape([health_error, *gauges, *self._counters()]))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -81,8 +85,21 @@ def _gauges(reader: Reader) -> Iterator[Metric]:
     yield _by("node_cores", "A node's cores", "node", {name: node.cores for name, node in nodes.items()})
     held = {name: node.held_cores for name, node in nodes.items()}
     yield _by("node_cores_held", "Those that jobs hold", "node", held)
+    deadlines = [job.deadline for job in active if job.deadline]
+    yield _gauge("late_jobs", "Active jobs that are Late", sum(deadline.is_met is False for deadline in deadlines))
+    yield _gauge("at_risk_jobs", "Active jobs that are AtRisk", sum(deadline.is_at_risk for deadline in deadlines))
     yield _gauge("invalid_files", "Files with an error", len(reader.invalid_files()))
     yield _gauge("held_removals", "Removals that wait to be confirmed", len(held_removals(reader)))
+
+
+def _channel_gauges(channels: list[ChannelStatus]) -> Iterator[Metric]:
+    now = time.time()
+    waiting = {channel.name: channel.waiting or 0 for channel in channels}
+    failing = {channel.name: int(channel.failing_since is not None) for channel in channels}
+    ages = {channel.name: int(now - (channel.oldest_time or now)) for channel in channels}
+    yield _by("notices_waiting", "Notices that are yet to be delivered", "channel", waiting)
+    yield _by("oldest_notice_seconds", "The age of the oldest of those", "channel", ages)
+    yield _by("channel_failing", "1 while a notice that has failed is waiting", "channel", failing)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -35,10 +35,12 @@ class Pages:
     async def _page(self, name: str, facts_of: _Facts, request: web.Request) -> web.Response:
         user = user_of(request)
         requester = await self._requests.requester(user)
+        controller = self._requests.status(is_admin=requester.is_admin)
         frame = {
             "user": user,
             "is_admin": requester.is_admin,
-            "health_error": self._requests.status().health_error,
+            "health_error": controller.health_error,
+            "channels": controller.channels,
             "explanation": await self._explanation(request) if name == "job" else None,
         }
 

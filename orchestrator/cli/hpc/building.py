@@ -19,6 +19,7 @@ from orchestrator.hpcpack.arguments import Misuse
 from orchestrator.hpcpack.attributes import OF_TASKS
 from orchestrator.hpcpack.elements import Element, as_job
 from orchestrator.hpcpack.flags import JOB_FLAGS, TASK_FLAGS, has_flag_that_type_forbids, put_job_flags, task_from_flags
+from orchestrator.hpcpack.notifying import NOTIFY_ATTRIBUTES, changed_notify
 from orchestrator.hpcpack.settings import job_settings, task_fields, without_unset
 from orchestrator.model.errors import NoController, UserError, suggest
 from orchestrator.model.protocol import commands
@@ -31,7 +32,7 @@ from orchestrator.model.spec.specs import PATH_FIELDS, Document, lower_names
 from orchestrator.model.states import State
 from orchestrator.model.targets import Target
 from orchestrator.placeholders.paths import with_variables
-from orchestrator.views.jobs import name_of_job
+from orchestrator.views.jobs import email_channel_of, name_of_job
 from orchestrator.views.verdicts import is_with_filter
 
 
@@ -114,7 +115,8 @@ def _create(call: Call, is_draft: bool) -> int:
     kept = [] if live.clear_excluded else values.read_list(job.text("ExcludedNodes"))
     kept = [name for name in kept if name.lower() not in lower_names(live.remove_excluded)]
     job.put("ExcludedNodes", ",".join(kept + live.add_excluded))
-    document = job_document(job, partial(parent_to_wait_for, call.reader, parents_from), "", is_draft)
+    name_of_parent = partial(parent_to_wait_for, call.reader, parents_from)
+    document = job_document(job, name_of_parent, "", is_draft, email_channel_of(call.reader))
     if not values.as_name(job.text("Name")):
         del document["metadata"]["name"]
     _require_template(call, document["spec"])
@@ -136,12 +138,22 @@ def _modify(call: Call, job: JobRecord) -> bool:
         versions = call.reader.versions(job.id)
         current = overlay(versions.declared, versions.overrides)["spec"]
         fields |= {field: without_unset(current.get(field, {}) | fields[field]) or None for field in merged}
+    if any(name in element for name in NOTIFY_ATTRIBUTES):
+        fields["notify"] = _changed_notify(call, job, element)
     _require_template(call, fields)
     command = replace(_live_changes(call), target=Target(str(job.id)), fields=fields, labels=labels)
     if command == commands.Modify(command.target):
         return False
     call.send(_checked(call, command) if fields or labels else command)
     return True
+
+
+def _changed_notify(call: Call, job: JobRecord, flags: Element) -> list[Document] | None:
+    email_channel = email_channel_of(call.reader)
+    if email_channel is None:
+        raise UserError("the Cluster has no e-mail channel", "an administrator declares one in its channels")
+    versions = call.reader.versions(job.id)
+    return changed_notify(overlay(versions.declared, versions.overrides)["spec"], flags, email_channel) or None
 
 
 def _put_flags(call: Call, job: Element) -> None:

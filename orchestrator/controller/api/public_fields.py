@@ -12,6 +12,7 @@ from msgspec import Struct
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, Header
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.spec.notifications import CHANNEL_KINDS
 from orchestrator.model.spec.specs import Document
 
 R = TypeVar("R", bound=Struct)
@@ -20,7 +21,7 @@ R = TypeVar("R", bound=Struct)
 _JOB = (
     *("id", "name", "run", "template", "project", "priority", "turn", "licenses"),
     *("submitted_at", "scheduled_time", "timetable", "started_at", "ended_at", "last_activity"),
-    *("state", "reason", "counts", "progress", "has_new_results"),
+    *("state", "reason", "counts", "progress", "has_new_results", "estimated_end", "deadline"),
     *("run_time_used", "allocated_since", "run_time_in_doubt"),
     *("excluded_by_request", "failures_in_a_row", "trial", "cleared_nodes"),
     *("is_configuring", "is_admitted", "needs_activating", "manifest_removed", "purged", "is_unreadable"),
@@ -39,7 +40,7 @@ _HEADER = (
 _CLUSTER_SPEC = (
     *("timezone", "admins", "licenses", "scheduling", "submissionFilter", "activationFilter", "defaultHoldDuration"),
     *("pruneDelay", "historyRetention", "maxLogSize", "taskCancelGracePeriod", "taskRetryCount"),
-    *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes"),
+    *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes", "url"),
 )
 _DECLARATION = ("kind", "name", "directory_identity", "removal_held", "needs_confirming")
 _CONFIG_OBJECT = ("document", "folder")
@@ -85,7 +86,13 @@ def public_event(event: Event) -> Event:
 
 def _public_cluster(document: Document) -> Document:
     spec = {field: value for field, value in document.get("spec", {}).items() if field in _CLUSTER_SPEC}
+    if channels := document.get("spec", {}).get("channels"):
+        spec["channels"] = {name: _kind_alone(channel) for name, channel in channels.items()}
     return {key: value for key, value in document.items() if key in ("apiVersion", "kind", "metadata")} | {"spec": spec}
+
+
+def _kind_alone(channel: Document) -> Document:
+    return {kind: type(channel[kind])() for kind in CHANNEL_KINDS if kind in channel}
 
 
 def _copy(record: R, fields: Iterable[str], **stand_ins: object) -> R:

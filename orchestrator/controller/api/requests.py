@@ -26,6 +26,7 @@ from orchestrator.controller.loop import HealthError, Loop
 from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
+from orchestrator.controller.notifying.service import Notifier
 from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked, RemovalsConfirmed
 from orchestrator.manifest.requests import check_command
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
@@ -70,6 +71,7 @@ class Requests:
         self._tickets = itertools.count()
         self.file_checks = service.FileChecks(loop, self._read, self._connection_to)
         self.logs = LogReads(loop, self._read, self._runner_with_logs)
+        self.notifier = Notifier(loop, self.logs)
         self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
@@ -112,9 +114,8 @@ class Requests:
         is_admin = await self._loop.is_admin(user)
         match request:
             case commands.Status():
-                if self.link_for and request.token_lifetime:
-                    return self.status(self.link_for(user, request.token_lifetime) or None)
-                return self.status()
+                link = self.link_for(user, request.token_lifetime) if self.link_for and request.token_lifetime else None
+                return self.status(link or None, is_admin)
             case commands.Query():
                 return await self._read(
                     lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)
@@ -125,7 +126,9 @@ class Requests:
                 return await self.logs.ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
-            case commands.Invite() | commands.AskNode() | commands.Sync(confirm=True) if not is_admin:
+            case commands.Invite() | commands.AskNode() | commands.TestChannel() | commands.Sync(confirm=True) if (
+                not is_admin
+            ):
                 raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
             case commands.Invite():
                 if self.network is None:
@@ -135,6 +138,10 @@ class Requests:
                 return commands.Reply(messages=[self.network.invite(request.node)])
             case commands.Sync():
                 return await self._sync(request, user)
+            case commands.TestChannel():
+                if self._watcher:
+                    await self._watcher.sync(False, None)  # the channel may have been edited a moment ago
+                return await self.notifier.test(request, user)
             case commands.AskNode():
                 return await self._file_commands.ask_node(request)
             case commands.Check():
@@ -164,12 +171,13 @@ class Requests:
             return HealthError("NetworkDown", self.network.health_error)
         return None
 
-    def status(self, link: str | None = None) -> commands.ControllerStatus:
+    def status(self, link: str | None = None, is_admin: bool = False) -> commands.ControllerStatus:
         found = self.health_error()
         health_error = found.message if found else ""
         folder = self._watcher.root if self._watcher else None
         address = self.network.address if self.network else None
-        return commands.ControllerStatus(os.getpid(), folder, self._started_at, health_error, address, link)
+        channels = self.notifier.statuses(is_admin)
+        return commands.ControllerStatus(os.getpid(), folder, self._started_at, health_error, address, link, channels)
 
     async def _read(self, query: Callable[[Reader], T]) -> T:
         def in_thread() -> T:

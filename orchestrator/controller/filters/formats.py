@@ -14,7 +14,7 @@ from orchestrator.model.records.cluster import templates_among
 from orchestrator.model.spec.specs import Document, without_sheets
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
-from orchestrator.views.jobs import id_of_job, name_of_job, timezone_of
+from orchestrator.views.jobs import email_channel_of, id_of_job, name_of_job, timezone_of
 
 
 class JobFile:
@@ -30,7 +30,10 @@ class JobFile:
             if not self._call.filter.wants_xml:
                 return read_rewrite("its file", stream, self._call.job)
             with closing(Reader(open_for_reading(self._state_dir))) as reader:
-                return read_xml_rewrite("its file", stream, self._given, self._call.job, partial(name_of_job, reader))
+                names = partial(name_of_job, reader)
+                return read_xml_rewrite(
+                    "its file", stream, self._given, self._call.job, names, email_channel_of(reader)
+                )
 
     def _as_json(self) -> bytes:
         job = without_sheets(self._call.job)
@@ -41,5 +44,8 @@ class JobFile:
     def _as_xml(self) -> bytes:
         status = self._call.status
         with closing(Reader(open_for_reading(self._state_dir))) as reader:
-            run = Run(status["id"], status["state"], status["owner"], timezone_of(reader), partial(id_of_job, reader))
+            ids = partial(id_of_job, reader)
+            run = Run(
+                status["id"], status["state"], status["owner"], timezone_of(reader), ids, email_channel_of(reader)
+            )
             return filter_file(self._call.job, run, templates_among(reader.config_objects()))

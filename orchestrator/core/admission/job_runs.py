@@ -27,7 +27,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.revisions import STOP_FIELDS
-from orchestrator.model.spec.specs import Document, TaskKind, check_release_limit, digest, job_spec
+from orchestrator.model.spec.specs import Document, TaskKind, check_against_cluster, digest, job_spec
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import pluralize
@@ -43,7 +43,7 @@ def declare_job(world: World, document: Document, source: Source, requester: str
     name = document["metadata"]["name"]
     job = world.newest_run(name)
     if job is None:
-        check_release_limit(document["spec"]["tasks"], world.cluster)
+        check_against_cluster(document["spec"], world.cluster)
         job = start_run(world, Change(document, {}, Accepted(document)), source)
         return job, _submission(world, job)
     record = job.record
@@ -77,7 +77,7 @@ def validate_edit(world: World, job: Job, document: Document, requester: str) ->
     """Validates an edit without applying it. Returns the change, if any, and why it is a new run, if it is."""
     if digest(document) == job.versions.digest:
         return None, ""
-    check_release_limit(document["spec"]["tasks"], world.cluster)
+    check_against_cluster(document["spec"], world.cluster)
     if why := _why_new_run(job, document):
         return validate_new_run(world, job, document, requester), why
     return effective_spec.validate_change(
@@ -214,6 +214,7 @@ def start_run(
     job.mark_new()
     effective_spec.apply_change(world, job, change)
     if previous:
+        job.outlook.set_follows_failure(previous.record.follows_failure or previous.record.state is State.FAILED)
         timetables.transfer_schedule(previous, job)
         if job.spec.schedule and not previous.record.manifest_removed:
             job.schedule.set_scheduled_time(previous.record.scheduled_time)

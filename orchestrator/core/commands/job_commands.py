@@ -24,7 +24,7 @@ from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.jobs import Origin, StopRequest
 from orchestrator.model.records.subtasks import failed_by_itself
 from orchestrator.model.spec.dependencies import parent_names
-from orchestrator.model.spec.specs import NODE_TASKS, Document, check_release_limit, lower_names
+from orchestrator.model.spec.specs import NODE_TASKS, Document, check_against_cluster, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_time, pluralize, to_timestamp
@@ -277,7 +277,7 @@ def _resume(world: World, job: Job, only_if_held: bool, user: str, requester: st
 
 def _modify(world: World, job: Job, command: commands.Modify, user: str, requester: str) -> list[str]:
     """Modifies a job, and returns a phrase for each change other than to its progress."""
-    check_release_limit(command.tasks, world.cluster)
+    check_against_cluster({"tasks": command.tasks, "notify": command.fields.get("notify") or []}, world.cluster)
     names = {task.name for task in job.spec.tasks}
     for task in command.tasks:
         _require_newest(world, job)

@@ -19,7 +19,7 @@ from orchestrator.model.records.cluster import ConfigObject
 from orchestrator.model.records.jobs import Origin, Source
 from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
-from orchestrator.model.spec.specs import check_release_limit, cluster_spec
+from orchestrator.model.spec.specs import check_against_cluster, cluster_spec
 from orchestrator.model.states import ENDED, CheckPurpose
 from orchestrator.model.values import pluralize
 
@@ -32,7 +32,8 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
     ]
     for submitted in command.offers:
         _check_may_run(world, submitted)
-        check_release_limit(submitted.document.get("spec", {}).get("tasks", []), next(iter(clusters), world.cluster))
+        if submitted.document["kind"] == "Job":
+            check_against_cluster(submitted.document["spec"], next(iter(clusters), world.cluster))
     in_order = sorted(command.offers, key=lambda submitted: KINDS_IN_ORDER.index(submitted.document["kind"]))
     offers = [submitted for submitted in in_order if submitted.document["kind"] == "Job"]
     settings = {
@@ -150,7 +151,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
         permissions.check_submitted(world, submitted.document, user)
         if "schedule" in submitted.document["spec"] and command.scheduled_time is None:
             raise UserError("a job with a schedule needs a manifest in the watched folder", "put it there")
-        check_release_limit(submitted.document["spec"]["tasks"], world.cluster)
+        check_against_cluster(submitted.document["spec"], world.cluster)
         name = submitted.document["metadata"].get("name")
         record = world.newest_record(name) if name else None
         if record and (record.source.origin is not Origin.SUBMIT or record.state not in ENDED):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from orchestrator.core.admission import permissions, refusals, submission_filters
+from orchestrator.core.alerts import deadlines, estimates, notices
 from orchestrator.core.commands import job_commands, previews
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.execution import file_findings
@@ -107,6 +108,10 @@ class Core:
                 refusals.note_refused_command(world, given.command, given.user, given.message)
             case inputs.CheckoutsSeen():
                 history.checkouts_seen(self._begin(now, CONTROLLER), given.checkouts)
+            case inputs.NoticesSettled():
+                notices.settle(self._begin(now, CONTROLLER), given.delivered, given.given_up)
+            case inputs.TroubleSeen():
+                notices.note_trouble(self._begin(now, CONTROLLER), given.message, given.notices)
             case inputs.FolderBusy():
                 self.folder_busy(now, given.why)
             case inputs.FilterAnswered():
@@ -257,6 +262,9 @@ class Core:
     def skip_filters(self) -> None:
         self._world.mode.runs_filters = False
 
+    def skip_estimates(self) -> None:
+        self._world.mode.makes_estimates = False
+
     def ignore_owners(self) -> None:
         self._world.mode.knows_owners = False
 
@@ -367,6 +375,7 @@ class Core:
         while world.reviews:  # a new run may end at once, with another queued behind it
             job_review.settle(world, with_pass)
             cron.start_due_runs(world)
+        _raise_alerts(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()
         questions = world.pending_checks.take_unsent()
@@ -374,13 +383,14 @@ class Core:
 
     def seconds_to_next_timer(self, now: Now) -> float | None:
         world = self._world
-        due = world.reviews.timers.earliest()
+        dues = (world.reviews.timers.earliest(), world.alerts.estimates.earliest())
         wall_dues = (
             world.reviews.wall_timers.earliest(),
             world.schedules.next_times.earliest(),
             availability.next_change(world),
+            world.alerts.next_deadline,
         )
-        waits = [] if due is None else [due - now.monotonic]
+        waits = [due - now.monotonic for due in dues if due is not None]
         waits += [node.awaited_until - now.monotonic for node in world.nodes.values() if node.awaited_until]
         waits += [min(wall_due - now.wall, _WALL_CLOCK_CHECK) for wall_due in wall_dues if wall_due is not None]
         return max(min(waits), 0.0) if waits else None
@@ -402,3 +412,15 @@ class Core:
             for job in (world.jobs[job_id] for job_id in world.job_table.runs_of(name)):
                 job.request_review()
                 names += [parent for parent in job.spec.depends_on if parent not in world.mode.scope]
+
+
+def _raise_alerts(world: World) -> None:
+    for job_id in world.reviews.unsaved:
+        job = world.jobs[job_id]
+        with Blame("Job", job_id):
+            if job.spec.deadline or job.record.deadline:
+                deadlines.note_reviewed(world, job)
+            estimates.note_reviewed(world, job)
+    deadlines.judge_due(world)
+    estimates.update_due(world)
+    notices.raise_for_events(world)

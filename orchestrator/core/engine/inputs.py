@@ -10,6 +10,7 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Hello, Reports
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
+from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.resources import Hardware
 
@@ -83,6 +84,20 @@ class FolderBusy(Input[None]):
 @dataclass(frozen=True)
 class FilterAnswered(Input[None]):
     result: FilterResult
+
+
+@dataclass(frozen=True)
+class NoticesSettled(Input[None]):
+    delivered: list[Notice]
+    given_up: list[Notice]
+
+
+@dataclass(frozen=True)
+class TroubleSeen(Input[None]):
+    """The controller has a fault. It makes these notices itself, since the fault may keep anything from being saved."""
+
+    message: str
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)

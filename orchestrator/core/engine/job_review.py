@@ -30,6 +30,7 @@ from orchestrator.core.scheduler.victims import cooldown_deadlines
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
+from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.records import metering
 from orchestrator.model.records.subtasks import SubtaskStatus
@@ -114,6 +115,7 @@ def _prepare(world: World, job: Job) -> None:
     if job.has_ended and job.has_work and not record.stop_request:
         job.run_time.forget_earlier_spells()
         job.status.reopen()
+        job.outlook.note_reopened(had_failed=record.state is State.FAILED)
         job.admission.set_filter_hold(None)
         job.node_health.forget_failures()  # or a third try by hand would count against the node
         # Its last node may have been excluded just as its work ran out.
@@ -200,6 +202,10 @@ def _conclude(world: World, job: Job) -> None:
     is_routine = state is State.FINISHING or record.reason in (Reason.WAITING_FOR_RESOURCES, Reason.WAITING_FOR_FILTER)
     if (state, record.reason) != before and not is_routine:
         world.note(job, state, record.message)
+    if state is State.FINISHED and record.follows_failure:
+        job.outlook.set_follows_failure(False)
+        if record.scheduled_time is not None:
+            world.note(job, EventReason.RECOVERED, "has succeeded for the first time since it failed")
     if state is State.FINISHED and record.has_new_results:
         job.status.note_children_told()
         _outdate_children(world, job)

@@ -65,6 +65,7 @@ def ended(world: World, report: Ended) -> None:
     if report.last_line and task.record.kind is TaskKind.ITEMS:
         world.attempt_table.keep_item(attempt, task.numbering.item(attempt.subtask))
     job.run_time.note_result(report.ended_at)
+    job.outlook.note_result(report.ended_at)
     if not task.is_work:
         metering.enter_attempt(world.outbox.usage, job.record, attempt, report.ended_at)
         node_tasks.ended(world, job, task, attempt, report)
@@ -145,6 +146,8 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
     world.attempt_table.conclude(attempt, State.FINISHED)
     world.attempt_table.set_reason(attempt, Reason.SUCCEEDED, attempt.message)
     duration = max(attempt.ended_at - attempt.started_at, 0.0)
+    if task.timing:
+        task.timing.add(duration)
     typical = task.typical_duration
     task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
     if not (status.removed or _is_remake(attempt, status)):

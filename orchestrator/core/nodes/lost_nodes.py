@@ -23,12 +23,16 @@ from orchestrator.model.records.nodes import LostAllocation, LostAttempt
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State
-from orchestrator.model.values import format_duration
+from orchestrator.model.values import format_duration, pluralize
 
 
 def lose(world: World, node: Node) -> None:
     world.node_table.note_disconnected(node)
     world.node_table.set_lost_at(node, world.now.wall)
+    if node.is_in_use or not (node.kept_out or node.record.availability):  # other nodes may well be switched off
+        held = pluralize(len(node.allocations), "job")
+        silence = format_duration(world.cluster.node_timeout)
+        world.note_about("Node", node.name, EventReason.NODE_LOST, f"was silent for {silence}, with {held} on it")
     for allocation in list(node.allocations.values()):
         with Blame("Job", allocation.record.job_id):
             _lose_allocation(world, node, allocation)

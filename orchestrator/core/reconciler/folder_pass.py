@@ -32,6 +32,7 @@ from orchestrator.model.folder import (
 )
 from orchestrator.model.records.cluster import Declaration, FileRecord
 from orchestrator.model.records.jobs import Origin, Source
+from orchestrator.model.spec.notifications import check_rules
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 
 
@@ -207,8 +208,19 @@ def _declare(
                 return None
         world.folder.applied_digests[key] = manifest.digest
         world.folder.applied_blobs[key] = manifest.blobs
+    if manifest.kind == "JobTemplate":
+        _check_default_rules(world, file, manifest, problems)
     _save_declaration(world, view, file, manifest)
     return step
+
+
+def _check_default_rules(world: World, file: ManifestFile, manifest: Manifest, problems: _Problems) -> None:
+    """Reports a template's unknown channel. The template is in force all the same, since it may hold constraints."""
+    try:
+        check_rules(manifest.document.get("spec", {}).get("defaults", {}), world.cluster.notifications.channels)
+    except UserError as error:
+        at = file.path, manifest.line, manifest.column
+        problems[file.path].append(Diagnostic(*at, "error", "unknown-channel", error.message, error.remedy))
 
 
 def _note_refusal(world: World, file: ManifestFile, manifest: Manifest, diagnostic: Diagnostic) -> None:

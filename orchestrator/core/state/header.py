@@ -25,6 +25,11 @@ class HeaderState:
         self._save()
         return self._header.next_grant_id - 1
 
+    def take_notice_number(self) -> int:
+        self._header.next_notice_number += 1
+        self._save()
+        return self._header.next_notice_number - 1
+
     def skip_ids_below(self, job_id: int = 0, grant_id: int = 0) -> None:
         """Makes sure that no lower ids than these are given out."""
         self._header.next_job_id = max(self._header.next_job_id, job_id)

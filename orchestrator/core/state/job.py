@@ -14,6 +14,7 @@ from orchestrator.core.state.folder_state import ScheduleTable
 from orchestrator.core.state.job_parts.admission import JobAdmission
 from orchestrator.core.state.job_parts.file_checks import JobFileChecks
 from orchestrator.core.state.job_parts.node_health import NodeHealth
+from orchestrator.core.state.job_parts.outlook import JobOutlook
 from orchestrator.core.state.job_parts.run_time import RunTimeAccount
 from orchestrator.core.state.job_parts.schedule import JobSchedule
 from orchestrator.core.state.job_parts.status import JobStatus
@@ -118,7 +119,7 @@ class UnsavedJob(NamedTuple):
 
 
 class Job:
-    """Its stored parts change only through its methods and those of its six owners, which have them saved."""
+    """Its stored parts change only through its methods and those in `job_parts`, which have them saved."""
 
     def __init__(self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable) -> None:
         self._reviews = reviews
@@ -130,6 +131,7 @@ class Job:
         self.node_health = NodeHealth(self)
         self.schedule = JobSchedule(self, schedules)
         self.file_checks = JobFileChecks(self)
+        self.outlook = JobOutlook(self)
 
         self.versions = stored.versions
         self._saved_versions: ManifestVersions | None = stored.versions

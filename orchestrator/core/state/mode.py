@@ -11,3 +11,4 @@ class Mode:
     scope: set[str] | None = None  # if set, only these jobs start work
     runs_filters: bool = True
     knows_owners: bool = True
+    makes_estimates: bool = True

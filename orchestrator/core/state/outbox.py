@@ -1,12 +1,14 @@
 """Collects what the core has decided since it last handed over: records to save, and orders to send."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.protocol.messages import Order
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.transfers import Changes, TaskChange
@@ -49,6 +51,11 @@ class Outbox:
     def usage(self) -> Ledger:
         """The amounts to add to the stored usage. `metering` enters them."""
         return self._changes.usage
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """The events of this decision so far."""
+        return self._changes.events
 
     def add_event(self, event: Event) -> None:
         self._changes.events.append(event)
@@ -110,6 +117,12 @@ class Outbox:
 
     def save_file(self, path: str, record: FileRecord | None) -> None:
         self._changes.files[path] = record
+
+    def save_deadline(self, job_id: int, time: float | None) -> None:
+        self._changes.deadlines[job_id] = time
+
+    def save_notice(self, key: str, notice: Notice | None) -> None:
+        self._changes.notices[key] = notice
 
     def save_quarantine(self, job_id: int, record: QuarantineRecord | None) -> None:
         self._changes.quarantines[job_id] = record

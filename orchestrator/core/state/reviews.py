@@ -33,6 +33,11 @@ class ReviewQueue:
     def mark_unsaved(self, job_id: int) -> None:
         self._unsaved[job_id] = None
 
+    @property
+    def unsaved(self) -> list[int]:
+        """The jobs that may have changed since the last commit."""
+        return list(self._unsaved)
+
     def take_unsaved(self) -> list[int]:
         """Returns the jobs that may have changed since the last call."""
         unsaved = list(self._unsaved)

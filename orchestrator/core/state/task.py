@@ -12,6 +12,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.pairing import Pairing
 from orchestrator.model.records.subtasks import SubTasks, is_outdated
 from orchestrator.model.records.task_lists import NumberedTask, pairing_between
+from orchestrator.model.records.timings import Timing
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
 
@@ -39,6 +40,8 @@ class Task:
     counts: Counts = field(default_factory=Counts)
     active_attempts: dict[int, Attempt] = field(default_factory=dict)  # by sub-task number
     typical_duration: float | None = None
+    timing: Timing | None = None  # read from the store when the job's end is first estimated
+    earlier_durations: dict[int, float] | None = None  # of some of its sub-tasks in an earlier run, by number
     children_outdated: bool = False
     definition_unsaved: bool = False
     saved_numbering: Numbering | None = None

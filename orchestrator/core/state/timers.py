@@ -16,6 +16,13 @@ class Timers:
         self._due: dict[int, float] = {}
         self._heap: list[tuple[float, int]] = []
 
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._due
+
+    def bring_forward(self, job_id: int, due: float) -> None:
+        """Sets a job's due time, unless it has an earlier one."""
+        self.set(job_id, min(due, self._due.get(job_id, due)))
+
     def set(self, job_id: int, due: float | None) -> None:
         if due is None:
             self._due.pop(job_id, None)

@@ -16,7 +16,7 @@ from orchestrator.model.values import pluralize
 def schedule_in_force(world: World, job: Job) -> Schedule | None:
     if job.spec.schedule is None or job.record.source.origin is Origin.SUBMIT:  # no manifest could ever end it
         return None
-    return replace(job.spec.schedule, timezone=_timezone(world, job))
+    return replace(job.spec.schedule, timezone=timezone_of(world, job))
 
 
 def awaits_first_time(world: World, job: Job) -> bool:
@@ -108,8 +108,8 @@ def start_now(world: World, job: Job) -> None:
 
 
 def text_of(world: World, job: Job, time: float | None) -> str:
-    return "" if time is None else time_text(time, _timezone(world, job))
+    return "" if time is None else time_text(time, timezone_of(world, job))
 
 
-def _timezone(world: World, job: Job) -> str:
+def timezone_of(world: World, job: Job) -> str:
     return (job.spec.schedule and job.spec.schedule.timezone) or world.timezone

@@ -10,6 +10,7 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from orchestrator.core.state.alerts import Alerts
 from orchestrator.core.state.allocation_table import AllocationTable
 from orchestrator.core.state.attempt_table import AttemptTable
 from orchestrator.core.state.checkout_table import CheckoutTable
@@ -85,6 +86,7 @@ class World:
         self.schedules = ScheduleTable()
         self.filter_calls = FilterCalls()
         self.pending_checks = PendingChecks(self.outbox)
+        self.alerts = Alerts(snapshot.deadlines, now, self.outbox)
         self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
         self.quarantines = quarantines
         self.quarantine_table = QuarantineTable(quarantines, self.licenses, self.outbox)

@@ -140,6 +140,13 @@ class Invite(Command, frozen=True):
     node: str
 
 
+class TestChannel(Command, frozen=True):
+    """Sends a test message through one of the Cluster's channels."""
+
+    channel: str
+    to: list[str] = []
+
+
 class Query(Command, frozen=True):
     """Asks one of the queries of `store/remote.py`, for someone who cannot open the store."""
 
@@ -190,7 +197,7 @@ JobCommand = RunJobs | Follow | Submit | JobChange | SetNodeState | Recover
 PublicCommand = (
     Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | SetNodeState | Sync | Recover
 )
-Request = JobCommand | Check | AskNode | Sync | Status | Explain | Invite | Query | GetLog | GetLogEnds
+Request = JobCommand | Check | AskNode | Sync | Status | Explain | Invite | TestChannel | Query | GetLog | GetLogEnds
 
 
 class FilesReport(Struct, rename="camel"):
@@ -238,6 +245,17 @@ class Refusal(Struct, frozen=True):
         return HTTP_STATUSES[self.code]
 
 
+class ChannelStatus(Struct, frozen=True):
+    """How a channel is doing. Only administrators are told more than its name and kind."""
+
+    name: str
+    kind: str
+    waiting: int | None = None  # notices
+    oldest_time: float | None = None  # of those
+    failing_since: float | None = None
+    error: str = ""
+
+
 class ControllerStatus(Struct, frozen=True):
     pid: int
     folder: str | None
@@ -245,3 +263,4 @@ class ControllerStatus(Struct, frozen=True):
     health_error: str = field(name="trouble")
     address: str | None = None  # where nodes join
     dashboard: str | None = None
+    channels: list[ChannelStatus] = []

@@ -88,6 +88,7 @@ class Header(Struct):
     next_job_id: int = 1
     next_turn: int = 1
     next_grant_id: int = 1  # attempts and allocations share it
+    next_notice_number: int = 1
     epoch: int = 0  # the first grant id after the last recovery hold
     forgotten_nodes_ceiling: int | None = None  # an id above all that were granted to nodes that have no record
     recovery_hold: RecoveryHold | None = None

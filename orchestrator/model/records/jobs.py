@@ -163,6 +163,15 @@ class Timetable(Struct, frozen=True):
         return replace(self, served=spans)
 
 
+class DeadlineStatus(Struct, frozen=True):
+    """When a run is to have Finished, and how it stands with that."""
+
+    time: float
+    is_met: bool | None = None  # None until the run has Finished or the time has come
+    is_at_risk: bool = False  # its estimated end is later
+    was_at_risk: bool = False
+
+
 class JobRecord(Struct):
     """One run of a named job, as it is stored. Each group of fields has one owner, in `core/state/`."""
 
@@ -218,6 +227,13 @@ class JobRecord(Struct):
     failures_in_a_row: dict[str, list[FailedSubtask]] = {}  # by node
     trial: Trial | None = None
     cleared_nodes: list[str] = []  # tried and not to blame; not tried again until something succeeds
+
+    # Outlook
+    estimated_end: float | None = None  # while it is running
+    deadline: DeadlineStatus | None = None
+    last_result_at: float | None = None  # when the latest of its attempts ended, by its node's clock
+    has_failed_subtask: bool = False  # FirstFailure has happened
+    follows_failure: bool = False  # this run or an earlier one has failed, and none has Finished since
 
     # Summaries of its sub-tasks and its allocations
     counts: Counts = Counts()

@@ -15,6 +15,7 @@ from orchestrator.model.records.jobs import (
     TaskRecord,
 )
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
@@ -49,6 +50,8 @@ class Changes(Struct):
     files: dict[str, FileRecord | None] = {}
     run_times: dict[str, list[float]] = {}
     quarantines: dict[int, QuarantineRecord | None] = {}
+    deadlines: dict[int, float | None] = {}
+    notices: dict[str, Notice | None] = {}
     usage: Ledger = {}
     events: list[Event] = []
 
@@ -67,6 +70,7 @@ class Snapshot(Struct):
     run_times: dict[str, list[float]] = {}  # of each owner's latest finished jobs
     scheduled: list[JobRecord] = []  # those with a timetable, ended or not
     quarantines: dict[int, QuarantineRecord] = {}
+    deadlines: dict[int, float] = {}  # by job: those that are yet to be judged
     unreadable_jobs: dict[int, str] = {}  # those that are missing from `jobs`, each with why
 
 
@@ -82,6 +86,10 @@ class Archive(Protocol):
     def newest_run(self, name: str) -> JobRecord | None: ...
 
     def run_for(self, name: str, scheduled_time: float | None, run: str | None) -> JobRecord | None: ...
+
+    def latest_runs(self, name: str, limit: int) -> list[JobRecord]: ...
+
+    def durations(self, job_id: int, task: str, most: int) -> dict[int, float]: ...
 
     def children(self, parent: str) -> list[str]: ...
 

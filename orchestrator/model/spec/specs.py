@@ -12,7 +12,9 @@ from msgspec import Struct, field
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
+from orchestrator.model.spec.deadlines import Deadline, parse_deadline
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
+from orchestrator.model.spec.notifications import Notifications, NotifyRule, check_rules, notifications_of, notify_rules
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
@@ -146,6 +148,8 @@ class JobSpec(Struct, frozen=True):
     template: str  # in lower case, as are licences
     preemptable: bool
     licenses: dict[str, int | None]  # None for one on each unit
+    deadline: Deadline | None
+    notify: list[NotifyRule]
 
 
 class ClusterSpec(Struct, frozen=True):
@@ -167,6 +171,7 @@ class ClusterSpec(Struct, frozen=True):
     node_timeout: float
     admin_users: list[str]
     admin_groups: list[str]
+    notifications: Notifications
 
     def has_admin(self, user: str, machine: Machine) -> bool:
         """Says whether a user is an administrator. Raises GroupsUnknown if that takes groups that the machine lacks."""
@@ -239,6 +244,8 @@ def job_spec(document: Document, generated: Mapping[str, Document] = {}) -> JobS
         template=template_name(document).lower(),
         preemptable=spec.get("preemptable", True),
         licenses={name.lower(): n if isinstance(n, int) else None for name, n in spec.get("licenses", {}).items()},
+        deadline=parse_deadline(spec["deadline"]) if "deadline" in spec else None,
+        notify=notify_rules(spec),
     )
 
 
@@ -333,7 +340,14 @@ def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
         node_timeout=values.parse_duration(spec.get("nodeTimeout", "30s")),
         admin_users=as_list(spec.get("admins", {}).get("users")),
         admin_groups=as_list(spec.get("admins", {}).get("groups")),
+        notifications=notifications_of(document or {}, folder),
     )
+
+
+def check_against_cluster(spec: Document, cluster: ClusterSpec) -> None:
+    """Raises UserError if the `spec` of a job, or a part of one, asks for what the Cluster does not offer."""
+    check_release_limit(spec.get("tasks", []), cluster)
+    check_rules(spec, cluster.notifications.channels)
 
 
 def check_release_limit(tasks: list[Document], cluster: ClusterSpec) -> None:

@@ -18,7 +18,7 @@ class RecordHolder(Protocol):
 
 
 class JobPart:
-    __slots__ = ("_job", "_record")  # every active job has six
+    __slots__ = ("_job", "_record")  # every active job has several
 
     def __init__(self, job: RecordHolder) -> None:
         self._job = job

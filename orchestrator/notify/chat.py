@@ -1,0 +1,33 @@
+"""Sends a message through Apprise, which speaks to Slack, Teams and many other services."""
+
+import logging
+
+from orchestrator.model.spec.notifications import AppriseChannel
+from orchestrator.notify.errors import NotSent, read_secret
+from orchestrator.notify.messages import Message
+
+# Apprise escapes text for HTML and Markdown, but passes on mentions and Slack's <links>, escaped or not.
+_INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "@\u200b", "]": "]\u200b"})
+
+
+def send(channel: AppriseChannel, folder: str, message: Message) -> None:
+    try:
+        import apprise
+    except ImportError:
+        raise NotSent("Apprise is not installed; install orchestrator with the extra `notify`") from None
+
+    logging.getLogger("apprise").propagate = False
+    services = apprise.Apprise()
+    for number, line in enumerate(read_secret(folder, channel.url_file).splitlines(), 1):
+        is_url = line.strip() and not line.lstrip().startswith("#")
+        if is_url and not services.add(line.strip()):
+            raise NotSent(f"line {number} of {channel.url_file} is not a URL that Apprise knows")
+    result = services.notify(
+        title=message.subject.translate(_INERT),
+        body=message.text.translate(_INERT),
+        body_format=apprise.NotifyFormat.TEXT,
+        timeout=channel.timeout,
+    )
+    if not result:
+        warnings = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
+        raise NotSent("; ".join(warnings) or f"Apprise sent nothing to the URLs in {channel.url_file}")
