@@ -12,9 +12,10 @@ from orchestrator.manifest.quick_check import QuickCheck
 from orchestrator.manifest.yaml_tree import Mapping, Node, Scalar, Sequence
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.cron import parse_cron
 from orchestrator.model.spec.deadlines import parse_deadline
 from orchestrator.model.spec.notifications import check_address, check_base_url, check_url
-from orchestrator.model.spec.schedules import parse_cron
+from orchestrator.model.spec.schedules import parse_date, parse_interval
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
 
@@ -143,9 +144,11 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "base-url": check_base_url,
     "bound": _check_bound,
     "cron": parse_cron,
+    "date": parse_date,
     "days": parse_days,
     "deadline": parse_deadline,
     "email": check_address,
+    "interval": parse_interval,
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,

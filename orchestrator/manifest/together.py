@@ -1,7 +1,7 @@
 """The checks that need several files at once."""
 
+import posixpath
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -16,9 +16,6 @@ from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.schedules import schedule_of
 from orchestrator.model.spec.specs import Document, check_release_limit, cluster_spec
 from orchestrator.model.values import as_list
-
-_SOME_TIME = 1_900_000_000
-_TIMES_COMPARED = 50
 
 
 def check_together(
@@ -61,10 +58,28 @@ def check_together(
     found += check_channels_used(list(first.values()), limits if cluster else None)
     found += _check_same_times(first, limits.timezone)
     paths = dict.fromkeys(path for file in files for path in (file.path, *(one.file for one in file.diagnostics)))
+    paths |= dict.fromkeys(one.file for one in found)
     order = {path: position for position, path in enumerate(paths)}
     return sorted(
         dict.fromkeys(found + check_job_cycles(files)), key=lambda entry: (order[entry.file], entry.line, entry.column)
     )
+
+
+def with_used_bases_cleared(files: dict[str, ManifestFile]) -> dict[str, ManifestFile]:
+    """Returns the files, with no diagnostics on each that defines nothing and is the base of a job among them.
+
+    What is wrong in such a base is reported for the jobs that extend it.
+    """
+    extenders: dict[str, set[str]] = {}  # their owners
+    for file in files.values():
+        for base in () if file.may_be_base else file.bases:
+            extenders.setdefault(posixpath.abspath(base), set()).add(file.owner)
+    cleared = {}
+    for key, file in files.items():
+        if file.may_be_base and (owners := extenders.get(posixpath.abspath(file.path))):
+            # If it held a job until now, only its owner can show that the job was taken out on purpose.
+            cleared[key] = replace(file, diagnostics=[], may_be_base=file.owner not in owners)
+    return files | cleared
 
 
 def check_job_cycles(files: Iterable[ManifestFile]) -> list[Diagnostic]:
@@ -102,9 +117,7 @@ def _check_same_times(found: dict[str, tuple[str, Manifest]], timezone: str | No
                 continue
             _, parent = found[key]
             theirs = schedule_of(parent.document["spec"])
-            theirs = theirs and replace(theirs, timezone=theirs.timezone or timezone)
-            times = islice(replace(own, timezone=own.timezone or timezone).times_after(_SOME_TIME), _TIMES_COMPARED)
-            if not (theirs and all(theirs.next_after(time - 1) == time for time in times)):
+            if not (theirs and theirs.with_default_zone(timezone).has_all_times_of(own.with_default_zone(timezone))):
                 message = f'this job has scheduled times at which "{name}" has no run, so sameRun would find none'
                 yield _about(path, manifest, "warning", "unmatched-times", message, "give both the same schedule")
 

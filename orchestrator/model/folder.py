@@ -17,6 +17,12 @@ def object_key(kind: str, name: str) -> str:
     return CLUSTER_KEY if kind == "Cluster" else f"{kind}/{name if kind == 'Job' else name.lower()}"
 
 
+class Place(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+
 class Manifest(Struct, frozen=True):
     """One valid object in a file."""
 
@@ -26,12 +32,17 @@ class Manifest(Struct, frozen=True):
     digest: str
     line: int
     column: int
-    field_places: dict[str, tuple[int, int]] = {}  # of a job: the line and column of each field under `spec`
-    blobs: Blobs = {}  # of its file and its sheets
+    field_places: dict[str, Place] = {}  # of a job: where each field under `spec` is written
+    blobs: Blobs = {}  # of its file, its bases and its sheets
+    bases: list[str] = []  # the files that it extends, relative to its own
 
     @property
     def key(self) -> str:
         return object_key(self.kind, self.name)
+
+    def place_of(self, field: str, path: str) -> Place:
+        """Returns where a field under `spec` is written, or else where the object is named in its file at `path`."""
+        return self.field_places.get(field) or Place(path, self.line, self.column)
 
 
 class ManifestFile(Struct, frozen=True):
@@ -45,6 +56,8 @@ class ManifestFile(Struct, frozen=True):
     settled: bool = True  # false while someone is still writing it
     owner: str = ""
     contents: str = ""  # changes whenever the bytes of the file or of its sheets do
+    bases: frozenset[str] = frozenset()  # the paths of the files that its jobs extend
+    may_be_base: bool = False  # it holds one spec, and names no object
 
 
 class Directory(Struct, frozen=True):

@@ -10,12 +10,12 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Span
 from orchestrator.model.spec.specs import PATH_FIELDS, Program, TaskKind
 from orchestrator.model.spec.sweeps import Item
-from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of
+from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of
 from orchestrator.placeholders.scan import Hole
 from orchestrator.placeholders.terms import Constant, Interval, Operation, Term, operations_in, reads_index, term_of
 from orchestrator.placeholders.values import to_text
 
-RUN_FIELDS = ("command", "env", *PATH_FIELDS)  # those that decide what a sub-task does
+RUN_FIELDS = ("command", "shell", "env", *PATH_FIELDS)  # those that decide what a sub-task does
 _UNKNOWN_NAMES = frozenset({"attempt", "node", "tasks"})  # a finished sub-task's values for these are not kept here
 _MOST_INTERVALS = 500
 
@@ -30,7 +30,7 @@ class Rendering:
     """One version of a task, compiled so that its sub-tasks can be compared."""
 
     def __init__(self, program: Program, setting: Setting, fields: Collection[str] = RUN_FIELDS) -> None:
-        self.compiled = CompiledProgram(program, setting).with_sample_lists(1)
+        self.compiled = CompiledProgram(program, setting, _raise_unless_in_shell).with_sample_lists(1)
         self.fields = sorted((field for field in self.compiled.fields if field[0] in fields), key=str)
         names = self.compiled.names(0, "", 1)
         constants = {name: names[name] for name in ("job", "task", "vars")}
@@ -129,6 +129,12 @@ class Comparison:
             )
         except UserError:
             return False
+
+
+def _raise_unless_in_shell(error: FieldError) -> None:
+    """Lets a faulty `shell` pass. The first release accepted any text there, and its jobs must stay editable."""
+    if error.field[0] != "shell":
+        raise error
 
 
 def _holes_with_unknowns(version: Rendering) -> list[tuple[Field, Term]]:

@@ -23,6 +23,7 @@ from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import report_csv, report_excel_csv
 from orchestrator.views.jobs import JobView, explanation_view, find_job, job_summary, job_view
 from orchestrator.views.nodes import node_views
+from orchestrator.views.pools import pool_views
 from orchestrator.views.recovery import recovery_view
 from orchestrator.views.report import GROUPINGS, report_view
 from orchestrator.views.revisions import RevisionView, manifest_at, revision_views
@@ -67,6 +68,7 @@ class Api:
             "jobs/{job}/revisions": _revisions,
             "events": _events,
             "nodes": lambda reader, _: Listing(node_views(reader, has_controller=True)),
+            "pools": lambda reader, _: Listing(pool_views(reader, has_controller=True)),
             "templates": lambda reader, _: Listing(template_views(reader)),
             "recovery": lambda reader, _: recovery_view(reader, reader.header().recovery_hold),
             "files": lambda reader, _: Listing(cluster.file_views(reader)),

@@ -110,7 +110,7 @@ class Filters:
             run_time=call.filter.timeout,
             stop_signal="SIGKILL",
             grace_period=0,
-            valid_exit_codes=frozenset({(0, 255)}),
+            valid_exit_codes=frozenset({(0, 0)}),  # a range up to 255 would take a death by a signal for an answer
             kind=TaskKind.BASIC,
             ready=None,
         )
@@ -124,7 +124,7 @@ def _result(call: FilterCall, report: Ended | Postponed, output_file: Path) -> F
         # The end, since that is where a script says why it failed.
         stream.seek(max(os.fstat(stream.fileno()).st_size - _OUTPUT_KEPT, 0))
         output = stream.read().decode(errors="replace").strip()
-    if report.reason is Reason.SUCCEEDED:
+    if report.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE):
         return FilterResult(call.id, report.exit_code, output)
     if report.reason is Reason.RUN_TIME_EXCEEDED:
         return FilterResult(call.id, None, output, f"timed out after {format_duration(call.filter.timeout)}")

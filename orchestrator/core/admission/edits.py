@@ -115,6 +115,7 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
 
 def _changes_settings(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
     """Says whether an edit changes a task other than by its sweep, or by variables that change none of its text."""
+    old = replace(old, item_types=new.item_types)  # see `retyping`
     if replace(old, sweep=new.sweep) == new:
         return False
     program = replace(old.program, vars=new.program.vars)

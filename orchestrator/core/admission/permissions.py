@@ -28,9 +28,9 @@ def require_admin(world: World, user: str, what: str) -> None:
         )
 
 
-def check_submitted(world: World, document: Document, user: str) -> None:
+def check_submitted(world: World, document: Document, user: str, has_base: bool = False) -> None:
     if world.is_admin(user):
-        check_sheet_reader(world, document, user)
+        check_sheet_reader(world, document, user, has_base)
     elif document["kind"] != "Job":
         require_admin(world, user, f"define a {document['kind']}")
     elif (owner := document["spec"].get("owner", user)) != user:
@@ -42,16 +42,17 @@ def check_submitted(world: World, document: Document, user: str) -> None:
             raise UserError(f"{name} was submitted by {record.source.submitter}", f"to replace it, set owner: {user}")
 
 
-def check_sheet_reader(world: World, document: Document, user: str) -> None:
-    """Raises UserError if a job's sheets would be read with the rights of someone other than its owner.
+def check_sheet_reader(world: World, document: Document, user: str, has_base: bool) -> None:
+    """Raises UserError if a job's sheets or bases would be read with the rights of someone other than its owner.
 
     A job keeps its owner when an administrator edits it, and that owner must not see files through the administrator.
     """
-    if SHEETS in document.get("spec", {}) and "owner" not in document["spec"]:
+    if (has_base or SHEETS in document.get("spec", {})) and "owner" not in document["spec"]:
         job = world.newest_run(document["metadata"].get("name", ""))
         account = source_for(job, document).owner if job else user
         if account != user and not world.is_admin(account):
-            message = f"the job belongs to {account}, but its sheet would be read with the rights of {user}"
+            file = "base" if has_base else "sheet"
+            message = f"the job belongs to {account}, but its {file} would be read with the rights of {user}"
             raise UserError(message, f"add owner: {account}")
 
 

@@ -8,7 +8,7 @@ from orchestrator.core.commands import drafts, retries, submit
 from orchestrator.core.execution import file_questions, node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain.wait_reasons import hold_ends
-from orchestrator.core.nodes import inventory, quarantine, recovery
+from orchestrator.core.nodes import by_hand, quarantine, recovery
 from orchestrator.core.state import item_dependencies
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
@@ -50,7 +50,7 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
         return Reply([job.id for job in map(world.job_by_id, command.job_ids) if job])
     if isinstance(command, commands.SetNodeState):
         permissions.require_admin(world, user, "take nodes online or offline")
-        return Reply(messages=inventory.set_by_hand(world, command, user))
+        return Reply(messages=by_hand.set_state(world, command, user))
     if quarantined := world.find_quarantined(command.target.job):
         permissions.require_own(world, quarantined.record, user)  # first, since a refusal would quote the exception
         if isinstance(command, commands.Cancel) and command.target.task is None:

@@ -128,6 +128,8 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     world.attempt_table.add(attempt)
     index = item if task.numbering.is_range else subtask
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
+    if task.spec.item_types:
+        order = replace(order, item_mask=task.spec.item_types.mask_of(item))
     if task.spec.program.lists:
         order = replace(order, lists=job.lists_of(task).of_followed_parents(subtask))
     if others:

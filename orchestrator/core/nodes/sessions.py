@@ -87,8 +87,9 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
         warning = (
-            "its runner is from an earlier release, which ignores maxLogSize, inputs and outputs, and gives no"
-            f" ORCHESTRATOR_ITEM_FILE; restart {restart} while nothing runs there"
+            "its runner is from an earlier release, which ignores maxLogSize, inputs, outputs, placeholders in shell"
+            " and signals in validExitCodes, and gives no ORCHESTRATOR_ITEM_FILE or ORCHESTRATOR_ITEM_JSON;"
+            f" restart {restart} while nothing runs there"
         )
     if warning and warning != node.runner_warning:
         world.note_about("Node", node.name, EventReason.OLD_RUNNER, warning)

@@ -5,6 +5,7 @@ from collections import Counter
 from orchestrator.core.placement.units import held_cores
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.pool_shares import guaranteed_cores
 from orchestrator.model.states import NodeState
 
 
@@ -14,9 +15,9 @@ class Pools:
         self.guarantees: Counter[str] = Counter()
         self.usage: Counter[str] = Counter()
         weights = world.cluster.scheduling.pools
-        if total := sum(weights.values()):
+        if any(weights.values()):
             online = sum(node.size.cores for node in world.nodes.values() if node.record.state is NodeState.ONLINE)
-            self.guarantees.update({name: online * weight // total for name, weight in weights.items()})
+            self.guarantees.update(guaranteed_cores(weights, online))
             for job in world.holders.values():
                 if not job.record.stop_request or job.record.stop_request.graceful:
                     self.usage[self.of(job)] += held_cores(world, job)

@@ -6,7 +6,7 @@ from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.messages import Activity, Hello, Reports
 from orchestrator.model.records.jobs import Override
-from orchestrator.model.records.nodes import LostAllocation, NodeRecord
+from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
 from orchestrator.model.spec.resources import NOTHING, Hardware
 
 
@@ -56,6 +56,10 @@ class NodeTable:
         node.record.by_hand = override
         self._note_changed(node)
         self.invalidate_inventory()
+
+    def set_timed_offline(self, node: Node, timed: TimedOffline | None) -> None:
+        node.record.timed_offline = timed
+        self._note_changed(node)
 
     def set_status(self, node: Node, status: NodeStatus) -> None:
         node.record.state = status.state

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.spec.sweeps import Item, MatrixSweep, RangeSweep, folded, item_text, key_of
+from orchestrator.model.spec.column_names import fields_named
+from orchestrator.model.spec.sweeps import Item, MatrixSweep, RangeSweep, item_text, key_of
 from orchestrator.model.values import searchable
 
 _MOST_MATCHES = 100  # values that differ only in case or accents multiply from axis to axis
@@ -23,13 +24,13 @@ def numbers_with_key(numbering: Numbering, key: str) -> list[int]:
 
 
 def _key_fields(numbering: Numbering) -> set[str]:
-    return set(map(folded, key_of(numbering.sweeps[-1])))
+    return set(key_of(numbering.sweeps[-1]))
 
 
 def _key_text(item: Item, fields: set[str]) -> str:
     if not isinstance(item, dict):
         return item_text(item)
-    known_by = {name: value for name, value in item.items() if folded(name) in fields} or item
+    known_by = fields_named(item, fields) or item
     return item_text(next(iter(known_by.values())) if len(known_by) == 1 else known_by)
 
 

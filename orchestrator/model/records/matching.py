@@ -164,5 +164,5 @@ def _corrected_cells(old: TableSweep, new: TableSweep, claims: list[_Claim]) -> 
         numbers = [number for number, _, _ in claims]
         before = TableSweep(old.columns, [old.rows[own] for _, own, _ in claims])
         after = TableSweep(new.columns, [new.rows[position] for _, _, position in claims])
-        for field in {*map(folded, old.columns + new.columns)}:
-            yield field, list(compress(numbers, map(ne, before.column(field), after.column(field))))
+        for field in {*old.columns, *new.columns}:
+            yield folded(field), list(compress(numbers, map(ne, before.column(field), after.column(field))))

@@ -29,7 +29,7 @@ from orchestrator.node.fault_log import trace_of
 from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.file_steps import FileSteps, compare
-from orchestrator.node.slots.item_file import ItemFile
+from orchestrator.node.slots.item_file import ItemFiles
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
@@ -82,7 +82,7 @@ class Slot:
             # Nothing may be imported from here on, since the owner may not be able to read our installation.
             become(kind.account)
         self._streams = Streams(self._state_dir, self._way_to_state)
-        self._item_file = ItemFile(identity, self._state_dir)
+        self._item_file = ItemFiles(identity, self._state_dir)
 
     def serve(self) -> None:
         while not self.runner_is_gone:
@@ -233,7 +233,7 @@ class Slot:
             launch.env.update(open_mpi.NO_BINDING)
         if launch.item:
             try:
-                launch.env["ORCHESTRATOR_ITEM_FILE"] = self._item_file.write(*launch.item)
+                launch.env.update(self._item_file.write(*launch.item, launch.long_item_json))
             except OSError as error:
                 raise self._streams.not_written(error) from None
 
