@@ -57,8 +57,8 @@ def check_channels_used(found: list[tuple[str, Manifest]], cluster: ClusterSpec 
         try:
             check_rules(rules, cluster.notifications.channels if cluster else {})
         except UserError as error:
-            at = manifest.field_places.get("notify", (manifest.line, manifest.column))
+            at = manifest.place_of("notify", path)
             severity: Severity = "error" if cluster else "warning"
             message = error.message if cluster else "no Cluster is among these files, so its channels cannot be checked"
             remedy = error.remedy if cluster else "the job is refused unless the Cluster in force has them"
-            yield Diagnostic(path, *at, severity, "unknown-channel", message, remedy)
+            yield Diagnostic(*at, severity, "unknown-channel", message, remedy)

@@ -18,6 +18,7 @@ WRITERS = {
     "scheduler": "scheduler",
     "folder": "reconciler",
     "schedules": "reconciler",
+    "alerts": "alerts",
     "screenings": "admission",
     "reviews": "engine",
     "mode": "engine",

@@ -240,8 +240,9 @@ def test_a_node_that_was_blamed_for_a_passing_fault_comes_back_by_itself(rig, fa
     rig.commit()
     faults.planted.clear()
     rig.exchange()
-    assert (rig.node_states()["node"][1], rig.supervisor.seconds_to_next_timer()) == ("InternalError", 2)
-    rig.advance(2)
+    rig.advance(1)  # the job is estimated then
+    assert (rig.node_states()["node"][1], rig.supervisor.seconds_to_next_timer()) == ("InternalError", 1)
+    rig.advance(1)
     assert rig.drain() == ["j/t/2", "j/t/3"]
 
 

@@ -96,10 +96,11 @@ def test_a_new_field_of_a_record_is_private(store):
         assert b"secret" not in msgspec.json.encode(make_public(private)), private
 
 
-def test_other_users_see_every_setting_of_the_cluster_but_its_env():
+def test_other_users_see_every_setting_of_the_cluster_but_its_env_and_its_rules():
     settings = json.loads(schema_files()["cluster.json"])["properties"]["spec"]["properties"]
+    settings["channels"] = {"page": {"command": ["/bin/page", "ops"], "timeout": "5s"}}
     shown = public_fields.public_header(Header(cluster={"spec": settings})).cluster["spec"]
-    assert settings.keys() - shown.keys() == {"env"}
+    assert (settings.keys() - shown.keys(), shown["channels"]) == ({"env", "notify"}, {"page": {"command": []}})
 
 
 def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
@@ -120,6 +121,7 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
 def test_every_query_gives_an_administrator_the_same_answer_through_the_controller(store):
     methods = {name for name in vars(Reader) if not name.startswith("_")}
     queries = methods - {"close", "read_transaction", "file", "attempt", "filtered_events", "records"}
+    queries -= {"durations", "notices"}  # only the controller asks these
     for_first_release = {"unpacked_task", "unpacked_tasks", "unpacked_job", "unpacked_snapshot"}
     assert queries == {name.name.lower() for name in QueryName} - for_first_release
     for query in queries:

@@ -166,4 +166,4 @@ def test_the_defaults_that_editors_show_are_the_real_ones():
     plain, full = (job_spec(document_of(document)) for document in (job(), spelled_out))
     assert repr(full).replace(full.tasks[0].command_hash, plain.tasks[0].command_hash) == repr(plain)
     settings = _defaults(load_schema("Cluster")["properties"]["spec"])
-    assert cluster_spec(document_of(cluster(**settings))) == cluster_spec(None)
+    assert cluster_spec(document_of(cluster(**settings))) == cluster_spec(document_of(cluster()))

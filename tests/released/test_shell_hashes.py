@@ -1,7 +1,7 @@
 """An upgrade outdates no work of a task whose `shell` reads a variable, although format 1 left that out of its hash."""
 
 from orchestrator.model.spec import specs
-from orchestrator.store.migrations import MIGRATIONS
+from orchestrator.store.migrations import _FORMAT_2_TABLES, MIGRATIONS
 from tests.support.manifests import job, task
 
 FORMAT_1_HASH = "d57972df332d44e393c7"  # the release of format 1 computed it
@@ -17,8 +17,8 @@ def upgrade(rig):
     connection = rig.store.connection
     for table, column in {"ranges": "mark", "live_attempts": "record", "nodes": "record"}.items():
         connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (present, FORMAT_1_HASH))
-    for table in ("quarantines", "revisions", "revision_parts", "result_files"):
-        connection.execute(f"DROP TABLE {table}")
+    for table in _FORMAT_2_TABLES:
+        connection.execute(f"DROP TABLE {table.split()[0]}")
     MIGRATIONS[1].apply(connection)
     rig.restart()
 

@@ -16,7 +16,13 @@ from orchestrator.core.engine.inputs import NoticesSettled, TroubleSeen
 from orchestrator.model.errors import NotFound, UserError, suggest
 from orchestrator.model.protocol.commands import ChannelStatus, Reply, TestChannel
 from orchestrator.model.records.notices import Notice, Occurrence, notices_for
-from orchestrator.model.spec.notifications import AppriseChannel, EmailChannel, NotifyEvent, check_recipients
+from orchestrator.model.spec.notifications import (
+    AppriseChannel,
+    EmailChannel,
+    Notifications,
+    NotifyEvent,
+    check_recipients,
+)
 from orchestrator.model.spec.specs import digest
 from orchestrator.model.values import pluralize
 from orchestrator.notify.errors import NotSent, Rejected
@@ -37,7 +43,7 @@ class Notifier:
         self._delivered: list[Notice] = []  # these two are yet to be deleted from the store
         self._given_up: list[Notice] = []
         self._settling: asyncio.Task[None] | None = None
-        self._settings = loop.cluster.notifications
+        self._settings: Notifications | None = None  # as the queues last saw them
         self._numbers = itertools.count()
         self._has_started = False
         self._is_exiting = False
