@@ -124,7 +124,9 @@ def _ask_throwaway_core(reader: Reader, machine: Machine, ask: Callable[[Core], 
             if quarantines is None:
                 quarantines = Quarantines({job_id: saved.cause for job_id, saved in snapshot.quarantines.items()})
             try:
-                return ask(Core(snapshot, reader, now(), processes.boot_id(), machine, quarantines.copy()))
+                core = Core(snapshot, reader, now(), processes.boot_id(), machine, quarantines.copy())
+                core.skip_estimates()  # a reader that asks the controller cannot supply durations
+                return ask(core)
             except sqlite3.Error:
                 raise
             except GroupsUnknown as unknown:
