@@ -10,6 +10,7 @@ from orchestrator.manifest.bases import BaseCheck, Bases, is_only_a_spec
 from orchestrator.manifest.findings import START, Findings
 from orchestrator.manifest.item_masks import add_item_masks
 from orchestrator.manifest.job_checks import check_job
+from orchestrator.manifest.notify_checks import check_channels, check_deadline
 from orchestrator.manifest.policy_checks import check_availability, check_template
 from orchestrator.manifest.schema import kinds, load_schema, to_data
 from orchestrator.manifest.schema_errors import check_schema
@@ -149,8 +150,12 @@ def _checked_manifest(kind: str, root: Mapping, findings: Findings, sheets: Shee
         check_template(document, root, findings)
     elif kind == "NodeTemplate" and not refused:
         check_availability(document, root, findings)
+    elif kind == "Cluster" and not refused:
+        check_channels(document, root, findings)
     if refused:
         return None
+    if kind == "Job":
+        check_deadline(document, root, findings)
     at = locate(root, ("metadata", "name")).value.at
     places = {}
     if kind == "Job" and isinstance(spec := root.get("spec"), Mapping):
