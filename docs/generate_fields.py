@@ -100,7 +100,7 @@ FORMAT_NAMES = {
     "memory": "size",
     "node-timeout": "duration",
     "priority": "priority",
-    "range": "range or mapping",
+    "range": "frame list",
     "signal": "signal",
     "size": "size",
     "time-of-day": "time of day",
@@ -129,9 +129,11 @@ def describe_type(field: Schema) -> str:
         return describe_words(field["enum"])
     if "enum" in field.get("items", {}):
         return "list of " + describe_words(field["items"]["enum"])
+    types = types_of(field)
+    if field.get("format") == "range" and "object" in types:
+        return "range, frame list or mapping"
     if field.get("format") in FORMAT_NAMES:
         return FORMAT_NAMES[field["format"]]
-    types = types_of(field)
     if types == ["boolean"]:
         return "boolean"
     names = [describe_integer(field) if name == "integer" else TYPE_NAMES[name] for name in types]
