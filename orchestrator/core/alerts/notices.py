@@ -9,11 +9,11 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.records.cluster import Event
-from orchestrator.model.records.item_keys import item_key_text
+from orchestrator.model.records.item_keys import item_label
 from orchestrator.model.records.notices import FailedItem, JobFacts, Notice, Occurrence, notices_for
 from orchestrator.model.records.subtasks import failed_by_itself
 from orchestrator.model.spec.notifications import NotifyEvent, NotifyRule, check_recipients
-from orchestrator.model.spec.specs import TaskKind, digest
+from orchestrator.model.spec.specs import digest
 from orchestrator.model.states import State
 
 _FAILURES_NAMED = 20
@@ -137,8 +137,8 @@ def _failures(job: Job) -> Iterator[FailedItem]:
     for task in job.work_tasks.values():
         if not task.subtasks.own_failures:
             continue
-        has_keys = task.record.kind is TaskKind.ITEMS
         for first, last, status in task.subtasks.runs(lambda status: failed_by_itself(status) and not status.removed):
             for number in range(first, last + 1):
-                key = item_key_text(task.numbering, number)[:200] if has_keys else None
+                label = item_label(task.numbering, number)
+                key = label and label[:200]
                 yield FailedItem(task.label(number), key, status.reason, task.record.id, number, status.attempts)

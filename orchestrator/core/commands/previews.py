@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from orchestrator.core.commands import job_commands
+from orchestrator.core.commands import job_commands, selecting
 from orchestrator.core.execution import file_findings, requeueing, temporaries
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.item_dependencies import Selection
@@ -35,9 +35,10 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
     _rerun_on_change(world, reviewed)
     chosen = _to_run(reviewed)
     _remake_temporaries(reviewed, file_findings.still_standing(world, job, findings) if findings else {})
+    named = {} if is_new_run or command.outdated else selecting.select(reviewed, command.target)
     groups = []
     for task, numbers in _to_run(reviewed).items():
-        is_named = is_new_run or (task.record.name == command.target.task and not command.outdated)
+        is_named = is_new_run or task in named
         reasons = {"TemporaryNeeded": numbers - chosen[task], **outdated.get(task, {})}
         reasons["Requested" if is_named else "Downstream"] = numbers
         groups += _groups(task, numbers - before.get(task, Numbers()), reasons)

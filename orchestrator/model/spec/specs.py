@@ -20,7 +20,16 @@ from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, sched
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
 from orchestrator.model.spec.sheet_names import sheet_name
-from orchestrator.model.spec.sweeps import RangeSweep, Sweep, folded, item_key, parse_sweep
+from orchestrator.model.spec.sweeps import (
+    IndexSweep,
+    RangeSweep,
+    Sweep,
+    chunk_size_of,
+    folded,
+    has_preview_order,
+    item_key,
+    parse_sweep,
+)
 from orchestrator.model.spec.task_files import Output, file_texts, outputs_of
 from orchestrator.model.states import DesiredState
 from orchestrator.model.values import as_list
@@ -80,6 +89,7 @@ class Program(Struct, frozen=True):
     outputs: list[Output] = []
     sheets: list[str] = []  # the files that it writes for other tasks to sweep over
     lists: dict[str, list[str]] = {}  # by parent: which it reads of "items" and "outputs"
+    is_chunked: bool = False  # each sub-task's item is a frame list
 
     @property
     def has_files(self) -> bool:
@@ -112,6 +122,7 @@ class TaskSpec(Struct, frozen=True):
     command_hash: str  # changes exactly when finished work becomes outdated
     run: str | None
     sweep: Sweep
+    has_preview_order: bool
     depends_on: frozenset[str]
     follows: frozenset[str]  # those of them that it depends on item by item
     needs: ResourceRequest
@@ -215,7 +226,7 @@ def digest(data: Any) -> str:
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
     return any(
-        program.has_files or program.lists or program.shell_templates or _names_item_json(program)
+        program.has_files or program.lists or program.is_chunked or program.shell_templates or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
 
@@ -331,6 +342,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         command_hash=digest(hashed_data(hashed)),
         run=task.get("run"),
         sweep=sweep or RangeSweep(1, 1),
+        has_preview_order=has_preview_order(task.get("sweep")),
         depends_on=frozenset(parent_names(task)),
         follows=frozenset(parent_names(task, "each")),
         needs=needs,
@@ -392,7 +404,7 @@ def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
         return TaskKind(task["type"])
     if sweep is None:
         return TaskKind.BASIC
-    return TaskKind.RANGE if isinstance(sweep, RangeSweep) else TaskKind.ITEMS
+    return TaskKind.RANGE if isinstance(sweep, IndexSweep) else TaskKind.ITEMS
 
 
 def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[str]) -> Program:
@@ -416,6 +428,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         outputs=outputs_of(task),
         sheets=sheets,
         lists=lists_read(texts) if task.get("templating", True) else {},
+        is_chunked=chunk_size_of(sweep) > 0,
     )
 
 
