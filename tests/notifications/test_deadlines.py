@@ -160,3 +160,13 @@ def test_an_earlier_run_shows_that_the_later_frames_take_longer(rig):
     take(rig, 10, "t/1", "t/2")
     rig.advance(2)
     assert seconds_to(rig, "estimatedEnd") == 98
+
+
+@pytest.mark.parametrize(("age", "mean"), [(30, (10 + 30 + 20) / 3), (3000, (10 + 40 + 40) / 3)])
+def test_running_sub_tasks_that_outlast_the_finished_ones_raise_the_estimate_up_to_a_bound(rig, age, mean):
+    rig.put(job("j", task(sweep="1-1003")))
+    take(rig, 10, "t/1")
+    rig.restart()
+    rig.advance(age - 10)
+    queued_rounds = 500
+    assert seconds_to(rig, "estimatedEnd") == queued_rounds * mean + age / 10

@@ -20,6 +20,7 @@ from orchestrator.model.states import ENDED, State
 
 _EARLIER_RUNS_SEARCHED = 5
 _WEIGHT_OF_EARLIER_RUN = 3  # it counts as much as this many sub-tasks of the present one
+_MOST_COUNTED_AGE = 4  # times the expected duration, so that a sub-task that hangs does not raise all estimates
 _OVERRUN = 0.1  # a sub-task that has outlasted the mean is expected to need this much of its age more
 
 
@@ -35,7 +36,7 @@ def time_left(world: World, job: Job) -> float | None:
     if job.is_open_ended or not unended:
         return None
     _load_timings(world, job, unended)
-    means = {task: mean for task in unended if (mean := _mean_duration(task)) is not None}
+    means = {task: mean for task in unended if (mean := _mean_duration(world, task)) is not None}
     nodes = candidates(world, job) if means else []
     if not nodes:
         return None
@@ -66,10 +67,11 @@ def _load_timings(world: World, job: Job, tasks: list[Task]) -> None:
         task.earlier_durations = next(filter(None, samples), None)
 
 
-def _mean_duration(task: Task) -> float | None:
+def _mean_duration(world: World, task: Task) -> float | None:
     """Returns how long each of a task's unended sub-tasks is expected to take.
 
-    With an earlier run, that is what those sub-tasks took then, scaled by how the finished ones compare with then.
+    With an earlier run, that is what those sub-tasks took then, scaled by how the started ones compare with then.
+    Running sub-tasks count too, because the first to finish are the short ones.
     """
     timing = task.timing
     assert timing
@@ -79,11 +81,38 @@ def _mean_duration(task: Task) -> float | None:
     behind = [took for number, took in earlier.items() if states[number] is State.FINISHED]
     if not timing.count:
         return fmean(ahead or earlier.values()) if earlier else None
+    ages = _ages(world, task)
     if not ahead:
-        return timing.recent_mean
+        recent = timing.recent_mean * timing.recent_count
+        running = [(age, timing.recent_mean) for age in ages.values()]
+        return timing.recent_mean * _slowdown(recent, recent, running)
     then = fmean(behind or ahead)
-    now = (timing.mean * timing.count + then * _WEIGHT_OF_EARLIER_RUN) / (timing.count + _WEIGHT_OF_EARLIER_RUN)
-    return fmean(ahead) * now / then if then else now
+    if not then:
+        return timing.mean
+    spent = timing.mean * timing.count + then * _WEIGHT_OF_EARLIER_RUN
+    expected = then * (timing.count + _WEIGHT_OF_EARLIER_RUN)
+    running = [(age, earlier.get(number, then)) for number, age in ages.items()]
+    return fmean(ahead) * _slowdown(spent, expected, running)
+
+
+def _slowdown(spent: float, expected: float, running: list[tuple[float, float]]) -> float:
+    """Returns the time that sub-tasks have taken, divided by the time that they were expected to take.
+
+    `spent` and `expected` are those of the finished ones. `running` has each other one's age and expected duration.
+    """
+    for age, duration in running:
+        spent += min(age, duration * _MOST_COUNTED_AGE)
+        expected += min(age, duration)
+    return spent / expected if expected else 1.0
+
+
+def _ages(world: World, task: Task) -> dict[int, float]:
+    """Returns how long each running sub-task has been running, by its number."""
+    return {
+        number: max(world.now.wall - attempt.started_at, 0.0)
+        for number, attempt in task.active_attempts.items()
+        if attempt.started_at is not None
+    }
 
 
 def _reachable_cores(world: World, job: Job, nodes: list[Node]) -> int:
@@ -100,8 +129,7 @@ def _reachable_cores(world: World, job: Job, nodes: list[Node]) -> int:
 def _estimate(world: World, task: Task, mean: float, cores: int, typical_node: Node) -> _TaskEstimate:
     assert task.spec
     width = max(task.spec.needs.amount * cores_per(task.spec.needs.unit, typical_node), 1)
-    starts = [attempt.started_at for attempt in task.active_attempts.values() if attempt.started_at is not None]
-    ages = [max(world.now.wall - started_at, 0.0) for started_at in starts]
+    ages = _ages(world, task).values()
     running = [max(mean - age, age * _OVERRUN if age > mean else 0.0) for age in ages]
     queued = task.subtasks.unended - len(running)
     slots = max(min(cores // width, task.spec.max_parallel or cores), len(running), 1)

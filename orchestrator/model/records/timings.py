@@ -25,7 +25,12 @@ class Timing:
         timing.count = count if timing.count else 0
         return timing
 
+    @property
+    def recent_count(self) -> int:
+        """The number of attempts for which `recent_mean` stands."""
+        return min(self.count, _RECENT)
+
     def add(self, duration: float) -> None:
         self.count += 1
         self.mean += (duration - self.mean) / self.count
-        self.recent_mean += (duration - self.recent_mean) / min(self.count, _RECENT)
+        self.recent_mean += (duration - self.recent_mean) / self.recent_count
