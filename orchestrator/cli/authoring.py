@@ -89,7 +89,7 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
     """Check files, folders or standard input (-) without running anything."""
     from orchestrator.cli.loading import load
 
-    loaded = load(paths, state_dir)
+    loaded = load(paths, state_dir, accepts_bases=True)  # a commit hook gives only the files that changed
     errors = sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics)
     warnings = len(loaded.diagnostics) - errors
     if output in ("json", "yaml"):

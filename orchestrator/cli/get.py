@@ -40,7 +40,7 @@ _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
     "nodes": [state.value for state in NodeState],
-    "files": ["Applied", "Invalid", "Missing", "Skipped"],
+    "files": ["Applied", "Base", "Invalid", "Missing", "Skipped"],
 }
 _WATCH_INTERVAL = 0.25
 

@@ -38,8 +38,13 @@ class Loaded:
 
 
 def load(
-    paths: Sequence[str], state_dir: Path, state: Reader | None = None, options: ReadOptions = NO_OPTIONS
+    paths: Sequence[str],
+    state_dir: Path,
+    state: Reader | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    accepts_bases: bool = False,
 ) -> Loaded:
+    """Reads and checks files and folders. Finding no manifest is an error, unless a base is found and accepted."""
     found: dict[str, ManifestFile] = {}  # by absolute path, so that a file named twice is read once
     for path in paths:
         at_path = _read_folder(path, state_dir, options) if os.path.isdir(path) else [_read_file(path, options)]
@@ -50,7 +55,8 @@ def load(
     if state:
         known |= {*state.config_objects(), *(object_key("Job", name) for name in state.job_names())}
     diagnostics = check_together(files, known, state.header().cluster if state else None)
-    if not has_errors(diagnostics) and not any(file.manifests for file in files):
+    has_base = accepts_bases and any(file.may_be_base for file in files)
+    if not (has_errors(diagnostics) or has_base or any(file.manifests for file in files)):
         remedy = "manifests are *.yaml or *.yml files; `orchestrator init` writes one"
         where = STANDARD_INPUT if paths[0] == "-" else paths[0]
         diagnostics += unusable_file(where, "no-manifest", "no manifest was found", remedy).diagnostics

@@ -92,7 +92,7 @@ def _unused_base(path: str, data: bytes, root: Mapping) -> ManifestFile:
     """Returns a file that holds only a spec. `with_used_bases_cleared` drops its warning if a job extends it."""
     findings = Findings(path, data)
     key, _ = root.entries["spec"]
-    remedy = "name it in a job's spec.extends; or, to make it a job, add apiVersion, kind and metadata"
+    remedy = "to check it, give a job that extends it too; to make it a job, add apiVersion, kind and metadata"
     findings.warning(key.at, "unused-base", "skipped, as it holds only a spec and no job here extends it", remedy)
     return ManifestFile(path, [], findings.in_file_order(), may_be_base=True)
 

@@ -78,7 +78,7 @@ def with_used_bases_cleared(files: dict[str, ManifestFile]) -> dict[str, Manifes
     for key, file in files.items():
         if file.may_be_base and (owners := extenders.get(posixpath.abspath(file.path))):
             # If it held a job until now, only its owner can show that the job was taken out on purpose.
-            cleared[key] = replace(file, diagnostics=[], may_be_base=file.owner not in owners)
+            cleared[key] = replace(file, diagnostics=[], is_base=True, may_be_base=file.owner not in owners)
     return files | cleared
 
 

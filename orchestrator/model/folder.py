@@ -58,6 +58,7 @@ class ManifestFile(Struct, frozen=True):
     contents: str = ""  # changes whenever the bytes of the file or of its sheets do
     bases: frozenset[str] = frozenset()  # the paths of the files that its jobs extend
     may_be_base: bool = False  # it holds one spec, and names no object
+    is_base: bool = False  # it defines nothing, and a job in another file extends it
 
 
 class Directory(Struct, frozen=True):

@@ -90,7 +90,9 @@ def file_state(file: FileRecord) -> str:
         return "Missing"
     if has_errors(file.diagnostics):
         return "Invalid"
-    return "Applied" if file.objects else "Skipped"
+    if file.objects:
+        return "Applied"
+    return "Base" if file.is_base else "Skipped"
 
 
 def event_views(reader: Reader, job_id: int | None, after: int | None, most: int | None) -> list[EventView]:

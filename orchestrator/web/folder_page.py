@@ -16,7 +16,7 @@ from orchestrator.web.rendering import Context, PageTable
 
 _FILES = 100
 _NAMES_SHOWN = 10
-_WORST_FIRST = ["Invalid", "Missing", "Skipped", "Applied"]
+_WORST_FIRST = ["Invalid", "Missing", "Skipped", "Applied", "Base"]
 
 
 class FileRow(NamedTuple):

@@ -25,7 +25,8 @@ def test_an_edit_of_a_base_is_an_edit_of_its_job_even_while_the_controller_is_de
         subprocess.run([*git, *words], cwd=workspace.jobs, check=True)
     workspace.serve()
     assert workspace.reaches("Finished")["dirty"] is False
-    assert [one["diagnostics"] for one in workspace.json("get", "files")["items"]] == [[], []]
+    files = workspace.json("get", "files")["items"]
+    assert [(one["state"], one["diagnostics"]) for one in files] == [("Applied", []), ("Base", [])]
 
     workspace.put(BASE.format(values=[1, "2"]), path="lib/base.yaml")
     until(lambda: workspace.status()["counts"]["finished"] == 2)
@@ -106,3 +107,9 @@ def test_following_the_hint_about_a_secret_works(workspace):
     (secrets / "TOKEN").write_text("s3 cr$t\n")
     done = workspace.run(job("j", task(command=f"{start} printenv TOKEN > got"), env={"HOME": str(workspace.path)}))
     assert (workspace.lines("got"), "warning" in done.stderr) == (["s3 cr$t"], False)
+
+
+def test_a_base_alone_passes_validation_but_gives_nothing_to_run(workspace):
+    path = workspace.put(BASE.format(values=[1]), path="base.yaml")
+    assert "[unused-base]" in workspace.cli("validate", path).stdout
+    assert "[no-manifest]" in workspace.cli("expand", path, status=1).stderr

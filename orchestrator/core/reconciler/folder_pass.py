@@ -246,7 +246,8 @@ def _record_files(world: World, view: FolderView, problems: _Problems) -> None:
             continue
         diagnostics = _diagnostics(path, file, objects[path]) + problems[path]
         owner = file.owner if file else old.owner if old else ""
-        record = FileRecord(path, [f"{entry.kind}/{entry.name}" for entry in objects[path]], diagnostics, owner)
+        names = [f"{entry.kind}/{entry.name}" for entry in objects[path]]
+        record = FileRecord(path, names, diagnostics, owner, is_base=bool(file and file.is_base))
         if record == old:
             continue
         world.folder.set_file(record)

@@ -60,6 +60,7 @@ class FileRecord(Struct, frozen=True):
     objects: list[str]
     diagnostics: list[Diagnostic]
     owner: str = ""
+    is_base: bool = False  # it defines nothing, and a job in another file extends it
 
 
 class Evidence(Struct, frozen=True):
