@@ -11,6 +11,7 @@ import click
 from orchestrator.cli.log_source import log_source
 from orchestrator.cli.output import coloured, printable, say
 from orchestrator.model.errors import UserError
+from orchestrator.model.events import EventReason
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
@@ -19,6 +20,7 @@ from orchestrator.views.jobs import conditions, full_message
 from orchestrator.views.logs import last_lines
 from orchestrator.views.tasks import failed_attempts, group_views, select_tasks
 
+_EVENTS_SEARCHED = 200
 _FAILURES_SHOWN = 3
 _GROUPS_SHOWN = 10
 _LINES_SHOWN = 5
@@ -42,6 +44,8 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
         click.echo(f"{heading}: {printable(full_message(job))}", err=True)
         for condition in conditions(reader, job, rerun_command=f"{again} --outdated"):
             say(f"  {condition.type}: {condition.message}")
+        if not is_old_news:
+            _print_warnings(reader, job, began)
         if job.reason is Reason.RECOVERY_HOLD:
             say("  help: the database is missing work that has run; see: orchestrator recover")
         elif job.state in (State.SUBMITTED, State.QUEUED) and job.reason is not Reason.INTERNAL_ERROR:
@@ -61,6 +65,13 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
             next_steps["there was nothing to do; to run it all afresh"] = f"{again} --rerun"
     if next_steps:
         say("\nNext:" + "".join(f"\n  {purpose}:\n    {command}" for purpose, command in next_steps.items()))
+
+
+def _print_warnings(reader: Reader, job: JobRecord, began: float) -> None:
+    """Prints the warnings that came up while the job ran, such as those about a sheet that one of its tasks wrote."""
+    for _, event in reader.events(job.id, None, _EVENTS_SEARCHED):
+        if event.reason == EventReason.WARNING and event.time >= began:
+            say(f"  warning: {event.message}")
 
 
 def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | None:

@@ -1,6 +1,7 @@
 """Reads and checks a sheet that a task has written, for the tasks that sweep over it with `from`."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.job_sheets import columns_named, grouped
@@ -9,6 +10,7 @@ from orchestrator.manifest.sheet_sources import carried_sheet
 from orchestrator.manifest.sheets import NO_COLUMNS, Sheet, read_sheet, sheet_error
 from orchestrator.manifest.sweep_checks import check_items
 from orchestrator.manifest.tables.rows import Unreadable
+from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.records.pairing_checks import unpaired_items, unpaired_keys
@@ -23,12 +25,18 @@ _ERRORS_SHOWN = 3
 _MAX_UNPACKED_SIZE = 8 * 2**20  # as for the file itself, since the controller waits while it is parsed
 
 
-def read_generated_sheets(job: Document, writer: str, file: str, data: bytes) -> dict[str, Document]:
-    """Returns the items in a file that a task of this job spec wrote, by `sheet_name`, as each sweep reads them.
+class GeneratedSheets(NamedTuple):
+    by_name: dict[str, Document]  # by `sheet_name`
+    warnings: list[str]
+
+
+def read_generated_sheets(job: Document, writer: str, file: str, data: bytes) -> GeneratedSheets:
+    """Returns the items in a file that a task of this job spec wrote, as each sweep reads them.
 
     Raises UserError if it cannot be swept over.
     """
     sheets: dict[str, Document] = {}
+    warnings: list[str] = []
     filters = RowFilters(job)
     for readers in readings_of(job, writer, file).values():
         findings = Findings(file, data)
@@ -37,7 +45,8 @@ def read_generated_sheets(job: Document, writer: str, file: str, data: bytes) ->
         _raise_errors(findings)
         assert sheet
         sheets |= _checked_parts(job, readers, sheet, findings, filters)
-    return sheets
+        warnings += (f"{_described(warning)} ({warning.help})" for warning in findings.in_file_order())
+    return GeneratedSheets(sheets, list(dict.fromkeys(warnings)))
 
 
 def reread_generated_sheet(job: Document, readers: list[Document], saved: Document) -> dict[str, Document]:
@@ -101,7 +110,11 @@ def _checked_parts(
 def _raise_errors(findings: Findings) -> None:
     if errors := [found for found in findings.in_file_order() if found.severity == "error"]:
         shown = errors[:_ERRORS_SHOWN]
-        raise UserError("; ".join(f"{one.file}:{one.line}: {one.message} [{one.code}]" for one in shown), shown[0].help)
+        raise UserError("; ".join(map(_described, shown)), shown[0].help)
+
+
+def _described(diagnostic: Diagnostic) -> str:
+    return f"{diagnostic.file}:{diagnostic.line}: {diagnostic.message} [{diagnostic.code}]"
 
 
 def _check_keys(readers: list[Document], sheet: Sheet, findings: Findings) -> None:

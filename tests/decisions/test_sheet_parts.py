@@ -1,5 +1,7 @@
 """Jobs over parts of a sheet, over columns that clash, and over sheets that a task writes in other formats."""
 
+import pytest
+
 from tests.formats.test_workbooks import workbook
 from tests.support.manifests import job, task
 
@@ -68,6 +70,17 @@ def test_two_tasks_read_a_written_sheet_in_their_own_ways(rig):
     rig.end("j/split")
     rig.restart()
     assert items(rig) == [{"id": "b", "kind": "y"}, {"id": "c", "kind": "z"}]
+
+
+@pytest.mark.parametrize(("options", "count"), [({}, 1), ({"comment": "none"}, 0)])
+def test_a_warning_about_a_written_sheet_is_one_event_of_the_job(rig, options, count):
+    rig.sheets["s.csv"] = ROWS + "#c,y\n"
+    readers = (part(kind, f"item.kind == '{kind}'", **{"from": "split"}, **options) for kind in "xy")
+    rig.put(job("j", task("split"), *readers))
+    assert len(rig.drain()) == 4
+    warnings = [event.message for _, event in rig.store.events(1) if event.reason == "Warning"]
+    said = "split wrote s.csv:4: line 4 starts with #, and runs as an item [commented-row]"
+    assert [warning.partition(" (")[0] for warning in warnings] == [said] * count
 
 
 def test_a_task_may_write_a_workbook(rig):

@@ -49,3 +49,11 @@ def test_sync_and_wait_tell_of_a_refused_edit(workspace):
     said = workspace.cli("wait", "j", status=0).stderr
     assert said.count("the latest edit of j was refused") == 1
     assert 'unknown field "priorty"' in said
+
+
+def test_run_prints_a_warning_about_a_sheet_that_a_task_wrote(workspace):
+    split = task("split", "printf 'a.fq\\nb.fq\\n' > parts.csv")
+    use = task("use", "true", sweep={"file": "parts.csv", "from": "split"})
+    assert (
+        "warning: split wrote parts.csv:1: this line looks like an item" in workspace.run(job("j", split, use)).stderr
+    )

@@ -60,7 +60,7 @@ def ended(world: World, report: Ended) -> None:
         evicted(world, Evicted(attempt.allocation_id, report.reason))
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
-    report = generated_sheets.take_from(job, task, attempt, report)
+    report = generated_sheets.take_from(world, job, task, attempt, report)
     world.attempt_table.end(attempt, report)
     if report.last_line and task.record.kind is TaskKind.ITEMS:
         world.attempt_table.keep_item(attempt, task.numbering.item(attempt.subtask))
