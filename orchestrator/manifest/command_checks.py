@@ -75,6 +75,8 @@ def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> Non
         hole.expression.check_lookups(compiled.names(1, None, 1))
     if not sweep.size:  # another task will write its items
         return
+    if isinstance(sweep, TableSweep) and any(hole.expression.source.strip() == "item" for hole in holes):
+        raise _whole_row_used(sweep)
     reads_lists = any("tasks" in hole.expression.names for hole in holes)
     if reads_lists and "" in compiled.program.lists:  # `check_lists` explains that
         return
@@ -92,6 +94,13 @@ def _try_rendering(compiled: CompiledProgram, field: Field, sweep: Sweep) -> Non
             raise UserError(
                 f"for the item {item_key(item).decode()[:100]}, {error.message}", "correct that item"
             ) from None
+
+
+def _whole_row_used(sweep: TableSweep) -> UserError:
+    """Explains `{{ item }}` over a table, which suggests that a list's first value has been taken for a header."""
+    column = sweep.columns[0][:80]
+    remedy = f'name a column, as in item["{column}"]; or, if the sheet has no header, add header: false to the sweep'
+    return UserError("{{ item }}: item is a whole row of the sheet", remedy)
 
 
 def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[int, Item]]:

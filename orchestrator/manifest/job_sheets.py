@@ -96,7 +96,8 @@ class Sheets:
             site.error(field, "unreadable", message, f"{remedy}, and the names and permissions of its files")
             return None
         if not found.paths:
-            site.error(field, "no-match", f'no file matches "{pattern}"', f"{remedy}, or add a file")
+            remedy = _shell_syntax_remedy(pattern) or f"{remedy}, or add a file"
+            site.error(field, "no-match", f'no file matches "{pattern}"', remedy)
             return None
         if found.vanished:
             more = f" (and {len(found.vanished) - 1} more)" if len(found.vanished) > 1 else ""
@@ -117,6 +118,15 @@ class Sheets:
             message = "where is true for no item, so the task has nothing to run"
             site.warning(("sweep", "where"), "no-match", message, "check the values, whose letter case counts")
         self.by_name[name] = ReadSheet(part, whole.findings)
+
+
+def _shell_syntax_remedy(pattern: str) -> str:
+    """Says what to write in place of the things that a shell expands and a glob does not, if the glob has any."""
+    if "{" in pattern:
+        return "{a,b} is not expanded in a glob; match more with *, and choose among the files with where"
+    if pattern.startswith("~") or "$" in pattern:
+        return "~ and variables are not expanded in a glob; write the path out"
+    return ""
 
 
 def _carried(site: TaskSite, data: object, named: list[str]) -> Sheet | None:

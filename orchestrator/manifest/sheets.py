@@ -16,7 +16,7 @@ from orchestrator.manifest.tables.headers import (
     usual_width,
 )
 from orchestrator.manifest.tables.rows import MAX_SHEET_SIZE, Lines, Row, Unreadable, fail, first_rows, rows_of
-from orchestrator.manifest.tables.sections import chosen_section, has_sections
+from orchestrator.manifest.tables.sections import chosen_section, has_sections, is_heading
 from orchestrator.manifest.tables.text import text_lines
 from orchestrator.model.spec.column_names import folded
 from orchestrator.model.spec.specs import Document
@@ -205,6 +205,8 @@ class _SheetReader:
             if any(kept := [row.cells[at] for at in places]):
                 rows.append(kept)
                 lines.append(row.line)
+        if len(columns) > 1:
+            self._warn_of_heading(layout.body, lines)
         if len(columns) == 1 and not (self._has_header or self._columns or self._named):
             return Sheet({"values": [value for (value,) in rows]}, lines)
         return Sheet({"columns": columns, "rows": rows}, lines)
@@ -244,6 +246,14 @@ class _SheetReader:
             else:
                 yield row
         self._warn_of_hashes(hashes_run, hashes_skipped)
+
+    def _warn_of_heading(self, body: Lines, item_lines: list[int]) -> None:
+        """Warns of a line such as `[Settings]` among the items. It starts no section, since the table is in none."""
+        bracketed = (line for line in item_lines if "[" in body.text(line))
+        if line := next((line for line in bracketed if is_heading(body.text(line))), None):
+            message = "this line looks like the start of a section, but it and the rows below it run as items"
+            remedy = "to end the table here, put a line such as [Data] above its header"
+            self._findings.warning(Position(line, 1), "unexpected-section", message, remedy)
 
     def _warn_of_hashes(self, run: list[int], skipped: list[int]) -> None:
         """Warns of the lines that start with `#`, where the sweep does not say whether they are comments."""

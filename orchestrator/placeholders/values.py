@@ -128,6 +128,10 @@ def _order(left: Typed, right: Any) -> int:
     """Numbers compare as numbers, and other text as text."""
     if isinstance(right, str) and (_read_number(left) is None or _read_number(right) is None):
         return (str(left) > str(right)) - (str(left) < str(right))
+    if _read_number(left) is None:
+        text = left[:80]
+        remedy = f"rule that text out first, as in: VALUE != {text!r} and VALUE > 0"
+        raise UserError(f'cannot compare the text "{text}" with a number', remedy)
     a = to_number(left)
     b = to_number(Typed(right) if isinstance(right, str) else right)
     return (a > b) - (a < b)

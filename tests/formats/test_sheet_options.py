@@ -132,6 +132,17 @@ def test_a_value_in_brackets_starts_no_section(text, values):
     assert outcome(text, command="echo {{ item.id }}") == ([{"id": value} for value in values], [])
 
 
+def test_a_section_below_a_table_that_is_in_none_is_warned_of_and_the_hint_ends_the_table():
+    text = "id,dose\na,1\nb,2\n[Settings],\nadapter,ACGT\n"
+    assert outcome(text)[1] == [(4, "unexpected-section")]
+    assert outcome(f"[Data]\n{text}") == (ITEMS, [])
+
+
+def test_a_list_of_words_in_a_csv_is_pointed_to_header_false():
+    assert "if the sheet has no header, add header: false" in refusal("liver\nlung\n", command="echo {{ item }}")
+    assert outcome("liver\nlung\n", command="echo {{ item }}", header=False) == (["liver", "lung"], [])
+
+
 def test_a_row_that_starts_with_a_hash_is_warned_of_until_comment_settles_it():
     text = "id,dose\na,1\n#x,9\nb,2\n"
     every = [ITEMS[0], {"id": "#x", "dose": "9"}, ITEMS[1]]
@@ -282,6 +293,14 @@ def test_where_keeps_the_rows_for_which_it_is_true(where, kept):
     document = job("j", task(command="echo {{ item.id }}", sweep=sweep), vars={"least": 9, "column": "id"})
     text = "ID,Kind,Dose,Use it\na,x,2,TRUE\nb,y,10,no\nc,x,9,\n"
     assert "".join(item["id"] for item in items_of(document_of(document, s_csv=text))) == kept
+
+
+@pytest.mark.parametrize("missing", ["NA", ""])
+def test_following_the_hint_about_a_missing_number_in_where_works(missing):
+    text = f"id,dose\na,1\nz,{missing}\nb,2\n"
+    said = refusal(text, where="item.dose > 0")
+    assert f'cannot compare the text "{missing}" with a number' in said
+    assert outcome(text, where=said.partition("as in: ")[2].replace("VALUE", "item.dose")) == (ITEMS, [])
 
 
 def test_a_key_need_be_unique_only_among_the_rows_that_are_kept():

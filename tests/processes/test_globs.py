@@ -91,6 +91,22 @@ def test_a_glob_gives_the_files_in_order(tmp_path, pattern, where, items):
     assert all(validated(manifest.document) == manifest.document for manifest in file.manifests)
 
 
+@pytest.mark.parametrize(
+    ("sweep", "hint"),
+    [
+        ({"glob": "*.{fq,fastq}"}, "{a,b} is not expanded"),
+        ({"glob": "~/data/*.fq"}, "write the path out"),
+        ({"glob": "$DATA/*.fq"}, "write the path out"),
+        ("data/*.fq", "sweep: {glob:"),
+        ("samples.csv", "sweep: {file:"),
+    ],
+)
+def test_files_that_are_named_as_in_a_shell_get_a_hint(tmp_path, sweep, hint):
+    (tmp_path / "j.yaml").write_text(text_of(job("j", task(sweep=sweep))))
+    (diagnostic,) = load([str(tmp_path / "j.yaml")], tmp_path / "state").diagnostics
+    assert hint in diagnostic.help
+
+
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(globbing, "MOST_FILES", 1)
     make(tmp_path, "a", "b")

@@ -20,13 +20,18 @@ class Section(NamedTuple):
     body: Lines
 
 
+def is_heading(text: str) -> bool:
+    """Says whether a line holds nothing but a name in square brackets."""
+    return _HEADING.fullmatch(text) is not None
+
+
 def has_sections(lines: Lines, header: Header) -> bool:
     """Says whether a sheet is divided, given the row that would otherwise be its header.
 
-    In a sheet of one column, `[x]` may be a name or a value, so it is a heading only above that row.
+    `[x]` may also be a column's name or a value, so a sheet is divided only if a heading comes before its table.
     """
     rows = first_rows(lines, header.separator)
-    headings = [row.line for row in rows if _HEADING.fullmatch(lines.text(row.line))]
+    headings = [row.line for row in rows if is_heading(lines.text(row.line))]
     if not headings or headings[0] > header.row.line:
         return False
     return headings[0] < header.row.line or any(row.extent > 1 for row in rows)

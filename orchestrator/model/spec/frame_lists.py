@@ -72,7 +72,11 @@ def looks_like_count(text: str) -> bool:
 def _not_an_entry(text: str, position: int) -> UserError:
     entry, _, _ = text[position:].partition(",")
     where = "" if entry == text else " in the frame list"
-    remedy = "use whole frames, or {values: [...]}" if re.search(r"[0-9]\.[0-9]", entry) else _EXAMPLES
+    remedy = _EXAMPLES
+    if re.search(r"[*/]|\.[A-Za-z]", entry):
+        remedy = 'for files, write sweep: {glob: "data/*.fq"}; for a sheet, write sweep: {file: samples.csv}'
+    elif re.search(r"[0-9]\.[0-9]", entry):
+        remedy = "use whole frames, or {values: [...]}"
     return UserError(f'"{entry[:80]}"{where} is not a range', remedy)
 
 
