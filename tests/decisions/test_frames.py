@@ -91,6 +91,18 @@ def test_a_running_chunk_that_gains_a_frame_starts_again_and_its_history_is_kept
     ]
 
 
+@pytest.mark.parametrize(("command", "target"), [("Cancel", "j"), ("Cancel", "j/t/1"), ("Finish", "j/t/1")])
+def test_a_chunk_that_gains_a_frame_while_it_is_being_stopped_does_not_keep_a_late_success(rig, command, target):
+    rig.put(shot("1-4"))
+    rig.do(command, target)
+    rig.put(shot("1-6"))
+    rig.end("j/t/1")
+    if target == "j":
+        assert (rig.running, rig.outcomes()["t/1"][0]) == ([], "Canceled")
+        rig.do("Requeue", "j")
+    assert run_all(rig) == ["1-6"]
+
+
 def test_a_changed_variable_outdates_only_the_chunks_that_it_reaches(rig):
     command = "render {{ chunk.first }} {{ [chunk.last, vars.cut] | min }}"
     rig.put(job("j", frames("1-24", chunk=8, command=command), vars={"cut": 20}))

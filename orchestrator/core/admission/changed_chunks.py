@@ -1,5 +1,7 @@
 """What an edit does to the chunks that keep their first frame, and so their index, but get other frames."""
 
+from msgspec.structs import replace
+
 from orchestrator.core.execution import stopping
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state import subtask_transitions
@@ -31,6 +33,14 @@ def apply_changed_chunks(world: World, job: Job, task: Task, before: Numbering, 
         if attempt.stop_request is None or attempt.stop_request.state is State.QUEUED:
             stopping.stop_attempt(world, attempt, _START_AGAIN)
             queued += 1
+    # One that is being canceled or finished may still succeed first, and would then pass for having the new frames.
+    for attempt in task.active_attempts_in(with_new_frames):
+        if attempt.stop_request and attempt.stop_request.state is not State.QUEUED:
+            if job.record.stop_request:
+                stopping.stop_attempt(world, attempt, replace(attempt.stop_request, discard=True))
+            else:
+                stopping.stop_attempt(world, attempt, _START_AGAIN)
+                queued += 1
     return queued
 
 
