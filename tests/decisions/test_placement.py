@@ -243,6 +243,14 @@ def test_a_task_whose_groups_have_no_node_never_fits_until_one_joins_them(rig):
     assert rig.placed == {"j/t": "a"}
 
 
+@pytest.mark.parametrize("document", [job("j", task(nodeGroups="gpu")), job("j", task(), nodeGroups="gpu")])
+def test_a_job_that_waits_for_an_offline_node_says_why_an_online_one_will_not_do(rig, document):
+    rig.put(node("a", cores=2, groups=["gpu"], desiredState="Offline"), node("b", cores=2))
+    rig.put(document)
+    assert rig.state() == ("Queued", "WaitingForNodes")
+    assert "; b is not in" in rig.status()["message"]
+
+
 def test_a_template_limits_the_groups_that_a_task_may_name(rig):
     rig.put(job_template("default", constraints={"nodeGroups": {"required": ["lab"], "allowed": ["lab", "big"]}}))
     rig.put(job("j", task(nodeGroups="big"), nodeGroups="lab"), job("k", task(nodeGroups="gpu"), nodeGroups="lab"))

@@ -82,10 +82,7 @@ def why_queued(world: World, job: Job) -> Why:
     if could_start(world, job, now=False):
         if any(node.record.reason == "RunnerAway" for node in nodes):
             return Why(Reason.WAITING_FOR_RESOURCES, "waits for a runner to start")
-        states = (
-            f"{n.name} {'is paused' if n.record.health_error else n.record.message or 'is ' + n.record.state}"
-            for n in nodes
-        )
+        states = (f"{node.name} {_why_not_now(job, node)}" for node in nodes)
         is_one_closing = any(node.is_open and node.closes_at for node in world.nodes.values())
         how_long = " for long enough" if is_one_closing else ""
         return Why(Reason.WAITING_FOR_NODES, f"no node that suits it is open{how_long}: {'; '.join(states)}")
@@ -105,6 +102,14 @@ def why_queued(world: World, job: Job) -> Why:
     )
     offers = "; ".join(f"{node.name} {message}" for node, (_, message) in verdicts)
     return Why(Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}")
+
+
+def _why_not_now(job: Job, node: Node) -> str:
+    """Returns a phrase that says why a node does not suit a job's ready tasks, or else gives the node's state."""
+    if unsuited := outside_groups(list(job.ready), node) or why_not(job, node):
+        _, phrase = unsuited
+        return phrase
+    return "is paused" if node.record.health_error else node.record.message or f"is {node.record.state}"
 
 
 def outside_groups(all_needs: list[ResourceRequest], node: Node) -> tuple[str, str] | None:
