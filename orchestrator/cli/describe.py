@@ -92,7 +92,7 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
             "Submitted": short_time(status.submitted_at),
             "Started": short_time(status.started_at),
             "Ended": status.ended_at and short_time(status.ended_at),
-            "Should end": status.estimated_end and short_time(status.estimated_end),
+            "Est. end": status.estimated_end and short_time(status.estimated_end),
             "Deadline": status.deadline and short_time(status.deadline),
             "Duration": duration is not None and format_duration(duration),
         },

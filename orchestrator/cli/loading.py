@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from orchestrator.host import git, hardware, users
 from orchestrator.host.files import read_as
 from orchestrator.host.globbing import match_as
 from orchestrator.manifest.discovery import list_folder
+from orchestrator.manifest.notify_checks import rules_spec_of
 from orchestrator.manifest.reading import NO_OPTIONS, ReadOptions, read_stream, unreadable_file, unusable_file
 from orchestrator.manifest.settings import Setting
 from orchestrator.manifest.sheet_sources import GlobResult, SheetSources
@@ -25,6 +27,7 @@ from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.errors import UserError
 from orchestrator.model.folder import ManifestFile, object_key
 from orchestrator.model.protocol.commands import SubmittedManifest
+from orchestrator.model.spec.specs import Document
 from orchestrator.model.values import pluralize
 from orchestrator.store.reader import Reader
 
@@ -49,7 +52,8 @@ def load(
     known = {object_key("Node", hardware.host_name())}
     if state:
         known |= {*state.config_objects(), *(object_key("Job", name) for name in state.job_names())}
-    diagnostics = check_together(files, known, state.header().cluster if state else None)
+    cluster = state.header().cluster if state else _cluster_if_needed(files, state_dir)
+    diagnostics = check_together(files, known, cluster)
     if not has_errors(diagnostics) and not any(file.manifests for file in files):
         remedy = "manifests are *.yaml or *.yml files; `orchestrator init` writes one"
         where = STANDARD_INPUT if paths[0] == "-" else paths[0]
@@ -109,3 +113,11 @@ def _match(folder: str, pattern: str, owner: str | None) -> GlobResult:
 def _account_of(owner: str | None) -> str | None:
     """Returns whose rights to read with. A machine that only checks manifests need not have their owners' accounts."""
     return owner if owner and users.has_account(owner) else None
+
+
+def _cluster_if_needed(files: list[ManifestFile], state_dir: Path) -> Document | None:
+    """Returns the Cluster in force, if a manifest names a channel and there is a state to read it from."""
+    if any(rules_spec_of(manifest).get("notify") for file in files for manifest in file.manifests):
+        with suppress(UserError):
+            return open_reader(state_dir).header().cluster
+    return None

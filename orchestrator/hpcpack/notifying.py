@@ -13,6 +13,7 @@ _EVENTS = {
     "NotifyOnCompletion": [NotifyEvent.FINISHED, NotifyEvent.FAILED, NotifyEvent.CANCELED],
 }
 NOTIFY_ATTRIBUTES = (*_EVENTS, "EmailAddress")
+_NAMED_ADDRESS = re.compile(r"""(?:^|(?<=[,;]))\s*+(?:"[^"]*+"\s*+|[^,;<>@"]*+)<([^<>]*+)>""")
 
 
 def notify_of(job: Element, email_channel: str | None) -> list[Document] | None:
@@ -20,12 +21,17 @@ def notify_of(job: Element, email_channel: str | None) -> list[Document] | None:
     if email_channel is None:  # the attributes are then left out, with the usual warning
         return None
     wanted = [name for name in _EVENTS if job.take(name, values.read_flag)]
-    to = job.take("EmailAddress", lambda text: re.findall(r"[^\s,;]+", text))
+    to = job.take("EmailAddress", _addresses)
     if wanted and not to:
         job.warn(f"{' and '.join(wanted)} cannot be carried over without an EmailAddress")
     if not (wanted and to):
         return None
     return [{"when": [event.value for name in wanted for event in _EVENTS[name]], "channel": email_channel, "to": to}]
+
+
+def _addresses(text: str) -> list[str]:
+    """Splits a list of addresses, and leaves out the name in `Ada <ada@example.org>`."""
+    return re.findall(r"[^\s,;]+", _NAMED_ADDRESS.sub(r" \1 ", text))
 
 
 def put_notify(job: Element, spec: Document, email_channel: str | None) -> None:

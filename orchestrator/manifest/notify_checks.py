@@ -49,13 +49,17 @@ def check_deadline(document: Document, root: Node, findings: Findings) -> None:
         findings.warning(at, "fixed-deadline", message, "write a time of day or a duration, such as 07:00 or 4h")
 
 
+def rules_spec_of(manifest: Manifest) -> Document:
+    """Returns the mapping that may hold a job's `notify`: a Job's spec, or a JobTemplate's defaults."""
+    spec: Document = manifest.document.get("spec", {})
+    return {"Job": spec, "JobTemplate": spec.get("defaults", {})}.get(manifest.kind, {})
+
+
 def check_channels_used(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None) -> Iterator[Diagnostic]:
     """Checks the rules of jobs and templates against the Cluster's channels. With no Cluster, it can only warn."""
     for path, manifest in found:
-        spec = manifest.document.get("spec", {})
-        rules = {"Job": spec, "JobTemplate": spec.get("defaults", {})}.get(manifest.kind, {})
         try:
-            check_rules(rules, cluster.notifications.channels if cluster else {})
+            check_rules(rules_spec_of(manifest), cluster.notifications.channels if cluster else {})
         except UserError as error:
             at = manifest.place_of("notify", path)
             severity: Severity = "error" if cluster else "warning"

@@ -22,6 +22,9 @@ def send(channel: AppriseChannel, folder: str, message: Message) -> None:
         is_url = line.strip() and not line.lstrip().startswith("#")
         if is_url and not services.add(line.strip()):
             raise NotSent(f"line {number} of {channel.url_file} is not a URL that Apprise knows")
+    for service in services:
+        if service.overflow_mode == apprise.OverflowMode.UPSTREAM:  # a service refuses what is too long for it
+            service.overflow_mode = apprise.OverflowMode.TRUNCATE
     result = services.notify(
         title=message.subject.translate(_INERT),
         body=message.text.translate(_INERT),

@@ -1,13 +1,12 @@
 """Words occurrences for people, as plain text, and for programs, as JSON."""
 
 import re
-from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
-from orchestrator.model.records.notices import FailedItem, JobFacts, Occurrence
+from orchestrator.model.records.notices import FAILURES_NAMED, FailedItem, JobFacts, Occurrence
 from orchestrator.model.spec.notifications import NotifyEvent
 from orchestrator.model.spec.specs import digest
 from orchestrator.model.states import Reason
@@ -18,6 +17,8 @@ TOLD_IN_FULL = 10  # in a combined message. The others get a line each
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_LINE = 300
 _LONGEST_SUBJECT = 150
+_NAMES_IN_SUMMARY = 3  # for each event
+_GOOD_NEWS = (NotifyEvent.STARTED, NotifyEvent.FINISHED, NotifyEvent.RECOVERED)
 _HEADLINES = {
     NotifyEvent.STARTED: "has started",
     NotifyEvent.FINISHED: "has finished",
@@ -73,10 +74,12 @@ def compose(occurrences: list[Occurrence], logs: dict[str, FailureLog], to: list
     if len(occurrences) == 1:
         text = _in_full(first, logs.get(first.id), site)
         return Message(first.id, first.time, _subject(site, _headline(first)), text, _as_json(first, text, to, site))
-    counts = Counter(occurrence.event for occurrence in occurrences)
-    summary = f"{len(occurrences):,} notices: " + ", ".join(f"{number:,} {event}" for event, number in counts.items())
+    summary = _summary(occurrences)
     detailed = most_telling(occurrences)
-    sections = [summary, *(_in_full(one, logs.get(one.id), site) for one in detailed)]
+    sections = [
+        f"{len(occurrences):,} notices. {summary}",
+        *(_in_full(one, logs.get(one.id), site) for one in detailed),
+    ]
     told = {occurrence.id for occurrence in detailed}
     if others := [occurrence for occurrence in occurrences if occurrence.id not in told]:
         lines = (_one_line(f"{_headline(one)}: {one.message}") + f" [{one.id}]" for one in others)
@@ -87,10 +90,25 @@ def compose(occurrences: list[Occurrence], logs: dict[str, FailureLog], to: list
 
 
 def most_telling(occurrences: list[Occurrence]) -> list[Occurrence]:
-    """Returns those that a combined message tells in full, in their order. Good news gives way to bad."""
-    is_good = (NotifyEvent.STARTED, NotifyEvent.FINISHED, NotifyEvent.RECOVERED)
-    chosen = {one.id for one in sorted(occurrences, key=lambda one: one.event in is_good)[:TOLD_IN_FULL]}
-    return [occurrence for occurrence in occurrences if occurrence.id in chosen]
+    """Returns those that a combined message tells in full, with bad news before good."""
+    return _bad_news_first(occurrences)[:TOLD_IN_FULL]
+
+
+def _bad_news_first(occurrences: list[Occurrence]) -> list[Occurrence]:
+    return sorted(occurrences, key=lambda one: one.event in _GOOD_NEWS)
+
+
+def _summary(occurrences: list[Occurrence]) -> str:
+    """Returns a line such as "Failed: a, b, c and 7 more; Finished: d"."""
+    by_event: dict[NotifyEvent, list[str]] = {}
+    for occurrence in _bad_news_first(occurrences):
+        by_event.setdefault(occurrence.event, []).append(occurrence.name)
+    parts = []
+    for event, names in by_event.items():
+        shown = list(dict.fromkeys(names))[:_NAMES_IN_SUMMARY]
+        more = len(names) - len(shown)
+        parts.append(f"{event}: {', '.join(shown)}" + (f" and {more:,} more" if more else ""))
+    return _printable("; ".join(parts))
 
 
 def _subject(site: Site, summary: str) -> str:
@@ -134,8 +152,9 @@ def _counts(job: JobFacts) -> dict[str, int]:
 
 def _failed_items(job: JobFacts) -> list[str]:
     lines = ["Failed:", *(f"  {_one_line(_name_of(failure))}: {failure.reason}" for failure in job.failures)]
-    if more := job.counts.failed - len(job.failures):
-        lines.append(f"  and {pluralize(more, 'other')}; see: orchestrator get tasks {job.id}")
+    if (more := job.counts.failed - len(job.failures)) > 0:
+        why = " as a result" if len(job.failures) < FAILURES_NAMED else ""
+        lines.append(f"  and {pluralize(more, 'other')}{why}; see: orchestrator get tasks {job.id}")
     return lines
 
 

@@ -4,18 +4,24 @@ A channel that people read combines notices. After each message, the same recipi
 doubles while notices keep coming. A channel that a program reads gets every notice by itself, at once.
 
 A channel that is down is tried again after a growing delay, and keeps its order. A message that a working channel
-rejects has a delay of its own, so that it holds up no other. A notice is given up when it fails at a day old.
+rejects has a delay of its own, and is not combined with later notices, so that it holds up no other. A notice is given
+up when it fails at a day old, unless it has only just been loaded.
 """
 
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from orchestrator.model.records.notices import Notice
 
 GIVE_UP_AFTER = 86400.0
 MOST_COMBINED = 1000
 
+# A controller that starts after days may do so before its network, so it tries an old notice for a while.
+_TRY_AT_LEAST = 600.0
+_OLDEST_KEPT = 7 * GIVE_UP_AFTER  # or controllers that never last that while would keep a notice for ever
 _GATHER_FOR = 0.5  # what happens within this time of a first notice goes into the same message
 _FIRST_PAUSE = 2.0
 _LONGEST_PAUSE = 300.0
@@ -38,10 +44,18 @@ class _BackOff:
 
 @dataclass(eq=False, slots=True)
 class _Entry:
-    notice: Notice  # as it is stored
+    notice: Notice
     to: _Recipients  # those who have yet to get it
-    ready_at: float
+    added_at: float
     back_off: _BackOff = field(default_factory=_BackOff)
+
+    def has_expired(self, now: float, wall: float) -> bool:
+        limit = GIVE_UP_AFTER if now >= self.added_at + _TRY_AT_LEAST else _OLDEST_KEPT
+        return wall - self.notice.occurrence.time >= limit
+
+
+def _not_reached(notice: Notice) -> _Recipients:
+    return tuple(recipient for recipient in notice.to if recipient not in notice.reached)
 
 
 class _Pause(NamedTuple):
@@ -61,7 +75,7 @@ class Batch(NamedTuple):
 
 
 class ChannelQueue:
-    """Times named `now` are monotonic."""
+    """Holds the notices that one channel is owed. Times named `now` are monotonic, and `wall` is the wall clock."""
 
     def __init__(self) -> None:
         self.combines = False
@@ -81,7 +95,7 @@ class ChannelQueue:
         return min((entry.notice.occurrence.time for entry in self._entries.values()), default=None)
 
     def add(self, notice: Notice, now: float) -> None:
-        self._entries.setdefault(notice.key, _Entry(notice, tuple(notice.to), now))
+        self._entries.setdefault(notice.key, _Entry(notice, _not_reached(notice), now))
 
     def retry_now(self) -> None:
         """Ends every delay that a failure has caused, since its cause may have been mended."""
@@ -101,7 +115,8 @@ class ChannelQueue:
             return None
         if not self.combines:
             return Batch([first], first.to)
-        alike = [entry for entry in self._entries.values() if entry.to == first.to]
+        is_retry = first in self._rejected
+        alike = [one for one in self._entries.values() if one.to == first.to and (one in self._rejected) == is_retry]
         return Batch(alike[:MOST_COMBINED], first.to)
 
     def note_sent(self, batch: Batch, now: float) -> None:
@@ -115,7 +130,7 @@ class ChannelQueue:
     def note_unreachable(self, why: str, now: float, wall: float) -> list[Notice]:
         """Records that the channel is down. Returns the notices that are given up."""
         self._outage.fail(now)
-        return self._fail(why, list(self._entries.values()), wall)
+        return self._fail(why, list(self._entries.values()), now, wall)
 
     def note_rejected(self, batch: Batch, why: str, reached: list[str], now: float, wall: float) -> list[Notice]:
         """Records that a message was rejected, for all recipients but those `reached`. Returns what is given up."""
@@ -123,16 +138,17 @@ class ChannelQueue:
         if reached and self.combines:
             self._pause_after(batch, now)
         for entry in batch.entries:
-            entry.to = tuple(recipient for recipient in entry.to if recipient not in reached)
+            entry.notice = replace(entry.notice, reached=entry.notice.reached + reached)
+            entry.to = _not_reached(entry.notice)
             entry.back_off.fail(now)
             self._rejected.add(entry)
-        return self._fail(why, batch.entries, wall)
+        return self._fail(why, batch.entries, now, wall)
 
     def _due(self, entry: _Entry) -> float:
         if self.is_hurried or not self.combines:
             return entry.back_off.retry_at
         pause = self._pauses.get(entry.to)
-        return max(entry.back_off.retry_at, entry.ready_at + _GATHER_FOR, pause.ends_at if pause else -math.inf)
+        return max(entry.back_off.retry_at, entry.added_at + _GATHER_FOR, pause.ends_at if pause else -math.inf)
 
     def _pause_after(self, batch: Batch, now: float) -> None:
         self._pauses = {to: pause for to, pause in self._pauses.items() if now < pause.ends_at + _QUIET_AFTER}
@@ -140,10 +156,10 @@ class ChannelQueue:
         length = min(2 * last.length, _LONGEST_PAUSE) if last else _FIRST_PAUSE
         self._pauses[batch.to] = _Pause(length, now + length)
 
-    def _fail(self, why: str, entries: list[_Entry], wall: float) -> list[Notice]:
+    def _fail(self, why: str, entries: list[_Entry], now: float, wall: float) -> list[Notice]:
         self.error = why
         self.failing_since = self.failing_since or wall
-        expired = [entry for entry in entries if wall - entry.notice.occurrence.time >= GIVE_UP_AFTER]
+        expired = [entry for entry in entries if entry.has_expired(now, wall)]
         self._remove(expired)
         if not self._entries:
             self._clear_error()

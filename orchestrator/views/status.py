@@ -1,5 +1,6 @@
 """The controller, the folder, the queue and the nodes at a glance."""
 
+from collections import Counter
 from pathlib import Path
 
 from orchestrator.model.protocol.commands import ChannelStatus, ControllerStatus
@@ -23,7 +24,7 @@ class ControllerView(Answer):
 
 
 class ChannelView(Answer):
-    """The fields after `kind` are null or empty unless a controller is running and an administrator asks."""
+    """How a channel is doing. The fields after `kind` are for administrators. Only a controller knows of errors."""
 
     name: str
     kind: str
@@ -69,14 +70,16 @@ def status_view(reader: Reader, state_dir: Path, controller: ControllerStatus | 
         nodes=node_views(reader, controller is not None),
         channels=[
             ChannelView(one.name, one.kind, one.waiting, iso_time(one.failing_since), one.error)
-            for one in (controller.channels if controller else _declared_channels(header))
+            for one in (controller.channels if controller else _stored_channels(reader, header))
         ],
     )
 
 
-def _declared_channels(header: Header) -> list[ChannelStatus]:
-    channels = cluster_spec(header.cluster).notifications.channels
-    return [ChannelStatus(name, channel.kind) for name, channel in channels.items()]
+def _stored_channels(reader: Reader, header: Header) -> list[ChannelStatus]:
+    """Returns the channels as they stand while no controller runs, with any removed one that is still owed notices."""
+    kinds = {name: channel.kind for name, channel in cluster_spec(header.cluster).notifications.channels.items()}
+    waiting = Counter(notice.channel for notice in reader.notices())
+    return [ChannelStatus(name, kinds.get(name, "removed"), waiting[name]) for name in {**kinds, **waiting}]
 
 
 def _controller_view(controller: ControllerStatus) -> ControllerView:

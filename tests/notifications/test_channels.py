@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from orchestrator.model.records.jobs import Counts
@@ -125,6 +126,13 @@ def test_apprise_gets_no_mention_or_link_of_a_users(hook, tmp_path):
         send(tmp_path, {"apprise": {"urlFile": "urls"}})
 
 
+def test_apprise_cuts_a_message_to_what_its_service_takes(hook, tmp_path):
+    (tmp_path / "urls").write_text(f"json://{hook.address}/chat")
+    send(tmp_path, {"apprise": {"urlFile": "urls"}}, replace(failed(), message="long " * 10_000))
+    (body,) = hook.bodies
+    assert body["message"].startswith("Failed: j (job 1)") and len(body["message"]) <= 32768
+
+
 def test_a_command_gets_the_json_and_its_complaint_is_kept(tmp_path):
     (tmp_path / "page").write_text('#!/bin/sh\ncat > "$1"; echo no pager >&2; exit 4')
     (tmp_path / "page").chmod(0o755)
@@ -140,10 +148,16 @@ def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
 
 
 def test_a_combined_message_names_every_notice_and_tells_the_bad_news_in_full():
-    good = [Occurrence(f"ok_{number}", NotifyEvent.FINISHED, 0.0, "Job", "j", "") for number in range(50)]
+    good = [Occurrence(f"ok_{number}", NotifyEvent.FINISHED, 0.0, "Job", f"j{number}", "") for number in range(50)]
     message = compose([*good, failed(7)], {}, TO, SITE)
-    assert message.subject == "[lab] 51 notices: 50 Finished, 1 Failed"
+    assert message.subject == "[lab] Failed: j; Finished: j0, j1, j2 and 47 more"
     assert all(one.id in message.text for one in good) and "align/2" in message.text
+
+
+@pytest.mark.parametrize(("named", "words"), [(1, "and 24 others as a result;"), (20, "and 5 others;")])
+def test_a_message_says_whether_the_failures_that_it_leaves_out_follow_from_those_that_it_names(named, words):
+    facts = replace(failed().job, counts=Counts(failed=25), failures=failed().job.failures * named)
+    assert words in compose([replace(failed(), job=facts)], {}, TO, SITE).text
 
 
 def test_the_alert_rules_fire_as_they_should(tmp_path):

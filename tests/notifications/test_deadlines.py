@@ -160,3 +160,35 @@ def test_an_earlier_run_shows_that_the_later_frames_take_longer(rig):
     take(rig, 10, "t/1", "t/2")
     rig.advance(2)
     assert seconds_to(rig, "estimatedEnd") == 98
+
+
+def test_a_run_by_hand_after_its_times_deadline_is_late_but_nobody_is_told(rig):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}))
+    rig.do("Rerun", "j")  # for yesterday's time
+    assert (rig.conditions(), told(rig)) == (["Late"], [])
+    rig.drain()
+    rig.advance(3 * HOUR)
+    rig.drain()
+    rig.advance(6 * HOUR)
+    rig.do("Rerun", "j")
+    rig.drain()
+    assert told(rig) == []
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_a_scheduled_run_that_starts_after_its_deadline_is_told_as_late(rig, earlier_runs):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}))
+    if earlier_runs:
+        rig.advance(3 * HOUR)
+        rig.drain()
+    rig.now = rig.now._replace(wall=rig.now.wall + 30 * HOUR, monotonic=rig.now.monotonic + 30 * HOUR)
+    rig.restart()
+    rig.advance(1)
+    assert (rig.conditions(), told(rig)) == (["Late"], ["Late"])
+
+
+def test_a_scheduled_run_whose_parent_never_runs_is_late(rig):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}, dependsOn=["absent"]))
+    rig.advance(3 * HOUR)
+    rig.advance(HOUR)
+    assert (rig.starts, told(rig)) == ([], ["Late"])

@@ -11,7 +11,7 @@ from orchestrator.controller.api.reads import read_for
 from orchestrator.host import sockets
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
-from tests.support.manifests import cluster, job, task
+from tests.support.manifests import cluster, job, task, text_of
 from tests.support.workspace import PROJECT, until
 
 pytestmark = pytest.mark.slow
@@ -68,9 +68,27 @@ def test_run_leaves_what_a_dead_channel_is_owed_to_the_next_controller(workspace
     hook.status = 503
     documents = site(mail, hook), job(notify=[{"when": ["Finished"], "channel": "hook"}])
     assert "1 notice for the channel hook will be sent by the next controller" in workspace.run(*documents).stderr
+    assert "hook (webhook), 1 notice waiting" in workspace.cli("status", status=3).stdout
     hook.status = 200
     workspace.run(*documents)
     assert (owed(workspace), len({body["id"] for body in hook.bodies})) == ([], 1)
+
+
+def test_a_mailbox_that_refuses_makes_no_repeats_for_the_others_across_restarts(workspace, mail, hook):
+    mail.refused = {"bob@example.org"}
+    documents = site(mail, hook), job(notify=[{"when": ["Finished"], "channel": "mail", "to": [*ADA, *mail.refused]}])
+    workspace.run(*documents)
+    mail.refused = set()
+    workspace.run(*documents)
+    assert (mail.recipients, owed(workspace)) == ([ADA, ["bob@example.org"]], [])
+
+
+def test_validate_checks_channels_against_the_cluster_in_force(workspace, mail, hook):
+    manifest = workspace.path / "alone.yaml"
+    manifest.write_text(text_of(job(notify=[{"when": ["Failed"], "channel": "hok"}])))
+    assert "cannot be checked" in workspace.cli("validate", manifest).stdout
+    workspace.run(site(mail, hook), job())
+    assert 'did you mean "hook"' in workspace.cli("validate", manifest, status=1).stdout
 
 
 def test_a_controller_that_is_killed_while_it_sends_sends_again_with_the_same_id(workspace, mail, hook):

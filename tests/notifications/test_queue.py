@@ -73,3 +73,30 @@ def test_only_the_recipients_that_were_refused_are_tried_again():
     queue.add(notice(0, "ada", "bob"), 0)
     queue.note_rejected(queue.take(1), "no bob", ["ada"], 1, 1)
     assert queue.take(2).to == ("bob",)
+
+
+def test_whoever_was_reached_is_not_told_again_by_the_next_controller():
+    queue = combining()
+    queue.add(notice(0, "ada", "bob"), 0)
+    queue.note_rejected(batch := queue.take(1), "no bob", ["ada"], 1, 1)
+    (saved,) = batch.notices
+    after_restart = combining()
+    after_restart.add(saved, 0)
+    assert (saved.key, after_restart.take(1).to) == (notice(0, "ada", "bob").key, ("bob",))
+
+
+def test_a_mail_that_was_rejected_is_not_combined_with_later_notices():
+    queue = combining()
+    queue.add(notice(0, "ops"), 0)
+    queue.note_rejected(queue.take(1), "looks like spam", [], 1, 1)
+    queue.add(notice(1, "ops"), 1)
+    queue.note_rejected(retry := queue.take(2), "looks like spam", [], 2, 2)
+    assert (ids(retry), ids(queue.take(2))) == ([0], [1])
+
+
+def test_an_old_notice_outlasts_a_failure_just_after_a_start_but_not_for_ever():
+    queue = ChannelQueue()
+    queue.add(notice(0), 0)
+    queue.add(recent := notice(1, time=5 * GIVE_UP_AFTER), 0)
+    assert queue.note_unreachable("no network yet", 0, 8 * GIVE_UP_AFTER) == [notice(0)]
+    assert queue.note_unreachable("down", 600, 8 * GIVE_UP_AFTER + 600) == [recent]

@@ -3,10 +3,13 @@
 import pytest
 
 from orchestrator.core.engine.inputs import NoticesSettled
+from orchestrator.hpcpack.elements import Element
+from orchestrator.hpcpack.notifying import notify_of
 from orchestrator.manifest.together import check_together
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, job_template, node, read, task, template
+from tests.support.supervised_rig import Faults, SupervisedRig
 
 JOB_EVENTS = ["Started", "Finished", "Failed", "Canceled", "FirstFailure", "Recovered", "Missed", "EditRefused"]
 MAIL = {"email": {"host": "mail.example.org", "from": "batch@example.org", "domains": ["example.org"]}}
@@ -217,3 +220,80 @@ def test_a_clusters_mistakes_are_named(spec, words):
 def test_a_job_cannot_ask_for_the_clusters_events():
     (problem,) = read(job(notify=[{"when": ["NodeLost"], "channel": "hook"}])).diagnostics
     assert 'cannot be "NodeLost"' in problem.message
+
+
+def test_a_job_says_that_nobody_was_told_when_the_last_channel_is_removed(rig):
+    rig.put(job(notify=[{"when": ["Finished"], "channel": "hook"}]))
+    rig.put(cluster())
+    rig.drain()
+    assert reasons(rig)[-1] == "NotDelivered"
+
+
+def test_a_failure_from_before_the_first_channel_was_the_first_failure(make_rig):
+    rig = make_rig()
+    rig.put(job("j", task("a"), task("b"), task("c")))
+    rig.fail("j/a")
+    rig.put(cluster(channels=CHANNELS, notify=[{"when": ["FirstFailure"], "channel": "hook"}]))
+    rig.fail("j/b")
+    assert told(rig) == []
+
+
+def test_trying_out_a_new_schedule_tells_of_no_cancel(rig):
+    rig.put(job(schedule={"cron": "0 3 * * *"}, notify=EVERYTHING))
+    rig.do("Rerun", "j")
+    assert told(rig) == ["Started"]
+    rig.advance(1)
+    rig.do("Rerun", "j")
+    rig.let_stops_happen()
+    assert "Canceled" in told(rig)
+
+
+def test_a_requeued_job_tells_of_its_next_first_failure_and_end(rig):
+    rig.put(job("j", task(sweep="1-2"), notify=EVERYTHING))
+    rig.advance(1)
+    rig.drain(failing=["j/t/1", "j/t/2"])
+    assert told(rig) == ["Started", "FirstFailure", "Failed"]
+    rig.do("Requeue", "j")
+    rig.drain(failing=["j/t/1"])
+    assert told(rig) == ["FirstFailure", "Failed"]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_an_edit_of_rules_or_the_deadline_outdates_and_restarts_nothing(rig, has_ended):
+    rig.put(job("j", task(sweep="1-3")))
+    rig.end("j/t/1")
+    if has_ended:
+        rig.drain()
+    rig.advance(1)
+    rig.put(job("j", task(sweep="1-3"), notify=EVERYTHING, deadline="1h"))
+    rig.drain()
+    assert (len(rig.starts), rig.conditions(), told(rig)) == (3, [], [] if has_ended else ["Finished"])
+
+
+@pytest.mark.parametrize("culprit", ["job", "node"])
+def test_a_quarantine_is_told_as_trouble(make_rig, monkeypatch, culprit):
+    faults = Faults(monkeypatch)
+    rig = make_rig(SupervisedRig, cores=2)
+    rig.put(cluster(channels=CHANNELS, notify=[{"when": ["ControllerTrouble"], "channel": "hook"}]))
+    rig.put(node("a"), node("b"), job())
+    faults.plant(*{"job": ("review", "j"), "node": ("node", "a")}[culprit])
+    rig.restart()
+    assert [notice.occurrence.kind.lower() for notice in rig.store.notices()] == [culprit]
+    faults.planted.clear()
+    rig.restart()
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "a@example.org b@example.org",
+        "Ada Lovelace <a@example.org>; b@example.org",
+        'a@example.org, "Babbage, B." <b@example.org>',
+        "<a@example.org>,B<b@example.org>",
+    ],
+)
+def test_hpc_packs_addresses_may_have_names(written):
+    element = Element("Job")
+    element.put("NotifyOnStart", "true")
+    element.put("EmailAddress", written)
+    assert notify_of(element, "mail")[0]["to"] == ["a@example.org", "b@example.org"]

@@ -5,6 +5,7 @@ import itertools
 import math
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import DecodeError
@@ -24,24 +25,28 @@ from orchestrator.model.spec.notifications import (
     check_recipients,
 )
 from orchestrator.model.spec.specs import digest
-from orchestrator.model.values import pluralize
+from orchestrator.model.values import format_duration, pluralize
 from orchestrator.notify.errors import NotSent, Rejected
 from orchestrator.notify.queue import Batch, ChannelQueue
 
 _SETTLE_AFTER = 0.05  # so that one commit deletes many notices
+_WAIT_SILENTLY = 2.0  # at the exit
 _LONGEST_ERROR = 500
 _CONTROLLER = "Controller"
 
 
 class Notifier:
+    """Sends the notices that are owed, and tells the core how far each has got."""
+
     def __init__(self, loop: Loop, logs: LogReads) -> None:
         self._loop = loop
         self._logs = logs
         self._queues: dict[str, ChannelQueue] = {}
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._wakes: dict[str, asyncio.Event] = {}
-        self._delivered: list[Notice] = []  # these two are yet to be deleted from the store
+        self._delivered: list[Notice] = []  # the store has yet to hear of these three
         self._given_up: list[Notice] = []
+        self._partly_delivered: list[Notice] = []
         self._settling: asyncio.Task[None] | None = None
         self._settings: Notifications | None = None  # as the queues last saw them
         self._numbers = itertools.count()
@@ -56,14 +61,14 @@ class Notifier:
                 self._add(notice)
 
     def carry_out(self, decisions: Decisions) -> None:
+        """Queues the notices that have just been saved, and tries failing channels again if the Cluster has changed."""
         if self._loop.cluster.notifications is not self._settings:
             self._settings = self._loop.cluster.notifications
-            for name, queue in self._queues.items():
-                queue.retry_now()
-                self._wakes[name].set()
+            self._retry_now(self._queues)
         if self._has_started:  # `start` reads the earlier ones
             for notice in filter(None, decisions.changes.notices.values()):
-                if notice.occurrence.kind != _CONTROLLER:  # `report_trouble` has added those
+                is_queued = notice.reached or notice.occurrence.kind == _CONTROLLER  # see `report_trouble`
+                if not is_queued:
                     self._add(notice)
 
     async def report_trouble(self, message: str) -> None:
@@ -96,9 +101,7 @@ class Notifier:
             await send(self._loop, self._logs, name, [occurrence], to)
         except NotSent as error:
             raise UserError(f'the channel "{name}" failed: {str(error)[:_LONGEST_ERROR]}') from None
-        if name in self._queues:
-            self._queues[name].retry_now()
-            self._wakes[name].set()
+        self._retry_now(self._queues.keys() & {name})
         return Reply(messages=[f'The channel "{name}" took a test message' + (f" for {', '.join(to)}." if to else ".")])
 
     def statuses(self, is_admin: bool) -> list[ChannelStatus]:
@@ -116,12 +119,14 @@ class Notifier:
     async def finish(self, seconds: float) -> None:
         """Gives each channel a last, limited chance to send what it is owed, and then stops delivering."""
         self._is_exiting = True
-        for name, queue in self._queues.items():
-            queue.retry_now()
-            self._wakes[name].set()
+        self._retry_now(self._queues)
         try:
             if self._workers:
-                await asyncio.wait(self._workers.values(), timeout=seconds)
+                await asyncio.wait(self._workers.values(), timeout=_WAIT_SILENTLY)
+            if self._workers:
+                left = seconds - _WAIT_SILENTLY
+                log.warning("waiting up to %s for %s to take notices", format_duration(left), ", ".join(self._workers))
+                await asyncio.wait(self._workers.values(), timeout=left)
             if self._settling:
                 await asyncio.wait([self._settling], timeout=RETRY_INTERVAL)
         finally:
@@ -133,6 +138,11 @@ class Notifier:
                 why = queue.error or "there was no time left"
                 owed = pluralize(len(queue), "notice")
                 log.warning("%s for the channel %s will be sent by the next controller: %s", owed, name, why)
+
+    def _retry_now(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._queues[name].retry_now()
+            self._wakes[name].set()
 
     def _occurrence(self, event: NotifyEvent, kind: str, name: str, message: str) -> Occurrence:
         now = time.time()
@@ -172,6 +182,8 @@ class Notifier:
         except Rejected as error:
             why = str(error)[:_LONGEST_ERROR]
             self._given_up += queue.note_rejected(batch, why, error.reached, time.monotonic(), time.time())
+            if error.reached:
+                self._partly_delivered += batch.notices
         except NotSent as error:
             self._given_up += queue.note_unreachable(str(error)[:_LONGEST_ERROR], time.monotonic(), time.time())
         else:
@@ -179,15 +191,19 @@ class Notifier:
             self._delivered += batch.notices
         if queue.error != last_error:
             log.info("the channel %s %s", name, f"failed: {queue.error}" if queue.error else "is not failing now")
-        if (self._delivered or self._given_up) and self._settling is None:
+        if self._has_unsaved_progress and self._settling is None:
             self._settling = asyncio.create_task(self._settle())
 
+    @property
+    def _has_unsaved_progress(self) -> bool:
+        return bool(self._delivered or self._given_up or self._partly_delivered)
+
     async def _settle(self) -> None:
-        """Has the core delete the notices that need no further try."""
+        """Has the core delete the notices that need no further try, and save whom the others have reached."""
         try:
-            while self._delivered or self._given_up:
+            while self._has_unsaved_progress:
                 await asyncio.sleep(0 if self._is_exiting else _SETTLE_AFTER)
-                settled = NoticesSettled(list(self._delivered), list(self._given_up))
+                settled = NoticesSettled(list(self._delivered), list(self._given_up), list(self._partly_delivered))
                 try:
                     await self._loop.submit(settled)
                 except UserError:  # the state cannot be saved at present
@@ -195,5 +211,6 @@ class Notifier:
                 else:
                     del self._delivered[: len(settled.delivered)]
                     del self._given_up[: len(settled.given_up)]
+                    del self._partly_delivered[: len(settled.partly_delivered)]
         finally:
             self._settling = None

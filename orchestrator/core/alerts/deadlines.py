@@ -21,7 +21,7 @@ _RESULTS_ARRIVE_WITHIN = 30.0  # of a controller's start, for work that ended wh
 _LOOK_AGAIN_AFTER = 1.0
 
 
-def is_ahead_of(job: Job) -> bool:
+def may_yet_be_met(job: Job) -> bool:
     """Says whether a job is active and has a deadline that it may yet meet."""
     return job.record.deadline is not None and job.record.deadline.is_met is None and not job.has_ended
 
@@ -38,6 +38,8 @@ def note_reviewed(world: World, job: Job) -> None:
         status = DeadlineStatus(time)
         if job.has_ended and time <= world.now.wall and job.record.ended_at != world.now.wall:
             status = replace(status, is_met=is_finished and _finished_at(job) <= time)  # old news, with no event
+        elif _is_by_hand_after(job, time):
+            status = replace(status, is_met=False)  # with no event, since whoever asked for the run knows
     if status.is_met is None and is_finished:
         status = _judged(world, job, status)
     elif status.is_met and not is_finished and time > world.now.wall:  # it has more work, and still has time
@@ -84,11 +86,17 @@ def _time_of(world: World, job: Job) -> float | None:
     return deadline_time(job.spec.deadline, start, timetables.timezone_of(world, job))
 
 
+def _is_by_hand_after(job: Job, deadline: float) -> bool:
+    """Says whether someone asked for this run of a scheduled time when that time's deadline had already passed."""
+    record = job.record
+    return record.scheduled_time is not None and not record.is_from_schedule and record.submitted_at > deadline
+
+
 def _judged(world: World, job: Job, status: DeadlineStatus) -> DeadlineStatus:
     is_finished = job.record.state is State.FINISHED
     is_met = is_finished and _finished_at(job) <= status.time
     if not is_met:
-        what = "finished after" if is_finished else f"is {job.record.state} at"
+        what = "finished after" if is_finished else "had not finished by"
         world.note(job, EventReason.LATE, f"{what} its deadline, {_shown(world, job, status)}")
     return replace(status, is_met=is_met, is_at_risk=False)
 

@@ -18,7 +18,7 @@ def note_reviewed(world: World, job: Job) -> None:
     is_running = job.record.state is State.RUNNING
     if job.record.estimated_end is not None and not is_running:
         job.outlook.set_estimated_end(None)
-    if not world.mode.makes_estimates or not (is_running or deadlines.is_ahead_of(job)):
+    if not world.mode.makes_estimates or not (is_running or deadlines.may_yet_be_met(job)):
         timers.set(job.id, None)
     elif job.id not in timers or (is_running and job.record.estimated_end is None):
         timers.bring_forward(job.id, world.now.monotonic + _SHORTEST_INTERVAL)

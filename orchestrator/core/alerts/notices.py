@@ -1,6 +1,6 @@
 """Turns the events of one decision into notices, by the rules of their jobs and of the Cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from orchestrator.core.state.job import Job
@@ -10,13 +10,12 @@ from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.records.cluster import Event
 from orchestrator.model.records.item_keys import item_label
-from orchestrator.model.records.notices import FailedItem, JobFacts, Notice, Occurrence, notices_for
+from orchestrator.model.records.notices import FAILURES_NAMED, FailedItem, JobFacts, Notice, Occurrence, notices_for
 from orchestrator.model.records.subtasks import failed_by_itself
 from orchestrator.model.spec.notifications import NotifyEvent, NotifyRule, check_recipients
 from orchestrator.model.spec.specs import digest
-from orchestrator.model.states import State
+from orchestrator.model.states import Reason, State
 
-_FAILURES_NAMED = 20
 _LONGEST_TEXT = 2000
 
 _OF_JOBS: dict[str, NotifyEvent] = {
@@ -38,12 +37,12 @@ _OF_THE_CLUSTER: dict[str, NotifyEvent] = {
     EventReason.INVALID: NotifyEvent.FILE_INVALID,
     EventReason.REMOVAL_HELD: NotifyEvent.REMOVAL_HELD,
     EventReason.PAUSED: NotifyEvent.CONTROLLER_TROUBLE,
+    EventReason.QUARANTINED: NotifyEvent.CONTROLLER_TROUBLE,
 }
 
 
 def raise_for_events(world: World) -> None:
-    if not world.cluster.notifications.channels:
-        return
+    """Saves the notices that this decision's events call for."""
     seen = set()
     for event in list(world.outbox.events):
         what = (_OF_JOBS if event.job_id else _OF_THE_CLUSTER).get(event.reason)
@@ -58,13 +57,16 @@ def raise_for_events(world: World) -> None:
             _save(world, event, what, None, _rules_for(what, world.cluster.notifications.rules))
 
 
-def settle(world: World, delivered: list[Notice], given_up: list[Notice]) -> None:
-    """Forgets notices that need no further try, and leaves an event for each that was never delivered."""
+def settle(world: World, delivered: list[Notice], given_up: list[Notice], partly_delivered: Sequence[Notice]) -> None:
+    """Saves how far notices have got. Those that need no further try go, with an event if they were given up."""
+    for notice in partly_delivered:
+        world.alerts.add_notice(notice)
     for notice in (*delivered, *given_up):
         world.alerts.remove_notice(notice)
     for notice in given_up:
         occurrence = notice.occurrence
-        message = f'the channel "{notice.channel}" failed for a day, so nobody was told of {occurrence.event}'
+        who = "not everyone" if notice.reached else "nobody"
+        message = f'the channel "{notice.channel}" still failed after a day, so {who} was told of {occurrence.event}'
         if occurrence.job and (record := world.archive.record(occurrence.job.id)):
             world.note_on_record(record, EventReason.NOT_DELIVERED, message)
         else:
@@ -82,6 +84,8 @@ def _raise_for_job(world: World, job: Job, event: Event, what: NotifyEvent) -> N
     rules = _rules_for(what, [*job.spec.notify, *world.cluster.notifications.rules])
     if what is NotifyEvent.STARTED and job.record.started_at != event.time:
         return
+    if what is NotifyEvent.CANCELED and _only_waited_for_its_schedule(job):
+        return
     if what is NotifyEvent.FIRST_FAILURE:
         if job.record.has_failed_subtask:
             return
@@ -90,6 +94,13 @@ def _raise_for_job(world: World, job: Job, event: Event, what: NotifyEvent) -> N
             rules = [rule for rule in rules if NotifyEvent.FAILED not in rule.events]
     if usable := [rule for rule in rules if _is_usable(world, job, rule, what)]:
         _save(world, event, what, _facts_of(job), usable)
+
+
+def _only_waited_for_its_schedule(job: Job) -> bool:
+    """Says whether a new run has replaced this one before its schedule's first time, so that no work was canceled."""
+    record = job.record
+    has_had_its_turn = record.scheduled_time is not None or record.started_at is not None
+    return bool(job.spec.schedule) and record.reason is Reason.SUPERSEDED and not has_had_its_turn
 
 
 def _rules_for(what: NotifyEvent, rules: list[NotifyRule]) -> list[NotifyRule]:
@@ -129,7 +140,7 @@ def _facts_of(job: Job) -> JobFacts:
         scheduled_time=record.scheduled_time,
         deadline=record.deadline.time if record.deadline else None,
         estimated_end=record.estimated_end,
-        failures=list(islice(_failures(job), _FAILURES_NAMED)),
+        failures=list(islice(_failures(job), FAILURES_NAMED)),
     )
 
 

@@ -109,7 +109,7 @@ class Core:
             case inputs.CheckoutsSeen():
                 history.checkouts_seen(self._begin(now, CONTROLLER), given.checkouts)
             case inputs.NoticesSettled():
-                notices.settle(self._begin(now, CONTROLLER), given.delivered, given.given_up)
+                notices.settle(self._begin(now, CONTROLLER), given.delivered, given.given_up, given.partly_delivered)
             case inputs.TroubleSeen():
                 notices.note_trouble(self._begin(now, CONTROLLER), given.message, given.notices)
             case inputs.FolderBusy():

@@ -1,5 +1,6 @@
 """Everything that can happen to the core, as values, so that one that fails can be named and given again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -88,8 +89,11 @@ class FilterAnswered(Input[None]):
 
 @dataclass(frozen=True)
 class NoticesSettled(Input[None]):
+    """Channels have been tried with these notices."""
+
     delivered: list[Notice]
     given_up: list[Notice]
+    partly_delivered: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,11 @@ from orchestrator.model.values import format_duration, pluralize
 
 
 def lose(world: World, node: Node) -> None:
+    may_be_switched_off = not node.is_in_use and (node.kept_out or node.record.availability)
+    is_news = node.record.lost_at is None and not may_be_switched_off
     world.node_table.note_disconnected(node)
     world.node_table.set_lost_at(node, world.now.wall)
-    if node.is_in_use or not (node.kept_out or node.record.availability):  # other nodes may well be switched off
+    if is_news:
         held = pluralize(len(node.allocations), "job")
         silence = format_duration(world.cluster.node_timeout)
         world.note_about("Node", node.name, EventReason.NODE_LOST, f"was silent for {silence}, with {held} on it")

@@ -100,6 +100,7 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
     if timetables.awaits_first_time(world, job) and job.has_work and not job.record.stop_request:
         job.admission.submit(world.now.wall, world.header_state.take_turn())
         timetables.give_time(world, job, time)
+        job.outlook.note_from_schedule()
         world.note(job, EventReason.DUE, f"runs for {when}")
     elif table.schedule.overlap is Overlap.REPLACE or not _overlaps(world, job):
         return _start(world, job, time)
@@ -132,4 +133,5 @@ def _start(world: World, previous: Job, time: float) -> Job:
     world.schedules.last_saved_runs[job.id] = world.schedules.last_saved_runs.get(previous.id, previous.id)
     job.admission.require_admission()  # policy may have changed since the last run
     timetables.give_time(world, job, time)
+    job.outlook.note_from_schedule()
     return job

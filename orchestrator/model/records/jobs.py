@@ -232,6 +232,7 @@ class JobRecord(Struct):
     estimated_end: float | None = None  # while it is running
     deadline: DeadlineStatus | None = None
     last_result_at: float | None = None  # when the latest of its attempts ended, by its node's clock
+    is_from_schedule: bool = False  # its scheduled time came; it was not run by hand for that time
     has_failed_subtask: bool = False  # FirstFailure has happened
     follows_failure: bool = False  # this run or an earlier one has failed, and none has Finished since
 

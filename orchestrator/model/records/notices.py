@@ -8,6 +8,8 @@ from orchestrator.model.records.jobs import Counts
 from orchestrator.model.spec.notifications import NotifyEvent, NotifyRule
 from orchestrator.model.states import Reason, State
 
+FAILURES_NAMED = 20
+
 
 class FailedItem(Struct, frozen=True):
     """A sub-task that has failed for good."""
@@ -32,7 +34,7 @@ class JobFacts(Struct, frozen=True):
     scheduled_time: float | None = None
     deadline: float | None = None
     estimated_end: float | None = None
-    failures: list[FailedItem] = []  # the first few
+    failures: list[FailedItem] = []  # up to FAILURES_NAMED of those that failed by themselves
 
 
 class Occurrence(Struct, frozen=True):
@@ -53,6 +55,7 @@ class Notice(Struct, frozen=True):
     occurrence: Occurrence
     channel: str
     to: list[str]
+    reached: list[str] = []  # those of `to` who have got it, while the others are tried again
 
     @property
     def key(self) -> str:

@@ -21,6 +21,10 @@ class JobOutlook(JobPart):
         self._record.last_result_at = max(self._record.last_result_at or ended_at, ended_at)
         self._job.mark_unsaved()
 
+    def note_from_schedule(self) -> None:
+        self._record.is_from_schedule = True
+        self._job.mark_unsaved()
+
     def note_failed_subtask(self) -> None:
         """Records that FirstFailure has happened, so that it does not happen again before the job ends."""
         self._record.has_failed_subtask = True
