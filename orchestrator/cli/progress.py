@@ -65,7 +65,7 @@ def show_progress(reader: Reader) -> Iterator[Show]:
         for bar in bars:
             if bar.label not in shown:
                 shown[bar.label] = display.add_task(
-                    _cut(bar.label, _LABEL_WIDTH), total=bar.total, completed=bar.ended, note="", left=""
+                    _cut(bar.label, _LABEL_WIDTH), total=bar.total, completed=bar.ended, note="", left=_clock_text(None)
                 )
             note = _cut(printable(bar.note).replace("\n", " "), max(width - _FIXED_WIDTH - 30, 21))
             display.update(shown[bar.label], completed=bar.ended, total=bar.total, note=note)

@@ -52,7 +52,8 @@ def check_deadline(document: Document, root: Node, findings: Findings) -> None:
 def rules_spec_of(manifest: Manifest) -> Document:
     """Returns the mapping that may hold a job's `notify`: a Job's spec, or a JobTemplate's defaults."""
     spec: Document = manifest.document.get("spec", {})
-    return {"Job": spec, "JobTemplate": spec.get("defaults", {})}.get(manifest.kind, {})
+    by_kind: dict[str, Document] = {"Job": spec, "JobTemplate": spec.get("defaults", {})}
+    return by_kind.get(manifest.kind, {})
 
 
 def check_channels_used(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None) -> Iterator[Diagnostic]:

@@ -1,14 +1,23 @@
 """Deadlines and estimated ends, on a virtual clock."""
 
+import io
+import sys
+import time
 from datetime import datetime
 
 import pytest
 
+from orchestrator.cli.progress import show_progress
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, read, task
 from tests.support.rig import MIDNIGHT_2027
 
 HOUR = 3600
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 @pytest.fixture
@@ -192,3 +201,15 @@ def test_a_scheduled_run_whose_parent_never_runs_is_late(rig):
     rig.advance(3 * HOUR)
     rig.advance(HOUR)
     assert (rig.starts, told(rig)) == ([], ["Late"])
+
+
+def test_the_progress_bar_counts_down_to_the_estimated_end(rig, monkeypatch):
+    rig.put(job("j", task(sweep="1-4")))
+    take(rig, 100, "t/1", "t/2")
+    rig.advance(1)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    monkeypatch.setattr(time, "time", lambda: rig.now.wall)
+    monkeypatch.setenv("TERM", "xterm")
+    with show_progress(rig.store) as show:
+        show([rig.store.record(1)])
+    assert "01:39 left" in terminal.getvalue()
