@@ -22,7 +22,7 @@ _JOB = (
     *("id", "name", "run", "template", "project", "priority", "turn", "licenses"),
     *("submitted_at", "scheduled_time", "timetable", "started_at", "ended_at", "last_activity"),
     *("state", "reason", "counts", "progress", "has_new_results", "estimated_end", "deadline", "last_result_at"),
-    *("run_time_used", "allocated_since", "run_time_in_doubt"),
+    *("has_failed_subtask", "run_time_used", "allocated_since", "run_time_in_doubt"),
     *("excluded_by_request", "failures_in_a_row", "trial", "cleared_nodes"),
     *("is_configuring", "is_admitted", "needs_activating", "manifest_removed", "purged", "is_unreadable"),
 )
