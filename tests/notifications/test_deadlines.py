@@ -1,14 +1,23 @@
 """Deadlines and estimated ends, on a virtual clock."""
 
+import io
+import sys
+import time
 from datetime import datetime
 
 import pytest
 
+from orchestrator.cli.progress import show_progress
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, read, task
 from tests.support.rig import MIDNIGHT_2027
 
 HOUR = 3600
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 @pytest.fixture
@@ -170,3 +179,47 @@ def test_running_sub_tasks_that_outlast_the_finished_ones_raise_the_estimate_up_
     rig.advance(age - 10)
     queued_rounds = 500
     assert seconds_to(rig, "estimatedEnd") == queued_rounds * mean + age / 10
+
+
+def test_a_run_by_hand_after_its_times_deadline_is_late_but_nobody_is_told(rig):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}))
+    rig.do("Rerun", "j")  # for yesterday's time
+    assert (rig.conditions(), told(rig)) == (["Late"], [])
+    rig.drain()
+    rig.advance(3 * HOUR)
+    rig.drain()
+    rig.advance(6 * HOUR)
+    rig.do("Rerun", "j")
+    rig.drain()
+    assert told(rig) == []
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_a_scheduled_run_that_starts_after_its_deadline_is_told_as_late(rig, earlier_runs):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}))
+    if earlier_runs:
+        rig.advance(3 * HOUR)
+        rig.drain()
+    rig.now = rig.now._replace(wall=rig.now.wall + 30 * HOUR, monotonic=rig.now.monotonic + 30 * HOUR)
+    rig.restart()
+    rig.advance(1)
+    assert (rig.conditions(), told(rig)) == (["Late"], ["Late"])
+
+
+def test_a_scheduled_run_whose_parent_never_runs_is_late(rig):
+    rig.put(job(deadline="1h", schedule={"cron": "0 3 * * *"}, dependsOn=["absent"]))
+    rig.advance(3 * HOUR)
+    rig.advance(HOUR)
+    assert (rig.starts, told(rig)) == ([], ["Late"])
+
+
+def test_the_progress_bar_counts_down_to_the_estimated_end(rig, monkeypatch):
+    rig.put(job("j", task(sweep="1-4")))
+    take(rig, 100, "t/1", "t/2")
+    rig.advance(1)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    monkeypatch.setattr(time, "time", lambda: rig.now.wall)
+    monkeypatch.setenv("TERM", "xterm")
+    with show_progress(rig.store) as show:
+        show([rig.store.record(1)])
+    assert "01:39 left" in terminal.getvalue()
