@@ -10,7 +10,7 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
-from orchestrator.views.verdicts import VERDICT_WITHIN, is_refused, is_with_filter
+from orchestrator.views.verdicts import VERDICT_WITHIN, is_with_filter
 
 
 def once_admitted_or_refused(reader: Reader, job_ids: list[int]) -> list[JobRecord]:
@@ -25,7 +25,7 @@ def once_admitted_or_refused(reader: Reader, job_ids: list[int]) -> list[JobReco
 
 def report_verdicts(records: list[JobRecord]) -> NoReturn:
     """Exits 1 if any was refused."""
-    refused = [record for record in records if is_refused(record)]
+    refused = [record for record in records if record.is_refused]
     for record in records:
         if record in refused:
             complain(f"{record.name} (job {record.id}) is refused: {record.message}")

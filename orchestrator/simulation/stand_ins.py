@@ -8,6 +8,7 @@ from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.commands import RunJobs, Submit, SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.result_files import ResultFiles
+from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.resources import Machine
 from orchestrator.model.spec.specs import API_VERSION, Document
@@ -41,6 +42,9 @@ class _NoHistory:
 
     def durations(self, job_id: int, task: str, most: int) -> dict[int, float]:
         return {}
+
+    def submission(self, key: str) -> Submission | None:
+        return None
 
     def children(self, parent: str) -> list[str]:
         return []

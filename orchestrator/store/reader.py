@@ -32,6 +32,7 @@ from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
+from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
@@ -180,6 +181,9 @@ class Reader:
 
     def job_names(self) -> list[str]:
         return [name for (name,) in self.connection.execute("SELECT DISTINCT name FROM jobs")]
+
+    def submission(self, key: str) -> Submission | None:
+        return next(self._records(Submission, "SELECT record FROM submissions WHERE key = ?", key), None)
 
     def children(self, parent: str) -> list[str]:
         return [name for (name,) in self.connection.execute("SELECT child FROM parents WHERE parent = ?", (parent,))]

@@ -41,6 +41,10 @@ _ADD_ATTEMPT = insert("attempts", "job_id, task_id, subtask, number, failure, re
 _ADD_EVENT = insert("events", "time, job_id, record")
 _USAGE_UPDATES = dict.fromkeys(USAGE_COLUMNS, "{old} + {new}") | {"longest_wait": "max({old}, {new})"}
 _ADD_USAGE = upsert("usage", "is_node, slot, name, project", _USAGE_UPDATES)
+_FORGET_SUBMISSIONS = (
+    "DELETE FROM submissions WHERE NOT EXISTS"
+    " (SELECT 1 FROM json_each(submissions.record, '$.job_ids') AS made CROSS JOIN jobs ON jobs.id = made.value)"
+)
 
 
 def _json(value: Any) -> str:
@@ -80,6 +84,7 @@ class Writer(Reader):
             self._save_by_key("quarantines", changes.quarantines)
             self._save_by_key("deadlines", changes.deadlines)
             self._save_by_key("notices", changes.notices)
+            self._save_by_key("submissions", changes.submissions)
             self._save_by_key("run_times", changes.run_times)
             usage_rows = [
                 (is_node, slot, name, project, *astuple(usage))
@@ -115,6 +120,8 @@ class Writer(Reader):
                 if not self._purge_job(record):
                     return purged, True
                 purged.append(record.id)
+            if purged:
+                self.connection.execute(_FORGET_SUBMISSIONS)
         return purged, bool(purged)
 
     def _purge_usage(self, first_kept: int) -> None:

@@ -8,7 +8,3 @@ VERDICT_WITHIN = 3.0  # a refusal is worth a short wait, but a slow filter must 
 
 def is_with_filter(record: JobRecord) -> bool:
     return record.state is State.SUBMITTED and record.reason is Reason.WAITING_FOR_FILTER
-
-
-def is_refused(record: JobRecord) -> bool:
-    return not record.is_admitted and record.state is State.FAILED

@@ -1,7 +1,9 @@
 """What the controller makes of the Submit page's form."""
 
 import asyncio
+import json
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +16,7 @@ from orchestrator.web.submitting.turns import Turns
 from tests.support.manifests import cluster, job, job_template, job_text, task, text_of
 from tests.support.submitting import copy_form, send
 from tests.support.workspace import until
+from tests.web.conftest import Site
 
 
 def names(site):
@@ -127,6 +130,36 @@ def test_a_form_that_is_sent_again_makes_no_second_job_unless_it_was_refused(wor
     workspace.put(job_template("students"))
     workspace.cli("sync")
     assert send(site, "submit", **fields).answer == {"location": "/jobs/5"}
+
+
+def test_a_form_that_is_sent_again_after_the_controller_was_killed_makes_no_second_job(workspace, site):
+    fields = {"command": "echo ran >> out", "name": "once", "key": "a"}
+    assert send(site, "submit", **fields).answer == {"location": "/jobs/1"}
+    workspace.reaches("Finished", "once")
+    workspace.kill()
+    again = Site(workspace)
+    assert "already been submitted, as job 1." in send(again, "submit", **fields).words
+    assert (names(again), workspace.lines("out")) == (["once"], ["ran"])
+
+
+def test_the_api_takes_an_idempotency_key(workspace, site):
+    def post(key, name="j"):
+        response = site.post("Submit", offers=[{"document": job(name), "folder": "/"}], idempotencyKey=key)
+        return response.status, json.loads(response.text)
+
+    assert [(one["jobIds"], one["isUnchanged"]) for _, one in (post("k"), post("k"))] == [([1], False), ([1], True)]
+    assert [post("k", "other")[0], post("")[0], post("k" * 201)[0]] == [409, 400, 400]
+
+
+@pytest.mark.parametrize("first", ["download", "edit"])
+def test_the_file_of_a_job_with_no_name_does_not_clash_with_the_next_job_to_be_submitted(workspace, site, first):
+    saved = send(site, first, command="true").answer
+    if first == "edit":
+        saved = send(site, "download", text=saved["text"]).answer
+    assert re.fullmatch(r"job-\d{8}-\d{6}\.yaml", saved["fileName"])
+    assert send(site, "submit", command="true").answer == {"location": "/jobs/1"}
+    workspace.put(saved["text"], path=saved["fileName"])
+    assert workspace.reaches("Finished", saved["fileName"].removesuffix(".yaml"))["id"] == 2
 
 
 def test_a_copy_is_the_job_that_the_command_makes(workspace, site):

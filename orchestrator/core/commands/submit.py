@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
+from orchestrator.core.commands import idempotency
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.reconciler.config_objects import declare_setting
 from orchestrator.core.state import history, timetables
@@ -141,6 +142,8 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
 
 
 def submit(world: World, command: commands.Submit, user: str) -> Reply:
+    if earlier := idempotency.earlier_jobs(world, command, user):
+        return Reply(list(earlier), is_unchanged=True)
     offers = command.offers
     if command.names_may_repeat:
         offers = [
@@ -172,6 +175,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
         job = job_runs.start_run(world, change, source, is_draft=command.is_draft)
         job.schedule.set_scheduled_time(command.scheduled_time)
         reply.job_ids.append(job.id)
+    idempotency.remember(world, command, user, list(reply.job_ids))
     return reply
 
 

@@ -11,6 +11,7 @@ from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
+from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
 
@@ -68,6 +69,12 @@ class Outbox:
 
     def save_versions(self, job_id: int, versions: ManifestVersions) -> None:
         self._changes.versions[job_id] = versions
+
+    def save_submission(self, key: str, submission: Submission) -> None:
+        self._changes.submissions[key] = submission
+
+    def unsaved_submission(self, key: str) -> Submission | None:
+        return self._changes.submissions.get(key)
 
     def save_revision(self, revision: Revision) -> None:
         self._changes.revisions[revision.job_id, revision.number] = revision

@@ -45,11 +45,12 @@ class Follow(Command, frozen=True):
     job_ids: list[_Whole]
 
 
-class Submit(Command, frozen=True):
+class Submit(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     offers: list[SubmittedManifest]
     names_may_repeat: bool = False  # one that is taken gets the job's id added
     is_draft: bool = False  # the jobs stay Configuring
     scheduled_time: Annotated[float, Meta(gt=0, lt=1e11)] | None = None  # of the run that is being copied
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=200)] | None = None  # with it, a retry is safe
 
 
 class SubmitDraft(Command, frozen=True):

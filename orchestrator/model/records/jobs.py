@@ -247,6 +247,11 @@ class JobRecord(Struct):
         return self.timetable.next_time if self.timetable else None
 
     @property
+    def is_refused(self) -> bool:
+        """Says whether a filter or its template turned it down, so that it has run nothing."""
+        return not self.is_admitted and self.state is State.FAILED
+
+    @property
     def awaits_full_check(self) -> bool:
         """Whether a check is due that may find any of its finished work outdated."""
         return any(purpose.is_full for purpose in self.checks_due)

@@ -19,6 +19,7 @@ from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
+from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange
 from orchestrator.model.records.usage import Ledger
 
@@ -52,6 +53,7 @@ class Changes(Struct):
     quarantines: dict[int, QuarantineRecord | None] = {}
     deadlines: dict[int, float | None] = {}
     notices: dict[str, Notice | None] = {}
+    submissions: dict[str, Submission] = {}  # by user and idempotency key
     usage: Ledger = {}
     events: list[Event] = []
 
@@ -90,6 +92,8 @@ class Archive(Protocol):
     def latest_runs(self, name: str, limit: int) -> list[JobRecord]: ...
 
     def durations(self, job_id: int, task: str, most: int) -> dict[int, float]: ...
+
+    def submission(self, key: str) -> Submission | None: ...
 
     def children(self, parent: str) -> list[str]: ...
 

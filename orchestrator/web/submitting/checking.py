@@ -58,7 +58,8 @@ def check_form(form: Form, requester: Requester, surroundings: Surroundings) -> 
     documents = [] if has_errors(diagnostics) else [manifest.document for manifest in file.manifests]
     offered = [document | {"metadata": {}} if form.is_unnamed else document for document in documents]
     offers = [SubmittedManifest(document, folders.job, commit=commit) for document in offered]
-    submit = Submit(offers, scheduled_time=original.copy.scheduled_time if original else None)
+    scheduled_time = original.copy.scheduled_time if original else None
+    submit = Submit(offers, scheduled_time=scheduled_time, idempotency_key=form.idempotency_key)
     shown = _previews(documents, submit.scheduled_time, folders, surroundings)
     return Checked(text, folders.job, _problems(form, text, diagnostics), documents, shown, submit)
 

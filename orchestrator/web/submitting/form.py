@@ -1,5 +1,6 @@
 """What the Submit page sends, and the manifest that it stands for."""
 
+import hashlib
 import re
 from typing import Literal
 
@@ -46,6 +47,11 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def is_unnamed(self) -> bool:
         return self.mode == "short" and not self.name.strip()
+
+    @property
+    def idempotency_key(self) -> str:
+        """Is the same only for the same visit to the page, with the same in every field."""
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
 
 def read_form(body: bytes) -> Form:

@@ -4,7 +4,9 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -15,12 +17,11 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.views.jobs import find_job
-from orchestrator.views.verdicts import VERDICT_WITHIN, is_refused, is_with_filter
+from orchestrator.views.verdicts import VERDICT_WITHIN, is_with_filter
 from orchestrator.web.asking import user_of
 from orchestrator.web.rendering import Context, render
 from orchestrator.web.submitting.checking import Checked, check_form
 from orchestrator.web.submitting.form import LARGEST_FORM, Form, manifest_text, read_form, too_large
-from orchestrator.web.submitting.receipts import Receipts
 from orchestrator.web.submitting.surroundings import surroundings_of
 from orchestrator.web.submitting.turns import Turns
 
@@ -40,6 +41,12 @@ class Outcome(Struct, rename="camel", omit_defaults=True):
 _Button = Callable[[Form, web.Request], Awaitable[Outcome]]
 
 
+class _Receipt(NamedTuple):
+    job_ids: list[int]  # of the jobs that were not refused
+    refused: list[JobRecord]
+    is_repeat: bool
+
+
 class _Invalid(Exception):
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
@@ -49,7 +56,6 @@ class SubmitRoutes:
     def __init__(self, requests: Requests) -> None:
         self._requests = requests
         self._turns = Turns(_CHECK_WITHIN)
-        self._receipts = Receipts()
 
     def routes(self) -> list[web.RouteDef]:
         buttons = {"check": self._check, "edit": self._edit, "download": self._download, "submit": self._submit}
@@ -72,8 +78,7 @@ class SubmitRoutes:
         return Outcome(_report(request, checked=await self._valid(form, request)))
 
     async def _edit(self, form: Form, request: web.Request) -> Outcome:
-        checked = await self._checked(form, request)
-        return Outcome(text=checked.text)
+        return Outcome(text=await self._turns.run(user_of(request), partial(manifest_text, form, _dated_name())))
 
     async def _download(self, form: Form, request: web.Request) -> Outcome:
         """Gives the manifest as a file. The editor's text is given even with errors, so that it can be kept."""
@@ -84,8 +89,7 @@ class SubmitRoutes:
         else:
             checked = await self._valid(form, request)
             work_dir = _as_work_dir(checked.folder)
-            # The usual name is that of the next job to be submitted, which would then clash with this file.
-            name = form.name.strip() or time.strftime("job-%Y%m%d-%H%M%S")
+            name = form.name.strip() or _dated_name()
             text = await self._turns.run(user_of(request), partial(manifest_text, form, name, work_dir))
         file_name = f"{name}.yaml"
         report = _report(request, checked=checked, saved=file_name, keeps_folder=form.mode == "short")
@@ -93,23 +97,17 @@ class SubmitRoutes:
 
     async def _submit(self, form: Form, request: web.Request) -> Outcome:
         user = user_of(request)
-        records: list[JobRecord] = []
-
-        async def submit() -> list[int]:
-            checked = await self._valid(form, request)
-            reply = await self._requests.answer(checked.submit, user)
-            assert isinstance(reply, Reply)
-            try:
-                records.extend(await self._once_admitted_or_refused(reply.job_ids, user))
-            except UserError:  # the jobs exist all the same, so the form must not make them again
-                return reply.job_ids
-            return [record.id for record in records if not is_refused(record)]
-
-        receipt = await self._receipts.once(user, form, submit)
-        refused = [record for record in records if is_refused(record)]
-        if receipt.is_repeat or refused:
-            return Outcome(_report(request, receipt=receipt, refused=refused))
-        return Outcome(location=f"/jobs/{receipt.job_ids[0]}" if len(receipt.job_ids) == 1 else "/")
+        checked = await self._valid(form, request)
+        reply = await self._requests.answer(checked.submit, user)
+        assert isinstance(reply, Reply)
+        refused: dict[int, JobRecord] = {}
+        with suppress(UserError):  # the jobs exist all the same
+            records = await self._once_admitted_or_refused(reply.job_ids, user)
+            refused = {record.id: record for record in records if record.is_refused}
+        if reply.is_unchanged or refused:
+            accepted = [job_id for job_id in reply.job_ids if job_id not in refused]
+            return Outcome(_report(request, receipt=_Receipt(accepted, list(refused.values()), reply.is_unchanged)))
+        return Outcome(location=f"/jobs/{reply.job_ids[0]}" if len(reply.job_ids) == 1 else "/")
 
     async def _checked(self, form: Form, request: web.Request) -> Checked:
         user = user_of(request)
@@ -138,6 +136,11 @@ async def _body_of(request: web.Request) -> bytes:
         return await request.clone(client_max_size=LARGEST_FORM).read()
     except web.HTTPRequestEntityTooLarge:
         raise too_large() from None
+
+
+def _dated_name() -> str:
+    """Returns a name for a manifest that may be kept. `job-ID` would clash with the next job to be submitted."""
+    return time.strftime("job-%Y%m%d-%H%M%S")
 
 
 def _as_work_dir(folder: str) -> str:
