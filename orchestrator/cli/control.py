@@ -1,5 +1,6 @@
 """The commands that change a job, a task or a sub-task."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,7 +21,9 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import print_items, print_table, say
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
+from orchestrator.model.errors import NoController, NotFound
 from orchestrator.model.protocol import commands
+from orchestrator.model.records.jobs import Origin
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_duration, parse_new_priority, parse_time
 from orchestrator.views.jobs import find_job
@@ -84,7 +87,18 @@ def rerun(target: Target, item: str | None, outdated: bool, dry_run: bool, outpu
     elif output != "table":
         raise click.UsageError("-o goes with --dry-run")
     else:
+        if outdated and client.controller_status(state_dir) is None:
+            _refer_to_run(state_dir, target)
         _send(state_dir, commands.Rerun(target, outdated))
+
+
+def _refer_to_run(state_dir: Path, target: Target) -> None:
+    """Raises NoController with the command that needs none, if the job is one of `run`."""
+    with suppress(NotFound):
+        job = find_job(open_reader(state_dir), target.job)
+        if job.source.origin is Origin.RUN:
+            remedy = f"to run all of the job's outdated work without one: {job.command_for_outdated}"
+            raise NoController(f"no controller is running for {state_dir}", remedy)
 
 
 def _print_preview(reply: commands.Reply, output: str) -> None:

@@ -255,7 +255,10 @@ def _print(reader: Reader, state_dir: Path, query: _Query, items: Iterable[Answe
         elif query.only_outdated:
             say("Nothing is known to be outdated. To look at inputs and outputs: orchestrator check JOB")
         elif query.kind == "revisions":
-            say("No revisions are kept: the job's history has been purged, or it dates from an earlier release.")
+            from orchestrator.views.revisions import why_no_revisions
+
+            assert query.target
+            say(why_no_revisions(find_job(reader, query.target.job)))
         else:
             say(f"No {query.kind} found{'' if state_dir.exists() else f': there is no state in {state_dir}'}.")
         if query.kind == "files":

@@ -324,7 +324,7 @@ def conditions(reader: Reader, record: JobRecord, rerun_command: str = "") -> li
     if record.reason is Reason.INTERNAL_ERROR and record.state not in ENDED:
         found.append(Condition("InternalError", "Quarantined", quarantine_remedy(record.name)))
     if (outdated := record.counts.outdated) and id_of_job(reader, record.name) == record.id:
-        command = rerun_command or f"orchestrator rerun {record.name} --outdated"
+        command = rerun_command or record.command_for_outdated
         message = (
             f"{pluralize(outdated, 'finished sub-task')} out of date (see: orchestrator get tasks {record.name} "
             f"--outdated); to run that work again: {command}"

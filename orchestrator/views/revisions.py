@@ -25,6 +25,17 @@ def revision_views(reader: Reader, job: JobRecord) -> list[RevisionView]:
     ]
 
 
+def why_no_revisions(job: JobRecord) -> str:
+    """Says why a job that has no revisions has none."""
+    if job.is_configuring:
+        why = "it is a draft, and gets its first when it is submitted"
+    elif job.purged:
+        why = "its history has been purged, after the Cluster's historyRetention"
+    else:
+        why = "an earlier release accepted it, and kept none. They are kept from when it is next edited or starts work"
+    return f"{job.name} (job {job.id}) has no revisions: {why}."
+
+
 def manifest_at(reader: Reader, job: JobRecord, revision: int, with_sheets: bool = False) -> Document:
     """Returns the manifest that was in force at a revision. Raises NotFound if there is none."""
     found = reader.revised_manifest(job.id, revision, with_sheets)

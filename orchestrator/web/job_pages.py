@@ -24,7 +24,7 @@ from orchestrator.views.jobs import (
 )
 from orchestrator.views.outdated import outdated_groups
 from orchestrator.views.revision_diffs import LARGEST_MANIFEST, diffs_of
-from orchestrator.views.revisions import manifest_at, revision_views
+from orchestrator.views.revisions import manifest_at, revision_views, why_no_revisions
 from orchestrator.views.tasks import (
     TaskView,
     select_tasks,
@@ -104,7 +104,8 @@ def revisions(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
     found = revision_views(reader, record)[::-1]
     page = paging(request, _ROWS, len(found))
-    return about_job(reader, record) | {"revisions": found[page.span], "page": page}
+    why_none = "" if found else why_no_revisions(record)
+    return about_job(reader, record) | {"revisions": found[page.span], "page": page, "why_none": why_none}
 
 
 def revision(reader: Reader, request: web.Request) -> Context:

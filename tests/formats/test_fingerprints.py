@@ -194,6 +194,26 @@ def test_a_check_names_what_differs_and_passes_over_an_input_with_no_fingerprint
     assert results(folder, folder.files("a"), []) == []
 
 
+@pytest.mark.parametrize("declared", ["d", "d/*", "{{ tasks.t.outputs }}"])
+def test_a_check_names_the_files_of_a_folder_glob_or_list_that_were_written_since(folder, declared):
+    def phrase():
+        return results(folder, files, fingerprints)[0].inputs[0].phrase.removeprefix(f"its input {declared} ")
+
+    for name in "abc":
+        settle(folder.write(f"d/{name}"))
+    files = folder.files(declared)
+    if declared.startswith("{{"):
+        files = TaskFiles(str(folder.path), [Input(declared, [InputPath(f"d/{name}") for name in "abc"])], [], [])
+    fingerprints = before_command(files, "n", folder.digests, lambda: None)
+    settle(folder.write("d/b", "changed"))
+    assert phrase() == "has changed, and d/b was written since it ran"
+    folder.write("d/a", "changed")
+    assert phrase() == "has changed, and d/a and 1 other file were written since it ran"
+    fingerprints = before_command(files, "n", folder.digests, lambda: None)
+    (folder.path / "d/c").unlink()
+    assert phrase() == ("its input d/c is gone" if declared.startswith("{{") else "has changed")
+
+
 def test_a_missing_work_dir_says_nothing_of_the_files_in_it(folder):
     folder.path.rmdir()
     why = f"the workDir {folder.path} cannot be entered: No such file or directory"

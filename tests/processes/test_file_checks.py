@@ -102,6 +102,46 @@ def test_plan_and_run_count_the_temporary_frames_that_a_longer_shot_needs(worksp
     assert (work / "film").read_text() == "teapot" * 4
 
 
+def test_plan_does_not_call_the_new_frame_of_a_longer_shot_gone(workspace):
+    work, path = film(workspace, onChange="Rerun")
+    workspace.cli("run", path)
+    what_ran(workspace)
+    workspace.put(job("j", FRAMES | {"sweep": "1-4"}, ENCODE, workDir="work", onChange="Rerun"))
+    assert [step["action"] for step in workspace.json("plan", workspace.jobs)["items"]] == ["update"]
+    assert "is gone" not in workspace.cli("run", path).stderr
+    assert (what_ran(workspace), (work / "film").read_text()) == (["4", "encode"], "teapot" * 4)
+
+
+def test_plan_looks_at_the_files_of_a_copied_folder_if_run_would(workspace):
+    _, path = film(workspace)
+    workspace.cli("run", path)
+    copy = shutil.copytree(workspace.jobs, workspace.path / "copy")
+    (copy / "work/f/2").unlink()
+    planned = workspace.cli("plan", copy).stdout
+    assert f"`run` would move it to {copy}" in planned
+    found = "2 outdated (frames/2: its output f/2 is gone)"
+    assert found in planned and found in workspace.cli("run", copy).stderr
+
+    workspace.serve()
+    workspace.cli("sync")
+    workspace.stop()
+    assert f"its files were looked for in {copy}, where it ran" in workspace.cli("plan", workspace.jobs).stdout
+
+
+def test_rerun_and_its_dry_run_both_count_the_temporary_frames_that_are_made_again(workspace):
+    work, _ = film(workspace, FRAMES | {"outputs": [{"path": "f/*", "temporary": True}]}, ENCODE | {"inputs": ["f/*"]})
+    workspace.serve()
+    workspace.reaches("Finished")
+    what_ran(workspace)
+    for name in ("f/1", "f/3", "film"):
+        (work / name).unlink()
+    assert "3 sub-tasks would run (2 only to make" in workspace.cli("rerun", "j", "--outdated", "--dry-run").stderr
+    said = workspace.cli("rerun", "j", "--outdated").stderr
+    assert "1 sub-task queued again\nj: 2 more will run first" in said and "3 in all" in said
+    workspace.reaches("Finished")
+    assert what_ran(workspace) == ["1", "3", "encode"]
+
+
 def test_run_encodes_no_film_without_a_frame_and_says_how_to_get_it_back(workspace):
     work, path = film(workspace, FRAMES, task("encode", "test -e ../mended; cat f/* > film", dependsOn="frames"))
     workspace.cli("run", path, status=1)
@@ -113,6 +153,8 @@ def test_run_encodes_no_film_without_a_frame_and_says_how_to_get_it_back(workspa
     advice = {line.rpartition("orchestrator ")[2] for line in summary.splitlines() if "orchestrator r" in line}
     assert advice == {f"run {path} --outdated"}
     assert f"orchestrator run {path} --outdated" in workspace.cli("check", "j", status=1).stderr
+    assert f"orchestrator run {path} --outdated" in workspace.status()["conditions"][0]["message"]
+    assert f"orchestrator run {path} --outdated" in workspace.cli("rerun", "j", "--outdated", status=3).stderr
     workspace.cli("run", path, "--outdated")
     assert (what_ran(workspace), (work / "film").read_text()) == (["2"], "teapot" * 3)
 

@@ -55,6 +55,7 @@ def test_work_of_format_1_shows_what_is_known_of_it_and_no_more(workspace):
     shutil.copytree(Path(__file__).with_name("format-1") / "state", workspace.state)
     unknown = dict.fromkeys(["command", "shell", "folder", "env", "vars", "revision", "commit", "dirty"])
     assert workspace.json("get", "revisions", "finished") == {"items": []}
+    assert "no revisions: an earlier release accepted it" in workspace.cli("get", "revisions", "finished").stderr
     old = workspace.json("describe", "job", "finished/range/20")
     assert [{key: one[key] for key in (*unknown, "item")} for one in old["attempts"]] == [unknown | {"item": 20}] * 2
 

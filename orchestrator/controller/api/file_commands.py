@@ -1,6 +1,5 @@
 """The commands that have the nodes look at a job's files before they can be answered."""
 
-import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,10 +10,10 @@ from orchestrator.controller.files.service import FileChecks
 from orchestrator.controller.loop import Loop
 from orchestrator.core.engine.inputs import FilesAsked, FilesSeen
 from orchestrator.model.errors import NotFound, UserError
-from orchestrator.model.protocol.commands import AskNode, Check, FilesReport, Reply, Rerun
+from orchestrator.model.protocol.commands import TEMPORARY_NEEDED, AskNode, Check, FilesReport, Reply, Rerun
 from orchestrator.model.protocol.messages import FilesChecked
 from orchestrator.model.records.file_questions import Findings, NodeRef
-from orchestrator.model.records.jobs import JobRecord, Origin
+from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.values import pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
@@ -47,19 +46,19 @@ class FileCommands:
             findings = await self._check_files(command.target.job, user)
         if findings is None:
             return await give()
+        remakes = await self._remakes(command, user, findings)
         # Given together, they leave `onChange: Rerun` no chance to queue the work before the command can.
         seen = self._loop.submit(FilesSeen(findings, user))
         try:
             reply = await give()
         finally:
             report = await seen
-        return replace(reply, messages=[*self._news(reply.job_ids[0], report), *reply.messages])
+        return replace(reply, messages=[*self._news(reply.job_ids[0], report), *reply.messages, *remakes])
 
     async def preview(self, command: Rerun, user: str) -> Reply:
         is_new_run = command.target.is_whole_job and not command.outdated
         findings = None if is_new_run else await self._check_files(command.target.job, user)
-        machine = replace(self._loop.machine, groups=dict(self._loop.machine.groups))
-        reply = await self._read(lambda reader: planning.preview_rerun(reader, machine, command, user, findings))
+        reply = await self._dry_run(command, user, findings)
         return replace(reply, messages=[*(findings.problems if findings else ()), *reply.messages])
 
     async def with_checks(self, reply: Reply) -> Reply:
@@ -77,6 +76,26 @@ class FileCommands:
         return await self._checks.ask(
             NodeRef(request.node, request.is_remote), replace(request.order, definition=as_owner)
         )
+
+    async def _dry_run(self, command: Rerun, user: str, findings: Findings | None) -> Reply:
+        machine = replace(self._loop.machine, groups=dict(self._loop.machine.groups))
+        return await self._read(lambda reader: planning.preview_rerun(reader, machine, command, user, findings))
+
+    async def _remakes(self, command: Rerun, user: str, findings: Findings) -> list[str]:
+        """Says how many sub-tasks will make temporary outputs again. The core queues those only after its reply."""
+        if not any(verdict.lacks_temporary for task in findings.tasks for verdict in task.verdicts):
+            return []
+        try:
+            reply = await self._dry_run(command, user, findings)
+        except UserError:  # the command itself meets the same obstacle
+            return []
+        groups = reply.would_run or []
+        remade = sum(group.count for group in groups if group.reason == TEMPORARY_NEEDED)
+        if not remade:
+            return []
+        name = find_job(self._loop.store, str(findings.question.job_id)).name
+        total = sum(group.count for group in groups)
+        return [f"{name}: {remade:,} more will run first, to make temporary outputs that are needed; {total:,} in all"]
 
     async def _check_files(self, job: str, user: str) -> Findings | None:
         question = await self._loop.submit(FilesAsked(job, user))
@@ -100,16 +119,9 @@ def _what_follows(job: JobRecord, report: FilesReport) -> str:
     if job.counts.outdated:
         in_all = "" if job.counts.outdated == report.differing else f"{job.counts.outdated:,} outdated in all; "
         why = f"orchestrator get tasks {job.name} --outdated"
-        return f"{in_all}to see why: {why}; to run it: {_rerun_command(job)}"
+        return f"{in_all}to see why: {why}; to run it: {job.command_for_outdated}"
     if report.outdated:
         return "that work is queued again, as onChange is Rerun"
     if job.counts.queued:
         return f"{pluralize(job.counts.queued, 'sub-task')} still queued"
     return "" if report.problems else "nothing is outdated"
-
-
-def _rerun_command(job: JobRecord) -> str:
-    """Returns the command that runs a job's outdated work. A job of `run` may have no controller to take `rerun`."""
-    if job.source.origin is Origin.RUN and job.source.file:
-        return f"orchestrator run {shlex.quote(job.source.file)} --outdated"
-    return f"orchestrator rerun {job.name} --outdated"

@@ -1,6 +1,8 @@
 """The part of `plan` that says what a check of the jobs' files would outdate."""
 
 import asyncio
+import posixpath
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,6 +16,7 @@ from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol.commands import AskNode
 from orchestrator.model.protocol.messages import CheckFiles, FilesChecked
 from orchestrator.model.records.file_questions import FilesQuestion, Findings, NodeRef
+from orchestrator.model.records.jobs import Origin
 from orchestrator.model.spec.task_files import file_texts
 from orchestrator.store.reader import Reader
 
@@ -25,16 +28,19 @@ def plan_checks(
 ) -> tuple[list[Step], dict[str, list[str]]]:
     """Checks the folder's jobs as a core that is to be thrown away has them. Returns steps, and notes by job."""
     questions = {}
-    for name in _jobs_with_files(view):
+    notes: defaultdict[str, list[str]] = defaultdict(list)
+    for name, folder in _jobs_with_files(view):
         with suppress(UserError):  # it has been refused, or is quarantined
+            notes[name] += _follow_manifest(core, reader, name, folder)
             if question := core.files_question(now(), name, "root"):
                 questions[name] = question
+                if (own := question.tasks[0].definition.folder) != folder:
+                    notes[name].append(f"its files were looked for in {own}, where it ran, and not in {folder}")
     steps = []
-    notes = {}
     answers = asyncio.run(_find_out_all(list(questions.values()), reader, ask_controller)) if questions else []
     for name, findings in zip(questions, answers, strict=True):
         report = core.files_seen(now(), findings)
-        notes[name] = list(report.problems)
+        notes[name] += report.problems
         if report.newly_outdated:
             steps.append(Step("outdate", "Job", name, f"{report.summary}; `run` or `check` will record that"))
         elif report.current_again:
@@ -43,9 +49,25 @@ def plan_checks(
     return steps, notes
 
 
-def _jobs_with_files(view: FolderView) -> list[str]:
-    jobs = (manifest for file in view.files.values() for manifest in file.manifests if manifest.kind == "Job")
-    return sorted({job.name for job in jobs if any(map(file_texts, job.document["spec"]["tasks"]))})
+def _jobs_with_files(view: FolderView) -> list[tuple[str, str]]:
+    """Returns the name of each job that has inputs or outputs, and the folder of its manifest."""
+    folders = {
+        manifest.name: posixpath.dirname(file.path)
+        for file in view.files.values()
+        for manifest in file.manifests
+        if manifest.kind == "Job" and any(map(file_texts, manifest.document["spec"]["tasks"]))
+    }
+    return sorted(folders.items())
+
+
+def _follow_manifest(core: Core, reader: Reader, name: str, folder: str) -> list[str]:
+    """Moves a job whose manifest has been moved or copied, if `run` would. Returns a note if it has."""
+    stored = reader.newest_run(name)
+    if stored and stored.source.origin is Origin.RUN and core.preview_move(now(), name, folder):
+        return [
+            f"it ran in {stored.source.folder}; `run` would move it to {folder}, so its files were looked for there"
+        ]
+    return []
 
 
 async def _find_out_all(

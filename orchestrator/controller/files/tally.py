@@ -62,7 +62,7 @@ class Tally:
                 self.add_unchecked(batch, 1, f"on node {part.node and part.node.name}, {result.unchecked}")
             elif not self._is_judged(batch):
                 continue
-            elif self._has_temporaries and self._changed_inputs(result):
+            elif self._has_temporaries and self._changed_inputs(batch, result):
                 self._suspects.append(_Suspect(batch, record, result))
             else:
                 by_verdict[self._judge(batch, record, result)].append(result.number)
@@ -106,7 +106,9 @@ class Tally:
     def _is_judged(self, batch: Batch) -> bool:
         return batch.are_results and not self._is_second_pass
 
-    def _changed_inputs(self, result: CheckResult) -> list[Difference]:
+    def _changed_inputs(self, batch: Batch, result: CheckResult) -> list[Difference]:
+        if result.inputs and result.number in batch.task.awaiting_inputs:
+            return []
         return [one for one in result.inputs if not self._gone.touches(one.full_path)]
 
     def _count_unchecked(self, batch: Batch, number: int, why: str) -> None:
@@ -119,7 +121,7 @@ class Tally:
         judged: defaultdict[tuple[int, Verdict], list[int]] = defaultdict(list)
         for batch, record, result in self._suspects:
             task_id = batch.task.definition.task_id
-            if not result.outputs and self._unseen_makers - {task_id} and self._changed_inputs(result):
+            if not result.outputs and self._unseen_makers - {task_id} and self._changed_inputs(batch, result):
                 self._count_unchecked(batch, 1, "an input differs, but may be a temporary output that was not checked")
                 if result.temporaries and not self._findings.question.purpose.is_full:
                     # They must be made again all the same. In doubt, what comes of that is a new result.
@@ -130,7 +132,7 @@ class Tally:
             self._verdicts[task_id][verdict].append(Numbers.among(numbers))
 
     def _judge(self, batch: Batch, record: ResultFiles, result: CheckResult) -> Verdict:
-        changed = self._changed_inputs(result)
+        changed = self._changed_inputs(batch, result)
         differences = result.outputs + changed
         renewed = replace(record, fingerprints=result.fingerprints or record.fingerprints)
         outdating = None

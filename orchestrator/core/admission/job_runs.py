@@ -301,7 +301,7 @@ def _edit(world: World, job: Job, change: Change) -> list[str]:
     if was_stopped and job.spec.desired_state not in DESIRED_STOPS:
         effects.append(f"{pluralize(resume(world, job), 'sub-task')} {'submitted again' if is_retry else 'resumed'}")
     if outdated := job.counts.outdated:
-        remedy = "to run again" if job.spec.rerun_on_change else f"(orchestrator rerun {job.record.name} --outdated)"
+        remedy = "to run again" if job.spec.rerun_on_change else f"({job.record.command_for_outdated})"
         effects.append(f"{pluralize(outdated, 'sub-task')} outdated {remedy}")
     return effects
 

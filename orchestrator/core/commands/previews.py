@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from orchestrator.core.commands import job_commands, selecting
+from orchestrator.core.commands import job_commands, selecting, submit
 from orchestrator.core.execution import file_findings, requeueing, temporaries
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.item_dependencies import Selection
@@ -10,7 +10,7 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
-from orchestrator.model.protocol.commands import Reply, Rerun, WouldRun
+from orchestrator.model.protocol.commands import TEMPORARY_NEEDED, Reply, Rerun, WouldRun
 from orchestrator.model.records.file_questions import Findings, TaskFindings
 from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.outdating import causes_of
@@ -39,14 +39,21 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
     groups = []
     for task, numbers in _to_run(reviewed).items():
         is_named = is_new_run or task in named
-        reasons = {"TemporaryNeeded": numbers - chosen[task], **outdated.get(task, {})}
+        reasons = {TEMPORARY_NEEDED: numbers - chosen[task], **outdated.get(task, {})}
         reasons["Requested" if is_named else "Downstream"] = numbers
         groups += _groups(task, numbers - before.get(task, Numbers()), reasons)
     total = pluralize(sum(group.count for group in groups), "sub-task")
     message = f"{job.record.name}: {total} would run" + (", under a new id" if is_new_run else "")
+    if remade := sum(group.count for group in groups if group.reason == TEMPORARY_NEEDED):
+        message += f" ({remade:,} only to make temporary outputs that are needed)"
     if waiting := sum(map(len, before.values())):
         message += "" if is_new_run else f", besides {waiting:,} already queued"
     return Reply([job.id], [message], would_run=groups)
+
+
+def move(world: World, name: str, folder: str) -> bool:
+    """Moves a job as `run` would if it were given the job's manifest in this folder. Returns whether it has moved."""
+    return submit.move_if_ended(world, world.find_job(name), folder)
 
 
 def consequences(world: World, findings: Findings) -> list[str]:

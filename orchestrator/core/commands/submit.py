@@ -116,16 +116,25 @@ def _check_may_run(world: World, submitted: SubmittedManifest) -> None:
         raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")
 
 
+def move_if_ended(world: World, job: Job, folder: str) -> bool:
+    """Gives an ended job the folder from which `run` is now given its manifest. Returns whether that is a change."""
+    source = job.record.source
+    if source.folder == folder or not job.has_ended:
+        return False
+    world.note(job, EventReason.MOVED, f"from {source.folder} to {folder}")
+    with history.revising(world, job):
+        job.admission.set_source(replace(source, folder=folder))
+    return True
+
+
 def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[str]:
     """Queues what has not succeeded, for `run` on a job that is already known."""
     notes = []
     record = job.record
-    if record.source.folder != source.folder and job.has_ended:
-        known = f"{record.name} is job {job.id}, which has run before from {record.source.folder}"
+    old_folder = record.source.folder
+    if move_if_ended(world, job, source.folder):
+        known = f"{record.name} is job {job.id}, which has run before from {old_folder}"
         notes.append(f"{known}; if this is other work, give it another name")
-        world.note(job, EventReason.MOVED, f"from {record.source.folder} to {source.folder}")
-        with history.revising(world, job):
-            job.admission.set_source(replace(record.source, folder=source.folder))
     active_overrides = job.versions.overrides
     kept = {
         field: e for field, e in active_overrides.items() if field not in STOP_FIELDS or e.value in ("Running", None)

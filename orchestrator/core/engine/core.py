@@ -307,6 +307,10 @@ class Core:
         with Blame("Job", findings.question.job_id):
             return file_findings.take(self._begin(now, f"user {user}" if user else CONTROLLER), findings)
 
+    def preview_move(self, now: Now, job: str, folder: str) -> bool:
+        """Moves a job to a folder if `run` would, and says whether it has. The core must then be thrown away."""
+        return previews.move(self._begin(now, CONTROLLER), job, folder)
+
     def preview_consequences(self, now: Now, findings: Findings) -> list[str]:
         """Says what the findings that `files_seen` has taken would make run. The core must then be thrown away."""
         return previews.consequences(self._begin(now, CONTROLLER), findings)

@@ -2,17 +2,19 @@
 
 from graphlib import TopologicalSorter
 
+from msgspec.structs import replace
+
 from orchestrator.core.execution.dispatch import definition_of
 from orchestrator.core.placement.eligibility import candidates
-from orchestrator.core.state.item_dependencies import Selection, all_of, predecessors_in
+from orchestrator.core.state.item_dependencies import Selection, all_of, direct_dependents, predecessors_in
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.subtask_transitions import is_waiting
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.file_questions import FilesQuestion, NodeRef, TaskQuestion
-from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import CheckPurpose, Reason
+from orchestrator.model.records.subtasks import SubtaskStatus, is_outdated
+from orchestrator.model.states import CheckPurpose, Reason, State
 
 
 def has_result(status: SubtaskStatus) -> bool:
@@ -78,7 +80,30 @@ def _about_task(world: World, job: Job, task: Task, chosen: Selection) -> TaskQu
     others = {}
     if task.spec.program.has_temporaries:
         others = {attempt: numbers for (attempt, is_result), numbers in groups.items() if attempt and not is_result}
-    return TaskQuestion(definition_of(world, job, 0, task), task.numbering, job.lists_of(task), results, others)
+    definition = definition_of(world, job, 0, task)
+    return TaskQuestion(definition, task.numbering, job.lists_of(task), results, others, _awaiting_inputs(job, task))
+
+
+def _awaiting_inputs(job: Job, task: Task) -> Numbers:
+    """Returns the sub-tasks that an edit has outdated, and that depend on work which has yet to succeed.
+
+    Their inputs are rendered as they would be for the next attempt, so some may never have existed.
+    """
+    assert task.spec
+    if not job.has_outdated(task):
+        return Numbers()
+    command_hash = task.spec.command_hash
+    edited = task.subtasks.where(task.numbers, lambda status: is_outdated(replace(status, files=None), command_hash))
+    parents = (job.work_tasks[name] for name in task.spec.depends_on if name in job.work_tasks)
+    unfinished = {parent: parent.subtasks.where(parent.numbers, _has_yet_to_succeed) for parent in parents}
+    waiting = (
+        direct_dependents(parent, numbers).get(task, Numbers()) for parent, numbers in unfinished.items() if numbers
+    )
+    return edited & Numbers.union(waiting)
+
+
+def _has_yet_to_succeed(status: SubtaskStatus) -> bool:
+    return status.state is not State.FINISHED and not status.removed
 
 
 def _stand_in(world: World, job: Job) -> NodeRef | None:

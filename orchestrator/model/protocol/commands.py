@@ -218,6 +218,9 @@ class FilesReport(Struct, rename="camel"):
     summary: str = ""
 
 
+TEMPORARY_NEEDED = "TemporaryNeeded"  # the reason of a `WouldRun` that only makes temporary outputs again
+
+
 class WouldRun(Struct, frozen=True):
     """Sub-tasks of one task that a rerun would queue for the same reason."""
 

@@ -16,6 +16,7 @@ class Fingerprint(Struct, frozen=True, array_like=True):
     # A digest of their sizes, times and inodes. While it holds, nothing need be read. It is empty if a file was so
     # new that it could have changed again without getting another time.
     stamp: bytes = b""
+    changed_at: int = 0  # the latest ctime of its files, in nanoseconds. It only serves to name those written since
 
 
 def entry_key(declared: str) -> int:

@@ -28,6 +28,7 @@ class TaskQuestion:
     lists: ListsOfTask
     results: dict[int, Numbers]  # by attempt
     others: dict[int, Numbers]  # those with no result now, of which only their temporary outputs matter
+    awaiting_inputs: Numbers  # results that are outdated already, and whose inputs other sub-tasks have yet to make
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Verdict(NamedTuple):
     attempt: int
     outdating: Outdating | None
     lacks_temporary: bool
-    skips_inputs: bool = False  # some differ but were not judged, since they include temporary outputs
+    skips_inputs: bool = False  # some differ but were not judged, since they are temporary or have yet to be made
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The stored records of a job: its manifest's versions, its tasks, its attempts and what it holds on nodes."""
 
+import shlex
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -250,6 +251,13 @@ class JobRecord(Struct):
     def is_refused(self) -> bool:
         """Says whether a filter or its template turned it down, so that it has run nothing."""
         return not self.is_admitted and self.state is State.FAILED
+
+    @property
+    def command_for_outdated(self) -> str:
+        """The command that runs its outdated work. A job of `run` may have no controller to take `rerun`."""
+        if self.source.origin is Origin.RUN and self.source.file:
+            return f"orchestrator run {shlex.quote(self.source.file)} --outdated"
+        return f"orchestrator rerun {self.name} --outdated"
 
     @property
     def awaits_full_check(self) -> bool:

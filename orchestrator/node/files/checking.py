@@ -13,6 +13,7 @@ from orchestrator.model.protocol.fingerprints import UNSTEADY, Fingerprint, entr
 from orchestrator.model.spec.globs import escaped
 from orchestrator.model.spec.specs import lists_read
 from orchestrator.model.spec.task_files import Input, InputPath
+from orchestrator.model.values import pluralize
 from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
 from orchestrator.node.files.outputs import MISSING, what_is_lacking
 from orchestrator.node.files.paths import TaskFiles
@@ -29,7 +30,7 @@ class FinishedFiles(NamedTuple):
 
 def check_subtasks(subtasks: list[FinishedFiles], digests: FileDigests, heartbeat: Heartbeat) -> list[CheckResult]:
     """Checks the files of some sub-tasks. Those whose files are all unchanged are left out of the results."""
-    memory: Memory = {}
+    memory = Memory()
     results = []
     for number, files, fingerprints, is_remade in subtasks:
         result = _check_subtask(number, files, fingerprints, Inputs(files, digests, heartbeat, memory), heartbeat)
@@ -83,16 +84,25 @@ def _compare(
 def _compare_input(files: TaskFiles, inputs: Inputs, entry: Input, before: Fingerprint) -> Fingerprint | Difference:
     try:
         now = inputs.fingerprint(entry, before)
+        if now.content == before.content:
+            return now
+        what = "changed while it ran" if before.content == UNSTEADY else _what_changed(files, inputs, entry, before)
     except InputMissing as missing:
         return _difference(files, missing.path, "is gone")
-    if now.content == before.content:
-        return now
-    what = "changed while it ran" if before.content == UNSTEADY else "has changed"
     if len(entry.paths) == 1:
         return _difference(files, entry.paths[0], what)
     # The frames of a chunk come from one place, so the first tells whether they are temporary. A list's paths may not.
     full_path = "" if lists_read([entry.declared]) else _difference(files, entry.paths[0], what).full_path
     return Difference(f"its input {entry.declared} {what}", full_path)
+
+
+def _what_changed(files: TaskFiles, inputs: Inputs, entry: Input, before: Fingerprint) -> str:
+    """Says that an input has changed and, if it stands for several files, which of them are newer than they were."""
+    newer = inputs.written_since(entry, before)
+    if not newer or (len(entry.paths) == 1 and newer == [files.full(entry.paths[0].text)]):
+        return "has changed"
+    others = f" and {pluralize(len(newer) - 1, 'other file')} were" if newer[1:] else " was"
+    return f"has changed, and {files.shown(newer[0])}{others} written since it ran"
 
 
 def _difference(files: TaskFiles, path: InputPath, what: str) -> Difference:

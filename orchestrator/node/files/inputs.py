@@ -4,7 +4,8 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 from orchestrator.host import file_digests, file_trees
 from orchestrator.host.file_digests import DIGEST_SIZE, FileDigests
@@ -16,8 +17,13 @@ from orchestrator.node.files.paths import TaskFiles
 
 _STAMP_SIZE = 8
 
-# Fingerprints by all that decides them, so that a folder which many sub-tasks share is walked once for all of them.
-Memory = dict[object, Fingerprint]
+
+@dataclass
+class Memory:
+    """Answers by all that decides them, so that a folder which many sub-tasks share is not walked for each."""
+
+    fingerprints: dict[Hashable, Fingerprint] = field(default_factory=dict)
+    newer_files: dict[Hashable, list[str]] = field(default_factory=dict)
 
 
 class InputMissing(Exception):
@@ -44,10 +50,22 @@ class Inputs:
         """Returns an entry's fingerprint. Nothing is read if `earlier` still holds. Raises InputMissing or OSError."""
         if self._memory is None:
             return self._fingerprint(entry, earlier)
-        key = (self._files.work_dir, earlier, *entry.paths, *map(self._left_out_of, entry.paths))
-        if key not in self._memory:
-            self._memory[key] = self._fingerprint(entry, earlier)
-        return self._memory[key]
+        known = self._memory.fingerprints
+        if (key := self._memory_key(entry, earlier)) not in known:
+            known[key] = self._fingerprint(entry, earlier)
+        return known[key]
+
+    def written_since(self, entry: Input, earlier: Fingerprint) -> list[str]:
+        """Returns an entry's files that are newer than a fingerprint, newest first. Raises InputMissing or OSError."""
+        known = self._memory.newer_files if self._memory else {}
+        if (key := self._memory_key(entry, earlier)) not in known:
+            times = {path: status.st_ctime_ns for path, status in self._files_of(entry)}
+            newer = (path for path, changed_at in times.items() if changed_at > earlier.changed_at)
+            known[key] = sorted(newer, key=times.__getitem__, reverse=True)
+        return known[key]
+
+    def _memory_key(self, entry: Input, earlier: Fingerprint | None) -> Hashable:
+        return (self._files.work_dir, earlier, *entry.paths, *map(self._left_out_of, entry.paths))
 
     def _fingerprint(self, entry: Input, earlier: Fingerprint | None) -> Fingerprint:
         if earlier and earlier.stamp and earlier.stamp == self._stamp(entry):
@@ -55,16 +73,19 @@ class Inputs:
         content = hashlib.blake2b(digest_size=DIGEST_SIZE)
         stamp = hashlib.blake2b(digest_size=_STAMP_SIZE)
         is_settled = True
+        changed_at = 0
         for path, status in self._files_of(entry):
             file_digests.wait_until_settled(status)
             is_settled &= time.time_ns() >= file_digests.settles_at(status)
+            changed_at = max(changed_at, status.st_ctime_ns)
             name = self._name(path)
             stamp.update(name + file_digests.signature(status))
             try:
                 content.update(name + self._digests.of(path, status, self._heartbeat))
             except FileNotFoundError:  # it has only just gone
                 is_settled = False
-        return Fingerprint(entry_key(entry.declared), content.digest(), stamp.digest() if is_settled else b"")
+        settled_stamp = stamp.digest() if is_settled else b""
+        return Fingerprint(entry_key(entry.declared), content.digest(), settled_stamp, changed_at)
 
     def _stamp(self, entry: Input) -> bytes:
         stamp = hashlib.blake2b(digest_size=_STAMP_SIZE)
