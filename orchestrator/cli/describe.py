@@ -28,6 +28,7 @@ from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import JobDetails, job_details
 from orchestrator.views.jobs import JobStatus, describe_override
 from orchestrator.views.nodes import NodeStatus, NodeView, find_node, node_views
+from orchestrator.views.wording import reason_with_message
 
 _ROWS_SHOWN = 50
 
@@ -206,7 +207,7 @@ def _hours(spans: list[list[str]]) -> str:
 def _print_facts(status: JobStatus | NodeStatus, facts: dict[str, object]) -> None:
     for label, value in facts.items():
         if label == "State":
-            why = f" ({status.reason}): {status.message}".removesuffix(": ")
-            click.echo(f"{'State:':12}{coloured(status.state)}{printable(why)}")
+            why = reason_with_message(status.reason, status.message)
+            click.echo(f"{'State:':12}{coloured(status.state)} {printable(why)}")
         elif value:
             click.echo(f"{label + ':':12}{printable(str(value))}")

@@ -13,6 +13,7 @@ from orchestrator.model.protocol.explanation import Explanation, NodeVerdict
 from orchestrator.model.states import State
 from orchestrator.model.values import format_duration
 from orchestrator.views.jobs import explanation_view, find_job, iso_time
+from orchestrator.views.wording import reason_with_message
 
 _NODES_SHOWN = 5  # for each reason
 
@@ -40,8 +41,8 @@ def explain(job: str, output: str, state_dir: Path) -> None:
 
 
 def _print(explanation: Explanation) -> None:
-    heading = f"{explanation.name} (job {explanation.id}) is {coloured(explanation.state)} ({explanation.reason})"
-    click.echo(f"{heading}: {printable(explanation.message)}")
+    heading = f"{explanation.name} (job {explanation.id}) is {coloured(explanation.state)}"
+    click.echo(f"{heading} {printable(reason_with_message(explanation.reason, explanation.message))}")
     if explanation.state in (State.SUBMITTED, State.QUEUED):
         if explanation.position:
             click.echo(f"Place in the queue: {explanation.position:,}")

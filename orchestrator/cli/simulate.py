@@ -43,7 +43,8 @@ def simulate(stream: BinaryIO, backfill: str, cores: int | None, output: str) ->
 
     trace = read_trace(stream.name, lines_of(stream.name, stream.read()), cores)
     if trace.skipped:
-        say(f"Skipped {pluralize(trace.skipped, 'job')} with no duration or size, or wider than {trace.cores:,} cores.")
+        skipped = pluralize(trace.skipped, "job")
+        say(f"Skipped {skipped} with no duration or size, or wider than {pluralize(trace.cores, 'core')}.")
     with _progress_bar(len(trace.jobs)) as show:
         results = replay(trace, Backfill(backfill.title()), show)
     if output == "table":

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.values import pluralize
 
 MAX_JOBS = 5_000_000
 MAX_LINE = 10_000
@@ -108,7 +109,9 @@ def read_trace(name: str, lines: Iterable[str], cores: int | None = None) -> Tra
         raise UserError(f"{name} does not say how large the machine is", 'add "; MaxProcs: 100", or use --cores')
     jobs = sorted((job for job in rows if job.duration > 0 and 0 < job.cores <= size), key=lambda job: job.submitted)
     if not jobs:
-        raise UserError(f"no job in {name} has a duration and fits {size:,} cores", "check fields 4, 5 and 8")
+        raise UserError(
+            f"no job in {name} has a duration and fits {pluralize(size, 'core')}", "check fields 4, 5 and 8"
+        )
     return Trace(size, jobs, len(rows) - len(jobs))
 
 

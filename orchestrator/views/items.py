@@ -10,13 +10,16 @@ from orchestrator.model.records.task_lists import NumberedTask, pairing_between
 from orchestrator.model.spec.specs import TaskKind, job_spec
 from orchestrator.model.targets import as_index
 from orchestrator.store.reader import Reader
+from orchestrator.views.item_search import numbers_described
 from orchestrator.views.tasks import TaskView
 
 
 def named_subtasks(tasks: list[TaskView], text: str) -> list[TaskView]:
-    """Returns the sub-tasks whose items have this key or, if there are none, those with this index."""
-    by_key = [task.among(_with_key(task, text)) for task in tasks if task.is_sweep]
-    return _not_empty(by_key) or _not_empty([task.among(_with_index(task, text)) for task in tasks if task.is_sweep])
+    """Returns the sub-tasks with this key; or else those with this index; or else those whose key it describes."""
+    for search in (_with_key, _with_index, _with_key_like):
+        if found := _not_empty([task.among(search(task, text)) for task in tasks if task.is_sweep]):
+            return found
+    return []
 
 
 def with_linked_subtasks(reader: Reader, tasks: list[TaskView], chosen: list[TaskView]) -> list[TaskView]:
@@ -51,6 +54,10 @@ def _with_index(task: TaskView, text: str) -> Numbers:
     index = as_index(text)
     number = None if index is None else task.stored.numbering.number_holding(index)
     return Numbers.among([number] if number else [])
+
+
+def _with_key_like(task: TaskView, text: str) -> Numbers:
+    return numbers_described(task.stored.numbering, text)
 
 
 def _numbered(reader: Reader, tasks: list[TaskView]) -> dict[str, NumberedTask]:

@@ -15,6 +15,7 @@ from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
 
 _FILES = 100
+_REMOVALS = 50
 _NAMES_SHOWN = 10
 _WORST_FIRST = ["Invalid", "Missing", "Skipped", "Applied"]
 
@@ -34,11 +35,13 @@ def folder(reader: Reader, request: web.Request) -> Context:
     page = paging(request, _FILES, len(files))
     root = header.folder or "/"
     held = held_removals(reader)
+    held_page = paging(request, _REMOVALS, len(held), "removals")
     return {
         "header": header,
         "files": [FileRow(posixpath.relpath(file.path, root), file_state(file), file) for file in files[page.span]],
         "page": page,
-        "held": held,
+        "held": held[held_page.span],
+        "held_page": held_page,
         "confirmation": to_builtins(Sync(confirm=True, removals=[entry.removal for entry in held])),
         "consequences": _consequences(held),
     }
@@ -59,7 +62,7 @@ def _consequences(held: list[HeldRemoval]) -> str:
 
 
 def _counted(noun: str, names: list[str]) -> str:
-    rest = " and the others in the list" if names[_NAMES_SHOWN:] else ""
+    rest = f" and {len(names) - _NAMES_SHOWN:,} more in the list" if names[_NAMES_SHOWN:] else ""
     return f"{pluralize(len(names), noun)}: {', '.join(names[:_NAMES_SHOWN])}{rest}"
 
 

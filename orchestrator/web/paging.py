@@ -12,6 +12,7 @@ class Paging:
     number: int  # from 1
     size: int
     total: int
+    parameter: str = "page"  # the one in the address that holds `number`
 
     @property
     def last(self) -> int:
@@ -26,6 +27,7 @@ class Paging:
         return slice(self.start, min(self.start + self.size, self.total))
 
 
-def paging(request: web.Request, size: int, total: int) -> Paging:
+def paging(request: web.Request, size: int, total: int, parameter: str = "page") -> Paging:
     """Returns the page that the request asks for, or the last one if the list has shrunk since."""
-    return Paging(min(asking.number(request, "page", 1, least=1), Paging(1, size, total).last), size, total)
+    number = min(asking.number(request, parameter, 1, least=1), Paging(1, size, total).last)
+    return Paging(number, size, total, parameter)

@@ -15,6 +15,7 @@ from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.windows import parse_time_of_day
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
 from orchestrator.store.reader import Reader
+from orchestrator.views import wording
 from orchestrator.views.jobs import full_message
 from orchestrator.web import assets
 from orchestrator.web.pictures import MOST_BOXES, MOST_LINES
@@ -57,6 +58,8 @@ def _environment() -> Environment:
         "priority": format_priority,
         "size": format_size,
         "message": full_message,
+        "alone": wording.alone,
+        "after_reason": wording.after_reason,
         "hour": lambda text: parse_time_of_day(text) / 3600,
         "moment": _moment,
         "item": item_text,

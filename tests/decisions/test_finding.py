@@ -1,8 +1,12 @@
 """The views by which people find things: searches, failures by cause, items, differences and the timeline."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.records.failure_keys import failure_key
+from orchestrator.model.states import State
 from orchestrator.model.values import parse_new_priority
 from orchestrator.views.failures import failures_of
 from orchestrator.views.items import named_subtasks, with_linked_subtasks
@@ -78,6 +82,36 @@ def test_failures_count_only_what_is_failed_now_and_add_up(rig):
     assert all(cause.first.subtask <= 2 for cause in failures_of(rig.store, tasks_of(rig), 9).causes)
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "are_alike"),
+    [
+        ("curl: (22) The requested URL returned error: 404", "curl: (22) The requested URL returned error: 503", False),
+        ("GET /a/1: HTTP/1.1 404", "GET /a/2: HTTP/1.1 503", False),
+        ('{"status": 404}', '{"status": 503}', False),
+        ("got status 404 from the server", "got status 503 from the server", False),
+        ("child killed by signal 9", "child killed by signal 11", False),
+        ("tile 7 of /a/7.png: HTTP 404", "tile 80 of /a/80.png: HTTP 404", True),
+        ("error: 12 frames are missing", "error: 13 frames are missing", True),
+        ("bad value on line 404 after 1.5 s", "bad value on line 503 after 12.25 s", True),
+        ("error: 0.25", "error: 1.5", True),
+    ],
+)
+def test_only_a_number_that_is_a_code_tells_failures_apart(one, other, are_alike):
+    def key(line):
+        return failure_key(
+            Mock(state=State.FAILED, reason="ExitCode", exit_code=1, node="a", item=None, last_line=line)
+        )
+
+    assert (key(one) == key(other)) == are_alike
+
+
+def test_jobs_that_tie_are_in_the_order_of_their_ids_on_every_page(rig):
+    rig.put(*(job(name, desiredState="Held") for name in "abcde"))
+    for sort, ids in (("priority", [1, 2, 3, 4, 5]), ("-owner", [5, 4, 3, 2, 1]), ("started", [1, 2, 3, 4, 5])):
+        pages = [rig.store.job_page("", "", "", sort, offset, 2).jobs for offset in (0, 2, 4)]
+        assert [record.id for page in pages for record in page] == ids
+
+
 def test_a_requeue_of_one_cause_leaves_the_others_failed(rig):
     rig.put(node("a"), node("b"))
     rig.put(job("j", task(sweep="1-6"), autoExclude=False))
@@ -147,6 +181,11 @@ def test_an_item_is_followed_through_its_lanes_and_regions(rig):
     first_lane = ("align", 1, "sample=Öland, lane=1")
     assert chain(rig, "oland") == [first_lane, ("align", 2, "sample=Öland, lane=2"), ("merge", 1, "Öland")]
     assert chain(rig, "sample=Öland, lane=1") == [first_lane, ("merge", 1, "Öland")]
+    for typed in ("lane=1 sample=oland", "Sample = Öland;LANE = 1", "sample: oland, lane: 1", "oland,1", "Öland / 1"):
+        assert chain(rig, typed) == [first_lane, ("merge", 1, "Öland")], typed
+    assert chain(rig, "sample=oland") == chain(rig, "oland")
+    assert chain(rig, "y=12,x=2999") == chain(rig, "2999 12") == chain(rig, "x=2999, y=12")
+    assert [chain(rig, typed) for typed in ("oland 3", "lane=1 lane=2", "oland,1,1", "(", "", "lane=")] == [[]] * 6
     assert chain(rig, "11") == [("frames", 11, None)]
     assert chain(rig, "x=2999, y=12") == [("huge", 2998 * 3000 + 12, "x=2999, y=12")]
     assert chain(rig, "5000") == [("huge", 5000, "x=2, y=2000")]

@@ -8,6 +8,11 @@ import pytest
 
 MARKUP = """<img id=x src=x onerror=alert(1)>"'</pre></title><b id=x>"""
 AXE = Path(sys.prefix, "axe.min.js")
+# The elements whose text is cut, hidden, or beyond the edge of the screen.
+OUT_OF_SIGHT = """(selector) => [...document.querySelectorAll(selector)].filter((one) => {
+    const box = one.getBoundingClientRect();
+    return !box.width || box.right > innerWidth || one.scrollWidth > one.clientWidth + 1;
+}).map((one) => one.textContent)"""
 
 
 def press(page, name):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 from tests.support.manifests import job
@@ -37,6 +38,24 @@ def test_a_script_confirms_the_removals_that_status_gave_it(workspace, site):
     assert workspace.status()["state"] == "Queued"
     reply = json.loads(site.post("Sync", confirm=True, removals=listed).text)
     assert reply["messages"] == ["cancel Job j: its manifest was removed"]
+
+
+def test_held_removals_are_paged_and_confirmed_together(workspace, site):
+    names = [f"j{number:02}" for number in range(52)]
+    workspace.put(*(job(name, desiredState="Held") for name in names), path="sub/all.yaml")
+    site.post("Sync")
+    shutil.rmtree(workspace.jobs / "sub")
+    site.post("Sync")
+    first, second = (site.request(path).text for path in ("/folder", "/folder?removals=2"))
+    assert 'href="/folder?removals=2" rel="next"' in first
+    assert [re.findall(r'class="name" href="/jobs/(\w+)"', text) for text in (first, second)] == [
+        names[:50],
+        names[50:],
+    ]
+    assert "This cancels 52 jobs: j00," in second and "and 42 more in the list" in second
+    command = json.loads(re.search("data-command='(.*?)'", second)[1])
+    assert site.request("/api/v1/commands", command).status == 200
+    assert site.get("status")["jobs"]["Canceled"] == 52
 
 
 def test_accents_survive_in_the_csv_for_excel_and_the_plain_csv_has_no_mark(workspace, site):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import MARKUP, accessibility_faults, press
+from tests.support.browser import MARKUP, OUT_OF_SIGHT, accessibility_faults, press
 from tests.support.manifests import cluster, job, job_text, node, task, template
 from tests.support.workspace import until, wait_for_file
 
@@ -14,11 +14,6 @@ pytestmark = pytest.mark.slow
 
 LONG_NAME = "a-workstation-in-the-far-corner-of-the-third-floor-number-12"
 BROKEN = job_text("tasks:\n- name: t\n  command: |\n    echo {{ index }}\n    echo {{ indx }}")
-# The elements whose text is cut, hidden, or beyond the edge of the screen.
-OUT_OF_SIGHT = """(selector) => [...document.querySelectorAll(selector)].filter((one) => {
-    const box = one.getBoundingClientRect();
-    return !box.width || box.right > innerWidth || one.scrollWidth > one.clientWidth + 1;
-}).map((one) => one.textContent)"""
 
 
 def test_confirming_does_what_was_listed_or_asks_again(workspace, site, page):

@@ -8,7 +8,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import accessibility_faults, press
+from tests.support.browser import OUT_OF_SIGHT, accessibility_faults, press
 from tests.support.manifests import cluster, job, task
 from tests.support.workspace import until, wait_for_file
 
@@ -77,7 +77,7 @@ def test_a_sub_task_that_ignores_its_signal_shows_the_time_left_and_can_be_force
     page.goto(f"{site.base}/jobs/j/tasks/t/1")
     press(page, "Cancel")
     press(page, "Yes, cancel")
-    expect(page.locator("#why")).to_contain_text(re.compile(r"is stopping; it is killed in (10m|9m)"))
+    expect(page.locator("#why")).to_contain_text(re.compile(r"stopping; it is killed in (10m|9m)"))
     expect(page.locator("#heading button")).to_have_text(["Force cancel"])
     page.goto(f"{site.base}/jobs/j")
     expect(page.locator("#stopping")).to_contain_text("1 sub-task stopping")
@@ -152,6 +152,48 @@ def test_the_graph_has_just_the_edges_of_the_manifest_and_none_passes_through_a_
         });
     }"""  # noqa: E501
     assert sorted(page.evaluate(measure)) == sorted([parent, name] for name in names for parent in parents[name])
+
+
+def test_a_large_graph_starts_at_its_first_task_and_is_fitted_and_zoomed(workspace, site, page):
+    in_sight = """() => {
+        const frame = document.getElementById("graph").getBoundingClientRect();
+        const isInside = (box) => box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom;
+        return [...document.querySelectorAll("#graph a")].filter((box) => isInside(box.getBoundingClientRect())).map((box) => box.lastChild.textContent);
+    }"""  # noqa: E501
+    leaves = [task(f"leaf{number}", dependsOn="root") for number in range(40)]
+    workspace.put(job("j", task("root"), *leaves, desiredState="Held"))
+    workspace.put(job("small", task("a"), task("b", dependsOn="a")))
+    workspace.reaches("Finished", "small")
+    page.goto(f"{site.base}/jobs/small")
+    expect(page.locator("#graph a")).to_have_count(2)
+    expect(page.locator("#graph-tools")).to_be_hidden()
+    page.goto(f"{site.base}/jobs/j")
+    expect(page.locator("#graph a")).to_have_count(41)
+    at_first = page.evaluate(in_sight)
+    assert "root" in at_first and len(at_first) < 20
+    press(page, "Fit")
+    press(page, "Priority…")
+    page.keyboard.type("Highest\n")
+    expect(page.locator("#facts")).to_contain_text("Highest")  # so the page has been refreshed
+    assert len(page.evaluate(in_sight)) == 41
+    press(page, "Zoom in")
+    assert len(at_first) < len(page.evaluate(in_sight)) < 41
+    press(page, "Zoom out")
+    assert len(page.evaluate(in_sight)) == 41
+    press(page, "Full size")
+    assert page.evaluate(in_sight) == at_first
+    assert accessibility_faults(page) == {}
+
+
+def test_the_failures_keep_their_figures_and_buttons_on_a_phone(workspace, site, page):
+    command = f"echo {{{{ item }}}} {'x' * 80} >&2; exit 1"
+    workspace.put(job("j", task(command=command, sweep={"values": ["y" * 90, "b"]}), task("after", dependsOn="t")))
+    workspace.reaches("Failed")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{site.base}/jobs/j")
+    expect(page.locator("#failures td.figure")).to_have_text(["2", "1"])
+    assert page.evaluate(OUT_OF_SIGHT, "#failures :is(td, button)") == []
+    assert page.evaluate("document.body.scrollWidth") == 360
 
 
 def test_an_item_is_found_by_its_whole_key_and_shown_in_all_its_tasks(workspace, site, page):

@@ -55,6 +55,19 @@ def test_following_shows_every_line_once_and_in_order_in_bounded_memory_and_leav
     assert len(log.text_content()) < 2**20
 
 
+def test_a_follower_that_falls_far_behind_moves_to_the_end_and_can_scroll_back_with_no_gap(workspace, site, page):
+    workspace.put(job("j", task(command=f"seq 10; {wait_for_file('a')}; seq 11 1500000; {wait_for_file('b')}")))
+    workspace.has_running()
+    log = open_log(page, site)
+    until(lambda: numbers_in(log) == list(range(1, 11)))
+    (workspace.jobs / "a").touch()
+    until(lambda: numbers_in(log)[-1:] == [1_500_000])
+    first = numbers_in(log)[0]
+    log.evaluate("log => log.scrollTop = 0")
+    until(lambda: numbers_in(log)[0] < first)
+    (workspace.jobs / "b").touch()
+
+
 def test_any_part_of_a_large_log_is_reached_searched_and_downloaded(workspace, site, page):
     workspace.put(job("j", task(command="seq 1000000")))
     workspace.reaches("Finished")

@@ -7,6 +7,14 @@ from orchestrator.model.states import State
 
 # The words of an error that are likely to differ from item to item: those with a digit, quotations and file names.
 _NAME_OR_NUMBER = re.compile(r"""'[^']*'|"[^"]*"|\S*(?:\d|\w[./]\w)\S*""")
+# The numbers that say what went wrong, and not where or when.
+_CODE = re.compile(
+    r"""
+    \b(?:http(?:/[\d.]+)?|status|(?:status_?)?code|errno|signal) ["':=\s(]* (\d{1,5}) (?!\w|\.\d)
+    | \b(?:error|returned) [:=\s(]* (\d{1,5}) (?!\w|\.\d|\s(?-i:[a-z]))  # not "error: 12 frames are missing"
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def failure_key(attempt: Attempt) -> str | None:
@@ -21,4 +29,5 @@ def failure_key(attempt: Attempt) -> str | None:
     for value in values:
         if isinstance(value, str) and value.strip() and value.strip() in line:
             line = re.sub(rf"(?<!\w){re.escape(value.strip())}(?!\w)", "*", line)
-    return f"{key} {' '.join(_NAME_OR_NUMBER.sub('*', line).split())}"
+    codes = map("".join, _CODE.findall(line))
+    return " ".join([key, *_NAME_OR_NUMBER.sub("*", line).split(), *codes])

@@ -1,6 +1,6 @@
 """The keys by which people name items: an item's value, or the fields that tell it from the others of its sweep."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Numbers
@@ -35,10 +35,10 @@ def numbers_with_field(numbering: Numbering, text: str) -> Numbers:
     fields = known_by(sweep)
     name, has_name, value = text.partition("=")
     if has_name and folded(name) in map(folded, fields):
-        return _with_value(numbering, name, value)
+        return numbers_with_values(numbering, {name: value})
     if not (key_of(sweep) or isinstance(sweep, MatrixSweep)):
         fields = fields[:1]
-    found = {field: numbers for field in fields if (numbers := _with_value(numbering, field, text))}
+    found = {field: numbers for field in fields if (numbers := numbers_with_values(numbering, {field: text}))}
     if len(found) > 1:
         choices = " or ".join(f"{field}={text}" for field in found)
         raise UserError(f'"{text}" is a value of both {" and ".join(found)}', f"name the item as {choices}")
@@ -58,19 +58,25 @@ def with_item(label: str, numbering: Numbering, number: int) -> str:
     return label if item is None else f"{label} ({' '.join(item.split())[:80]})"
 
 
-def _with_value(numbering: Numbering, field: str, value: str) -> Numbers:
-    def has_value(item: Item) -> bool:
-        found = field_of(item, field)
-        return found is not None and item_text(found) == value
+def numbers_with_values(
+    numbering: Numbering, values: dict[str, str], normalized: Callable[[str], str] = str
+) -> Numbers:
+    """Finds the sub-tasks whose items have all of these values, by field. Texts are compared once `normalized`."""
+    wanted = {field: normalized(value) for field, value in values.items()}
 
-    parts = [Numbers.among([number for number in _listed(numbering) if has_value(numbering.item(number))])]
+    def has_values(item: Item, fields: Iterable[str]) -> bool:
+        found = ((field_of(item, field), wanted[field]) for field in fields)
+        return all(value is not None and normalized(item_text(value)) == text for value, text in found)
+
+    def narrowed_axis(name: str, choices: list[Item]) -> tuple[str, list[Item]]:
+        fields = [field for field in wanted if folded(field) == folded(name)]
+        return name, [one for one in choices if has_values({name: one}, fields)]
+
+    parts = [Numbers.among([number for number in _listed(numbering) if has_values(numbering.item(number), wanted)])]
     for sweep in numbering.sweeps:
-        if isinstance(sweep, MatrixSweep) and folded(field) in map(folded, known_by(sweep)):
-            axes = [
-                (name, [one for one in values if folded(name) != folded(field) or has_value({name: one})])
-                for name, values in sweep.axes
-            ]
-            if (narrowed := MatrixSweep(axes)).size:
+        if isinstance(sweep, MatrixSweep) and set(map(folded, wanted)) <= set(map(folded, known_by(sweep))):
+            narrowed = MatrixSweep([narrowed_axis(*axis) for axis in sweep.axes])
+            if narrowed.size:
                 parts.append(Numbers.flagged(numbering.matching(narrowed).numbers()))
     return Numbers.union(parts)
 

@@ -4,7 +4,9 @@
   const BOX_HEIGHT = 34;
   const TEXT_STARTS_AT = 33;
   const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: "13px system-ui, sans-serif" });
+  const ZOOM_STEP = 1.4;
   let library;
+  let zoom = "full"; // or "fit", or a scale
 
   const svg = (tag, attributes, ...children) => {
     const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -69,6 +71,41 @@
     box.querySelector("use").setAttribute("href", `#icon-${state}`);
   };
 
+  // The frame grows with the graph up to its greatest height, so that is the height to fit.
+  const fittingScale = (place) => {
+    const { width, height } = place.firstChild.viewBox.baseVal;
+    return Math.min(1, (place.offsetWidth - 1) / width, (parseFloat(getComputedStyle(place).maxHeight) - 1) / height);
+  };
+
+  const scaleOf = (place) => {
+    const fitting = fittingScale(place);
+    return Math.min(1, Math.max(fitting, { fit: fitting, full: 1 }[zoom] ?? zoom));
+  };
+
+  const resize = () => {
+    const place = document.getElementById("graph");
+    const picture = place?.firstChild;
+    if (!picture) return;
+    const { width, height } = picture.viewBox.baseVal;
+    const scale = scaleOf(place);
+    picture.setAttribute("width", width * scale);
+    picture.setAttribute("height", height * scale);
+    document.getElementById("graph-tools").hidden = fittingScale(place) === 1;
+  };
+
+  // What is in the middle of the frame stays there.
+  const changeZoom = ({ target }) => {
+    const choice = target.closest("#graph-tools button")?.value;
+    if (!choice) return;
+    const place = document.getElementById("graph");
+    const before = scaleOf(place);
+    const across = (place.scrollLeft + place.clientWidth / 2) / before;
+    const down = (place.scrollTop + place.clientHeight / 2) / before;
+    zoom = { in: before * ZOOM_STEP, out: before / ZOOM_STEP }[choice] ?? choice;
+    resize();
+    place.scrollTo(across * scaleOf(place) - place.clientWidth / 2, down * scaleOf(place) - place.clientHeight / 2);
+  };
+
   const draw = async () => {
     const data = document.getElementById("graph-data")?.dataset;
     if (!data) return;
@@ -81,13 +118,16 @@
       const graph = layOut(boxes, lines);
       const { width, height } = graph.graph();
       const parts = [...lines.map((line) => drawLine(graph, line)), ...boxes.map((box) => drawBox(graph, data.job, box))];
-      place.replaceChildren(svg("svg", { width, height, "aria-hidden": true }, ...parts));
+      place.replaceChildren(svg("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true }, ...parts));
       place.shape = shape;
-      place.scrollTop = graph.node(`:${boxes[0].name}`).y - place.clientHeight / 2;
+      resize();
+      place.scrollTop = graph.node(`:${boxes[0].name}`).y * scaleOf(place) - place.clientHeight / 2;
     }
     place.querySelectorAll("a").forEach((box, at) => showState(box, boxes[at]));
   };
 
   document.addEventListener("refreshed", draw);
+  document.addEventListener("click", changeZoom);
+  addEventListener("resize", resize);
   draw();
 }
