@@ -228,7 +228,7 @@ def test_plan_says_what_a_pass_would_do_and_does_nothing(workspace):
     workspace.put(job("edited", task("t", "other")), job("fresh", run=2), path="two.yaml")
     assert actions() == actions() == [("update", "Job", "edited"), ("rerun", "Job", "fresh"), ("cancel", "Job", "gone")]
     assert "rerun edited --outdated" in workspace.cli("plan", "jobs").stdout
-    assert "rerun edited --outdated" in workspace.cli("run", "jobs").stderr
+    assert "orchestrator run jobs --outdated" in workspace.cli("run", "jobs").stderr
 
 
 def test_operating_a_job_from_the_command_line(workspace):

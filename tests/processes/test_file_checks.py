@@ -112,6 +112,7 @@ def test_plan_does_not_call_the_new_frame_of_a_longer_shot_gone(workspace):
     assert (what_ran(workspace), (work / "film").read_text()) == (["4", "encode"], "teapot" * 4)
 
 
+@pytest.mark.slow
 def test_plan_looks_at_the_files_of_a_copied_folder_if_run_would(workspace):
     _, path = film(workspace)
     workspace.cli("run", path)

@@ -33,6 +33,7 @@ def test_a_message_does_not_repeat_the_reason_before_it(reason, message, shown):
     assert after_reason(message, reason) == shown
 
 
+@pytest.mark.slow
 def test_no_page_repeats_a_reason_or_gives_one_thing_a_plural(workspace, site):
     workspace.put(node("only", cores=1))
     site.post("Sync")
@@ -58,6 +59,7 @@ def test_no_page_repeats_a_reason_or_gives_one_thing_a_plural(workspace, site):
     (workspace.jobs / "go").touch()
 
 
+@pytest.mark.slow
 def test_a_waiting_job_links_to_the_job_in_its_way_and_says_why_it_has_no_estimate(workspace, site):
     workspace.put(job("first", task(command=wait_for_file("go"), cores=2)))
     workspace.has_running(name="first")
@@ -68,6 +70,7 @@ def test_a_waiting_job_links_to_the_job_in_its_way_and_says_why_it_has_no_estima
     (workspace.jobs / "go").touch()
 
 
+@pytest.mark.slow
 def test_a_revision_is_shown_as_its_difference_from_the_one_before(workspace, site):
     workspace.put(job("j", task(command="echo old")))
     workspace.reaches("Finished")
@@ -78,6 +81,7 @@ def test_a_revision_is_shown_as_its_difference_from_the_one_before(workspace, si
     assert lines == [("del", "echo old"), ("ins", "echo new")]
 
 
+@pytest.mark.slow
 def test_the_list_is_searched_and_an_item_found_as_people_type_them(workspace, site):
     lanes = {"matrix": {"sample": ["Liver", "Kidney"], "lane": [1, 2]}}
     workspace.put(job("one", task(sweep=lanes), labels={"artist": "Zoë"}), job("two"))

@@ -10,6 +10,8 @@ from tests.support.manifests import cluster, job
 from tests.support.rig import Rig
 from tests.web.conftest import Site
 
+pytestmark = pytest.mark.slow
+
 BERLIN = ZoneInfo("Europe/Berlin")
 
 
