@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
+from orchestrator.core.commands import idempotency
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.reconciler.config_objects import declare_setting
 from orchestrator.core.state import history, timetables
@@ -115,16 +116,25 @@ def _check_may_run(world: World, submitted: SubmittedManifest) -> None:
         raise UserError(f"the running controller takes each {kind} from its folder", f"put it in {world.header.folder}")
 
 
+def move_if_ended(world: World, job: Job, folder: str) -> bool:
+    """Gives an ended job the folder from which `run` is now given its manifest. Returns whether that is a change."""
+    source = job.record.source
+    if source.folder == folder or not job.has_ended:
+        return False
+    world.note(job, EventReason.MOVED, f"from {source.folder} to {folder}")
+    with history.revising(world, job):
+        job.admission.set_source(replace(source, folder=folder))
+    return True
+
+
 def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[str]:
     """Queues what has not succeeded, for `run` on a job that is already known."""
     notes = []
     record = job.record
-    if record.source.folder != source.folder and job.has_ended:
-        known = f"{record.name} is job {job.id}, which has run before from {record.source.folder}"
+    old_folder = record.source.folder
+    if move_if_ended(world, job, source.folder):
+        known = f"{record.name} is job {job.id}, which has run before from {old_folder}"
         notes.append(f"{known}; if this is other work, give it another name")
-        world.note(job, EventReason.MOVED, f"from {record.source.folder} to {source.folder}")
-        with history.revising(world, job):
-            job.admission.set_source(replace(record.source, folder=source.folder))
     active_overrides = job.versions.overrides
     kept = {
         field: e for field, e in active_overrides.items() if field not in STOP_FIELDS or e.value in ("Running", None)
@@ -141,6 +151,8 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
 
 
 def submit(world: World, command: commands.Submit, user: str) -> Reply:
+    if earlier := idempotency.earlier_jobs(world, command, user):
+        return Reply(list(earlier), is_unchanged=True)
     offers = command.offers
     if command.names_may_repeat:
         offers = [
@@ -172,6 +184,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
         job = job_runs.start_run(world, change, source, is_draft=command.is_draft)
         job.schedule.set_scheduled_time(command.scheduled_time)
         reply.job_ids.append(job.id)
+    idempotency.remember(world, command, user, list(reply.job_ids))
     return reply
 
 
