@@ -3,7 +3,7 @@
 import sqlite3
 from functools import cache
 
-from msgspec.json import decode, encode
+from msgspec.json import decode
 
 from orchestrator.model.targets import as_job_id
 from orchestrator.model.values import searchable
@@ -14,12 +14,19 @@ def matching_ids(connection: sqlite3.Connection, search: str) -> list[int]:
     if search.startswith("#") and (job_id := as_job_id(search[1:].strip())) is not None:
         return [job_id]
     wanted = searchable(search)
-    projects = connection.execute("SELECT DISTINCT project FROM jobs WHERE project != ''")
-    matching = encode([project for (project,) in projects if wanted in searchable(project)]).decode()
     # Names are ASCII, for which SQLite's own `lower` will do.
-    query = "SELECT id FROM jobs WHERE instr(lower(name), ?) OR id = ? OR project IN (SELECT value FROM json_each(?))"
-    found = [job_id for (job_id,) in connection.execute(query, (wanted, as_job_id(search), matching))]
-    return found + _with_label(connection, wanted)
+    query = "SELECT json_group_array(id) FROM jobs WHERE instr(lower(name), ?)"
+    (named,) = connection.execute(query, (wanted,)).fetchone()
+    found = decode(named, type=list[int])
+    if (job_id := as_job_id(search)) is not None:
+        found.append(job_id)
+    return found + _in_project(connection, wanted) + _with_label(connection, wanted)
+
+
+def _in_project(connection: sqlite3.Connection, wanted: str) -> list[int]:
+    query = "SELECT project, json_group_array(id) FROM jobs WHERE project != '' GROUP BY project"
+    matching = (ids for project, ids in connection.execute(query) if wanted in searchable(project))
+    return [job_id for ids in matching for job_id in decode(ids, type=list[int])]
 
 
 def _with_label(connection: sqlite3.Connection, wanted: str) -> list[int]:

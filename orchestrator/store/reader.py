@@ -156,8 +156,9 @@ class Reader:
         return summaries.job_page(self.connection, states, owner, search, sort, offset, limit)
 
     def owners(self) -> list[str]:
-        query = "SELECT DISTINCT owner FROM jobs WHERE purged = 0 ORDER BY 1"
-        return [owner for (owner,) in self.connection.execute(query)]
+        # With the state, the rows come in an index's order, so SQLite need not remember those that it has seen.
+        query = "SELECT DISTINCT state, owner FROM jobs WHERE purged = 0"
+        return sorted({owner for _, owner in self.connection.execute(query)})
 
     def failure_groups(self, job_id: int, limit: int) -> list[FailureGroup]:
         return summaries.failure_groups(self.connection, job_id, limit)

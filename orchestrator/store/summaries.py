@@ -55,6 +55,8 @@ def job_page(
     if states:
         or_held = f" OR {_IS_HELD}" if HELD in states.split(",") else ""
         matches += f" AND (instr(:states, ',' || state || ','){or_held})"
+    if sort.removeprefix("-") == "id" and not (states or owner or search):
+        matches = "+purged = 0"  # the plus makes SQLite read one page in the table's order, and not sort an index
     direction = "DESC" if sort.startswith("-") else "ASC"
     order = f"{SORTS[sort.removeprefix('-')]} {direction} NULLS LAST, id {direction}"
     query = f"SELECT id FROM jobs WHERE {matches} ORDER BY {order} LIMIT :limit OFFSET :offset"

@@ -92,7 +92,8 @@ def test_failures_are_grouped_by_their_latest_attempts_and_one_shows_among_a_mil
     rig.end("j/t/2")
     assert [group.subtasks for group in rig.store.failure_groups(1, 9)] == [[1]]
     cells, per_cell = sweep_map(select_tasks(rig.store, find_job(rig.store, "j"))[0], 300)
-    assert (len(cells), per_cell, cells[-1].indexes[1]) == (300, 3334, 1000000)
+    assert (len(cells), per_cell, cells[-1].title) == (300, 3334, "996867\N{EN DASH}1000000: 3,134 queued")
+    assert cells[0].link == "?from=1&state=Failed"
     assert [cell.state for cell in cells[:2]] == [State.FAILED, State.QUEUED]
 
 
