@@ -29,6 +29,7 @@ NO_COLUMNS = "this file is read as a list of plain values; if it is a table, add
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the likeliest first
 _OTHER_SEPARATORS = "\t,;|"
 _QIIME_DIRECTIVE = "#q2:"
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _MAX_ERRORS = 20
 
 
@@ -207,6 +208,7 @@ class _SheetReader:
                 lines.append(row.line)
         if len(columns) > 1:
             self._warn_of_heading(layout.body, lines)
+            self._warn_of_totals(rows, lines)
         if len(columns) == 1 and not (self._has_header or self._columns or self._named):
             return Sheet({"values": [value for (value,) in rows]}, lines)
         return Sheet({"columns": columns, "rows": rows}, lines)
@@ -254,6 +256,13 @@ class _SheetReader:
             message = "this line looks like the start of a section, but it and the rows below it run as items"
             remedy = "to end the table here, put a line such as [Data] above its header"
             self._findings.warning(Position(line, 1), "unexpected-section", message, remedy)
+
+    def _warn_of_totals(self, rows: list[list[str]], item_lines: list[int]) -> None:
+        """Warns of a last row that seems to sum up the others. A sweep with `where` has said which rows it wants."""
+        if len(rows) > 1 and "where" not in self._sweep and _TOTAL.fullmatch(next(filter(None, rows[-1]))):
+            message = "this line looks like a row of totals, but runs as an item"
+            remedy = "remove it, or say which rows are items with where"
+            self._findings.warning(Position(item_lines[-1], 1), "totals-row", message, remedy)
 
     def _warn_of_hashes(self, run: list[int], skipped: list[int]) -> None:
         """Warns of the lines that start with `#`, where the sweep does not say whether they are comments."""

@@ -138,6 +138,14 @@ def test_a_section_below_a_table_that_is_in_none_is_warned_of_and_the_hint_ends_
     assert outcome(f"[Data]\n{text}") == (ITEMS, [])
 
 
+@pytest.mark.parametrize("label", ["Total", "TOTALS", "Grand Total", "Sum:"])
+def test_a_last_row_of_totals_is_warned_of_until_where_settles_it(label):
+    text = f"id,dose\na,1\nb,2\n{label},3\n"
+    assert outcome(text) == ([*ITEMS, {"id": label, "dose": "3"}], [(4, "totals-row")])
+    assert outcome(text, where=f"item.id != '{label}'") == (ITEMS, [])
+    assert outcome(f"id,dose\n{label},3\na,1\n")[1] == []
+
+
 def test_a_list_of_words_in_a_csv_is_pointed_to_header_false():
     assert "if the sheet has no header, add header: false" in refusal("liver\nlung\n", command="echo {{ item }}")
     assert outcome("liver\nlung\n", command="echo {{ item }}", header=False) == (["liver", "lung"], [])

@@ -104,7 +104,8 @@ def _in_queue(world: World, job: Job) -> tuple[str, str]:
         is_outranked = any(other.spec.priority >= job.spec.priority for other in world.holders.values())
         if settings.preemption is PreemptionKind.GRACEFUL and world.holders and not is_outranked:
             advice = "ask for less; it outranks the jobs that run, but Graceful preemption lets their sub-tasks end"
-        return f"{'has the first turn' if ahead else 'is first in line'}, and waits for resources to come free", advice
+        place = "is the first in line that could start" if ahead else "is first in line"
+        return f"{place}, and waits for resources to come free", advice
     message = f"waits behind {_named(before)}" if before else "waits"
     message += f"; what is free is reserved for {_named([*keepers])}" if keepers else ""
     reserver = None if reserver is job else reserver
