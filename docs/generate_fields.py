@@ -20,8 +20,8 @@ to write [durations, sizes and other values](manifests.md#values). In a field's 
 the mapping `a`, and `a[].b` is the field `b` in each entry of the list `a`."""
 
 TASK_INTRODUCTION = """\
-These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `retries` or
-`validExitCodes`, it takes the job's value."""
+These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `wrapper`,
+`retries` or `validExitCodes`, it takes the job's value."""
 
 CONSTRAINTS_INTRODUCTION = """\
 These are the keys of a JobTemplate's `constraints`. Each names a job field, and its value is a mapping of rules.
@@ -44,6 +44,7 @@ FURTHER_READING = {
         "resources": "../concepts/allocation.md",
         "schedule": "../guides/schedules.md",
         "template": "../guides/policy.md",
+        "wrapper": "../guides/environments.md",
     },
     "Task": {
         "command": "placeholders.md",
@@ -61,6 +62,7 @@ FURTHER_READING = {
         "sweep.sheet": "../guides/sheets.md#excel-workbooks",
         "sweep.where": "../guides/sheets.md#using-part-of-a-sheet",
         "type": "../guides/node-tasks.md",
+        "wrapper": "../guides/environments.md",
     },
     "JobTemplate": {
         "activationFilters": "../guides/filters.md#activation",

@@ -141,6 +141,7 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
     return {
         "Command": "not known" if command is None else command,
         "Values": _assignments(attempt.values),
+        "Wrapper": shlex.join(attempt.wrapper or ()),
         "Shell": shlex.join(attempt.shell or ()),
         "Folder": attempt.folder,
         "Inputs": "\n".join(attempt.inputs or ()),

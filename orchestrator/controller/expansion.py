@@ -1,6 +1,7 @@
 """Renders a job's commands before it runs, for `expand` and for the dashboard's preview."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -39,6 +40,12 @@ class Expansion(Answer):
     stderr: str | UnsetType
     inputs: list[str] | UnsetType
     outputs: list[str] | UnsetType
+    wrapper: list[str] | UnsetType
+
+    def comments(self) -> list[str]:
+        """Returns the lines that are shown above the command, to say how it is run."""
+        words = {"wrapper": self.wrapper, "shell": self.shell}
+        return [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
 
 
 class ComingTimes(Answer):
@@ -91,6 +98,7 @@ class Expander:
                     stderr=rendered.paths.get("stderr", UNSET),
                     inputs=files.input_paths or UNSET,
                     outputs=files.output_paths or UNSET,
+                    wrapper=rendered.wrapper or UNSET,
                 )
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:

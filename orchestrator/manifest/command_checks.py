@@ -18,7 +18,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import FrameSweep, Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
 from orchestrator.placeholders.paths import VARIABLE
-from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
+from orchestrator.placeholders.program import FIELDS_WITHOUT_STARS, CompiledProgram, Field, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
 
 _PLAIN = re.compile(r"\s*item\.\w+\s*")
@@ -118,7 +118,7 @@ def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[i
 def _warn_of_stars(site: TaskSite, trial: Trial) -> None:
     program = trial.compiled.program
     for field, text in texts_of(program):
-        if field[0] in ("env", "shell"):
+        if field[0] in FIELDS_WITHOUT_STARS:
             continue
         if program.kind is TaskKind.BASIC and "^*" in text:
             message = "^* is an escape only in a sweep; here the command gets both characters"
@@ -194,6 +194,10 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
     for name, path in task.program.paths.items():
         if re.search(r"\$\{?[A-Z]", path):
             site.warning((name,), "unexpanded", f"variables are not expanded in {name}", "use ~/ or {{ vars.NAME }}")
+    for position, word in enumerate(task.program.wrapper):
+        if re.fullmatch(r"\$\{?[A-Z]\S*", word):  # a word with spaces may be a shell's script
+            remedy = "use ~/ or {{ vars.NAME }}"
+            site.warning(("wrapper", position), "unexpanded", "variables are not expanded in wrapper", remedy)
     for name, value in task.program.env.items():
         reference = first_match(rf"\$\{{?{name}\b")
         if reference(value):

@@ -60,7 +60,7 @@ def check_sheet_writer(site: TaskSite, sites: Mapping[str, TaskSite]) -> None:
 def _check_list(
     task: TaskSpec, field: Field, text: str, name: str, wanted: list[str], specs: Mapping[str, TaskSpec]
 ) -> None:
-    if field[0] in ("outputs", "shell", "workDir", "stdout", "stderr"):
+    if field[0] in ("outputs", "shell", "wrapper", "workDir", "stdout", "stderr"):
         raise UserError(f"{field[0]} cannot use another task's lists", "use them in command, inputs, env or stdin")
     if not name:
         raise UserError("tasks needs the name of a task", "write tasks.NAME.items, or tasks['A-NAME'].outputs")

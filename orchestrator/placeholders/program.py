@@ -22,6 +22,8 @@ Field = tuple[str | int, ...]  # a path within the task, such as ("env", "SEED")
 Lists = dict[str, dict[str, list[str]]]  # by parent, then by "items" or "outputs"
 T = TypeVar("T")
 
+FIELDS_WITHOUT_STARS = ("env", "shell", "wrapper")  # a * in these is never the index
+
 
 class FieldError(UserError):
     def __init__(self, field: Field, error: UserError) -> None:
@@ -44,8 +46,9 @@ class Setting:
 @dataclass(frozen=True)
 class Rendered:
     command: str | list[str]
-    argv: list[str]
+    argv: list[str]  # without the wrapper, as is `ready`
     shell: list[str]
+    wrapper: list[str]
     paths: dict[str, str]
     env: dict[str, str]
     values: dict[str, str]  # variables that the command refers to
@@ -153,6 +156,7 @@ class CompiledProgram:
             command=texts.get(("command",), argv("command")),
             argv=argv("command"),
             shell=shell,
+            wrapper=argv("wrapper") if self.program.wrapper else [],
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
             values=values["command"],
@@ -213,7 +217,7 @@ class CompiledProgram:
 
     def _compile(self, field: Field, text: str) -> list[Piece]:
         kind = self.program.kind
-        stars = kind is not TaskKind.BASIC and field[0] not in ("env", "shell")
+        stars = kind is not TaskKind.BASIC and field[0] not in FIELDS_WITHOUT_STARS
         pieces = scan(text, stars=stars, expressions=self.program.templating)
         for hole in holes_of(pieces):
             if "chunk" in hole.expression.names and not self.program.is_chunked:
@@ -238,6 +242,7 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
         else:
             yield from (((name, position), word) for position, word in enumerate(command or ()))
     yield from ((("shell", position), word) for position, word in program.shell_templates.items())
+    yield from ((("wrapper", position), word) for position, word in enumerate(program.wrapper))
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
     yield from ((("inputs", position), path) for position, path in enumerate(program.inputs))

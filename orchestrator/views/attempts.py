@@ -32,6 +32,7 @@ class Invocation(Answer):
     values: dict[str, str] | None = None  # variables that the command refers to
     inputs: list[str] | None = None
     outputs: list[str] | None = None
+    wrapper: list[str] | None = None
 
 
 class AttemptDetails(AttemptView):
@@ -45,6 +46,7 @@ class AttemptDetails(AttemptView):
     values: dict[str, str] | None
     inputs: list[str] | None
     outputs: list[str] | None
+    wrapper: list[str] | None
     item: Any
     revision: int | None
     commit: str | None
@@ -86,11 +88,12 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         is_in_home = starts_at_home(program.paths["workDir"])  # only the node knows where that is
         folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
     given = attempt.as_rendered if program.lists else rendered
+    known = Invocation(shell=shell, folder=folder, vars=program.vars, wrapper=rendered.wrapper)
     if given is None:
-        return Invocation(shell=shell, folder=folder, vars=program.vars)
+        return known
     inputs = files.input_paths + [text for text in program.inputs if lists_read([text])]
     outputs = files.output_paths + [output.path for output in program.outputs if lists_read([output.path])]
-    return Invocation(given.command, shell, folder, given.env, program.vars, given.values, inputs, outputs)
+    return replace(known, command=given.command, env=given.env, values=given.values, inputs=inputs, outputs=outputs)
 
 
 def output_paths(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> list[tuple[str, str]]:
@@ -123,7 +126,7 @@ def _compiled(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> "Co
 
 
 def _without_lists(program: Program) -> Program:
-    """Returns a program with only its workDir, which never uses another task's lists, and the files that use none."""
+    """Returns a program without the fields that may use another task's lists, but with the files that use none."""
     paths = {name: path for name, path in program.paths.items() if name == "workDir"}
     inputs = [text for text in program.inputs if not lists_read([text])]
     outputs = [output for output in program.outputs if not lists_read([output.path])]

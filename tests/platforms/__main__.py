@@ -16,12 +16,12 @@ OF_LIBRARIES = ["tests/formats", "--ignore=tests/formats/test_fuzzing.py", "test
 OF_THE_STORE = [f"tests/decisions/test_{name}.py" for name in ("commands", "pruning", "report", "schedules", "store")]
 
 
-def install_from_conda_forge(prefix, requirement):
-    """Installs the newest package that meets the requirement, with all that it needs."""
+def install_from_conda_forge(prefix, *requirements):
+    """Installs the newest packages that meet the requirements, with all that they need."""
 
     async def install():
         machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [requirement], virtual_packages=machine)
+        records = await rattler.solve(["conda-forge"], requirements, virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
 
     asyncio.run(install())
@@ -66,7 +66,20 @@ def on_old_sqlite(folder):
     return passes(folder, OF_THE_STORE, LD_PRELOAD=":".join(map(str, libraries)))
 
 
-PLATFORMS = {"lowest-versions": on_lowest_versions, "newest-python": on_newest_python, "old-sqlite": on_old_sqlite}
+def in_environments(folder):
+    install_project(folder, "python")
+    install_from_conda_forge(tools := folder / "tools", "micromamba", "pixi", "uv", "environment-modules")
+    variables = {"PATH": f"{tools / 'bin'}:{os.environ['PATH']}", "MODULESHOME": str(tools)}
+    command = [folder / "venv/bin/python", "-m", "pytest", "-q", "tests/platforms/recipes.py"]
+    return subprocess.run(command, cwd=PROJECT, env=os.environ | variables).returncode == 0
+
+
+PLATFORMS = {
+    "lowest-versions": on_lowest_versions,
+    "newest-python": on_newest_python,
+    "old-sqlite": on_old_sqlite,
+    "environments": in_environments,
+}
 
 
 def main(names):

@@ -23,6 +23,7 @@ class HashedFields(NamedTuple):
     env: dict[str, str]
     vars: dict[str, Any]
     templating: bool
+    wrapper: list[str] | None = None
 
 
 def hashed_data(fields: HashedFields) -> list[Any]:

@@ -36,7 +36,7 @@ from orchestrator.model.values import as_list
 
 API_VERSION = "orchestrator/v1"
 DEFAULT_SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
-INHERITED_FIELDS = ("workDir", "shell", "retries", "validExitCodes")
+INHERITED_FIELDS = ("workDir", "shell", "wrapper", "retries", "validExitCodes")
 PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
@@ -90,6 +90,7 @@ class Program(Struct, frozen=True):
     sheets: list[str] = []  # the files that it writes for other tasks to sweep over
     lists: dict[str, list[str]] = {}  # by parent: which it reads of "items" and "outputs"
     is_chunked: bool = False  # each sub-task's item is a frame list
+    wrapper: list[str] = []
 
     @property
     def has_files(self) -> bool:
@@ -226,7 +227,12 @@ def digest(data: Any) -> str:
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
     return any(
-        program.has_files or program.lists or program.is_chunked or program.shell_templates or _names_item_json(program)
+        program.has_files
+        or program.lists
+        or program.is_chunked
+        or program.shell_templates
+        or program.wrapper
+        or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
 
@@ -334,6 +340,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         env=program.env,
         vars=_variables_read(_command_texts(task, job), task, job) if program.has_files else program.vars,
         templating=program.templating,
+        wrapper=program.wrapper or None,
     )
     return TaskSpec(
         name=task["name"],
@@ -429,6 +436,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         sheets=sheets,
         lists=lists_read(texts) if task.get("templating", True) else {},
         is_chunked=chunk_size_of(sweep) > 0,
+        wrapper=task.get("wrapper", []),
     )
 
 
@@ -484,13 +492,14 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     paths: list[Any] = [task.get(field, job.get(field, "")) for field in PATH_FIELDS]
     env = job.get("env", {}) | task.get("env", {})
     shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
-    return [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell), *paths, *env.values()]
+    words = [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell)]
+    return [*words, *task.get("wrapper", job.get("wrapper", ())), *paths, *env.values()]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
     """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
-    texts += program.shell_templates.values()
+    texts += [*program.shell_templates.values(), *program.wrapper]
     read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)

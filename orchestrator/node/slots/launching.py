@@ -146,9 +146,10 @@ class Launcher:
 
         work_dir, files = self._places(rendered.paths, env)
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
+        prefix = self._command_prefix(rendered) if program.wrapper else []
         return Launch(
             id=grant.id,
-            argv=rendered.argv,
+            argv=prefix + rendered.argv,
             env=env,
             work_dir=work_dir,
             stdin=self._resolve("stdin", work_dir, rendered.paths, env) if "stdin" in program.paths else None,
@@ -163,7 +164,7 @@ class Launcher:
             grace_period=task.grace_period,
             valid_exit_codes=program.valid_exit_codes,
             kind=program.kind,
-            ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
+            ready=None if rendered.ready is None else (prefix + rendered.ready, env | rendered.ready_values),
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             long_item_json=None if "ORCHESTRATOR_ITEM_JSON" in env else as_json,
@@ -172,6 +173,11 @@ class Launcher:
             list_files=list_files.texts,
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
         )
+
+    def _command_prefix(self, rendered: Rendered) -> list[str]:
+        """Returns the words that go before the command, and before a Service's `ready` command."""
+        words = zip(self.definition.program.wrapper, rendered.wrapper, strict=True)
+        return [with_home(declared, word, self._home) for declared, word in words]
 
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:
         shape = (grant.size.cores, *grant.elsewhere)
