@@ -35,6 +35,7 @@ FURTHER_READING = {
     "Job": {
         "autoExclude": "../guides/node-tasks.md#finding-bad-nodes",
         "dependsOn[].sameRun": "../guides/schedules.md#the-same-run",
+        "env": "../guides/secrets.md",
         "excludedNodes": "../guides/node-tasks.md#excluded-nodes",
         "extends": "../guides/variants.md#sharing-defaults",
         "licenses": "../guides/policy.md#licences",
@@ -49,6 +50,7 @@ FURTHER_READING = {
     "Task": {
         "command": "placeholders.md",
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
+        "env": "../guides/secrets.md",
         "inputs": "../guides/files.md#inputs",
         "outputs": "../guides/files.md#outputs",
         "outputs[].temporary": "../guides/files.md#temporary-outputs",

@@ -6,8 +6,8 @@ from tests.support.workspace import PROJECT
 
 PORTABLE = {
     "os": "F_OK O_APPEND O_CREAT O_RDONLY O_RDWR O_TRUNC O_WRONLY X_OK access chdir close cpu_count defpath devnull "
-    "fsencode fstat ftruncate getpid getppid listdir makedirs mkdir open path read rename replace stat_result "
-    "unlink write",
+    "fsdecode fsencode fstat ftruncate getpid getppid listdir makedirs mkdir open path read rename replace "
+    "stat_result unlink write",
     "socket": "socket",
 }
 

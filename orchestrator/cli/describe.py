@@ -148,6 +148,7 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
         "Outputs": "\n".join(attempt.outputs or ()),
         "Item": None if attempt.item is None else item_text(attempt.item),
         "Env": _assignments(attempt.env),
+        "Secrets": "\n".join(f"{name} from {path}" for name, path in (attempt.secrets or {}).items()),
         "Vars": _assignments(attempt.vars),
         "Revision": None if attempt.revision is None else str(attempt.revision),
         "Commit": _commit_text(attempt.commit, attempt.dirty),

@@ -41,11 +41,15 @@ class Expansion(Answer):
     inputs: list[str] | UnsetType
     outputs: list[str] | UnsetType
     wrapper: list[str] | UnsetType
+    secrets: dict[str, str] | UnsetType  # the path of each one's file
 
     def comments(self) -> list[str]:
         """Returns the lines that are shown above the command, to say how it is run."""
         words = {"wrapper": self.wrapper, "shell": self.shell}
-        return [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
+        lines = [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
+        if self.secrets is not UNSET:
+            lines += [f"# secret: {name} from {path}" for name, path in self.secrets.items()]
+        return lines
 
 
 class ComingTimes(Answer):
@@ -99,6 +103,7 @@ class Expander:
                     inputs=files.input_paths or UNSET,
                     outputs=files.output_paths or UNSET,
                     wrapper=rendered.wrapper or UNSET,
+                    secrets=rendered.secrets or UNSET,
                 )
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:

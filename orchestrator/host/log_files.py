@@ -3,7 +3,7 @@
 import os
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, repeat
 
@@ -64,12 +64,14 @@ def read_ends(
             yield None
 
 
-def last_line(path: str) -> str:
+def last_line(path: str, mask: Callable[[bytes], bytes] | None = None) -> str:
     """Returns the last line of a log that is not blank, as a terminal would show it but with no colours."""
     try:
         text = without_escapes(_read_end(path, END_LENGTH).data)
     except OSError:
         return ""
+    if mask:  # after the colours, which may have split a secret, and before the line is cut
+        text = mask(text.encode()).decode(errors="replace")
     lines = [line.strip() for line in text.splitlines()]
     return next((line for line in reversed(lines) if line), "")[:_LONGEST_LINE]
 

@@ -12,6 +12,7 @@ from orchestrator.hpcpack.notifying import put_notify
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
+from orchestrator.model.spec.secrets import plain_variables
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document
 from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, parse_sweep
 from orchestrator.model.values import PRIORITY_BANDS, as_list, parse_priority, parse_time, to_timestamp
@@ -31,7 +32,8 @@ class Run(NamedTuple):
 def job_element(document: Document, run: Run) -> Element:
     spec = document["spec"]
     labels = document["metadata"].get("labels", {})
-    job = Element("Job", env=spec.get("env", {}), terms={k: v for k, v in labels.items() if k != GIVEN_NAME})
+    terms = {name: value for name, value in labels.items() if name != GIVEN_NAME}
+    job = Element("Job", env=plain_variables(spec.get("env", {})), terms=terms)
     _put(job, Id=run.id, State=run.state, Owner=run.owner, UserName=run.owner, Name=given_name(document["metadata"]))
     _put(job, JobType="Batch", Project="", JobTemplate="Default", FailDependentTasks="true")
     if "priority" in spec:
@@ -67,7 +69,7 @@ def lone_task_element(spec: Document, task: Document, number: int, run: Run) -> 
 
 
 def task_element(task: Document, number: int, job_id: int) -> Element:
-    element = Element("Task", env=task.get("env", {}))
+    element = Element("Task", env=plain_variables(task.get("env", {})))
     command = task["command"]
     kind = "ParametricSweep" if "sweep" in task else task.get("type", "Basic")
     _put(element, Id=number, NiceId=number, ParentJobId=job_id, Name=task["name"], Type=kind)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orchestrator.manifest.file_checks import check_files
 from orchestrator.manifest.frame_checks import check_frames
+from orchestrator.manifest.secret_checks import check_secrets
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.text_places import first_match
 from orchestrator.manifest.trials import Trial
@@ -38,6 +39,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     _warn_of_missing_schedule(site, trial)
     _check_streams(site, compiled, task)
     check_files(site, compiled, task)
+    check_secrets(site, program)
     _warn_of_unexpanded_variables(site, task)
     if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
         site.warning(
@@ -203,8 +205,8 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
         if reference(value):
             remedy = f'remove it, and extend it in the command: export {name}="${name}:more"'
             if value.strip() in (f"${name}", f"${{{name}}}"):  # a root controller passes on few of its variables
-                remedy = "remove it; for a secret, keep it in a file that only you can read, and start the command with"
-                remedy += f': {name}="$(cat ~/.secrets/{name})"; export {name};'
+                remedy = "remove it; for a secret, keep it in a file that only you can read, and write"
+                remedy += f" {name}: {{fromFile: ~/.secrets/{name}}}"
             site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy, reference)
 
 

@@ -7,6 +7,7 @@ from orchestrator.manifest.text_places import faulty_placeholder
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
+from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import SWEEPS, TaskSpec, lists_read
 from orchestrator.model.spec.sweeps import FrameSweep
 from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
@@ -62,6 +63,8 @@ def _check_list(
 ) -> None:
     if field[0] in ("outputs", "shell", "wrapper", "workDir", "stdout", "stderr"):
         raise UserError(f"{field[0]} cannot use another task's lists", "use them in command, inputs, env or stdin")
+    if field[2:] == (FROM_FILE,):
+        raise UserError(f"{FROM_FILE} cannot use another task's lists", "write the path out, or use vars")
     if not name:
         raise UserError("tasks needs the name of a task", "write tasks.NAME.items, or tasks['A-NAME'].outputs")
     if name in task.depends_on and not wanted and f"{name}." not in text:

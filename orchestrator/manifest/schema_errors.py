@@ -134,6 +134,8 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
         remedy = 'write "name: value" pairs, with a space after each colon'
     elif where.endswith(".sweep"):
         remedy = "write a range such as 1-100, or for a list: sweep: {values: [...]}"
+    elif isinstance(value, dict) and "fromFile" in value:
+        remedy = "use fromFile in the env of a job, of a task, or of a template's defaults"
     elif wanted[0] == "text" and not isinstance(value, str):
         remedy = "if it is meant as text, put it in single quotes"
     elif "integer" in types:

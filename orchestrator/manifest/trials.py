@@ -33,6 +33,8 @@ def _with_text(program: Program, field: Field, text: str) -> Program:
             return replace(program, **{name: text})
         case ("env", str(name)):
             return replace(program, env=program.env | {name: text})
+        case ("env", str(name), _):
+            return replace(program, secrets=program.secrets | {name: text})
         case (str(name),):
             return replace(program, paths=program.paths | {name: text})
         case (str(name), int(position)):

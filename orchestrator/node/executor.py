@@ -40,6 +40,7 @@ class Launch(Struct, frozen=True, array_like=True):
     list_files: dict[str, str] = {}  # the texts to write for `listfile`, by path
     task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
     long_item_json: str | None = None  # ORCHESTRATOR_ITEM_JSON, if it is too long for a variable
+    secrets: dict[str, str] = {}  # the path of the file for each variable that the slot is to add
 
 
 class HandedBack(Struct, tag=True, frozen=True):

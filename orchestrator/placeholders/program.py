@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.frame_lists import parse_frames
 from orchestrator.model.spec.globs import WILDCARD, escaped
+from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
@@ -51,6 +52,7 @@ class Rendered:
     wrapper: list[str]
     paths: dict[str, str]
     env: dict[str, str]
+    secrets: dict[str, str]  # their paths
     values: dict[str, str]  # variables that the command refers to
     ready: list[str] | None
     ready_values: dict[str, str]
@@ -159,6 +161,7 @@ class CompiledProgram:
             wrapper=argv("wrapper") if self.program.wrapper else [],
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
+            secrets={name: texts["env", name, FROM_FILE] for name in self.program.secrets},
             values=values["command"],
             ready=argv("ready") if self.program.ready else None,
             ready_values=values["ready"],
@@ -245,6 +248,7 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
     yield from ((("wrapper", position), word) for position, word in enumerate(program.wrapper))
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
+    yield from ((("env", name, FROM_FILE), path) for name, path in program.secrets.items())
     yield from ((("inputs", position), path) for position, path in enumerate(program.inputs))
     yield from ((("outputs", position), output.path) for position, output in enumerate(program.outputs))
 

@@ -33,6 +33,7 @@ class Invocation(Answer):
     inputs: list[str] | None = None
     outputs: list[str] | None = None
     wrapper: list[str] | None = None
+    secrets: dict[str, str] | None = None  # the path of each one's file
 
 
 class AttemptDetails(AttemptView):
@@ -47,6 +48,7 @@ class AttemptDetails(AttemptView):
     inputs: list[str] | None
     outputs: list[str] | None
     wrapper: list[str] | None
+    secrets: dict[str, str] | None
     item: Any
     revision: int | None
     commit: str | None
@@ -88,7 +90,9 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         is_in_home = starts_at_home(program.paths["workDir"])  # only the node knows where that is
         folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
     given = attempt.as_rendered if program.lists else rendered
-    known = Invocation(shell=shell, folder=folder, vars=program.vars, wrapper=rendered.wrapper)
+    known = Invocation(
+        shell=shell, folder=folder, vars=program.vars, wrapper=rendered.wrapper, secrets=rendered.secrets
+    )
     if given is None:
         return known
     inputs = files.input_paths + [text for text in program.inputs if lists_read([text])]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.controller.folder.scanner import Scanner
+from orchestrator.host.users import task_environment
 from tests.support.manifests import job, job_text, read, task, text_of
 from tests.support.workspace import until
 
@@ -102,10 +103,14 @@ def test_a_base_is_one_that_the_owner_can_read_and_no_other_user_can_write(
 
 def test_following_the_hint_about_a_secret_works(workspace):
     (warning,) = read(job(env={"TOKEN": "${TOKEN}"})).diagnostics
-    start = warning.help.partition("start the command with: ")[2]
+    entry = warning.help.partition("and write ")[2]
+    assert entry == "TOKEN: {fromFile: ~/.secrets/TOKEN}"
     (secrets := workspace.path / ".secrets").mkdir()
     (secrets / "TOKEN").write_text("s3 cr$t\n")
-    done = workspace.run(job("j", task(command=f"{start} printenv TOKEN > got"), env={"HOME": str(workspace.path)}))
+    # Root's tasks always get root's own home, so the path is led from there to the workspace.
+    entry = entry.replace("~/", f"~/{os.path.relpath(workspace.path, task_environment()['HOME'])}/")
+    manifest = job_text(f"env: {{{entry}}}\ntasks: [{{name: t, command: printenv TOKEN > got}}]")
+    done = workspace.cli("run", workspace.put(manifest, path="j.yaml"))
     assert (workspace.lines("got"), "warning" in done.stderr) == (["s3 cr$t"], False)
 
 

@@ -24,6 +24,7 @@ class HashedFields(NamedTuple):
     vars: dict[str, Any]
     templating: bool
     wrapper: list[str] | None = None
+    secrets: dict[str, str] | None = None  # their paths, and never their values
 
 
 def hashed_data(fields: HashedFields) -> list[Any]:

@@ -19,6 +19,7 @@ from orchestrator.model.spec.notifications import Notifications, NotifyRule, che
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
+from orchestrator.model.spec.secrets import env_texts, plain_variables, secret_paths
 from orchestrator.model.spec.sheet_names import sheet_name
 from orchestrator.model.spec.sweeps import (
     IndexSweep,
@@ -91,6 +92,7 @@ class Program(Struct, frozen=True):
     lists: dict[str, list[str]] = {}  # by parent: which it reads of "items" and "outputs"
     is_chunked: bool = False  # each sub-task's item is a frame list
     wrapper: list[str] = []
+    secrets: dict[str, str] = {}  # the path of the file for each variable that is not in `env`
 
     @property
     def has_files(self) -> bool:
@@ -232,6 +234,7 @@ def needs_current_runner(spec: JobSpec) -> bool:
         or program.is_chunked
         or program.shell_templates
         or program.wrapper
+        or program.secrets
         or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
@@ -341,6 +344,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         vars=_variables_read(_command_texts(task, job), task, job) if program.has_files else program.vars,
         templating=program.templating,
         wrapper=program.wrapper or None,
+        secrets=program.secrets or None,
     )
     return TaskSpec(
         name=task["name"],
@@ -418,13 +422,14 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
     shell = task.get("shell", DEFAULT_SHELL)
     paths = {field: task[field] for field in PATH_FIELDS if field in task}
     env = job.get("env", {}) | task["env"] if "env" in task else job.get("env", {})
+    secrets = secret_paths(env)
     texts = _texts(task, job)
     return Program(
         kind=_kind(task, sweep),
         command=task["command"],
         shell=shell if isinstance(shell, list) else [shell, "-e", "-c"],
         paths=paths,
-        env=env,
+        env=plain_variables(env) if secrets else env,  # without secrets, tasks share their job's mapping
         vars=_variables_read(texts, task, job) if "vars" in job else {},
         templating=task.get("templating", True),
         run_time=optional_duration(task.get("runTime")),
@@ -437,6 +442,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         lists=lists_read(texts) if task.get("templating", True) else {},
         is_chunked=chunk_size_of(sweep) > 0,
         wrapper=task.get("wrapper", []),
+        secrets=secrets,
     )
 
 
@@ -493,13 +499,13 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     env = job.get("env", {}) | task.get("env", {})
     shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
     words = [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell)]
-    return [*words, *task.get("wrapper", job.get("wrapper", ())), *paths, *env.values()]
+    return [*words, *task.get("wrapper", job.get("wrapper", ())), *paths, *env_texts(env)]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
     """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
-    texts += [*program.shell_templates.values(), *program.wrapper]
+    texts += [*program.shell_templates.values(), *program.wrapper, *program.secrets.values()]
     read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)

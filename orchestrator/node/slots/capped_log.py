@@ -1,4 +1,4 @@
-"""A log that keeps only the start and the end of a stream, for the Cluster's maxLogSize.
+"""A log that keeps only the start and the end of a stream, for the Cluster's maxLogSize, or has secrets masked.
 
 Readers follow a log by offset, so the file only ever grows. The start is written as it comes. The end is held in
 memory, and is added when the attempt ends. Until then the latest output is shown over the last bytes of the start,
@@ -12,7 +12,9 @@ from contextlib import suppress
 
 from orchestrator.host import descriptors
 from orchestrator.model.values import format_size
+from orchestrator.node.slots.masking import Masker
 
+_NO_LIMIT = 2**62
 _LONGEST_END = 4 * 2**20
 _LONGEST_PREVIEW = 2**15
 _PREVIEW_INTERVAL = 1.0
@@ -25,11 +27,13 @@ _MOST_PIECES_IN_A_PIPE = 17  # a task may enlarge its pipe to 1 MiB
 class CappedLog:
     """Copies from a pipe to a log. It takes all that the task writes, even if the log cannot be written."""
 
-    def __init__(self, log: int, limit: int) -> None:
+    def __init__(self, log: int, limit: int | None, masker: Masker | None = None) -> None:
+        limit = _NO_LIMIT if limit is None else limit
         self.source, self.sink = descriptors.output_pipe()
         self.preview_at = math.inf
         self._log = log
         self._limit = limit
+        self._masker = masker
         self._start_size = limit - min(limit // 2, _LONGEST_END)
         self._end_size = limit - self._start_size
         self._received = self._size = 0
@@ -40,7 +44,8 @@ class CappedLog:
         """Takes what is in the pipe. A task that never stops writing does not keep the caller here."""
         with suppress(BlockingIOError):
             for _ in range(_MOST_PIECES_IN_A_PIPE):
-                self._take(os.read(self.source, _PIPE_PIECE))
+                data = os.read(self.source, _PIPE_PIECE)
+                self._take(self._masker.feed(data) if self._masker else data)  # before a cut can split a secret
 
     def show_latest(self) -> None:
         """Shows the latest output in place of the last bytes of the start."""
@@ -55,6 +60,8 @@ class CappedLog:
         """Completes the log, once the attempt's processes are gone."""
         try:
             self.drain()
+            if self._masker:
+                self._take(self._masker.finish())
             self._write(self._covered, self._start_size - len(self._covered))
             if self._received > self._start_size + self._end_size:
                 end = _from_a_line_start(self._end[len(self._end) - self._kept_of_end() :])

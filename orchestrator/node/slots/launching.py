@@ -115,10 +115,16 @@ class Launcher:
         return work_dir, {stream: self._resolve(stream, work_dir, paths, env) for stream in _STREAMS if stream in paths}
 
     def _resolve(self, field: str, start: str, paths: dict[str, str], env: dict[str, str]) -> str:
-        program = self.definition.program
+        return self._full_path(self.definition.program.paths[field], paths[field], start, env)
+
+    def _secret_paths(self, rendered: Rendered, work_dir: str, env: dict[str, str]) -> dict[str, str]:
+        declared = self.definition.program.secrets
+        return {name: self._full_path(declared[name], path, work_dir, env) for name, path in rendered.secrets.items()}
+
+    def _full_path(self, declared: str, rendered: str, start: str, env: dict[str, str]) -> str:
         # With templating on, the path may hold a value, which is never scanned again.
-        path = paths[field] if program.templating else with_variables(paths[field], env)
-        return str(Path(start, with_home(program.paths[field], path, self._home)))
+        path = rendered if self.definition.program.templating else with_variables(rendered, env)
+        return str(Path(start, with_home(declared, path, self._home)))
 
     def _render(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
         task = self.definition
@@ -172,6 +178,7 @@ class Launcher:
             as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
+            secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
         )
 
     def _command_prefix(self, rendered: Rendered) -> list[str]:

@@ -30,7 +30,9 @@ from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
+from orchestrator.node.slots.masking import Masker
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
+from orchestrator.node.slots.secret_files import read_secrets
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
 
@@ -68,6 +70,7 @@ class Slot:
         self._results: list[SlotReport] = []
         self._is_cut_short = False
         self._copy_at = math.inf
+        self._secrets: dict[str, bytes] = {}  # of the attempt under way
         identity = processes.identify(os.getpid())
         assert identity
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
@@ -164,7 +167,9 @@ class Slot:
     def _run(self, launch: Launch) -> SlotReport:
         outcome = self._attempt(launch)
         if isinstance(outcome, Ended) and outcome.ending is Ending.FAILED and outcome.cpu_time is not None:
-            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr")))
+            mask = Masker(self._secrets.values()).finish if self._secrets else None
+            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr"), mask))
+        self._secrets.clear()
         if launch.as_rendered and isinstance(outcome, Ended):
             return replace(outcome, as_rendered=launch.as_rendered)
         return outcome
@@ -192,9 +197,12 @@ class Slot:
             if launch.list_files:
                 list_files.remove(launch.list_files)
             if self._streams.capped:
-                self._finish_capped_logs()
+                self.finish_output()
 
-    def _finish_capped_logs(self) -> None:
+    def copy_output(self) -> None:
+        self._streams.copy_output()
+
+    def finish_output(self) -> None:
         for log in self._streams.capped:
             self._waiter.unwatch(log.source)
         self._streams.finish_capped_logs()
@@ -207,21 +215,24 @@ class Slot:
             where = f" on node {node}" if (node := launch.env.get("ORCHESTRATOR_NODE")) else ""
             message = f"could not enter its workDir {launch.work_dir}{where}: {error.strerror}"
             raise NotStarted(Reason.WORK_DIR_MISSING, message) from None
+        if launch.secrets:  # before any file of the task's is emptied
+            self._secrets = read_secrets(launch.secrets, launch.env["ORCHESTRATOR_NODE"])
         try:
             list_files.write(launch.list_files)  # before stdin is opened, which may be one of them
         except OSError as error:
             raise self._streams.not_written(error) from None
         try:
-            streams = self._streams.open(launch)
+            streams = self._streams.open(launch, self._secrets.values())
             for log in self._streams.capped:
                 self._waiter.watch(log.source)
             self._complete_environment(launch)
-            return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, launch.env, streams)
+            env = self._with_secrets(launch.env)
+            return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, env, streams)
         except OSError as error:
             self._last_lookup = None
             why = f"{error.strerror}{_hint(launch.argv[0], error)}"
             if error.errno == errno.E2BIG:
-                why = exec_limits.explain(launch.argv, launch.env)
+                why = exec_limits.explain(launch.argv, self._with_secrets(launch.env))
             raise NotStarted(Reason.COMMAND_NOT_STARTED, f"could not start {launch.argv[0]}: {why}") from None
         finally:
             self._streams.close_own_files()
@@ -237,12 +248,15 @@ class Slot:
             except OSError as error:
                 raise self._streams.not_written(error) from None
 
+    def _with_secrets(self, env: dict[str, str]) -> dict[str, str]:
+        return env | {name: os.fsdecode(value) for name, value in self._secrets.items()} if self._secrets else env
+
     def spawn_ready(self, launch: Launch) -> int | None:
         assert launch.ready
         argv, env = launch.ready
         silence = [self._streams.nothing] * 3
         with suppress(OSError), chdir(launch.work_dir):
-            return processes.spawn(self._find_program(argv[0], launch), argv, env, silence)
+            return processes.spawn(self._find_program(argv[0], launch), argv, self._with_secrets(env), silence)
         return None
 
     def _find_program(self, name: str, launch: Launch) -> str:

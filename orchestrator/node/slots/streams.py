@@ -4,7 +4,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ from orchestrator.model.states import Reason
 from orchestrator.node import log_store
 from orchestrator.node.executor import Launch
 from orchestrator.node.slots.capped_log import CappedLog
+from orchestrator.node.slots.masking import Masker
 
 T = TypeVar("T")
 
@@ -47,10 +48,12 @@ class Streams:
         self._logs_folder = f"{way_to_state}/{layout.LOGS}"
         self._logs: dict[str, _OpenLog] = {}  # by stream
         self._own: list[int] = []
+        self._masked_files: list[int] = []  # a task's own, which the slot writes for it
         self.capped: list[CappedLog] = []
 
-    def open(self, launch: Launch) -> list[int]:
-        flags = _WRITE if launch.max_log_size is None else _REWRITE
+    def open(self, launch: Launch, secrets: Collection[bytes]) -> list[int]:
+        is_piped = launch.max_log_size is not None or bool(secrets)
+        flags = _REWRITE if is_piped else _WRITE
         try:
             by_stream = {stream: self._open_log(stream, path, flags) for stream, path in launch.logs.items()}
             shown = f"{self._state_dir}/{layout.LOGS}"
@@ -58,14 +61,17 @@ class Streams:
                 raise NotStarted(None, why)
         except OSError as error:
             raise self.not_written(error) from None
-        if launch.max_log_size is not None:
+        if is_piped:
             for stream, log in by_stream.items():
-                self.capped.append(CappedLog(log, launch.max_log_size))
+                self.capped.append(CappedLog(log, launch.max_log_size, Masker(secrets) if secrets else None))
                 by_stream[stream] = self.capped[-1].sink
         try:
             stdin = self.nothing if launch.stdin is None else self._open_input(launch.stdin)
             if launch.files:
                 by_path = {path: self._open_output(path) for path in dict.fromkeys(launch.files.values())}
+                # A file for standard output alone is left as it is, since it may be data that a mask would corrupt.
+                if secrets and (errors := launch.files.get("stderr")):
+                    by_path[errors] = self._masked(by_path[errors], secrets)
                 by_stream |= {stream: by_path[path] for stream, path in launch.files.items()}
         except OSError as error:
             raise self._not_opened(error, Reason.FILE_NOT_OPENED) from None
@@ -92,6 +98,8 @@ class Streams:
     def finish_capped_logs(self) -> None:
         while self.capped:
             self.capped.pop().finish()
+        while self._masked_files:
+            os.close(self._masked_files.pop())
 
     def close_own_files(self) -> None:
         while self._own:
@@ -132,6 +140,15 @@ class Streams:
     def _open_output(self, path: str) -> int:
         self._own.append(_making_folder(_make_any_folders, path, descriptors.open_stream, path, _WRITE))
         return self._own[-1]
+
+    def _masked(self, file: int, secrets: Collection[bytes]) -> int:
+        """Returns a pipe whose output goes masked to a task's own file, if that is a regular file."""
+        if not stat.S_ISREG(os.fstat(file).st_mode):  # writing to anything else could block the slot
+            return file
+        self._own.remove(file)
+        self._masked_files.append(file)
+        self.capped.append(CappedLog(file, None, Masker(secrets)))
+        return self.capped[-1].sink
 
     def _not_opened(self, error: OSError, reason: Reason | None) -> NotStarted:
         shown = str(error.filename2 or error.filename).replace(self._way_to_state, self._state_dir, 1)

@@ -44,6 +44,10 @@ class Host(Protocol):
 
     def report(self, message: SlotReport) -> None: ...
 
+    def copy_output(self) -> None: ...
+
+    def finish_output(self) -> None: ...
+
     def spawn_ready(self, launch: Launch) -> int | None: ...
 
 
@@ -79,6 +83,8 @@ class Supervision:
             if self.slot.is_lowered:
                 self._heed_runners_signal(had_exited)
             if not is_any_left:
+                if self.launch.secrets:  # its `stderr` file must be whole before it is stamped
+                    self.slot.finish_output()
                 return Cleared() if self.is_lingering else self._outcome()
             self._act(time.monotonic())
 
@@ -127,6 +133,7 @@ class Supervision:
             self.is_lingering = True
             self.announce_at = math.inf
             self.time_out_at = math.inf
+            self.slot.copy_output()
             self.slot.report(Lingering(self._outcome()))
         elif has_exited or (self.slot.runner_is_gone and not self.is_stopping):
             self._stop(now + grace_period, Ending.LOST)
