@@ -21,7 +21,7 @@ the mapping `a`, and `a[].b` is the field `b` in each entry of the list `a`."""
 
 TASK_INTRODUCTION = """\
 These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `wrapper`,
-`retries` or `validExitCodes`, it takes the job's value."""
+`scratch`, `retries` or `validExitCodes`, it takes the job's value."""
 
 CONSTRAINTS_INTRODUCTION = """\
 These are the keys of a JobTemplate's `constraints`. Each names a job field, and its value is a mapping of rules.
@@ -44,6 +44,7 @@ FURTHER_READING = {
         "priority": "../concepts/scheduling.md#preemption",
         "resources": "../concepts/allocation.md",
         "schedule": "../guides/schedules.md",
+        "scratch": "environment.md#scratch-folders",
         "template": "../guides/policy.md",
         "wrapper": "../guides/environments.md",
     },
@@ -55,6 +56,7 @@ FURTHER_READING = {
         "outputs": "../guides/files.md#outputs",
         "outputs[].temporary": "../guides/files.md#temporary-outputs",
         "rerunnable": "../concepts/overview.md#how-often-a-sub-task-runs",
+        "scratch": "environment.md#scratch-folders",
         "spread": "../guides/mpi.md",
         "stopSignal": "../concepts/execution.md#stopping",
         "sweep": "manifests.md#sweeps",

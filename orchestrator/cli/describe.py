@@ -144,6 +144,7 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
         "Wrapper": shlex.join(attempt.wrapper or ()),
         "Shell": shlex.join(attempt.shell or ()),
         "Folder": attempt.folder,
+        "Scratch": "a private TMPDIR" if attempt.scratch else None,
         "Inputs": "\n".join(attempt.inputs or ()),
         "Outputs": "\n".join(attempt.outputs or ()),
         "Item": None if attempt.item is None else item_text(attempt.item),

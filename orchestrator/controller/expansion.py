@@ -42,6 +42,7 @@ class Expansion(Answer):
     outputs: list[str] | UnsetType
     wrapper: list[str] | UnsetType
     secrets: dict[str, str] | UnsetType  # the path of each one's file
+    scratch: bool | UnsetType
 
     def comments(self) -> list[str]:
         """Returns the lines that are shown above the command, to say how it is run."""
@@ -49,6 +50,8 @@ class Expansion(Answer):
         lines = [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
         if self.secrets is not UNSET:
             lines += [f"# secret: {name} from {path}" for name, path in self.secrets.items()]
+        if self.scratch is not UNSET:
+            lines.append("# scratch: a private TMPDIR")
         return lines
 
 
@@ -104,6 +107,7 @@ class Expander:
                     outputs=files.output_paths or UNSET,
                     wrapper=rendered.wrapper or UNSET,
                     secrets=rendered.secrets or UNSET,
+                    scratch=task.program.scratch or UNSET,
                 )
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:

@@ -71,9 +71,14 @@ def write_durably(path: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     os.replace(draft, path)
-    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    sync_folder(path.parent)  # a rename is on disk only once its folder is
+
+
+def sync_folder(path: Path) -> None:
+    """Returns when the names in a folder would survive a power cut."""
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(folder)  # a rename is on disk only once its folder is
+        os.fsync(folder)
     finally:
         os.close(folder)
 

@@ -8,6 +8,7 @@ from orchestrator.manifest.schema import load_schema, types_of, validator
 from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, locate
 from orchestrator.model.errors import UserError, closest, suggest
+from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import Document
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ def _unknown_fields(error: Any, path: Path, root: Node, findings: Findings) -> s
             remedy = "name the whole field, as in resources.max: {max: 16}"
         elif "command" in known and name in job_fields:
             remedy = f"{name} belongs to the whole job: move it up, under spec"
+        elif FROM_FILE in known and not closest(name, known):
+            remedy = "if the value is meant as text, put it in single quotes; for a secret, write {fromFile: PATH}"
         elif not closest(name, known) and (" " in name or error.instance[name] is None):
             remedy = "inside { }, a comma ends a value: quote the value before it"
         findings.error((key or node).at, "unknown-field", f'unknown field "{name}" in {path_text(path)}', remedy)
@@ -134,7 +137,7 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
         remedy = 'write "name: value" pairs, with a space after each colon'
     elif where.endswith(".sweep"):
         remedy = "write a range such as 1-100, or for a list: sweep: {values: [...]}"
-    elif isinstance(value, dict) and "fromFile" in value:
+    elif isinstance(value, dict) and FROM_FILE in value:
         remedy = "use fromFile in the env of a job, of a task, or of a template's defaults"
     elif wanted[0] == "text" and not isinstance(value, str):
         remedy = "if it is meant as text, put it in single quotes"

@@ -8,6 +8,7 @@ from orchestrator.manifest.merging import FRAME_FIELDS, sweep_as_mapping, task_n
 from orchestrator.manifest.schema import Schema, load_schema, types_of
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, Scalar, Sequence, locate, read_documents
 from orchestrator.model.errors import suggest
+from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import Document, names_read
 
 _NEEDED_TO_READ_BASES = ("extends", "owner")
@@ -103,7 +104,9 @@ def _value_of(setting: Setting, schema: Schema, findings: Findings) -> Node | No
     """Reads a value. It is text as typed, unless it is in brackets and the field can be a list or a mapping."""
     text = setting.value
     source = _source(setting, text)
-    if {"[": "array", "{": "object"}.get(text[:1]) in types_of(schema) and not text.startswith(("{{", "[ ", "[[")):
+    may_nest = {"[": "array", "{": "object"}.get(text[:1]) in types_of(schema)
+    is_variables_text = FROM_FILE in schema.get("properties", ()) and FROM_FILE not in text  # it may well be JSON
+    if may_nest and not is_variables_text and not text.startswith(("{{", "[ ", "[[")):
         roots = list(read_documents(source, is_included=True))
         findings.include(source)
         return None if source.has_errors else roots[0]

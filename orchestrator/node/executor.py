@@ -41,6 +41,7 @@ class Launch(Struct, frozen=True, array_like=True):
     task_files: TaskFiles | None = None  # its inputs and outputs, if it has any
     long_item_json: str | None = None  # ORCHESTRATOR_ITEM_JSON, if it is too long for a variable
     secrets: dict[str, str] = {}  # the path of the file for each variable that the slot is to add
+    scratch: str | None = None  # the folder that the slot is to make, and to remove afterwards
 
 
 class HandedBack(Struct, tag=True, frozen=True):

@@ -34,6 +34,7 @@ class Invocation(Answer):
     outputs: list[str] | None = None
     wrapper: list[str] | None = None
     secrets: dict[str, str] | None = None  # the path of each one's file
+    scratch: bool | None = None
 
 
 class AttemptDetails(AttemptView):
@@ -49,6 +50,7 @@ class AttemptDetails(AttemptView):
     outputs: list[str] | None
     wrapper: list[str] | None
     secrets: dict[str, str] | None
+    scratch: bool | None
     item: Any
     revision: int | None
     commit: str | None
@@ -91,7 +93,12 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
     given = attempt.as_rendered if program.lists else rendered
     known = Invocation(
-        shell=shell, folder=folder, vars=program.vars, wrapper=rendered.wrapper, secrets=rendered.secrets
+        shell=shell,
+        folder=folder,
+        vars=program.vars,
+        wrapper=rendered.wrapper,
+        secrets=rendered.secrets,
+        scratch=program.scratch,
     )
     if given is None:
         return known

@@ -74,8 +74,8 @@ def test_the_value_is_in_no_byte_that_is_kept_or_sent(workspace, where):
 
 
 def test_no_cut_of_a_capped_log_shows_a_part(workspace):
-    command = "head -c * /dev/zero; for n in {1..500}; do printf %s $TOKEN; done; head -c * /dev/zero"
-    workspace.run(cluster(maxLogSize="200"), job("j", task("t", command, sweep="85-100x3"), env=ENV))
+    command = "head -c * /dev/zero; for n in {1..500}; do printf %s $TOKEN; done; head -c $((* - 256)) /dev/zero"
+    workspace.run(cluster(maxLogSize="1Ki"), job("j", task("t", command, sweep="497-512x3"), env=ENV))
     assert workspace.cli("logs", "j").stdout.count("bytes were left out here") == 6
     assert places_with_a_part(workspace.path) == {"token"}
 

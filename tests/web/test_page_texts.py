@@ -89,3 +89,14 @@ def test_the_list_is_searched_and_an_item_found_as_people_type_them(workspace, s
     for search, found in (("ZOE", "one"), ("%232", "two")):
         assert re.findall(r'class="name" href="/jobs/\d+">(\w+)', site.request(f"/?search={search}").text) == [found]
     assert re.findall(r"t/\d", words(site, "/jobs/one/item?key=lane%3D1+sample%3Dkidney")) == ["t/3"]
+
+
+@pytest.mark.slow
+def test_a_subtasks_page_shows_its_wrapper_its_scratch_and_the_paths_of_its_secrets(workspace, site):
+    (workspace.jobs / "token").write_text("the-value")
+    workspace.put(job(wrapper=["env", "A=<b>"], scratch=True, env={"TOKEN": {"fromFile": "token"}}))
+    workspace.reaches("Finished")
+    text = words(site, "/jobs/j/tasks/t/1")
+    assert "Scratch a private TMPDIR Wrapper env 'A=<b>'" in text
+    assert re.search("Secrets' files .*TOKEN.*token", text)
+    assert "the-value" not in text

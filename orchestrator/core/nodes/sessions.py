@@ -87,8 +87,9 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
         warning = (
-            "its runner is from an earlier release, which ignores maxLogSize, inputs, outputs, placeholders in shell"
-            " and signals in validExitCodes, and gives no ORCHESTRATOR_ITEM_FILE or ORCHESTRATOR_ITEM_JSON;"
+            "its runner is from an earlier release, which ignores maxLogSize, inputs, outputs, wrapper, scratch,"
+            " fromFile, placeholders in shell and signals in validExitCodes,"
+            " and gives no ORCHESTRATOR_ITEM_FILE or ORCHESTRATOR_ITEM_JSON;"
             f" restart {restart} while nothing runs there"
         )
     if warning and warning != node.runner_warning:

@@ -37,7 +37,7 @@ from orchestrator.model.values import as_list
 
 API_VERSION = "orchestrator/v1"
 DEFAULT_SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
-INHERITED_FIELDS = ("workDir", "shell", "wrapper", "retries", "validExitCodes")
+INHERITED_FIELDS = ("workDir", "shell", "wrapper", "scratch", "retries", "validExitCodes")
 PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
@@ -93,6 +93,7 @@ class Program(Struct, frozen=True):
     is_chunked: bool = False  # each sub-task's item is a frame list
     wrapper: list[str] = []
     secrets: dict[str, str] = {}  # the path of the file for each variable that is not in `env`
+    scratch: bool = False
 
     @property
     def has_files(self) -> bool:
@@ -235,6 +236,7 @@ def needs_current_runner(spec: JobSpec) -> bool:
         or program.shell_templates
         or program.wrapper
         or program.secrets
+        or program.scratch
         or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
@@ -443,6 +445,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         is_chunked=chunk_size_of(sweep) > 0,
         wrapper=task.get("wrapper", []),
         secrets=secrets,
+        scratch=task.get("scratch", False),
     )
 
 
@@ -499,7 +502,8 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     env = job.get("env", {}) | task.get("env", {})
     shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
     words = [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell)]
-    return [*words, *task.get("wrapper", job.get("wrapper", ())), *paths, *env_texts(env)]
+    wrapper: list[str] = task.get("wrapper", job.get("wrapper", []))
+    return [*words, *wrapper, *paths, *env_texts(env)]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:

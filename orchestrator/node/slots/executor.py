@@ -24,7 +24,7 @@ class SlotExecutor(SlotRecovery, Executor[SlotHandle, Launcher]):
         self._pool.is_lowered = is_low
 
     def reserve(self, launcher: Launcher, attempt_ids: list[int]) -> SlotHandle:
-        return self._pool.take(attempt_ids, launcher.account)
+        return self._pool.take(attempt_ids, launcher.account, launcher.definition.program.scratch)
 
     def unreserve(self, slot: SlotHandle) -> None:
         self._pool.put_back(slot)

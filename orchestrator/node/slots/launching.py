@@ -20,7 +20,7 @@ from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
 from orchestrator.node.executor import CannotLaunch, Launch
 from orchestrator.node.files.paths import TaskFiles, located
-from orchestrator.node.slots import exec_limits, open_mpi
+from orchestrator.node.slots import exec_limits, open_mpi, scratch
 from orchestrator.node.slots.list_files import ListFiles
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.paths import with_variables
@@ -152,6 +152,8 @@ class Launcher:
 
         work_dir, files = self._places(rendered.paths, env)
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
+        if program.scratch:
+            env["TMPDIR"] = scratch.new_path(work_dir, env)
         prefix = self._command_prefix(rendered) if program.wrapper else []
         return Launch(
             id=grant.id,
@@ -179,6 +181,7 @@ class Launcher:
             list_files=list_files.texts,
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
             secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
+            scratch=env["TMPDIR"] if program.scratch else None,
         )
 
     def _command_prefix(self, rendered: Rendered) -> list[str]:

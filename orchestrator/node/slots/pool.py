@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.host import children, processes
 from orchestrator.host.identity import Identity
@@ -20,6 +21,7 @@ from orchestrator.node.home import Home
 from orchestrator.node.slots import item_file, journal
 from orchestrator.node.slots.idle import IdleSlots
 from orchestrator.node.slots.messages import Crashed, SlotOrder, SlotReport
+from orchestrator.node.slots.scratch_cleaners import ScratchCleaners
 from orchestrator.node.slots.slot import SlotKind, serve
 
 _KILL_INTERVAL = 0.02
@@ -37,6 +39,7 @@ class SlotHandle:
     attempt_ids: deque[int] = field(default_factory=deque)  # the one under way, and those that follow it
     is_spent: bool = False  # it is not to be used again
     fault: str = ""  # the unexpected exception that ended it
+    scratch_record: Path | None = None
 
     def kill(self) -> None:
         self.is_spent = True
@@ -77,9 +80,11 @@ class Pool:
         self._idle: IdleSlots[SlotHandle] = IdleSlots()
         self._dead: list[SlotHandle] = []  # those that died at work
         self._leaving: list[SlotHandle] = []  # idle ones that we have dismissed, and have yet to reap
+        self._cleaners = ScratchCleaners(home.folder)
+        self._cleaners.start_all()
 
-    def take(self, attempt_ids: list[int], account: Account | None) -> SlotHandle:
-        kind = SlotKind(account, self.is_lowered, str(self._home.state_dir))
+    def take(self, attempt_ids: list[int], account: Account | None, has_scratch: bool = False) -> SlotHandle:
+        kind = SlotKind(account, self.is_lowered, str(self._home.state_dir), has_scratch)
         slot = self._idle.take(lambda idle: idle.kind == kind and not idle.is_spent)
         if slot is None:
             slot = self._fork(kind)
@@ -103,20 +108,22 @@ class Pool:
             self._retire(slot)
         if self._leaving:
             self._leaving = [slot for slot in self._leaving if not children.reap(slot.identity.pid, wait=False)]
+        if self._cleaners.running:
+            self._cleaners.reap()
         if self._dead:
             # A dead slot's processes have become ours, and are all that we have besides the living slots.
             processes.reap_children()
             ours = {*self._other_children(), *(slot.identity.pid for slot in (*self._slots, *self._leaving))}
-            if strays := processes.descendants(os.getpid(), spare=ours):
+            if strays := processes.descendants(os.getpid(), spare=ours | self._cleaners.running.keys()):
                 processes.send_signal(strays)
                 return now + _KILL_INTERVAL
             while self._dead:
                 slot = self._dead.pop()
                 while slot.attempt_ids:
                     self._on_report(slot.attempt_ids.popleft(), None)
-                self._drop_journal(slot)
+                self._clear_up_after(slot)
                 item_file.remove_left_by(slot.identity, self._home.state_dir)
-        if self._leaving:
+        if self._leaving or self._cleaners.running:
             return now + _REAP_INTERVAL
         return self._idle.next_expiry
 
@@ -127,10 +134,11 @@ class Pool:
             children.reap(self._leaving.pop().identity.pid, wait=True)
 
     def _fork(self, kind: SlotKind) -> SlotHandle:
-        pid, ours = children.fork_connected(lambda runner: serve(runner, kind, self._home.folder))
+        record = self._cleaners.new_record(kind.account) if kind.has_scratch else None
+        pid, ours = children.fork_connected(lambda runner: serve(runner, kind, self._home.folder, record))
         if kind.account:
             ours.settimeout(_TAKES_ORDERS_WITHIN)
-        slot = SlotHandle(processes.identify(pid) or Identity(pid, 0), ours, kind)
+        slot = SlotHandle(processes.identify(pid) or Identity(pid, 0), ours, kind, scratch_record=record)
         self._slots.add(slot)
         self._selector.register(ours, selectors.EVENT_READ, lambda _: self._read(slot))
         return slot
@@ -181,8 +189,10 @@ class Pool:
             slot.kill()
         # On a busy workstation it may take seconds to exit, and the runner must not wait for that.
         self._leaving.append(slot)
-        self._drop_journal(slot)
+        self._clear_up_after(slot)
 
-    def _drop_journal(self, slot: SlotHandle) -> None:
+    def _clear_up_after(self, slot: SlotHandle) -> None:
+        if slot.scratch_record:
+            self._cleaners.start(slot.scratch_record)
         with suppress(OSError):
             journal.path_of(self._home.folder, slot.identity).unlink()

@@ -32,6 +32,7 @@ from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
 from orchestrator.node.slots.masking import Masker
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
+from orchestrator.node.slots.scratch import ScratchFolders
 from orchestrator.node.slots.secret_files import read_secrets
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
@@ -43,12 +44,13 @@ class SlotKind(NamedTuple):
     account: Account | None = None
     is_lowered: bool = False
     state_dir: str = ""
+    has_scratch: bool = False
 
 
-def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None) -> None:
+def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None) -> None:
     """Works as a slot until the runner goes. An unexpected exception ends the slot and all that it started."""
     try:
-        Slot(runner, kind, journals).serve()
+        Slot(runner, kind, journals, scratch).serve()
     except Exception as error:
         with suppress(OSError):
             runner.sendall(encode_frames([Crashed(describe_exception(error), trace_of(error))]))
@@ -56,7 +58,9 @@ def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None) -
 
 
 class Slot:
-    def __init__(self, runner: socket.socket, kind: SlotKind, journals: Path | None = None) -> None:
+    def __init__(
+        self, runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None
+    ) -> None:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
@@ -76,6 +80,7 @@ class Slot:
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
         self._file_thread = FileThread()
         self._digests = FileDigests(journals and journals / layout.digests_file(kind.account and kind.account.uid))
+        self._scratch = ScratchFolders(scratch, self._file_thread) if scratch else None
         if kind.is_lowered:
             priority.lower_own_session()
         self._state_dir = self._way_to_state = kind.state_dir
@@ -170,6 +175,8 @@ class Slot:
             mask = Masker(self._secrets.values()).finish if self._secrets else None
             outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr"), mask))
         self._secrets.clear()
+        if self._scratch:
+            self._scratch.remove(self.wait)
         if launch.as_rendered and isinstance(outcome, Ended):
             return replace(outcome, as_rendered=launch.as_rendered)
         return outcome
@@ -217,6 +224,8 @@ class Slot:
             raise NotStarted(Reason.WORK_DIR_MISSING, message) from None
         if launch.secrets:  # before any file of the task's is emptied
             self._secrets = read_secrets(launch.secrets, launch.env["ORCHESTRATOR_NODE"])
+        if self._scratch and launch.scratch:
+            self._scratch.make(launch.scratch, launch.env["ORCHESTRATOR_NODE"])
         try:
             list_files.write(launch.list_files)  # before stdin is opened, which may be one of them
         except OSError as error:
