@@ -76,9 +76,11 @@ def test_an_upgraded_controller_adopts_the_runner_and_runs_nothing_again(workspa
     assert workspace.lines("once") == ["ran"]
 
     check_that_it_takes_new_work(workspace)
-    workspace.put(job("files", task(outputs=["never-made"])))
-    until(lambda: workspace.status("files").get("reason") == "NeverFits", "the job with outputs to be kept off")
-    assert [node["reason"] for node in workspace.json("explain", "files")["nodes"]] == ["OldRunner"]
+    later = {"outputs": ["never-made"], "wrapper": ["env"], "scratch": True, "env": {"A": {"fromFile": "a"}}}
+    for field, value in later.items():
+        workspace.put(job(field, task(**{field: value})))
+        until(lambda name=field: workspace.status(name).get("reason") == "NeverFits", f"{field} to keep its job off")
+        assert [node["reason"] for node in workspace.json("explain", field)["nodes"]] == ["OldRunner"]
     assert workspace.runner == runner
 
 

@@ -27,10 +27,10 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 
 original = streams.Streams.open
-def open_or_crash(self, launch):
+def open_or_crash(self, launch, secrets):
     if launch.env["ORCHESTRATOR_TASK"] == "crash":
         raise RuntimeError("injected")
-    return original(self, launch)
+    return original(self, launch, secrets)
 streams.Streams.open = open_or_crash
 """
 
