@@ -84,7 +84,9 @@ def test_each_attempt_has_its_own_folder_which_goes_however_it_ends(workspace):
     until(lambda: not records(workspace), "the records to go")
 
 
-@pytest.mark.parametrize("end", ["cancel", "slot", "runner", "both", "reboot"])
+@pytest.mark.parametrize(
+    "end", ["slot", "reboot", *(pytest.param(end, marks=pytest.mark.slow) for end in ("cancel", "runner", "both"))]
+)
 def test_the_folder_goes_after_a_cancel_or_a_crash(workspace, end):
     workspace.put(with_scratch(workspace, task("t", f"{FILL}; exec sleep 1000", rerunnable=False)))
     workspace.serve()
@@ -125,7 +127,8 @@ def test_what_a_dead_slot_left_is_removed_with_only_the_owners_rights(workspace)
 
 
 @needs_root
-@pytest.mark.parametrize("where", ["here", pytest.param("on another machine", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["here", "on another machine"])
 def test_all_of_it_works_for_another_account_across_a_restart(workspace, where):
     for name, owner in (("mine", OWNER), ("roots", "root")):
         (workspace.jobs / name).write_text(f"value-of-{name}\n")

@@ -28,7 +28,8 @@ def places_with_a_part(folder):
     return {str(path.relative_to(folder)) for path in files if any(part in path.read_bytes() for part in parts)}
 
 
-@pytest.mark.parametrize("where", ["here", pytest.param("on another machine", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["here", "on another machine"])
 def test_the_value_is_in_no_byte_that_is_kept_or_sent(workspace, where):
     (program := workspace.jobs / "record").write_text(f'#!/bin/sh\ncat "$@" >> {workspace.jobs}/recorded\n')
     program.chmod(0o755)

@@ -502,7 +502,7 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     env = job.get("env", {}) | task.get("env", {})
     shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
     words = [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell)]
-    wrapper: list[str] = task.get("wrapper", job.get("wrapper", []))
+    wrapper = as_list(task.get("wrapper", job.get("wrapper")))
     return [*words, *wrapper, *paths, *env_texts(env)]
 
 
