@@ -20,8 +20,8 @@ to write [durations, sizes and other values](manifests.md#values). In a field's 
 the mapping `a`, and `a[].b` is the field `b` in each entry of the list `a`."""
 
 TASK_INTRODUCTION = """\
-These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `retries` or
-`validExitCodes`, it takes the job's value."""
+These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `wrapper`,
+`scratch`, `retries` or `validExitCodes`, it takes the job's value."""
 
 CONSTRAINTS_INTRODUCTION = """\
 These are the keys of a JobTemplate's `constraints`. Each names a job field, and its value is a mapping of rules.
@@ -35,6 +35,7 @@ FURTHER_READING = {
     "Job": {
         "autoExclude": "../guides/node-tasks.md#finding-bad-nodes",
         "dependsOn[].sameRun": "../guides/schedules.md#the-same-run",
+        "env": "../guides/secrets.md",
         "excludedNodes": "../guides/node-tasks.md#excluded-nodes",
         "extends": "../guides/variants.md#sharing-defaults",
         "licenses": "../guides/policy.md#licences",
@@ -43,15 +44,19 @@ FURTHER_READING = {
         "priority": "../concepts/scheduling.md#preemption",
         "resources": "../concepts/allocation.md",
         "schedule": "../guides/schedules.md",
+        "scratch": "environment.md#scratch-folders",
         "template": "../guides/policy.md",
+        "wrapper": "../guides/environments.md",
     },
     "Task": {
         "command": "placeholders.md",
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
+        "env": "../guides/secrets.md",
         "inputs": "../guides/files.md#inputs",
         "outputs": "../guides/files.md#outputs",
         "outputs[].temporary": "../guides/files.md#temporary-outputs",
         "rerunnable": "../concepts/overview.md#how-often-a-sub-task-runs",
+        "scratch": "environment.md#scratch-folders",
         "spread": "../guides/mpi.md",
         "stopSignal": "../concepts/execution.md#stopping",
         "sweep": "manifests.md#sweeps",
@@ -61,6 +66,7 @@ FURTHER_READING = {
         "sweep.sheet": "../guides/sheets.md#excel-workbooks",
         "sweep.where": "../guides/sheets.md#using-part-of-a-sheet",
         "type": "../guides/node-tasks.md",
+        "wrapper": "../guides/environments.md",
     },
     "JobTemplate": {
         "activationFilters": "../guides/filters.md#activation",

@@ -1,6 +1,7 @@
 """Renders a job's commands before it runs, for `expand` and for the dashboard's preview."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -39,6 +40,19 @@ class Expansion(Answer):
     stderr: str | UnsetType
     inputs: list[str] | UnsetType
     outputs: list[str] | UnsetType
+    wrapper: list[str] | UnsetType
+    secrets: dict[str, str] | UnsetType  # the path of each one's file
+    scratch: bool | UnsetType
+
+    def comments(self) -> list[str]:
+        """Returns the lines that are shown above the command, to say how it is run."""
+        words = {"wrapper": self.wrapper, "shell": self.shell}
+        lines = [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
+        if self.secrets is not UNSET:
+            lines += [f"# secret: {name} from {path}" for name, path in self.secrets.items()]
+        if self.scratch is not UNSET:
+            lines.append("# scratch: a private TMPDIR")
+        return lines
 
 
 class ComingTimes(Answer):
@@ -91,6 +105,9 @@ class Expander:
                     stderr=rendered.paths.get("stderr", UNSET),
                     inputs=files.input_paths or UNSET,
                     outputs=files.output_paths or UNSET,
+                    wrapper=rendered.wrapper or UNSET,
+                    secrets=rendered.secrets or UNSET,
+                    scratch=task.program.scratch or UNSET,
                 )
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:

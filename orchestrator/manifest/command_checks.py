@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orchestrator.manifest.file_checks import check_files
 from orchestrator.manifest.frame_checks import check_frames
+from orchestrator.manifest.secret_checks import check_secrets
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.text_places import first_match
 from orchestrator.manifest.trials import Trial
@@ -18,7 +19,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import FrameSweep, Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
 from orchestrator.placeholders.paths import VARIABLE
-from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
+from orchestrator.placeholders.program import FIELDS_WITHOUT_STARS, CompiledProgram, Field, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
 
 _PLAIN = re.compile(r"\s*item\.\w+\s*")
@@ -38,6 +39,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     _warn_of_missing_schedule(site, trial)
     _check_streams(site, compiled, task)
     check_files(site, compiled, task)
+    check_secrets(site, program)
     _warn_of_unexpanded_variables(site, task)
     if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
         site.warning(
@@ -118,7 +120,7 @@ def _samples(sweep: Sweep, kind: TaskKind, reads_item: bool) -> Iterator[tuple[i
 def _warn_of_stars(site: TaskSite, trial: Trial) -> None:
     program = trial.compiled.program
     for field, text in texts_of(program):
-        if field[0] in ("env", "shell"):
+        if field[0] in FIELDS_WITHOUT_STARS:
             continue
         if program.kind is TaskKind.BASIC and "^*" in text:
             message = "^* is an escape only in a sweep; here the command gets both characters"
@@ -194,13 +196,17 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
     for name, path in task.program.paths.items():
         if re.search(r"\$\{?[A-Z]", path):
             site.warning((name,), "unexpanded", f"variables are not expanded in {name}", "use ~/ or {{ vars.NAME }}")
+    for position, word in enumerate(task.program.wrapper):
+        if re.fullmatch(r"\$\{?[A-Z]\S*", word):  # a word with spaces may be a shell's script
+            remedy = "use ~/ or {{ vars.NAME }}"
+            site.warning(("wrapper", position), "unexpanded", "variables are not expanded in wrapper", remedy)
     for name, value in task.program.env.items():
         reference = first_match(rf"\$\{{?{name}\b")
         if reference(value):
             remedy = f'remove it, and extend it in the command: export {name}="${name}:more"'
             if value.strip() in (f"${name}", f"${{{name}}}"):  # a root controller passes on few of its variables
-                remedy = "remove it; for a secret, keep it in a file that only you can read, and start the command with"
-                remedy += f': {name}="$(cat ~/.secrets/{name})"; export {name};'
+                remedy = "remove it; for a secret, keep it in a file that only you can read, and write"
+                remedy += f" {name}: {{fromFile: ~/.secrets/{name}}}"
             site.warning(("env", name), "unexpanded", f"${name} is not expanded in env", remedy, reference)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.frame_lists import parse_frames
 from orchestrator.model.spec.globs import WILDCARD, escaped
+from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
@@ -21,6 +22,8 @@ from orchestrator.placeholders.values import wrap
 Field = tuple[str | int, ...]  # a path within the task, such as ("env", "SEED")
 Lists = dict[str, dict[str, list[str]]]  # by parent, then by "items" or "outputs"
 T = TypeVar("T")
+
+FIELDS_WITHOUT_STARS = ("env", "shell", "wrapper")  # a * in these is never the index
 
 
 class FieldError(UserError):
@@ -44,10 +47,12 @@ class Setting:
 @dataclass(frozen=True)
 class Rendered:
     command: str | list[str]
-    argv: list[str]
+    argv: list[str]  # without the wrapper, as is `ready`
     shell: list[str]
+    wrapper: list[str]
     paths: dict[str, str]
     env: dict[str, str]
+    secrets: dict[str, str]  # their paths
     values: dict[str, str]  # variables that the command refers to
     ready: list[str] | None
     ready_values: dict[str, str]
@@ -153,8 +158,10 @@ class CompiledProgram:
             command=texts.get(("command",), argv("command")),
             argv=argv("command"),
             shell=shell,
+            wrapper=argv("wrapper") if self.program.wrapper else [],
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
+            secrets={name: texts["env", name, FROM_FILE] for name in self.program.secrets},
             values=values["command"],
             ready=argv("ready") if self.program.ready else None,
             ready_values=values["ready"],
@@ -213,7 +220,7 @@ class CompiledProgram:
 
     def _compile(self, field: Field, text: str) -> list[Piece]:
         kind = self.program.kind
-        stars = kind is not TaskKind.BASIC and field[0] not in ("env", "shell")
+        stars = kind is not TaskKind.BASIC and field[0] not in FIELDS_WITHOUT_STARS
         pieces = scan(text, stars=stars, expressions=self.program.templating)
         for hole in holes_of(pieces):
             if "chunk" in hole.expression.names and not self.program.is_chunked:
@@ -238,8 +245,10 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
         else:
             yield from (((name, position), word) for position, word in enumerate(command or ()))
     yield from ((("shell", position), word) for position, word in program.shell_templates.items())
+    yield from ((("wrapper", position), word) for position, word in enumerate(program.wrapper))
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
+    yield from ((("env", name, FROM_FILE), path) for name, path in program.secrets.items())
     yield from ((("inputs", position), path) for position, path in enumerate(program.inputs))
     yield from ((("outputs", position), output.path) for position, output in enumerate(program.outputs))
 

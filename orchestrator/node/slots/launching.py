@@ -20,7 +20,7 @@ from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
 from orchestrator.node.executor import CannotLaunch, Launch
 from orchestrator.node.files.paths import TaskFiles, located
-from orchestrator.node.slots import exec_limits, open_mpi
+from orchestrator.node.slots import exec_limits, open_mpi, scratch
 from orchestrator.node.slots.list_files import ListFiles
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.paths import with_variables
@@ -115,10 +115,16 @@ class Launcher:
         return work_dir, {stream: self._resolve(stream, work_dir, paths, env) for stream in _STREAMS if stream in paths}
 
     def _resolve(self, field: str, start: str, paths: dict[str, str], env: dict[str, str]) -> str:
-        program = self.definition.program
+        return self._full_path(self.definition.program.paths[field], paths[field], start, env)
+
+    def _secret_paths(self, rendered: Rendered, work_dir: str, env: dict[str, str]) -> dict[str, str]:
+        declared = self.definition.program.secrets
+        return {name: self._full_path(declared[name], path, work_dir, env) for name, path in rendered.secrets.items()}
+
+    def _full_path(self, declared: str, rendered: str, start: str, env: dict[str, str]) -> str:
         # With templating on, the path may hold a value, which is never scanned again.
-        path = paths[field] if program.templating else with_variables(paths[field], env)
-        return str(Path(start, with_home(program.paths[field], path, self._home)))
+        path = rendered if self.definition.program.templating else with_variables(rendered, env)
+        return str(Path(start, with_home(declared, path, self._home)))
 
     def _render(self, grant: Grant, gpus: list[str] | None, marker: str) -> Launch:
         task = self.definition
@@ -146,9 +152,12 @@ class Launcher:
 
         work_dir, files = self._places(rendered.paths, env)
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
+        if program.scratch:
+            env["TMPDIR"] = scratch.new_path(work_dir, env)
+        prefix = self._command_prefix(rendered) if program.wrapper else []
         return Launch(
             id=grant.id,
-            argv=rendered.argv,
+            argv=prefix + rendered.argv,
             env=env,
             work_dir=work_dir,
             stdin=self._resolve("stdin", work_dir, rendered.paths, env) if "stdin" in program.paths else None,
@@ -163,7 +172,7 @@ class Launcher:
             grace_period=task.grace_period,
             valid_exit_codes=program.valid_exit_codes,
             kind=program.kind,
-            ready=None if rendered.ready is None else (rendered.ready, env | rendered.ready_values),
+            ready=None if rendered.ready is None else (prefix + rendered.ready, env | rendered.ready_values),
             max_log_size=task.max_log_size,
             item=None if item is None else (self._log_folder, item),
             long_item_json=None if "ORCHESTRATOR_ITEM_JSON" in env else as_json,
@@ -171,7 +180,14 @@ class Launcher:
             as_rendered=_to_report(program, rendered),
             list_files=list_files.texts,
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
+            secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
+            scratch=env["TMPDIR"] if program.scratch else None,
         )
+
+    def _command_prefix(self, rendered: Rendered) -> list[str]:
+        """Returns the words that go before the command, and before a Service's `ready` command."""
+        words = zip(self.definition.program.wrapper, rendered.wrapper, strict=True)
+        return [with_home(declared, word, self._home) for declared, word in words]
 
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:
         shape = (grant.size.cores, *grant.elsewhere)

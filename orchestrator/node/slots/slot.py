@@ -30,7 +30,10 @@ from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
+from orchestrator.node.slots.masking import Masker
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
+from orchestrator.node.slots.scratch import ScratchFolders
+from orchestrator.node.slots.secret_files import read_secrets
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
 
@@ -41,12 +44,13 @@ class SlotKind(NamedTuple):
     account: Account | None = None
     is_lowered: bool = False
     state_dir: str = ""
+    has_scratch: bool = False
 
 
-def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None) -> None:
+def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None) -> None:
     """Works as a slot until the runner goes. An unexpected exception ends the slot and all that it started."""
     try:
-        Slot(runner, kind, journals).serve()
+        Slot(runner, kind, journals, scratch).serve()
     except Exception as error:
         with suppress(OSError):
             runner.sendall(encode_frames([Crashed(describe_exception(error), trace_of(error))]))
@@ -54,7 +58,9 @@ def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None) -
 
 
 class Slot:
-    def __init__(self, runner: socket.socket, kind: SlotKind, journals: Path | None = None) -> None:
+    def __init__(
+        self, runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None
+    ) -> None:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
@@ -68,11 +74,13 @@ class Slot:
         self._results: list[SlotReport] = []
         self._is_cut_short = False
         self._copy_at = math.inf
+        self._secrets: dict[str, bytes] = {}  # of the attempt under way
         identity = processes.identify(os.getpid())
         assert identity
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
         self._file_thread = FileThread()
         self._digests = FileDigests(journals and journals / layout.digests_file(kind.account and kind.account.uid))
+        self._scratch = ScratchFolders(scratch, self._file_thread) if scratch else None
         if kind.is_lowered:
             priority.lower_own_session()
         self._state_dir = self._way_to_state = kind.state_dir
@@ -164,7 +172,11 @@ class Slot:
     def _run(self, launch: Launch) -> SlotReport:
         outcome = self._attempt(launch)
         if isinstance(outcome, Ended) and outcome.ending is Ending.FAILED and outcome.cpu_time is not None:
-            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr")))
+            mask = Masker(self._secrets.values()).finish if self._secrets else None
+            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr"), mask))
+        self._secrets.clear()
+        if self._scratch:
+            self._scratch.remove(self.wait)
         if launch.as_rendered and isinstance(outcome, Ended):
             return replace(outcome, as_rendered=launch.as_rendered)
         return outcome
@@ -192,9 +204,12 @@ class Slot:
             if launch.list_files:
                 list_files.remove(launch.list_files)
             if self._streams.capped:
-                self._finish_capped_logs()
+                self.finish_output()
 
-    def _finish_capped_logs(self) -> None:
+    def copy_output(self) -> None:
+        self._streams.copy_output()
+
+    def finish_output(self) -> None:
         for log in self._streams.capped:
             self._waiter.unwatch(log.source)
         self._streams.finish_capped_logs()
@@ -207,21 +222,26 @@ class Slot:
             where = f" on node {node}" if (node := launch.env.get("ORCHESTRATOR_NODE")) else ""
             message = f"could not enter its workDir {launch.work_dir}{where}: {error.strerror}"
             raise NotStarted(Reason.WORK_DIR_MISSING, message) from None
+        if launch.secrets:  # before any file of the task's is emptied
+            self._secrets = read_secrets(launch.secrets, launch.env["ORCHESTRATOR_NODE"])
+        if self._scratch and launch.scratch:
+            self._scratch.make(launch.scratch, launch.env["ORCHESTRATOR_NODE"])
         try:
             list_files.write(launch.list_files)  # before stdin is opened, which may be one of them
         except OSError as error:
             raise self._streams.not_written(error) from None
         try:
-            streams = self._streams.open(launch)
+            streams = self._streams.open(launch, self._secrets.values())
             for log in self._streams.capped:
                 self._waiter.watch(log.source)
             self._complete_environment(launch)
-            return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, launch.env, streams)
+            env = self._with_secrets(launch.env)
+            return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, env, streams)
         except OSError as error:
             self._last_lookup = None
             why = f"{error.strerror}{_hint(launch.argv[0], error)}"
             if error.errno == errno.E2BIG:
-                why = exec_limits.explain(launch.argv, launch.env)
+                why = exec_limits.explain(launch.argv, self._with_secrets(launch.env))
             raise NotStarted(Reason.COMMAND_NOT_STARTED, f"could not start {launch.argv[0]}: {why}") from None
         finally:
             self._streams.close_own_files()
@@ -237,12 +257,15 @@ class Slot:
             except OSError as error:
                 raise self._streams.not_written(error) from None
 
+    def _with_secrets(self, env: dict[str, str]) -> dict[str, str]:
+        return env | {name: os.fsdecode(value) for name, value in self._secrets.items()} if self._secrets else env
+
     def spawn_ready(self, launch: Launch) -> int | None:
         assert launch.ready
         argv, env = launch.ready
         silence = [self._streams.nothing] * 3
         with suppress(OSError), chdir(launch.work_dir):
-            return processes.spawn(self._find_program(argv[0], launch), argv, env, silence)
+            return processes.spawn(self._find_program(argv[0], launch), argv, self._with_secrets(env), silence)
         return None
 
     def _find_program(self, name: str, launch: Launch) -> str:
