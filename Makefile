@@ -32,6 +32,7 @@ lint: $(VENV)/has-lint
 benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/edits.py
 	$(BIN)/python benchmarks/logs.py

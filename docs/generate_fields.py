@@ -72,6 +72,7 @@ FURTHER_READING = {
     "Cluster": {
         "activationFilter": "../guides/filters.md#activation",
         "admins": "../concepts/trust.md#who-may-do-what",
+        "enforce": "../guides/limits.md",
         "licenses": "../guides/policy.md#licences",
         "maxLogSize": "environment.md#limiting-logs",
         "nodeTimeout": "../guides/cluster.md#when-a-node-goes-silent",

@@ -1,5 +1,6 @@
 """`init`, `validate` and `expand`: the commands for writing jobs."""
 
+import os
 import shlex
 import sys
 import time
@@ -49,6 +50,17 @@ spec:
       command: cat out/greeting-*.txt
 """
 
+_STARTER_CLUSTER = """\
+# yaml-language-server: $schema=.schemas/manifest.json
+apiVersion: orchestrator/v1
+kind: Cluster
+metadata:
+  name: cluster
+spec:
+  # Each sub-task is held to its task's `memory`, if it has one, and to its `cores`, which is 1 by default.
+  enforce: [memory, cores]
+"""
+
 
 class ValidationView(Answer):
     diagnostics: list[DiagnosticView]
@@ -58,7 +70,7 @@ class ValidationView(Answer):
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
 @state_option
 def init(folder: Path, state_dir: Path) -> None:
-    """Write a starter job, with the schema wired up for editors."""
+    """Write a starter job, with the schema wired up for editors, and a Cluster that enforces limits."""
     from orchestrator.manifest.schema import schema_files
 
     (folder / ".schemas").mkdir(parents=True, exist_ok=True)
@@ -68,8 +80,24 @@ def init(folder: Path, state_dir: Path) -> None:
     if job.exists():
         say(f"{job} already exists and was left alone. The schemas in {folder / '.schemas'} are up to date.")
         return
+    is_first = _is_first_manifest(folder, state_dir)
     job.write_text(_STARTER, encoding="utf-8")
-    say(f"Wrote {job}. Next:\n  orchestrator run {shlex.quote(str(job))}\n  orchestrator logs hello/collect")
+    if is_first:
+        (folder / "cluster.yaml").write_text(_STARTER_CLUSTER, encoding="utf-8")
+        say(f"Wrote {job}, and {folder / 'cluster.yaml'}, which holds tasks to their memory and cores. Next:")
+    else:
+        say(f"Wrote {job}. It wrote no Cluster, since that would also apply to other jobs. Next:")
+    say(f"  orchestrator run {shlex.quote(str(folder if is_first else job))}\n  orchestrator logs hello/collect")
+
+
+def _is_first_manifest(folder: Path, state_dir: Path) -> bool:
+    """Says whether a new Cluster in this folder could neither clash with another nor change how other jobs run."""
+    if any(path.suffix.lower() in (".yaml", ".yml") for path in folder.rglob("*")):
+        return False
+    if state_dir.exists() and not os.access(state_dir, os.W_OK):  # only an administrator may write a Cluster
+        return False
+    reader = open_reader(state_dir)
+    return reader.header().cluster is None and not reader.job_names()
 
 
 @click.command()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from orchestrator.views.outdated import OutdatedGroup
     from orchestrator.views.pools import PoolView
     from orchestrator.views.revisions import RevisionView
+    from orchestrator.views.task_usage import TaskUsage
     from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
     from orchestrator.views.templates import TemplateView
 
@@ -160,6 +161,17 @@ SUBTASKS: Table[SubtaskView] = Table(
 ATTEMPTS: Table[AttemptView] = Table(
     {**_ATTEMPT_COLUMNS, "attempt": Column(lambda row: row.attempt), "item": Column(lambda row: row.key)},
     "attempt,state,node,started,duration,cpuTime,peakMemory,message",
+)
+USAGE: Table[TaskUsage] = Table(
+    {
+        "task": Column(lambda usage: usage.task),
+        "measured": Column(lambda usage: usage.measured),
+        "cores": Column(lambda usage: usage.cores),
+        "usedCores": Column(lambda usage: usage.used_cores, "{:.1f}".format),
+        "memory": Column(lambda usage: usage.memory, format_size),
+        "peakMemory": Column(lambda usage: usage.peak_memory, format_size),
+    },
+    "task,measured,cores,usedCores,memory,peakMemory",
 )
 NODES: Table[NodeView] = Table(
     {

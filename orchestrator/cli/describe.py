@@ -106,6 +106,9 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
             click.echo(printable(f"\n{title}:\n  " + "\n  ".join(lines)))
     _print_section("Tasks", columns.TASK_GROUPS, view.tasks, status.id)
     _print_section("Ran, and since removed by an edit", columns.TASK_GROUPS, view.removed_tasks, status.id)
+    _print_section("Asked for and used", columns.USAGE, view.usage, status.id)
+    for sentence in (sentence for task in view.usage for sentence in task.advice):
+        click.echo(printable(f"  {sentence}"))
     item = ["item"] if any(failure.key is not None for failure in view.failures) else []
     _print_section(
         "Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", *item, "attempt", "message"]
@@ -177,6 +180,8 @@ def _print_node(view: NodeView) -> None:
             "Cores": f"{status.free_cores} free of {status.cores}",
             "GPUs": f"{status.free_gpus} free of {status.gpus}",
             "Memory": f"{format_size(status.free_memory)} unreserved of {format_size(status.memory)}",
+            "Mem limit": status.limits.memory.message,
+            "CPU limit": status.limits.cores.message,
             "Jobs": ", ".join(map(str, status.jobs)) or "none",
             "Host": status.host,
             "Sockets": status.sockets,

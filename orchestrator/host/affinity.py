@@ -1,7 +1,8 @@
-"""Chooses the cores on which a helper thread of this process runs."""
+"""Chooses the CPUs on which threads and processes run."""
 
 import ctypes
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 _libc = ctypes.PyDLL(None)  # its calls keep the interpreter's lock, and so hand nothing to another thread
@@ -26,3 +27,36 @@ class ThreadPlace:
             self._core = None
             with suppress(OSError):
                 os.sched_setaffinity(self._native_id, os.sched_getaffinity(0))
+
+
+class OwnCpus:
+    """The CPUs of the calling thread, which the processes that it starts inherit."""
+
+    def __init__(self) -> None:
+        self._usual: set[int] = set()
+        self._narrowed_to: frozenset[int] = frozenset()
+
+    def narrow_to(self, cpus: frozenset[int]) -> None:
+        """Keeps the thread on these CPUs or, given none, gives it back its usual ones. Raises OSError."""
+        if cpus == self._narrowed_to:
+            return
+        if not self._narrowed_to:
+            self._usual = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cpus or self._usual)
+        self._narrowed_to = cpus
+
+    def restore(self) -> None:
+        with suppress(OSError):  # those CPUs have been taken away, and the kernel has chosen others
+            self.narrow_to(frozenset())
+
+
+def keep_within(pids: Iterable[int], cpus: frozenset[int]) -> None:
+    """Brings back each thread of these processes that has given itself other CPUs. It may choose among these."""
+    for pid in pids:
+        threads = []
+        with suppress(OSError):
+            threads = os.listdir(f"/proc/{pid}/task")
+        for thread in map(int, threads):
+            with suppress(OSError):  # it has exited, or is another user's
+                if not os.sched_getaffinity(thread) <= cpus:
+                    os.sched_setaffinity(thread, cpus)

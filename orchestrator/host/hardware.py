@@ -2,12 +2,15 @@
 
 import os
 import socket
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from orchestrator.host import cgroups, gpus, users, zones
+from orchestrator.model.spec.limits import CpusBySocket
 from orchestrator.model.spec.resources import Hardware, Machine
 
 
@@ -33,13 +36,27 @@ def machine(cores: int | None = None, is_node: bool = True, has_network: bool = 
 def of_node(cores: int | None) -> Hardware:
     """Measures what this process and its children may use of the machine. A given number of cores is taken as it is."""
     usable = os.sched_getaffinity(0)
-    packages = set()
-    for cpu in usable:
-        with suppress(OSError):
-            packages.add(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id").read_text())
     cores = cores or _within(len(usable), cgroups.cpu_limit())
     memory = _within(psutil.virtual_memory().total, cgroups.memory_limit())
-    return Hardware(host_name(), cores, len(packages) or 1, memory, gpus.usable_gpus())
+    return Hardware(host_name(), cores, len(usable_cpus()), memory, gpus.usable_gpus())
+
+
+def usable_cpus() -> CpusBySocket:
+    return by_socket(os.sched_getaffinity(0), Path("/sys/devices/system/cpu"))
+
+
+def by_socket(cpus: Iterable[int], descriptions: Path) -> CpusBySocket:
+    """Groups CPUs by socket. Each socket lists one thread of every physical core before any core's second thread."""
+    sockets: dict[str, list[tuple[int, int]]] = {}
+    threads_seen: Counter[str] = Counter()
+    for cpu in sorted(cpus):
+        socket_id, core = "", str(cpu)
+        with suppress(OSError):
+            socket_id = (descriptions / f"cpu{cpu}/topology/physical_package_id").read_text()
+            core = (descriptions / f"cpu{cpu}/topology/thread_siblings_list").read_text()
+        sockets.setdefault(socket_id, []).append((threads_seen[core], cpu))
+        threads_seen[core] += 1
+    return [[cpu for _, cpu in sorted(ranked)] for ranked in sockets.values()]
 
 
 def _within(amount: int, limit: int | None) -> int:

@@ -25,6 +25,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 # Places among the fields that follow the command's name in /proc/PID/stat.
 _STATE = 0
 _PARENT = 1
+_USER_TIME = 11
+_SYSTEM_TIME = 12
 _START_TIME = 19
 
 
@@ -59,6 +61,23 @@ def _stat_fields(stat: bytes) -> list[bytes]:
     """Splits what follows the command's name in /proc/PID/stat. The name itself may hold spaces and brackets."""
     _, _, after_name = stat.rpartition(b")")
     return after_name.split()
+
+
+def parent_of(pid: int) -> int | None:
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+        return int(_stat_fields(stat.read())[_PARENT])
+    return None
+
+
+def own_cpu_times(pids: Iterable[int]) -> dict[Identity, float]:
+    """Returns the CPU seconds that each of these processes has used itself, without its children."""
+    times = {}
+    for pid in pids:
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            fields = _stat_fields(stat.read())
+            ticks = int(fields[_USER_TIME]) + int(fields[_SYSTEM_TIME])
+            times[Identity(pid, int(fields[_START_TIME]))] = ticks / os.sysconf("SC_CLK_TCK")
+    return times
 
 
 def is_alive(identity: Identity) -> bool:
@@ -124,8 +143,7 @@ def children_by_parent() -> dict[int, list[int]]:
     """Maps each pid to its children's, from one look at every process of the machine."""
     children: dict[int, list[int]] = {}
     for pid in psutil.pids():
-        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            parent = int(_stat_fields(stat.read())[_PARENT])
+        if (parent := parent_of(pid)) is not None:
             children.setdefault(parent, []).append(pid)
     return children
 

@@ -37,6 +37,7 @@ class EventReason(StrEnum):
     NODE_RELEASE_FAILED = "NodeReleaseFailed"
     NODE_SUSPECTED = "NodeSuspected"
     NOT_DELIVERED = "NotDelivered"
+    NOT_ENFORCED = "NotEnforced"
     OLD_RUNNER = "OldRunner"
     PAUSED = "Paused"
     PREEMPTED = "Preempted"

@@ -89,6 +89,7 @@ class Reason(StrEnum):
     EXIT_CODE = "ExitCode"
     SIGNAL = "Signal"
     RUN_TIME_EXCEEDED = "RunTimeExceeded"
+    OUT_OF_MEMORY = "OutOfMemory"
     COMMAND_NOT_STARTED = "CommandNotStarted"
     WORK_DIR_MISSING = "WorkDirMissing"
     ACCOUNT_MISSING = "AccountMissing"
@@ -189,6 +190,7 @@ SUBTASK_SENTENCES = {
     Reason.SUCCEEDED: "succeeded",
     Reason.FINISHED_BY_REQUEST: "was told to finish",
     Reason.RUN_TIME_EXCEEDED: "ran out of run time",
+    Reason.OUT_OF_MEMORY: "went over its memory limit",
     Reason.DEPENDENCY_FAILED: "did not run, because a task it depends on did not succeed",
     Reason.DEPENDENCY_OUTPUT_GONE: "did not run, because an output of a task it depends on is gone",
     Reason.CANCELED: "was canceled",

@@ -11,10 +11,21 @@ from msgspec import Struct
 
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import AsRendered, Define, Ended, Grant, Stop, Up, Welcome
+from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.files.paths import TaskFiles
 from orchestrator.node.ledger import Ledger, Result, Starting
+
+
+class Limits(Struct, frozen=True, array_like=True):
+    """What one attempt is held to."""
+
+    memory: int = 0  # in bytes, or 0 for no limit
+    cpus: frozenset[int] = frozenset()  # empty for no limit
+
+
+NO_LIMITS = Limits()
 
 
 class Launch(Struct, frozen=True, array_like=True):
@@ -34,6 +45,7 @@ class Launch(Struct, frozen=True, array_like=True):
     kind: TaskKind
     ready: tuple[list[str], dict[str, str]] | None  # arguments and environment
     max_log_size: int | None = None
+    limits: Limits | None = None
     item: tuple[str, str] | None = None  # the folder for a sweep's item file, and the item
     unbinds_ranks: bool = False  # whether Open MPI's binding is turned off, unless a parameter file chooses one
     as_rendered: AsRendered | None = None  # to be reported with its result
@@ -129,6 +141,9 @@ LauncherT = TypeVar("LauncherT", bound=Launcher)
 class Executor(Recovery, Protocol[SlotT, LauncherT]):
     def define(self, welcome: Welcome, definition: Define) -> LauncherT:
         """Returns a launcher for a task."""
+
+    def limit_support(self) -> LimitSupport:
+        """Says how it holds attempts to the `limits` of their launches."""
 
     def set_low_priority(self, is_low: bool) -> None:
         """Sets whether the attempts that start from now on must give way to the machine's user."""

@@ -10,6 +10,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.attempts import AttemptDetails, AttemptHistory
 from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.jobs import JobView, find_job, job_view
+from orchestrator.views.task_usage import TaskUsage, task_usage
 from orchestrator.views.tasks import (
     SubtaskGroup,
     TaskView,
@@ -31,6 +32,7 @@ class JobDetails(JobView, kw_only=True):
     attempts: list[AttemptDetails]
     events: list[EventView]
     removed_tasks: list[SubtaskGroup]  # they ran, and an edit has since removed them
+    usage: list[TaskUsage]
 
 
 def job_details(reader: Reader, target: Target) -> JobDetails:
@@ -48,6 +50,7 @@ def job_details(reader: Reader, target: Target) -> JobDetails:
         failures=[history.details(task, attempt) for task, attempt in failures],
         attempts=first_subtask_attempts(reader, chosen[0]) if is_single else [],
         events=event_views(reader, job.id, None, _EVENTS_SHOWN),
+        usage=task_usage(reader, tasks),
     ).ordered_like(view.manifest)
 
 

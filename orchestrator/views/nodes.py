@@ -27,6 +27,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, ManifestAnswer
 from orchestrator.views.confinement import confined
 from orchestrator.views.jobs import iso_time
+from orchestrator.views.node_limits import LimitsView, limits_view
 
 _STATE_IN = {Phase.OPEN: "Online", Phase.DRAINING: "Draining", Phase.CLOSED: "Offline"}
 
@@ -62,6 +63,7 @@ class NodeStatus(Answer):
     next_change: NextChange | None
     watches_user: bool
     offline_until: str | None  # the end of a `node offline --for`
+    limits: LimitsView
 
     @property
     def held_cores(self) -> int:
@@ -166,6 +168,7 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         next_change=calendar.next_change,
         watches_user=calendar.watches_user,
         offline_until=iso_time(node.timed_offline.until) if node.timed_offline else None,
+        limits=limits_view(node.limits),
     )
 
 

@@ -25,6 +25,7 @@ from orchestrator.views.jobs import (
 from orchestrator.views.outdated import outdated_groups
 from orchestrator.views.revision_diffs import LARGEST_MANIFEST, diffs_of
 from orchestrator.views.revisions import manifest_at, revision_views, why_no_revisions
+from orchestrator.views.task_usage import task_usage
 from orchestrator.views.tasks import (
     TaskView,
     select_tasks,
@@ -67,6 +68,7 @@ def job(reader: Reader, request: web.Request) -> Context:
         "page": page,
         "graph": dependency_graph(tasks),
         "failures": failures_of(reader, tasks, _FAILURES),
+        "usage": task_usage(reader, tasks[page.span]),
         "kill_times": sorted(one.kill_at for one in attempts if one.kill_at and one.state is State.RUNNING),
         "has_sweeps": any(task.is_sweep for task in tasks),
         "outdated": list(islice((group for task in tasks for group in outdated_groups(reader, task)), _FAILURES)),

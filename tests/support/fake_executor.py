@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Define, Ended, Ending, Grant, Returned
+from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.model.spec.specs import NODE_TASKS
 from orchestrator.model.states import Reason
-from orchestrator.node.executor import Cleared, HandedBack, Launch, Lingering, Running
+from orchestrator.node.executor import Cleared, HandedBack, Launch, Limits, Lingering, Running
 
 _REASONS = {Ending.SUCCEEDED: Reason.SUCCEEDED, Ending.FAILED: Reason.EXIT_CODE, Ending.LOST: Reason.NODE_LOST}
 _EXIT_CODES = {Ending.SUCCEEDED: 0, Ending.FAILED: 1}
@@ -20,6 +21,7 @@ class Attempt:
     definition: Define
     started: bool = False
     stop_grace: float | None = None
+    limits: Limits | None = None
 
     @property
     def kind(self):
@@ -87,6 +89,9 @@ class FakeExecutor:
     def define(self, welcome, definition):
         return _Launcher(self, definition)
 
+    def limit_support(self):
+        return LimitSupport("watch", "affinity", self.runner.rig.cpus)
+
     def set_low_priority(self, is_low):
         pass
 
@@ -97,6 +102,8 @@ class FakeExecutor:
         slot.attempt_ids.clear()
 
     def start(self, slot, launches):
+        for launch in launches:
+            self.prepared[launch.id].limits = launch.limits
         slot.attempts.extend(self.prepared.pop(launch.id) for launch in launches)
         self.slots.append(slot)
         self._start_next(slot)

@@ -44,6 +44,7 @@ class Rig:
         self.store = Writer(connection)
         groups = defaultdict(frozenset, ada=frozenset(["students"]))
         self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)], groups=groups)
+        self.cpus = [list(range(cores))]  # by socket: those that every runner may use
         self.boots = 0
         self.starts = []
         self.task_duration = 1.0

@@ -31,7 +31,7 @@ _ALLOCATION = ("id", "job_id", "node", "size", "exclusive", "prepared", "leaving
 _NODE = (
     *("name", "size", "sockets", "gpus", "groups", "template", "availability", "hosted", "joined"),
     *("state", "reason", "message", "health_error", "probes", "by_hand", "timed_offline", "retiring", "lost_at"),
-    *("spool", "grant_ceiling"),
+    *("spool", "grant_ceiling", "limit_support", "limits"),
 )
 _HEADER = (
     *("next_job_id", "next_turn", "next_grant_id", "epoch", "forgotten_nodes_ceiling", "recovery_hold"),
@@ -40,7 +40,7 @@ _HEADER = (
 _CLUSTER_SPEC = (
     *("timezone", "admins", "licenses", "scheduling", "submissionFilter", "activationFilter", "defaultHoldDuration"),
     *("pruneDelay", "historyRetention", "maxLogSize", "taskCancelGracePeriod", "taskRetryCount"),
-    *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes", "url"),
+    *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes", "url", "enforce"),
 )
 _DECLARATION = ("kind", "name", "directory_identity", "removal_held", "needs_confirming")
 _CONFIG_OBJECT = ("document", "folder")

@@ -30,6 +30,8 @@ def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
         job.node_health.note_success(node)
         job.note_succeeded_on(task, node)
         return
+    if attempt.reason is Reason.OUT_OF_MEMORY:  # its own request is at fault, even if a laxer node would let it pass
+        return
     is_telling = task.spec and task.spec.rerunnable and node not in task.record.succeeded_on and not attempt.other_parts
     is_current = attempt.revision == task.record.revision and not record.stop_request and not attempt.stop_request
     if not (job.spec.placement.auto_exclude and is_telling and is_current) or node in record.cleared_nodes:

@@ -23,7 +23,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.protocol import messages
 from orchestrator.model.records.jobs import Attempt, AttemptPart
 from orchestrator.model.spec.hpc_names import given_name
-from orchestrator.model.spec.resources import ResourceRequest, Resources
+from orchestrator.model.spec.resources import ResourceRequest, Resources, Unit
 from orchestrator.model.spec.specs import TaskKind
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
@@ -120,6 +120,7 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
         allocation_id=allocation.record.id,
         size=size,
         other_parts=[AttemptPart(job.allocations[other.name].record.id, other.name, part) for other, part in others],
+        stated_memory=_stated_memory(task.spec.needs),
         is_metered=task.is_work or (task.record.kind is TaskKind.SERVICE and not job.work_tasks),
         is_remote=not node.record.hosted,
     )
@@ -128,6 +129,8 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     world.attempt_table.add(attempt)
     index = task.numbering.index(subtask)
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
+    if attempt.stated_memory is not None:
+        order = replace(order, stated_memory=attempt.stated_memory)
     if task.spec.item_types:
         order = replace(order, item_mask=task.spec.item_types.mask_of(item))
     if task.spec.program.lists:
@@ -141,6 +144,11 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     for other, _ in others:
         announce(world, job, job.allocations[other.name])
     world.send(node.name, order)
+
+
+def _stated_memory(needs: ResourceRequest) -> int | None:
+    """Returns a sub-task's own `memory` if it takes whole nodes. Any other sub-task's is the memory of its size."""
+    return needs.memory if needs.exclusive or needs.unit is Unit.NODE else None
 
 
 def define(world: World, job: Job, allocation: NodeAllocation, task: Task) -> None:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from orchestrator.core.nodes.limits import update_limits
 from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
@@ -50,12 +51,16 @@ def rebuild_inventory(world: World) -> None:
         world.node_table.retire(node)
         if not node.is_in_use:
             world.forget_node(node)
+    for node in update_limits(world):
+        send_settings(world, node)
     world.node_table.has_inventory = True
     world.request_review_of_all()
 
 
 def send_settings(world: World, node: Node) -> None:
-    world.send(node.name, messages.Configure(node.record.gpus, node.record.availability))
+    record = node.record
+    limits_memory = bool(record.limits.memory.method)
+    world.send(node.name, messages.Configure(record.gpus, record.availability, limits_memory, record.limits.cpus))
 
 
 def users_of_template(world: World, name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from orchestrator.core.execution import node_allocations, node_tasks, results
 from orchestrator.core.execution.stopping import evict_allocation, send_stop
-from orchestrator.core.nodes import inventory, lost_nodes, quarantine, recovery
+from orchestrator.core.nodes import inventory, limits, lost_nodes, quarantine, recovery
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.disk import DiskRoom
@@ -43,12 +43,13 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
         with Blame("Job", attempt.job_id):
             _conclude_missing(world, attempt, was_never_received=remembers_everything and attempt.id > hello.last_grant)
 
-    world.node_table.note_connected(node, hello.spool)
+    world.node_table.note_connected(node, hello)
     _note_runner_revision(world, node, hello)
     # After a recovery, a node that was away may have logs under ids that the database has yet to give out.
     world.header_state.skip_ids_below(job_id=max(hello.logged_jobs, default=0) + 1)
     world.send(name, messages.Acknowledge(hello.backlog.number))
-    inventory.send_settings(world, node)
+    for told in dict.fromkeys([node, *limits.update_limits(world, beside=node)]):
+        inventory.send_settings(world, told)
     releases = {lost.release.id for lost in node.record.lost if lost.release}
     for attempt_id in (attempt_id for attempt_id in hello.held if attempt_id not in releases | quarantined):
         adopted = world.attempts.get(attempt_id)

@@ -5,6 +5,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.folder import CLUSTER_KEY, Step, object_key
 from orchestrator.model.records.cluster import ConfigObject
+from orchestrator.model.spec.limits import Enforced
 from orchestrator.model.spec.specs import Document
 
 
@@ -37,6 +38,7 @@ def _declare_cluster(world: World, document: Document | None, folder: str) -> St
     name = (document or world.header.cluster or {})["metadata"]["name"]
     admins = world.cluster.admin_users, world.cluster.admin_groups
     timezone = world.cluster.timezone
+    enforce = world.cluster.enforce
     world.configuration.set_cluster(document, folder)
     world.node_table.invalidate_inventory()
     if admins != (world.cluster.admin_users, world.cluster.admin_groups):
@@ -50,5 +52,8 @@ def _declare_cluster(world: World, document: Document | None, folder: str) -> St
     if has_only_moved:
         return None
     message = "settings applied" if document else "manifest removed: settings are back to their defaults"
+    if enforce != world.cluster.enforce:
+        held_to = " and ".join(resource for resource in Enforced if resource in world.cluster.enforce)
+        message += f"; new attempts are held to their {held_to}" if held_to else "; new attempts have no limits"
     world.note_about("Cluster", name, EventReason.UPDATED, message)
     return Step("update" if document else "remove", "Cluster", name, message)

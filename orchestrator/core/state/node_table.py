@@ -7,6 +7,7 @@ from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.messages import Activity, Hello, Reports
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
+from orchestrator.model.spec.limits import NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware
 
 
@@ -76,14 +77,19 @@ class NodeTable:
         node.record.health_error = message
         self._note_changed(node)
 
+    def set_limits(self, node: Node, limits: NodeLimits) -> None:
+        node.record.limits = limits
+        self._outbox.save_node(node.record)
+
     def set_grant_ceiling(self, node: Node, ceiling: int) -> None:
         node.record.grant_ceiling = ceiling
         self._outbox.save_node(node.record)
 
-    def note_connected(self, node: Node, spool: str) -> None:
+    def note_connected(self, node: Node, hello: Hello) -> None:
         node.connected = True
         node.refusal = ""
-        node.record.spool = spool
+        node.record.spool = hello.spool
+        node.record.limit_support = hello.limit_support
         node.record.grant_ceiling = None
         self._note_changed(node)
 

@@ -17,6 +17,7 @@ from orchestrator.model.protocol.file_checks import CheckResult, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.parent_lists import ParentList
+from orchestrator.model.spec.limits import CpusBySocket, LimitSupport
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.windows import Availability
@@ -46,6 +47,8 @@ class Configure(Message, frozen=True):
 
     gpus: list[str]
     availability: Availability | None
+    limits_memory: bool = False
+    cpus: CpusBySocket = []  # those to pin attempts to, if any
 
 
 class SetAllocation(Message, frozen=True, tag="Stay"):
@@ -95,6 +98,7 @@ class Grant(Message, frozen=True):
     closes_elsewhere: float | None = None  # the first end of a window on its other nodes
     lists: dict[str, ParentList] = {}  # by parent: the sub-tasks that it follows item by item
     item_mask: str = ""  # which of the item's values are not text: see `item_types`
+    stated_memory: int | None = None  # its task's `memory` or 0, if `size` has all of the node's instead
 
     @property
     def cores_elsewhere(self) -> int:
@@ -268,6 +272,7 @@ class Hello(Message, frozen=True):
     backlog: Reports
     logged_jobs: list[int] = []
     revision: int = 0
+    limit_support: LimitSupport | None = None
 
 
 class LogPiece(Message, frozen=True):

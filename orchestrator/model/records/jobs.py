@@ -336,6 +336,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     allocation_id: int = field(name="stay_id")
     size: Resources
     other_parts: list[AttemptPart] = []  # of one that spans nodes
+    stated_memory: int | None = None  # its task's `memory` or 0, if `size` has all of the node's instead
     state: State = State.QUEUED
     reason: Reason = Reason.STARTING
     message: str = ""

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, Override
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.spec.limits import LimitSupport, NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware, Resources
 from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import NodeState
@@ -59,6 +60,8 @@ class NodeRecord(Struct):
     health_error: str = field(name="trouble", default="")
     grant_ceiling: int | None = None  # until its runner is next heard: an id above all that it was granted
     timed_offline: TimedOffline | None = None
+    limit_support: LimitSupport | None = None  # from its runner's last hello
+    limits: NodeLimits = field(default_factory=NodeLimits)
 
     @property
     def is_forced_offline(self) -> bool:

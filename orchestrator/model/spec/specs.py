@@ -15,6 +15,7 @@ from orchestrator.model.spec.command_hash import HashedFields, hashed_data
 from orchestrator.model.spec.deadlines import Deadline, parse_deadline
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
+from orchestrator.model.spec.limits import Enforced
 from orchestrator.model.spec.notifications import Notifications, NotifyRule, check_rules, notifications_of, notify_rules
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
@@ -185,6 +186,7 @@ class ClusterSpec(Struct, frozen=True):
     task_retry_count: int
     history_retention: float
     max_log_size: int | None
+    enforce: frozenset[Enforced]
     release_timeout: float
     release_limit: float
     max_excluded_nodes: int
@@ -367,6 +369,7 @@ def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
         task_retry_count=spec.get("taskRetryCount", 3),
         history_retention=values.parse_duration(spec.get("historyRetention", "30d")),
         max_log_size=values.parse_size(spec["maxLogSize"]) if "maxLogSize" in spec else None,
+        enforce=frozenset(map(Enforced, spec.get("enforce", ()))),
         release_timeout=values.parse_duration(spec.get("nodeReleaseTaskTimeout", "15s")),
         release_limit=values.parse_duration(spec.get("nodeReleaseTaskLimit", "15m")),
         max_excluded_nodes=spec.get("maxExcludedNodes", 10),

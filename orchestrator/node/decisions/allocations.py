@@ -26,6 +26,7 @@ class Held:
     received_at: float
     slot: Slot | None = None
     gpus: list[str] = field(default_factory=list)
+    cpus: list[int] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     started: Started | None = None
     is_up: bool = False
@@ -46,6 +47,7 @@ class Held:
     def leave_slot(self) -> None:
         self.slot = None
         self.gpus = []
+        self.cpus = []
 
 
 class Leftovers(NamedTuple):

@@ -10,6 +10,7 @@ from orchestrator.model.spec.specs import NODE_TASKS, TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.decisions.allocations import Held, Leftovers, NodeAllocation
 from orchestrator.node.decisions.faults import Faults
+from orchestrator.node.decisions.limits import LimitPolicy
 from orchestrator.node.decisions.outbox import Outbox
 from orchestrator.node.decisions.ports import Ports
 from orchestrator.node.decisions.recovery import verdict
@@ -33,6 +34,7 @@ class Attempts:
         self.held: dict[int, Held] = {}
         self.node = ""
         self.gpus: list[str] = []
+        self.limits = LimitPolicy()
         self._allocations = allocations
         self._clock = ports.clock
         self._executor = ports.executor
@@ -108,6 +110,7 @@ class Attempts:
         """Prepares a series, records that it is starting, and only then starts it."""
         first = series[0]
         gpus = allocation.gpus_for(first)
+        cpus = self.limits.cpus_for(first, self.held.values())
         try:
             first.launcher.check_files()
             launches = {held: launch for held in series if (launch := self._prepare(held, gpus))}
@@ -123,6 +126,7 @@ class Attempts:
         for held, launch in launches.items():
             held.slot = slot
             held.gpus = gpus
+            held.cpus = cpus
             held.files = launch.files
         now = self._clock.time()
         grace_period = first.launcher.definition.grace_period
@@ -139,7 +143,7 @@ class Attempts:
         allocation.used += first.takes
         if first.kind is TaskKind.PREP:
             allocation.was_prepared = True
-        self._executor.start(slot, list(launches.values()))
+        self._executor.start(slot, [self.limits.applied_to(one, held.grant, cpus) for held, one in launches.items()])
 
     def _prepare(self, held: Held, gpus: list[str]) -> Launch | None:
         """Works out an attempt's command, or fails the attempt and returns None. Raises OSError."""

@@ -83,6 +83,7 @@ class RunnerMachine:
             backlog=self.outbox.batch(self._standing_reports()),
             logged_jobs=self._ports.logs.logged_jobs(),
             revision=messages.RUNNER_REVISION,
+            limit_support=self._ports.executor.limit_support(),
         )
 
     def disconnect(self) -> None:

@@ -2,8 +2,10 @@
 
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Define, Recall, Stop, Welcome
+from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.node.executor import Executor, Launch
 from orchestrator.node.home import Home
+from orchestrator.node.slots import limiter
 from orchestrator.node.slots.launching import Launcher
 from orchestrator.node.slots.messages import Series
 from orchestrator.node.slots.pool import Pool, SlotHandle
@@ -19,6 +21,9 @@ class SlotExecutor(SlotRecovery, Executor[SlotHandle, Launcher]):
 
     def define(self, welcome: Welcome, definition: Define) -> Launcher:
         return Launcher(welcome, definition)
+
+    def limit_support(self) -> LimitSupport:
+        return limiter.limit_support()
 
     def set_low_priority(self, is_low: bool) -> None:
         self._pool.is_lowered = is_low

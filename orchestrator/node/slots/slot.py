@@ -23,13 +23,15 @@ from orchestrator.model import layout
 from orchestrator.model.errors import LogGone, describe_exception
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, Ended, Ending, LogPiece, ReadLog
+from orchestrator.model.spec.limits import cpu_list_text
 from orchestrator.model.states import Reason
-from orchestrator.node.executor import HandedBack, Launch, Postponed
+from orchestrator.node.executor import NO_LIMITS, HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
 from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
+from orchestrator.node.slots.limiter import new_limiter
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
 from orchestrator.node.slots.streams import NotStarted, Streams
 from orchestrator.node.slots.supervision import Supervision
@@ -58,6 +60,7 @@ class Slot:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
+        self.limiter = new_limiter()
         self._runner = runner
         self._frames: FrameReader[SlotOrder] = FrameReader(SlotOrder)
         self._waiter = children.Waiter()
@@ -157,6 +160,7 @@ class Slot:
                 break
             self._results.append(outcome)
             outcome = self._run(self._to_start.popleft())
+        self.limiter.release()
         self._streams.close_logs()
         self._item_file.remove()
         self.report(outcome)
@@ -173,6 +177,7 @@ class Slot:
         began = time.time()
 
         def start_command() -> Supervision:
+            self._apply_limits(launch)
             return Supervision(self, launch, self._spawn(launch), began)
 
         try:
@@ -193,6 +198,15 @@ class Slot:
                 list_files.remove(launch.list_files)
             if self._streams.capped:
                 self._finish_capped_logs()
+
+    def _apply_limits(self, launch: Launch) -> None:
+        """Has the launch's limits apply to its command. If they cannot, that is the node's fault, and it pauses."""
+        limits = launch.limits or NO_LIMITS
+        try:
+            self.limiter.begin(limits)
+        except OSError as error:
+            message = f"cannot pin a task to CPUs {cpu_list_text(limits.cpus)}: {error.strerror}"
+            raise NotStarted(None, f"{message}; if the machine's CPUs have changed, restart the node") from None
 
     def _finish_capped_logs(self) -> None:
         for log in self._streams.capped:

@@ -11,8 +11,9 @@ from orchestrator.model.protocol.messages import Ended, Ending, Stop, Up
 from orchestrator.model.spec import exit_codes
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
-from orchestrator.model.values import format_duration
+from orchestrator.model.values import format_duration, format_size
 from orchestrator.node.executor import Cleared, Launch, Lingering, Running
+from orchestrator.node.slots.limiter import Limiter
 from orchestrator.node.slots.messages import Signalled, SlotOrder, SlotReport
 
 # A shorter attempt is reported once, when it ends.
@@ -37,6 +38,7 @@ class Host(Protocol):
     inbox: list[SlotOrder]
     runner_is_gone: bool
     is_lowered: bool
+    limiter: Limiter
 
     def wait(self, seconds: float | None) -> None: ...
 
@@ -65,15 +67,13 @@ class Supervision:
         self.is_told_to_stop = False
         self.interruption: Ending | None = None
         self.exit_code: int | None = None
-        self.cpu_time = 0.0
-        self.peak_memory = 0
+        self.is_out_of_memory = False
 
     def run(self) -> Ended | Cleared:
         while True:
             if not self.slot.inbox:
-                self.slot.wait(
-                    min(self.announce_at, self.time_out_at, self.kill_at, self.check_up_at) - time.monotonic()
-                )
+                wake_at = min(self.announce_at, self.time_out_at, self.kill_at, self.check_up_at)
+                self.slot.wait(min(wake_at, self.slot.limiter.check_at) - time.monotonic())
             had_exited = self.exit_code is not None
             is_any_left = self._reap()
             if self.slot.is_lowered:
@@ -86,8 +86,7 @@ class Supervision:
         """Takes note of the processes that have exited. Returns whether any is left."""
         reaped = processes.reap_children()
         for child in reaped.exits:
-            self.cpu_time += child.cpu_time
-            self.peak_memory = max(self.peak_memory, child.peak_memory)
+            self.slot.limiter.note_exit(child)
             if child.pid == self.pid and self.exit_code is None:
                 self.exit_code = child.code
             elif child.pid == self.ready_pid and child.code == 0:
@@ -122,6 +121,10 @@ class Supervision:
                 self._stop(now + order.grace_period, Ending.STOPPED, at_once=not order.grace_period)
         if now >= self.time_out_at:
             self._stop(now + grace_period, Ending.FAILED)
+        if now >= self.slot.limiter.check_at and self.slot.limiter.check(now):
+            # An attempt that is already on its way out loses its grace period, but keeps its outcome.
+            self.is_out_of_memory |= not self.is_stopping and self.exit_code is None
+            self._stop(now, Ending.FAILED, at_once=True)
         has_exited = self.exit_code is not None and not self.is_stopping and not self.is_lingering
         if has_exited and self.launch.kind is TaskKind.PREP and not self.slot.runner_is_gone:
             self.is_lingering = True
@@ -160,6 +163,11 @@ class Supervision:
     def _judge(self, code: int) -> _Verdict:
         """Says how the attempt ended, given its command's exit code, or minus the signal that killed it."""
         launch = self.launch
+        if self.is_out_of_memory and launch.limits:
+            limit = format_size(launch.limits.memory)
+            peak = format_size(self.slot.limiter.peak_memory)
+            message = f"went over its memory limit of {limit}, and was killed at a peak of {peak}"
+            return _Verdict(Ending.FAILED, Reason.OUT_OF_MEMORY, message)
         if self.interruption is Ending.FAILED:
             limit = format_duration(launch.run_time or 0)
             return _Verdict(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}")
@@ -188,8 +196,8 @@ class Supervision:
             exit_code=_as_a_shell_reports(code) if code >= 0 or verdict is _SUCCESS else None,
             reason=verdict.reason,
             message=verdict.message,
-            cpu_time=round(self.cpu_time, 3),
-            peak_memory=self.peak_memory,
+            cpu_time=round(self.slot.limiter.cpu_time, 3),
+            peak_memory=self.slot.limiter.peak_memory,
             files=self.launch.files,
             stamps=_stamps_of(self.launch.files) if self.launch.files else {},
         )
