@@ -19,12 +19,14 @@ from orchestrator.host.identity import Identity
 BROKEN_PIPE_EXIT_CODE = 128 + signal.SIGPIPE
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PF_FORKNOEXEC = 0x40
 _KILL_INTERVAL = 0.01
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # Places among the fields that follow the command's name in /proc/PID/stat.
 _STATE = 0
 _PARENT = 1
+_FLAGS = 6
 _USER_TIME = 11
 _SYSTEM_TIME = 12
 _START_TIME = 19
@@ -63,18 +65,27 @@ def _stat_fields(stat: bytes) -> list[bytes]:
     return after_name.split()
 
 
+def _read_stat(pid: int) -> list[bytes]:
+    """Returns a process's fields, or none if it has gone."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+        return _stat_fields(stat.read())
+    return []
+
+
 def parent_of(pid: int) -> int | None:
-    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-        return int(_stat_fields(stat.read())[_PARENT])
-    return None
+    return int(fields[_PARENT]) if (fields := _read_stat(pid)) else None
+
+
+def has_called_exec(pid: int) -> bool:
+    """Says whether a process has started a program since it was forked."""
+    return not int(fields[_FLAGS]) & _PF_FORKNOEXEC if (fields := _read_stat(pid)) else False
 
 
 def own_cpu_times(pids: Iterable[int]) -> dict[Identity, float]:
     """Returns the CPU seconds that each of these processes has used itself, without its children."""
     times = {}
     for pid in pids:
-        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            fields = _stat_fields(stat.read())
+        if fields := _read_stat(pid):
             ticks = int(fields[_USER_TIME]) + int(fields[_SYSTEM_TIME])
             times[Identity(pid, int(fields[_START_TIME]))] = ticks / os.sysconf("SC_CLK_TCK")
     return times

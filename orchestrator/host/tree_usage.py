@@ -11,7 +11,6 @@ from orchestrator.host import processes
 
 _KIB = 1024
 _SIZES = re.compile(rb"^(VmSize|RssAnon|RssFile|RssShmem|Pss|Pss_Anon|Pss_Shmem):\s+([0-9]+) kB$", re.MULTILINE)
-_PARENT = re.compile(rb"^PPid:\s+([0-9]+)$", re.MULTILINE)
 
 
 class _Member(NamedTuple):
@@ -66,16 +65,17 @@ def _classify(new: list[_Member], known: dict[_Member, bool]) -> dict[_Member, b
 
 def resident_sizes(pids: Iterable[int]) -> dict[int, Resident]:
     """Reads the kernel's counters for these processes, and leaves out those that have no memory of their own."""
-    found = {}
-    parents = {}
+    found: dict[int, Resident] = {}
+    maybe_borrowed = {}
     for pid in pids:
-        status = _read(pid, "status")
-        sizes = _sizes_in(status)
-        if b"RssAnon" in sizes and (parent := _PARENT.search(status)):
+        # This is asked first, since sizes that were read before an exec must not be taken for the new program's.
+        if not processes.has_called_exec(pid):
+            maybe_borrowed[pid] = processes.parent_of(pid) or 0
+        sizes = _sizes_in(_read(pid, "status"))
+        if b"RssAnon" in sizes:
             found[pid] = Resident(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"RssFile"], sizes[b"VmSize"])
-            parents[pid] = int(parent[1])
     # Between vfork and exec, a child shows its parent's memory as its own.
-    return {pid: resident for pid, resident in found.items() if resident != found.get(parents[pid])}
+    return {pid: own for pid, own in found.items() if own != found.get(maybe_borrowed.get(pid, 0))}
 
 
 def proportional_total(pids: list[int]) -> int:

@@ -122,7 +122,9 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
         return f"{where} is empty", "fill it in or remove it; to mean the text null or ~, quote it"
     wanted = [_TYPE_WORDS[name] for name in types if name in _TYPE_WORDS and (name != "boolean" or len(types) == 1)]
     remedy = f"write {wanted[0]}"
-    if types == ["array"]:
+    if where == "spec.enforce":
+        remedy = "write [memory, cores], or just one of them in the brackets"
+    elif types == ["array"]:
         remedy = 'start each entry on its own line with "- ", or write [a, b]'
     elif types == ["object"] and re.search(r"\.constraints\.", where):
         remedy = "write a rule, such as {allowed: [...]} or {max: ...}"

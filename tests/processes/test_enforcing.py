@@ -49,7 +49,7 @@ def test_a_tree_that_is_over_its_memory_fails_and_is_retried_while_its_neighbour
     # Each is under the limit by itself, and one has left its parent and its session.
     three = f"(setsid {hog(40)} & echo $! >> pids); {hog(40)} & {hog(40)}"
     neighbour = task("neighbour", wait_for_file("go"), memory="50Mi")
-    workspace.put(BOTH, job("j", task("t", three, memory="100Mi", retries=1, validExitCodes="0,137"), neighbour))
+    workspace.put(BOTH, job("j", task("t", three, memory="100Mi", retries=1, validExitCodes=[0, 137]), neighbour))
     workspace.serve()
     until(lambda: workspace.status().get("counts", {}).get("failed"), "the failure")
     (workspace.jobs / "go").touch()
@@ -70,7 +70,9 @@ def test_shared_pages_count_once_and_mapped_files_not_at_all(workspace):
     with open(workspace.jobs / "big", "wb") as file:
         file.truncate(120 * MI)
     mapped = python("m = mmap.mmap(os.open('big', 0), 0, prot=mmap.PROT_READ)", "m.find(b'x')", "time.sleep(0.4)")
-    spawning = python("x = b'x' * (60 << 20)", "for _ in range(200): os.waitpid(os.posix_spawn('/bin/true', ['t'], {}), 0)")
+    spawning = python(
+        "x = b'x' * (60 << 20)", "for _ in range(200): os.waitpid(os.posix_spawn('/bin/true', ['t'], {}), 0)"
+    )
     commands = {"shared": shared, "written": written, "mapped": mapped, "spawning": spawning}
     workspace.run(BOTH, job("j", *(task(name, text, memory="100Mi") for name, text in commands.items())), status=1)
     found = by_task(workspace)
@@ -96,7 +98,9 @@ def test_usage_is_the_whole_trees_with_nothing_enforced(workspace):
     found = by_task(workspace)
     assert 150 * MI < found["three"]["peakMemory"] < 190 * MI
     assert found["unwaited"]["cpuTime"] > 0.25
-    assert re.search(r"three asked for 80Mi but used 1\S+Mi; try memory: ", workspace.cli("describe", "job", "j").stdout)
+    assert re.search(
+        r"three asked for 80Mi but used 1\S+Mi; try memory: ", workspace.cli("describe", "job", "j").stdout
+    )
 
 
 @needs_two_cpus
@@ -134,6 +138,19 @@ def test_a_runner_with_a_restricted_affinity_uses_only_its_own_cpus(workspace):
         workspace.run(job("k"), cores=2)
     described = workspace.cli("describe", "node", hardware.host_name()).stdout
     assert "CPU limit:  not enforced: it offers 2 cores, but its runner may use only 1 CPU\n" in described
+
+
+def test_an_attempt_that_ends_before_the_first_look_costs_no_walk_of_proc(workspace):
+    hook = f"""
+from orchestrator.host import tree_usage
+from orchestrator.node.slots import watcher
+watcher._WITH_NO_MEMORY_LIMIT = (600, 600)
+tree_usage.OwnTree.pids = lambda self: open({str(workspace.jobs / "walked")!r}, "w") and []
+"""
+    run_in_runners(workspace, hook)
+    workspace.run(BOTH, job("j", task(sweep="1-20")))
+    assert not (workspace.jobs / "walked").exists()
+    workspace.run(job("k", task("t", wait_for_file("walked"), memory="1Gi")))
 
 
 def test_a_node_whose_cpus_have_gone_pauses_and_runs_nothing_unpinned(workspace):

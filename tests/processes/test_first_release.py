@@ -83,7 +83,7 @@ def test_an_upgraded_controller_adopts_the_runner_and_runs_nothing_again(workspa
 
 
 def test_a_node_of_the_first_release_joins_and_outlives_a_restart_of_the_controller(workspace):
-    network = Network(workspace)
+    network = Network(workspace, enforce=["memory", "cores"])
     network.invite("old")
     with as_first_release(workspace) as release:
         network.start("old", cores=2)
@@ -91,6 +91,9 @@ def test_a_node_of_the_first_release_joins_and_outlives_a_restart_of_the_control
     (pid,) = workspace.pids("started", 1)
     slot = psutil.Process(pid).parent()
     assert slot.environ()["PYTHONPATH"] == release
+    limits = workspace.json("describe", "node", "old")["status"]["limits"]
+    unenforced = {"method": None, "message": "not enforced: its runner is from an earlier release"}
+    assert limits == {"memory": unenforced, "cores": unenforced, "cpus": []}
 
     workspace.stop()
     (workspace.jobs / "go").touch()

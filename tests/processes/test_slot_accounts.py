@@ -54,6 +54,23 @@ def serve_as_owners(workspace, document):
     workspace.serve()
 
 
+def test_an_owners_slot_enforces_limits_and_divides_shared_pages(workspace):
+    def forked(child):
+        program = f"$x = 'x'; $x x= 60 << 20; if (!fork) {{ {child} }} select undef, undef, undef, 0.5; wait"
+        return ["perl", "-e", program]
+
+    workspace.put(cluster(enforce=["memory", "cores"]))
+    commands = {
+        "shared": forked(""),
+        "own": forked("$x =~ tr/x/y/; sleep 600"),
+        "pinned": "unset OMP_NUM_THREADS; nproc",
+    }
+    serve_as_owners(workspace, job("j", *(task(name, command, memory="100Mi") for name, command in commands.items())))
+    workspace.reaches("Failed")
+    assert [one["reason"] for one in workspace.subtasks()] == ["Succeeded", "OutOfMemory", "Succeeded"]
+    assert workspace.cli("logs", "j/pinned").stdout == "1\n"
+
+
 def test_the_item_file_and_a_capped_log_are_the_owners_alone(workspace):
     command = 'f=$ORCHESTRATOR_ITEM_FILE; echo $f > path; seq 100000 > /dev/stdout; stat -c "%U %a" $f; cat $f'
     workspace.put(cluster(maxLogSize="8Ki"))

@@ -107,3 +107,14 @@ def test_the_pages_pass_axe_core_keep_their_figures_on_a_phone_and_name_their_zo
     for path in ("nodes", f"nodes/{LONG_NAME}"):
         assert "in Asia/Tokyo time" in texts[path]
         assert set(re.findall(r"[A-Z][a-z]{2} \d\d:\d\d ?(\w*)", texts[path])) == {"JST"}
+
+
+def test_the_pages_show_a_nodes_limits_and_what_a_task_used(workspace, site, page):
+    workspace.put(cluster(enforce=["memory", "cores"]), node("a", cores=5000), job("j", task(memory="1Gi")))
+    workspace.reaches("Finished")
+    page.goto(f"{site.base}/nodes/a")
+    expect(page.locator("#memory-limit")).to_contain_text("enforced by watching")
+    expect(page.locator("#cpu-limit")).to_contain_text("not enforced: it offers 5,000 cores")
+    page.goto(f"{site.base}/jobs/j")
+    expect(page.locator("#usage-t")).to_contain_text(re.compile(r"t asked for 1Gi but used only .*; try memory: "))
+    assert accessibility_faults(page) == []
