@@ -168,7 +168,7 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         next_change=calendar.next_change,
         watches_user=calendar.watches_user,
         offline_until=iso_time(node.timed_offline.until) if node.timed_offline else None,
-        limits=limits_view(node.limits),
+        limits=limits_view(node.enforced),
     )
 
 

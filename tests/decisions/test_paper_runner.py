@@ -22,7 +22,7 @@ class RealRunner:
     starts_work = True
 
     def __init__(self):
-        self._rig = SimpleNamespace(now=Now(0, 0), starts=[], task_duration=0)
+        self._rig = SimpleNamespace(cpus=[[0]], now=Now(0, 0), starts=[], task_duration=0)
         self._runner = SimulatedRunner("node", self._rig)
         self._runner.hello()
 

@@ -55,13 +55,13 @@ def test_what_might_decide_an_attempt_is_never_guessed_at(message):
 
 
 def test_a_new_reason_in_the_backlog_keeps_its_name_in_the_message():
-    new = ENDED | {"reason": "OutOfMemory"}
+    new = ENDED | {"reason": "OutOfInodes"}
     (greeting,) = read(hello(new, new | {"exit_code": 137}, new | {"ending": "lost"}, ENDED | {"reason": "Signal"}))
     found = [(report.reason, report.message) for report in greeting.backlog.reports]
     assert found == [
-        (Reason.INTERNAL_ERROR, "OutOfMemory"),
-        (Reason.EXIT_CODE, "OutOfMemory"),
-        (None, "OutOfMemory"),
+        (Reason.INTERNAL_ERROR, "OutOfInodes"),
+        (Reason.EXIT_CODE, "OutOfInodes"),
+        (None, "OutOfInodes"),
         (Reason.SIGNAL, ""),
     ]
     evicted = {"type": "Evicted", "stay_id": 3, "reason": "OnBattery"}
@@ -74,7 +74,7 @@ def end_with_a_new_reason(rig, ending):
     sent = to_builtins(rig.runner.flush())
     for report in sent["reports"]:
         if report["type"] == "Ended":
-            report |= {"reason": "OutOfMemory", "message": "it took 3Gi", "exit_code": 137}
+            report |= {"reason": "OutOfInodes", "message": "it made 3,000 files", "exit_code": 137}
     rig.core.node_reported(rig.now, rig.runner.name, *read(sent))
     rig.exchange()
 
@@ -85,7 +85,7 @@ def test_a_failure_for_a_new_reason_uses_the_retries_and_then_stands(rig):
         end_with_a_new_reason(rig, Ending.FAILED)
     assert rig.status("j")["state"] == "Failed"
     rows = rig.store.connection.execute("SELECT json_extract(record, '$.reason', '$.message') FROM attempts")
-    assert rows.fetchall() == [('["ExitCode","OutOfMemory: it took 3Gi"]',)] * 2
+    assert rows.fetchall() == [('["ExitCode","OutOfInodes: it made 3,000 files"]',)] * 2
 
 
 def test_an_eviction_for_a_new_reason_requeues_the_work(rig):

@@ -117,4 +117,4 @@ def test_the_pages_show_a_nodes_limits_and_what_a_task_used(workspace, site, pag
     expect(page.locator("#cpu-limit")).to_contain_text("not enforced: it offers 5,000 cores")
     page.goto(f"{site.base}/jobs/j")
     expect(page.locator("#usage-t")).to_contain_text(re.compile(r"t asked for 1Gi but used only .*; try memory: "))
-    assert accessibility_faults(page) == []
+    assert accessibility_faults(page) == {}

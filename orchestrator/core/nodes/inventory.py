@@ -59,8 +59,8 @@ def rebuild_inventory(world: World) -> None:
 
 def send_settings(world: World, node: Node) -> None:
     record = node.record
-    limits_memory = bool(record.limits.memory.method)
-    world.send(node.name, messages.Configure(record.gpus, record.availability, limits_memory, record.limits.cpus))
+    limits_memory = bool(record.enforced.memory.method)
+    world.send(node.name, messages.Configure(record.gpus, record.availability, limits_memory, record.enforced.cpus))
 
 
 def users_of_template(world: World, name: str) -> list[str]:

@@ -48,9 +48,9 @@ def _deal_cpus(nodes: list[Node]) -> dict[Node, CpusBySocket]:
     dealt = {}
     taken: set[int] = set()
     for node in nodes:
-        had = set(all_cpus(node.record.limits.cpus))
+        had = set(all_cpus(node.record.enforced.cpus))
         if had and len(had) == node.size.cores and had <= set(all_cpus(_usable_cpus(node))) - taken:
-            dealt[node] = node.record.limits.cpus
+            dealt[node] = node.record.enforced.cpus
             taken |= had
     for node in sorted(nodes, key=lambda node: node.key):
         if node not in dealt:
@@ -96,7 +96,7 @@ def _why_too_few_cpus(node: Node) -> str:
 
 def _put_in_force(world: World, node: Node, limits: NodeLimits) -> bool:
     """Records a node's limits, with an event for each that it cannot apply. Returns whether they have changed."""
-    old = node.record.limits
+    old = node.record.enforced
     if limits == old:
         return False
     world.node_table.set_limits(node, limits)

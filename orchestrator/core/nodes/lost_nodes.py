@@ -31,7 +31,7 @@ def lose(world: World, node: Node) -> None:
     is_news = node.record.lost_at is None and not may_be_switched_off
     world.node_table.note_disconnected(node)
     world.node_table.set_lost_at(node, world.now.wall)
-    if node.record.limits.cpus:  # another node on its machine may have them now
+    if node.record.enforced.cpus:  # another node on its machine may have them now
         world.node_table.invalidate_inventory()
     if is_news:
         held = pluralize(len(node.allocations), "job")

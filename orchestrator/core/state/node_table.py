@@ -78,7 +78,7 @@ class NodeTable:
         self._note_changed(node)
 
     def set_limits(self, node: Node, limits: NodeLimits) -> None:
-        node.record.limits = limits
+        node.record.enforced = limits
         self._outbox.save_node(node.record)
 
     def set_grant_ceiling(self, node: Node, ceiling: int) -> None:

@@ -61,7 +61,7 @@ class NodeRecord(Struct):
     grant_ceiling: int | None = None  # until its runner is next heard: an id above all that it was granted
     timed_offline: TimedOffline | None = None
     limit_support: LimitSupport | None = None  # from its runner's last hello
-    limits: NodeLimits = field(default_factory=NodeLimits)
+    enforced: NodeLimits = field(default_factory=NodeLimits)
 
     @property
     def is_forced_offline(self) -> bool:
