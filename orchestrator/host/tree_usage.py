@@ -3,7 +3,7 @@
 import os
 import re
 import resource
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,11 +13,8 @@ _KIB = 1024
 _SIZES = re.compile(rb"^(VmSize|RssAnon|RssFile|RssShmem|Pss|Pss_Anon|Pss_Shmem):\s+([0-9]+) kB$", re.MULTILINE)
 
 
-class _Member(NamedTuple):
-    """A process. The inode of its folder in /proc tells it from a later one with the same pid."""
-
-    pid: int
-    inode: int
+# A pid, and the inode of its folder in /proc, which tells the process from a later one with the same pid.
+_Process = tuple[int, int]
 
 
 class Resident(NamedTuple):
@@ -35,32 +32,39 @@ class OwnTree:
     """
 
     def __init__(self) -> None:
-        self._is_ours: dict[_Member, bool] = {}
+        self._ours: set[_Process] = set()
+        self._others: set[_Process] = set()
+
+    def search(self) -> None:
+        """Lists the machine's processes to find new descendants."""
+        with os.scandir("/proc") as entries:
+            listed = {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
+        self._ours &= listed
+        self._others &= listed
+        children: dict[int | None, list[_Process]] = {}
+        for pid, inode in listed - self._ours - self._others:
+            children.setdefault(processes.parent_of(pid), []).append((pid, inode))
+        if children:  # one whose parent has just exited is in neither set, and is looked up again next time
+            self._ours.update(_take_below([os.getpid(), *(pid for pid, _ in self._ours)], children))
+            self._others.update(_take_below([0, *(pid for pid, _ in self._others)], children))
 
     def pids(self) -> list[int]:
-        with os.scandir("/proc") as entries:
-            listed = [_Member(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()]
-        known = {member: self._is_ours[member] for member in listed if member in self._is_ours}
-        if len(known) < len(listed):
-            known |= _classify([member for member in listed if member not in known], known)
-        self._is_ours = known
-        return [member.pid for member, is_ours in known.items() if is_ours]
+        """Returns the descendants that the last search found, and that are still there."""
+        return [pid for pid, inode in self._ours if _inode_of(pid) == inode]
 
 
-def _classify(new: list[_Member], known: dict[_Member, bool]) -> dict[_Member, bool]:
-    """Says of each new process whether it is below this one. One whose parent has just exited is left out."""
-    own_pid = os.getpid()
-    children: dict[int, list[_Member]] = {}
-    for member in new:
-        if (parent := processes.parent_of(member.pid)) is not None:
-            children.setdefault(parent, []).append(member)
-    parents = [(own_pid, True), (0, False), *((member.pid, is_ours) for member, is_ours in known.items())]
-    found = {}
-    for pid, is_ours in parents:
-        for child in children.pop(pid, ()):
-            found[child] = is_ours
-            parents.append((child.pid, is_ours))
-    return found
+def _take_below(parents: list[int], children: dict[int | None, list[_Process]]) -> Iterator[_Process]:
+    """Yields the descendants of these processes, and removes them from `children`."""
+    for parent in parents:
+        for pid, inode in children.pop(parent, ()):
+            parents.append(pid)
+            yield pid, inode
+
+
+def _inode_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.stat(f"/proc/{pid}").st_ino
+    return None
 
 
 def resident_sizes(pids: Iterable[int]) -> dict[int, Resident]:

@@ -145,7 +145,7 @@ def test_an_attempt_that_ends_before_the_first_look_costs_no_walk_of_proc(worksp
 from orchestrator.host import tree_usage
 from orchestrator.node.slots import watcher
 watcher._WITH_NO_MEMORY_LIMIT = (600, 600)
-tree_usage.OwnTree.pids = lambda self: open({str(workspace.jobs / "walked")!r}, "w") and []
+tree_usage.OwnTree.search = lambda self: open({str(workspace.jobs / "walked")!r}, "w").close()
 """
     run_in_runners(workspace, hook)
     workspace.run(BOTH, job("j", task(sweep="1-20")))

@@ -41,6 +41,7 @@ class Watcher:
     def __init__(self) -> None:
         self._tree = tree_usage.OwnTree()
         self._own_cpus = affinity.OwnCpus()
+        self._for_searches = CpuBudget(0.01)
         self._for_looks = CpuBudget(0.02)
         self._for_peaks = CpuBudget(0.02)
         self._for_verdicts = CpuBudget(0.1)
@@ -84,6 +85,9 @@ class Watcher:
 
     def check(self, now: float) -> bool:
         self.release()  # so that the looks do not wait behind the attempt's own processes
+        if now >= self._for_searches.ready_at:
+            with self._for_searches.spending(now):
+                self._tree.search()
         with self._for_looks.spending(now):
             pids = self._tree.pids()
             sizes = tree_usage.resident_sizes(pids)
