@@ -120,6 +120,7 @@ def test_attempts_are_pinned_apart_and_one_that_escapes_is_brought_back(workspac
 
 
 @needs_two_cpus
+@pytest.mark.slow
 def test_a_slot_that_was_pinned_is_free_again_when_enforce_is_turned_off(workspace):
     count = "env -u OMP_NUM_THREADS nproc >> counts"
     workspace.put(BOTH, job("j", task("t", count)))
@@ -153,6 +154,7 @@ tree_usage.OwnTree.search = lambda self: open({str(workspace.jobs / "walked")!r}
     workspace.run(job("k", task("t", wait_for_file("walked"), memory="1Gi")))
 
 
+@pytest.mark.slow
 def test_a_node_whose_cpus_have_gone_pauses_and_runs_nothing_unpinned(workspace):
     run_in_runners(workspace, "from orchestrator.host import hardware\nhardware.usable_cpus = lambda: [[99998, 99999]]")
     workspace.put(BOTH, job("j", task("t", "touch ran")))

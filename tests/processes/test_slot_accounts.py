@@ -54,6 +54,7 @@ def serve_as_owners(workspace, document):
     workspace.serve()
 
 
+@pytest.mark.slow
 def test_an_owners_slot_enforces_limits_and_divides_shared_pages(workspace):
     def forked(child):
         program = f"$x = 'x'; $x x= 60 << 20; if (!fork) {{ {child} }} select undef, undef, undef, 0.5; wait"
