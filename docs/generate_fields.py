@@ -47,6 +47,7 @@ FURTHER_READING = {
     },
     "Task": {
         "command": "placeholders.md",
+        **dict.fromkeys(("cores", "gpus", "memory", "runTime"), "../guides/requests.md"),
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
         "inputs": "../guides/files.md#inputs",
         "outputs": "../guides/files.md#outputs",
@@ -91,6 +92,7 @@ FORMAT_NAMES = {
     "date": "list of dates",
     "days": "list of days",
     "duration": "duration",
+    "duration-or-expression": "duration or expression",
     "exit-codes": "exit codes",
     "file-size": "bytes or size",
     "filter-timeout": "duration",
@@ -98,6 +100,7 @@ FORMAT_NAMES = {
     "interval": "duration",
     "iso-time": "time",
     "memory": "size",
+    "memory-or-expression": "size or expression",
     "node-timeout": "duration",
     "priority": "priority",
     "range": "frame list",
@@ -132,6 +135,8 @@ def describe_type(field: Schema) -> str:
     types = types_of(field)
     if field.get("format") == "range" and "object" in types:
         return "range, frame list or mapping"
+    if field.get("format") == "count-or-expression":
+        return describe_integer(field) + (", expression or mapping" if "object" in types else ", or expression")
     if field.get("format") in FORMAT_NAMES:
         return FORMAT_NAMES[field["format"]]
     if types == ["boolean"]:

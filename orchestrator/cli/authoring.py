@@ -140,7 +140,6 @@ def _times_text(schedule: "ComingTimes") -> str:
 def _expansion_text(item: "Expansion") -> str:
     command = item.command.rstrip("\n") if isinstance(item.command, str) else shlex.join(item.command)
     text = "\n".join([*(f"{name}={shlex.quote(value)}" for name, value in item.values.items()), command])
-    if isinstance(item.shell, list):
-        text = f"# shell: {shlex.join(item.shell)}\n{text}"
+    text = "\n".join([*item.comments, text])
     text = "\n    " + text.replace("\n", "\n    ") if "\n" in text else f"  {text}"
     return printable(f"{item.job}/{item.task}/{item.index}{text}\n")

@@ -110,6 +110,9 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
     _print_section(
         "Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", *item, "attempt", "message"]
     )
+    item = ["item"] if any(failure.key is not None for failure in view.request_failures) else []
+    names = ["task", "index", *item, "message"]
+    _print_section("Could not start", columns.SUBTASKS, view.request_failures, status.id, names)
     _print_section("Attempts", columns.ATTEMPTS, view.attempts, status.id)
     _print_what_ran(view.attempts[:_ROWS_SHOWN])
     _print_section("Events", columns.EVENTS, view.events, status.id, ["time", "reason", "cause", "message"])
@@ -141,6 +144,7 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
     return {
         "Command": "not known" if command is None else command,
         "Values": _assignments(attempt.values),
+        "Request": None if attempt.request is None else str(attempt.request),
         "Shell": shlex.join(attempt.shell or ()),
         "Folder": attempt.folder,
         "Inputs": "\n".join(attempt.inputs or ()),

@@ -18,7 +18,7 @@ from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import conditions, full_message
 from orchestrator.views.logs import last_lines
-from orchestrator.views.tasks import failed_attempts, group_views, select_tasks
+from orchestrator.views.tasks import failed_attempts, group_views, request_failures, select_tasks
 
 _EVENTS_SEARCHED = 200
 _FAILURES_SHOWN = 3
@@ -95,4 +95,7 @@ def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | No
         say("\n".join([heading, *(f"    | {line[:300]}" for line in lines)]))
         if lines and command is None:
             command = f"orchestrator logs {target}" + (" --stderr" if stream == "stderr" else "")
+    for task, view in islice(request_failures(reader, tasks), _FAILURES_SHOWN):
+        number = task.stored.numbering.number(view.index) or 1
+        say(f"\n  {job.name}/{task.label_and_item(number)} {view.message}")
     return command

@@ -1,6 +1,7 @@
 """Renders a job's commands before it runs, for `expand` and for the dashboard's preview."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -9,6 +10,7 @@ from itertools import islice
 from msgspec import UNSET, UnsetType
 
 from orchestrator.host import hardware, zones
+from orchestrator.model.errors import UserError
 from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
@@ -17,9 +19,11 @@ from orchestrator.model.spec.schedules import schedule_of, time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
+from orchestrator.placeholders.requests import CompiledRequest
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import timezone_of
+from orchestrator.views.requests import RequestView, request_view
 
 _TIMES_SHOWN = 5
 
@@ -39,6 +43,15 @@ class Expansion(Answer):
     stderr: str | UnsetType
     inputs: list[str] | UnsetType
     outputs: list[str] | UnsetType
+    request: RequestView | UnsetType = UNSET  # of its first attempt, and only if its task's is an expression
+    request_error: str | UnsetType = UNSET  # in place of a request that cannot be worked out
+
+    @property
+    def comments(self) -> list[str]:
+        """The lines that go before the command, for people to read."""
+        lines = [f"# request: {self.request}"] if self.request is not UNSET else []
+        lines += [f"# will fail: {self.request_error}"] if self.request_error is not UNSET else []
+        return lines + ([f"# shell: {shlex.join(self.shell)}"] if self.shell is not UNSET else [])
 
 
 class ComingTimes(Answer):
@@ -72,13 +85,14 @@ class Expander:
         lists = ListsOfTask.among(name, parents | {name: NumberedTask(task, numbering)})
         compiled = CompiledProgram(task.program, setting)
         common = with_parent_lists(compiled, lists.of_whole_parents(), setting, self._folders)
+        request = CompiledRequest(task) if task.request_expressions else None
         for first, last in numbers:
             for number in range(first, last + 1):
                 index = numbering.index(number)
                 program = with_parent_lists(common, lists.of_followed_parents(number), setting, self._folders)
                 rendered = program.render(index, numbering.item(number), attempt=1)
                 files = program.render_files(index, numbering.item(number), attempt=1)
-                yield Expansion(
+                expansion = Expansion(
                     job=self._name,
                     task=name,
                     index=index,
@@ -92,6 +106,12 @@ class Expander:
                     inputs=files.input_paths or UNSET,
                     outputs=files.output_paths or UNSET,
                 )
+                if request:
+                    try:
+                        expansion.request = request_view(request.render(index, numbering.item(number), attempt=1))
+                    except UserError as error:
+                        expansion.request_error = error.message
+                yield expansion
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:
         numbering, _ = self._earlier_numbering(task).extended(task.sweep)

@@ -12,6 +12,7 @@ from orchestrator.hpcpack.notifying import put_notify
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
+from orchestrator.model.spec.request_expressions import without_request_expressions
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document
 from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, parse_sweep
 from orchestrator.model.values import PRIORITY_BANDS, as_list, parse_priority, parse_time, to_timestamp
@@ -50,7 +51,8 @@ def job_element(document: Document, run: Run) -> Element:
         job.put("HoldUntil", until.replace(tzinfo=None).isoformat())
     if parent_ids := [str(job_id) for job_id in map(run.id_of_job, parent_names(spec)) if job_id]:
         job.put("ParentJobIds", ",".join(parent_ids))
-    memory = {task.get("memory") for task in spec["tasks"] if task.get("type") not in NODE_TASKS}
+    tasks = map(without_request_expressions, spec["tasks"])
+    memory = {task.get("memory") for task in tasks if task.get("type") not in NODE_TASKS}
     if len(memory) == 1 and None not in memory:
         job.put("EstimatedProcessMemory", values.MEGABYTES.write(*memory))
     inherited = {field: spec[field] for field in ("workDir", SHEETS) if field in spec}
@@ -67,6 +69,7 @@ def lone_task_element(spec: Document, task: Document, number: int, run: Run) -> 
 
 
 def task_element(task: Document, number: int, job_id: int) -> Element:
+    task = without_request_expressions(task)  # XML has none, and `losses` warns of that
     element = Element("Task", env=task.get("env", {}))
     command = task["command"]
     kind = "ParametricSweep" if "sweep" in task else task.get("type", "Basic")

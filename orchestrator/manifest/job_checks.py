@@ -3,6 +3,7 @@
 from orchestrator.manifest.command_checks import check_commands
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.list_checks import check_lists, check_sheet_writer
+from orchestrator.manifest.request_checks import check_request_expressions
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
@@ -11,6 +12,7 @@ from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
 from orchestrator.model.records.pairing_checks import SAME_SWEEP, Unpaired, unpaired_items, unpaired_keys
 from orchestrator.model.spec.dependencies import find_cycle, parent_names, sheet_writer
+from orchestrator.model.spec.request_expressions import is_expression
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document, TaskSpec, task_spec
 from orchestrator.model.spec.sweeps import Sweep
 from orchestrator.model.values import as_list, parse_duration
@@ -55,6 +57,8 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
                 spec = task_spec({"name": "task"} | task, job)
                 specs[spec.name] = spec
                 check_commands(site, spec, _job_name(document))
+                if spec.request_expressions:
+                    check_request_expressions(site, spec)
     check_job_resources(job, list(sites.values()), root, findings, trusted=not refused)
     _check_dependencies(list(sites.values()), all_named=all("name" in site.declared for site in sites.values()))
     by_name = {site.declared.get("name", ""): site for site in sites.values()}
@@ -79,7 +83,7 @@ def _without(fields: Document, names: set[str | int]) -> Document:
 
 
 def _warn_of_zero_run_time(fields: Document, path: Path, root: Node, findings: Findings) -> None:
-    if "runTime" in fields and parse_duration(fields["runTime"]) == 0:
+    if "runTime" in fields and not is_expression(fields["runTime"]) and parse_duration(fields["runTime"]) == 0:
         at = locate(root, (*path, "runTime")).value.at
         findings.warning(at, "zero-run-time", "a runTime of 0 stops the work at once", "for no limit, leave it out")
 

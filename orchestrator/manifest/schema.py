@@ -15,6 +15,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.spec.cron import parse_cron
 from orchestrator.model.spec.deadlines import parse_deadline
 from orchestrator.model.spec.notifications import check_address, check_base_url, check_url
+from orchestrator.model.spec.request_expressions import is_expression
 from orchestrator.model.spec.schedules import parse_date, parse_interval
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
@@ -140,9 +141,23 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
     return check
 
 
+def _check_count(number: str | int) -> None:
+    if not isinstance(number, int):
+        remedy = 'write up to 12 digits, with no separator or unit, or an expression such as "{{ item.size }}"'
+        raise UserError(f'"{number[:80]}" is not a whole number', remedy)
+
+
+def _or_expression(parse: Callable[[str | int], object]) -> Callable[[str | int], object]:
+    """Lets expressions through as well. `request_checks` tries those."""
+    return lambda value: is_expression(value) or parse(value)
+
+
 _FORMATS: dict[str, Callable[[str | int], object]] = {
     "base-url": check_base_url,
     "bound": _check_bound,
+    "count-or-expression": _or_expression(_check_count),
+    "duration-or-expression": _or_expression(values.parse_duration),
+    "memory-or-expression": _or_expression(values.parse_memory),
     "cron": parse_cron,
     "date": parse_date,
     "days": parse_days,

@@ -97,6 +97,8 @@ class Reason(StrEnum):
     OUTPUT_MISSING = "OutputMissing"
     INVALID_SHEET = "InvalidSheet"
     PLACEHOLDER_FAILED = "PlaceholderFailed"
+    INVALID_REQUEST = "InvalidRequest"
+    OVER_JOB_LIMIT = "OverJobLimit"
     NODE_LOST = "NodeLost"
     NODE_EXCLUDED = "NodeExcluded"
     NODE_OFFLINE = "NodeOffline"

@@ -10,9 +10,10 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.records.revisions import RevisedManifest
 from orchestrator.model.spec.home_paths import starts_at_home
-from orchestrator.model.spec.specs import Document, Program, lists_read, sheet_of, task_spec
+from orchestrator.model.spec.specs import Document, Program, lists_read
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
+from orchestrator.views.requests import RequestView, TaskRequests, spec_without_rows
 from orchestrator.views.tasks import AttemptView, TaskView, attempt_view
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class AttemptDetails(AttemptView):
     revision: int | None
     commit: str | None
     dirty: bool | None
+    request: RequestView | None  # only if its task's is an expression
 
 
 class AttemptHistory:
@@ -66,6 +68,7 @@ class AttemptHistory:
             revision=attempt.job_revision or None,
             commit=attempt.commit,
             dirty=attempt.dirty,
+            request=_request_of(task, attempt, revised.document["spec"]) if revised else None,
         )
 
 
@@ -131,10 +134,17 @@ def _without_lists(program: Program) -> Program:
 
 
 def _program_of(name: str, spec: Document) -> Program:
-    declared = next(task for task in spec["tasks"] if task["name"] == name)
-    if sheet_of(declared):  # the program does not depend on the rows, which have not been read
-        declared = declared | {"sweep": {"values": []}}
-    return task_spec(declared, spec).program
+    return spec_without_rows(_declared(name, spec), spec).program
+
+
+def _declared(name: str, spec: Document) -> Document:
+    tasks: list[Document] = spec["tasks"]
+    return next(task for task in tasks if task["name"] == name)
+
+
+def _request_of(task: TaskView, attempt: Attempt, spec: Document) -> RequestView | None:
+    index = task.stored.numbering.index(attempt.subtask)
+    return TaskRequests(_declared(task.name, spec), spec).of_attempt(index, _item_of(task, attempt), attempt.number)
 
 
 def _item_of(task: TaskView, attempt: Attempt) -> Any:

@@ -12,10 +12,12 @@ from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.jobs import JobView, find_job, job_view
 from orchestrator.views.tasks import (
     SubtaskGroup,
+    SubtaskView,
     TaskView,
     attempts_of,
     failed_attempts,
     group_views,
+    request_failures,
     select_with_removed,
 )
 
@@ -31,6 +33,7 @@ class JobDetails(JobView, kw_only=True):
     attempts: list[AttemptDetails]
     events: list[EventView]
     removed_tasks: list[SubtaskGroup]  # they ran, and an edit has since removed them
+    request_failures: list[SubtaskView]  # they failed for what they asked for
 
 
 def job_details(reader: Reader, target: Target) -> JobDetails:
@@ -48,6 +51,7 @@ def job_details(reader: Reader, target: Target) -> JobDetails:
         failures=[history.details(task, attempt) for task, attempt in failures],
         attempts=first_subtask_attempts(reader, chosen[0]) if is_single else [],
         events=event_views(reader, job.id, None, _EVENTS_SHOWN),
+        request_failures=[view for _, view in islice(request_failures(reader, tasks), _FAILURES_SHOWN)],
     ).ordered_like(view.manifest)
 
 

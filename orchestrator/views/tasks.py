@@ -19,6 +19,7 @@ from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.selection import Searched, named_numbers, no_such_item, present_numbers
 from orchestrator.model.records.subtasks import SubtaskStatus, failed_by_itself
 from orchestrator.model.spec.dependencies import parent_names
+from orchestrator.model.spec.request_failures import REQUEST_FAILURES
 from orchestrator.model.spec.specs import NODE_TASKS, SWEEPS, TaskKind, task_spec
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.task_files import Output, outputs_of
@@ -35,6 +36,7 @@ from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import id_of_job, iso_time
+from orchestrator.views.requests import TaskRequests
 from orchestrator.views.runs import Runs
 
 TELLING_FIRST = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELED, State.FINISHED)
@@ -115,6 +117,7 @@ class TaskView:
     inputs: Sequence[str] = ()  # these two as they are declared
     outputs: Sequence[Output] = ()
     command_hash: str | None = None  # None if nothing of the job's is outdated
+    requests: TaskRequests | None = None  # None for a task that has been removed
 
     @property
     def name(self) -> str:
@@ -166,6 +169,15 @@ class TaskView:
         """Lists why a sub-task is outdated, which is empty if it is not."""
         return [] if self.command_hash is None else causes_of(status, self.command_hash)
 
+    def request_failure(self, number: int, status: SubtaskStatus) -> str:
+        """Says why a sub-task failed, if that was for what it asked for. Otherwise it returns an empty text."""
+        if not (self.requests and failed_for_request(status)):
+            return ""
+        numbering = self.stored.numbering
+        attempt = status.attempts + 1
+        message = self.requests.failure(status.reason, numbering.index(number), numbering.item(number), attempt)
+        return f"{message} (for attempt {attempt})" if attempt > 1 else message
+
     def only_outdated(self) -> "TaskView":
         return replace(self, runs=self.runs.where(lambda status: bool(self.causes(status))))
 
@@ -209,6 +221,10 @@ class TaskView:
         return counts
 
 
+def failed_for_request(status: SubtaskStatus) -> bool:
+    return status.state is State.FAILED and status.reason in REQUEST_FAILURES
+
+
 def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -> list[TaskView]:
     """Returns the job's tasks in the manifest's order, narrowed to the target if there is one."""
     stored = {task.record.name: task for task in reader.tasks(job.id) if task.record.in_spec}
@@ -245,6 +261,7 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
                 inputs=as_list(declared.get("inputs")),
                 outputs=outputs_of(declared),
                 command_hash=task_spec(declared, spec).command_hash if has_outdated and is_work else None,
+                requests=TaskRequests(declared, spec),
             )
             views.append(view)
     if target and target.item is not None:
@@ -350,6 +367,13 @@ def failed_attempts(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[Tas
             yield from ((task, attempts[-1]) for attempts in batch)
 
 
+def request_failures(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[TaskView, SubtaskView]]:
+    """Yields the sub-tasks that failed for what they asked for, which no attempt records."""
+    for task in tasks:
+        failed = replace(task, runs=task.runs.where(failed_for_request))
+        yield from ((task, view) for view in subtask_views(reader, failed))
+
+
 def subtask_views(reader: Reader, task: TaskView) -> Iterator[SubtaskView]:
     """Yields the sub-tasks as they were when the task was selected. It needs no transaction, and may run much later."""
     for runs in task.runs.batches(_BATCH):  # whoever wants a page must not pay for a million
@@ -388,7 +412,7 @@ def _subtask_view(
     task: TaskView, number: int, status: SubtaskStatus, attempt: Attempt | None, outdated: list[OutdatingView]
 ) -> SubtaskView:
     reason = task.reason(status)
-    message = attempt.message if attempt and attempt.reason is reason else ""
+    message = attempt.message if attempt and attempt.reason is reason else task.request_failure(number, status)
     kill_at = attempt.kill_at if attempt and status.state is State.RUNNING else None
     if kill_at:
         message = "is stopping"

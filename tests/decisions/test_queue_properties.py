@@ -179,8 +179,31 @@ def random_job(chance, name):
     )
 
 
+def job_of_mixed_sizes(chance, name):
+    document = random_job(chance, name)
+    if chance.random() < 0.7:
+        work = document["spec"]["tasks"][0]
+        work["cores"] = f"{{{{ 1 + (index * {chance.randint(1, 3)}) % 4 }}}}"
+        work["gpus"] = chance.choice([0, "{{ 1 if index % 3 == 0 else 0 }}"])
+        work["memory"] = chance.choice([None, "{{ index % 7 }}Gi"])
+    return document
+
+
 @pytest.mark.parametrize("seed", [*seeds(3 * len(SEEDS), quick=6), *ONCE_CIRCLED])
 def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twice(make_rig, seed):
+    rig = run_under_random_policies(make_rig, seed, random_job)
+    assert {record.reason for record in rig.store.jobs()} <= {"Succeeded", "NeverFits"}
+
+
+@pytest.mark.parametrize("seed", seeds(2 * len(SEEDS), quick=3))
+def test_nor_does_any_with_sweeps_of_mixed_sizes(make_rig, seed):
+    rig = run_under_random_policies(make_rig, seed, job_of_mixed_sizes)
+    ended = (record for record in rig.store.jobs() if record.state in ENDED)
+    reasons = {reason for record in ended for _, reason in rig.outcomes(record.id).values()}
+    assert reasons <= {"Succeeded", "OverJobLimit", "NeverFits", "DependencyFailed", "Preempted"}
+
+
+def run_under_random_policies(make_rig, seed, make_job):
     rig, chance = make_rig(gpus=3), random.Random(seed)
     scheduling = {
         "mode": chance.choice(["Queued", "Queued", "Balanced"]),
@@ -210,7 +233,7 @@ def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twic
         passes_before = rig.world.scheduler.passes
         if step < 40 and chance.random() < 0.4:
             codes += [chance.choice([1, 2, 3])] * (chance.random() < 0.3)
-            rig.submit(random_job(chance, f"j{step}"))
+            rig.submit(make_job(chance, f"j{step}"))
         elif rig.processes:
             rig.end(chance.choice(rig.running))
         elif step >= 40 and rig.core.seconds_to_next_timer(rig.now) is None:
@@ -219,4 +242,4 @@ def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twic
             rig.advance(61)
         come_to_rest()
     assert [record for record in rig.store.jobs() if record.state not in ENDED and record.reason != "NeverFits"] == []
-    assert {record.reason for record in rig.store.jobs()} <= {"Succeeded", "NeverFits"}
+    return rig

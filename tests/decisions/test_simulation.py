@@ -31,6 +31,7 @@ from tests.support.rig import ROOT
 from tests.support.seeds import seed_count, seeds
 
 STEPS = 200
+WITH_EXPRESSIONS = 1_000_000  # from this seed on, requests may be expressions
 JOBS = ["a", "b", "c", "d"]
 TASKS = ["w", "x", "y", "z"]
 
@@ -61,6 +62,7 @@ class Simulation:
     def __init__(self, rig, seed):
         self.rig, self.random = rig, random.Random(seed)
         self.asks_for_repeats = seed % 2 == 1
+        self.has_expressions = seed >= WITH_EXPRESSIONS
         self.documents = {}
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
@@ -191,6 +193,11 @@ class Simulation:
             "failJobAfter": [None, None, 2],
             "dependsOn": [[other for other in tasks if other < name and self.chance(0.6)]],
         }
+        if self.has_expressions and self.chance(0.6):
+            entry["cores"] = pick(["{{ 1 + index % 3 }}", "{{ attempt }}", "{{ index % 5 }}", 1])
+            entry["gpus"] = pick([0, "{{ index % 2 }}"])
+            entry["memory"] = pick([None, "{{ (index % 4) * attempt }}Gi"])
+            entry["runTime"] = pick([None, "{{ attempt }}d"])
         if self.has_nodes:
             options |= {"spread": [True, False], "exclusive": [False, False, True], "requiredNodes": [None, "desk"]}
         if self.asks_for_repeats:
@@ -563,6 +570,15 @@ class Simulation:
 
 @pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
+    simulate(make_rig, seed)
+
+
+@pytest.mark.parametrize("seed", seeds(seed_count(16), quick=3))
+def test_so_it_is_when_requests_are_expressions(make_rig, seed):
+    simulate(make_rig, WITH_EXPRESSIONS + seed)
+
+
+def simulate(make_rig, seed):
     simulation = Simulation(make_rig(cores=3, gpus=1), seed)
     print(f"seed {seed}")
     for _ in range(STEPS):

@@ -128,7 +128,7 @@ def _reachable_cores(world: World, job: Job, nodes: list[Node]) -> int:
 
 def _estimate(world: World, task: Task, mean: float, cores: int, typical_node: Node) -> _TaskEstimate:
     assert task.spec
-    width = max(task.spec.needs.amount * cores_per(task.spec.needs.unit, typical_node), 1)
+    width = _width(task, typical_node)
     ages = _ages(world, task).values()
     running = [max(mean - age, age * _OVERRUN if age > mean else 0.0) for age in ages]
     queued = task.subtasks.unended - len(running)
@@ -138,6 +138,17 @@ def _estimate(world: World, task: Task, mean: float, cores: int, typical_node: N
         free_at = sorted(running + [0.0] * (slots - len(running)))
         seconds = max(seconds, free_at[(queued - 1) % slots] + mean * math.ceil(queued / slots))
     return _TaskEstimate(seconds, mean, (sum(running) + queued * mean) * width)
+
+
+def _width(task: Task, typical_node: Node) -> int:
+    """Returns the cores of one sub-task. Where they differ, it is the mean of those that run or are next in line."""
+    assert task.spec
+    unit_cores = cores_per(task.spec.needs.unit, typical_node)
+    widths = []
+    if task.window:
+        widths += [candidate.needs.amount * unit_cores for candidate in task.window.candidates]
+        widths += [sum(part.size.cores for part in attempt.parts) for attempt in task.active_attempts.values()]
+    return max(round(fmean(widths)) if widths else task.spec.needs.amount * unit_cores, 1)
 
 
 def _longest_chain(job: Job, estimates: dict[Task, _TaskEstimate]) -> float:

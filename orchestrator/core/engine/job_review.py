@@ -1,6 +1,7 @@
 """Reviews each job that something has touched, until nothing more follows from it."""
 
 import heapq
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from orchestrator.core.execution import (
     licenses,
     node_allocations,
     node_tasks,
+    rendered_requests,
     requeueing,
     stopping,
     temporaries,
@@ -29,6 +31,7 @@ from orchestrator.core.scheduler.sizing import give_back_unused
 from orchestrator.core.scheduler.victims import cooldown_deadlines
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
+from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
@@ -49,14 +52,15 @@ def settle(world: World, with_pass: bool = True) -> None:
     is_pass_due = world.reviews.was_pass_skipped
     world.reviews.was_pass_skipped = not with_pass
     extra_passes = 0
+    passed_over: Counter[Task] = Counter()
     while world.reviews or is_pass_due:
-        jobs, sized = _prepare_touched(world)
+        jobs, sized = _prepare_touched(world, passed_over)
         served, to_review, is_pass_due = schedule(world) if with_pass else Outcome([], [], False)
         sized = sized.union(served).difference(to_review)
         for job in {**jobs, **dict.fromkeys(served + to_review)}:
             with Blame("Job", job.id):
-                if not world.starts_nothing:
-                    dispatch(world, job)
+                if not world.starts_nothing and dispatch(world, job):
+                    sized.add(job)  # what it can use is known only once its windows have been filled again
                 bad_nodes.check_trial(world, job)  # the pass may have given its other node away
                 if job not in sized:
                     is_pass_due |= give_back_unused(world, job)
@@ -70,7 +74,7 @@ def settle(world: World, with_pass: bool = True) -> None:
         is_pass_due &= extra_passes < _MOST_EXTRA_PASSES
 
 
-def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
+def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job, None], set[Job]]:
     """Returns the jobs, and those of them that have been cut down to size."""
     jobs: dict[Job, None] = {}
     sized: set[Job] = set()
@@ -79,7 +83,10 @@ def _prepare_touched(world: World) -> tuple[dict[Job, None], set[Job]]:
             job = world.jobs[job_id]
             with Blame("Job", job.id):
                 _prepare(world, job)
-            world.reviews.withdraw(job.id)
+                world.reviews.withdraw(job.id)
+                if job.tasks_with_windows:
+                    rendered_requests.fill_windows(world, job, passed_over)
+                    update_queue(world, job)
             jobs[job] = None
             sized.discard(job)
         if world.reviews:
@@ -259,6 +266,8 @@ def _set_timers(world: World, job: Job) -> None:
         ]
         if job.retries_due:
             dues.append(job.retries_due[0].due)
+        if job.tasks_with_windows and rendered_requests.is_behind(job):
+            dues.append(world.now.monotonic)
         left = node_allocations.time_left(world, job)
         if job.has_work and job.allocations and left is not None and node_allocations.all_runners_connected(world, job):
             dues.append(world.now.monotonic + left + 1e-6)  # a hair late, so that rounding cannot leave time over

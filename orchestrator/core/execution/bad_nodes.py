@@ -31,6 +31,8 @@ def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
         job.note_succeeded_on(task, node)
         return
     is_telling = task.spec and task.spec.rerunnable and node not in task.record.succeeded_on and not attempt.other_parts
+    # A sub-task that asks for more each time may succeed elsewhere for that reason alone.
+    is_telling = is_telling and not (task.window and task.window.grows_with_attempts)
     is_current = attempt.revision == task.record.revision and not record.stop_request and not attempt.stop_request
     if not (job.spec.placement.auto_exclude and is_telling and is_current) or node in record.cleared_nodes:
         return
@@ -48,14 +50,14 @@ def check_trial(world: World, job: Job) -> None:
         task = job.tasks[trial.task_id]
         status = task.subtasks[trial.subtask]
         is_over = status.removed or status.state not in (State.QUEUED, State.RUNNING)
-        is_placeable = task.spec and has_alternative(world, job, task.spec.needs, trial.node)
+        is_placeable = task.spec and has_alternative(world, job, task.needs_of(trial.subtask), trial.node)
         if is_over or (subtask_transitions.is_waiting(status) and not is_placeable):
             job.node_health.abandon_trial()
 
 
 def _begin(world: World, job: Job, task: Task, attempt: Attempt) -> None:
-    assert task.spec
-    if task.subtasks[attempt.subtask].removed or not has_alternative(world, job, task.spec.needs, attempt.node):
+    needs = task.needs_of(attempt.subtask)
+    if task.subtasks[attempt.subtask].removed or not has_alternative(world, job, needs, attempt.node):
         return
 
     def elsewhere(status: SubtaskStatus) -> SubtaskStatus:

@@ -47,7 +47,8 @@ def allowed_size(job: Job, allocation: NodeAllocation) -> Resources:
     return allocation.record.size if ceiling is None else allocation.record.size.at_most(ceiling)
 
 
-def dispatch(world: World, job: Job) -> None:
+def dispatch(world: World, job: Job) -> bool:
+    """Grants what fits. Returns whether it has asked for a review, in which the job's windows are filled again."""
     if (
         not job.ready
         or not job.allocations
@@ -56,7 +57,7 @@ def dispatch(world: World, job: Job) -> None:
         or held_units(world, job) < least_units(job)
         or not history.knows_checkout(world, job)
     ):
-        return
+        return False
     allocations = {
         node: allocation for node, allocation in usable_allocations(world, job).items() if allocation.record.prepared
     }
@@ -65,14 +66,23 @@ def dispatch(world: World, job: Job) -> None:
         for node, allocation in allocations.items()
         if allocation.granted.fits_in(allocation.record.size)
     }
-    for placed in Layout(world, job, limits).pack():
-        _grant(world, job, *placed)
+    has_used_window = False
+    for task, avoid, parts, number, candidate in Layout(world, job, limits).pack():
+        if candidate is None:
+            _grant(world, job, task, avoid, parts, number)
+        else:
+            job.mark_granted(task, candidate.number, candidate.number)
+            grant(world, job, task, candidate.number, parts, candidate.needs.run_time)
+            has_used_window = True
     for node, allocation in allocations.items():
         if len(job.ready) == 1:
             needs, tasks = next(iter(job.ready.items()))
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
             _grant(world, job, task, "", {node: Resources(needs.amount)}, number)
+    if has_used_window:
+        job.request_review()
+    return has_used_window
 
 
 def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
@@ -81,7 +91,7 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
     is_plain = spec.needs == ResourceRequest(amount=spec.max_amount) and job.spec.placement.max is None
-    if has_limits or not is_plain or task.typical_duration is None or job.record.trial or job.ceiling:
+    if has_limits or not is_plain or task.window or task.typical_duration is None or job.record.trial or job.ceiling:
         return 0
     if allocation.record.node in job.record.failures_in_a_row or any(
         attempt.other_parts for attempt in job.active_attempts.values()
@@ -103,7 +113,9 @@ def _grant(world: World, job: Job, task: Task, avoid: str, parts: ResourcesByNod
         number -= last - first + 1
 
 
-def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNode) -> None:
+def grant(
+    world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNode, run_time: float | None = None
+) -> None:
     assert task.spec
     (node, size), *others = parts.items()
     allocation = job.allocations[node.name]
@@ -128,6 +140,8 @@ def grant(world: World, job: Job, task: Task, subtask: int, parts: ResourcesByNo
     world.attempt_table.add(attempt)
     index = task.numbering.index(subtask)
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
+    if run_time is not None:
+        order = replace(order, run_time=run_time)
     if task.spec.item_types:
         order = replace(order, item_mask=task.spec.item_types.mask_of(item))
     if task.spec.program.lists:

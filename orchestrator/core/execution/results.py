@@ -99,7 +99,7 @@ def ended(world: World, report: Ended) -> None:
     if status.reason is Reason.RETRY_DELAY:
         world.delay_retry(job, task, attempt.subtask, attempt.subtask)
     elif status.state is State.FAILED and not status.removed:
-        _apply_failure_policy(world, job, task, attempt)
+        apply_failure_policy(world, job, task, attempt.subtask, attempt.message)
 
 
 def evicted(world: World, report: Evicted) -> None:
@@ -211,9 +211,10 @@ def _fail(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskS
     return failed
 
 
-def _apply_failure_policy(world: World, job: Job, task: Task, attempt: Attempt) -> None:
+def apply_failure_policy(world: World, job: Job, task: Task, subtask: int, why: str) -> None:
+    """Takes note that a sub-task has failed for good, and stops its job if the manifest says so."""
     assert task.spec
-    what = f"{task.label_and_key(attempt.subtask)} {attempt.message}"
+    what = f"{task.label_and_key(subtask)} {why}"
     failures = task.subtasks.own_failures
     if failures == 1:  # one event for each task, however many of its sub-tasks go on to fail
         world.note(job, EventReason.SUB_TASK_FAILED, what)

@@ -8,7 +8,7 @@ from orchestrator.core.execution import licenses
 from orchestrator.core.nodes import recovery
 from orchestrator.core.placement.eligibility import is_in_task_groups, why_not
 from orchestrator.core.placement.packing import could_start, is_over_maximum
-from orchestrator.core.placement.units import is_running
+from orchestrator.core.placement.units import is_running, room_for
 from orchestrator.core.scheduler import activation_filters
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
@@ -109,6 +109,9 @@ def _why_not_now(job: Job, node: Node) -> str:
     if unsuited := outside_groups(list(job.ready), node) or why_not(job, node):
         _, phrase = unsuited
         return phrase
+    needs = next(iter(job.ready), None) if node.is_open and job.tasks_with_windows else None
+    if needs and room_for(needs, node, node.size) < (1 if needs.spans_nodes else needs.amount):
+        return f"is too small for its next sub-task, which needs {needs}"
     return "is paused" if node.record.health_error else node.record.message or f"is {node.record.state}"
 
 

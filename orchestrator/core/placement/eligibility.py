@@ -108,6 +108,14 @@ def is_too_old(job: Job, node: Node) -> bool:
     return job.needs_current_runner and not node.runner_knows_files
 
 
+def may_suit_once_joined(job: Job, node: Node) -> bool:
+    """Says whether a node is declared, has never joined and so has no known size, and is not ruled out by the job."""
+    placement = job.spec.placement
+    is_named = not placement.requested_nodes or node.key in placement.requested_nodes
+    is_allowed = is_named and node.key not in job.excluded_nodes and _is_in_groups(placement, node)
+    return is_allowed and not node.is_member and not node.record.retiring
+
+
 def _is_in(node: Node, group: str) -> bool:
     return any(group == name.lower() for name in node.record.groups)
 

@@ -2,9 +2,11 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
+from orchestrator.core.placement import headroom
 from orchestrator.core.placement.eligibility import Option, open_options, options, whole_option
 from orchestrator.core.placement.units import (
     ResourcesByNode,
@@ -17,6 +19,7 @@ from orchestrator.core.placement.units import (
 )
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
+from orchestrator.core.state.request_window import Candidate
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
@@ -29,6 +32,7 @@ class Placed(NamedTuple):
     avoid: str
     parts: ResourcesByNode
     number: int  # of sub-tasks, each with these parts
+    candidate: Candidate | None = None  # which sub-task it is, if each has its own request
 
 
 class Caps(NamedTuple):
@@ -57,6 +61,7 @@ class Layout:
         self.world = world
         self.job = job
         self.limits = limits
+        self._usable = limits  # less, once room must be left for a sub-task that could not be placed
         self.caps = caps
         self.any_time = any_time
         self.unit = job.spec.placement.unit
@@ -68,6 +73,7 @@ class Layout:
         self.is_short = False  # the last packing left something out
         self.met_maximum = self.met_core_cap = False
         self._packed: dict[Task, dict[str, int]] = {}
+        self._packed_numbers: dict[Task, set[int]] = {}  # of the tasks that have windows
         held = {} if from_scratch else job.allocations
         for name, allocation in held.items():
             if allocation.granted != NOTHING:
@@ -85,14 +91,20 @@ class Layout:
         If `frugal`, each gets its minimum.
         """
         self.is_short = False
+        self._usable = self.limits
         ready = self.job.ready
+        windows_done = []
         for needs in sorted(ready, key=lambda needs: next(iter(ready[needs].values())).position):
             if self.is_short and all(size.cores <= self.used.get(n, NOTHING).cores for n, size in self.limits.items()):
                 break
             nodes = self._suitable(needs)
             for task in ready[needs].values():
-                if not self._pack_task(task, nodes, frugal):
-                    break
+                if task.window is None:
+                    if not self._pack_task(task, nodes, frugal):
+                        break
+                elif task not in windows_done:
+                    windows_done.append(task)
+                    self._pack_window(task, frugal)
         return self.placed
 
     def place(self, needs: ResourceRequest) -> bool:
@@ -139,6 +151,59 @@ class Layout:
                 packed[avoid] = packed.get(avoid, 0) + number
                 left -= number
         return True
+
+    def _pack_window(self, task: Task, frugal: bool) -> None:
+        """Places, in their order, the sub-tasks of a task whose request is an expression."""
+        assert task.spec and task.window
+        packed = self._packed_numbers.setdefault(task, set())
+        left = task.startable - len(packed)
+        suitable: dict[tuple[ResourceRequest, str], deque[Node]] = {}
+        unplaced: list[tuple[ResourceRequest, str]] = []
+        for candidate in task.window.candidates:
+            _, number, avoid, needs = candidate
+            if not left:
+                return
+            if number in packed or (needs, avoid) in unplaced:
+                continue
+            if any(other.is_within(needs) and not avoided for other, avoided in unplaced):
+                continue
+            if (needs, avoid) not in suitable:
+                barred = self._barred(needs, avoid)
+                suitable[needs, avoid] = deque(node for node in self._suitable(needs) if node.name != barred)
+            most = needs.amount if frugal else max(task.spec.max_amount, needs.amount)
+            if found := self._place(needs, most, suitable[needs, avoid], left, 1):
+                self.placed.append(Placed(task, avoid, *found, candidate))
+                packed.add(number)
+                left -= 1
+                continue
+            self.is_short = True
+            unplaced.append((needs, avoid))
+            if self._usable is self.limits:
+                self._leave_room_for(needs, avoid)
+
+    def _leave_room_for(self, needs: ResourceRequest, avoid: str) -> None:
+        """Keeps later sub-tasks from taking what one needs, if only its job's own work is in its way."""
+        world = self.world
+        job = self.job
+        barred = self._barred(needs, avoid)
+        for _, nodes in open_options(world, job):
+            reach = _within_reach(job, (node for node in nodes if node.name != barred))
+            layout = Layout(world, job, headroom.nearest_first(job, needs, reach), from_scratch=True)
+            if layout.place(needs):
+                if headroom.is_at_limit(world, job, layout.units):
+                    most = dict.fromkeys(self.limits, NOTHING)
+                else:
+                    most = {node: reach[node].saturating_sub(part) for node, part in layout.used.items()}
+                self._usable = self.limits | {
+                    node: size.at_least(self.used.get(node, NOTHING)).at_most(self.limits[node])
+                    for node, size in most.items()
+                    if node in self.limits
+                }
+                return
+
+    def _barred(self, needs: ResourceRequest, avoid: str) -> str:
+        """Returns the node where a retry has just failed, if it has another to go to."""
+        return avoid if avoid and has_alternative(self.world, self.job, needs, avoid) else ""
 
     def _suitable(self, needs: ResourceRequest) -> deque[Node]:
         if self.any_time:
@@ -202,7 +267,7 @@ class Layout:
         return None
 
     def _room(self, needs: ResourceRequest, node: Node) -> int:
-        return room_for(needs, node, self.limits[node] - self.used.get(node, NOTHING))
+        return room_for(needs, node, self._usable[node] - self.used.get(node, NOTHING))
 
     def _take(self, parts: ResourcesByNode, is_last_try: bool) -> bool:
         used = {node: self.used.get(node, NOTHING) + part for node, part in parts.items()}
@@ -241,13 +306,16 @@ class Layout:
 def has_alternative(world: World, job: Job, needs: ResourceRequest, avoid: str) -> bool:
     """Says whether the sub-task fits on other nodes that the job holds, or could get now."""
     for _, nodes in open_options(world, job):
-        held = {name: allocation.record.size for name, allocation in job.allocations.items()}
-        limits = {
-            node: held.get(node.name, NOTHING) + offer_of(job, node, node.free) for node in nodes if node.name != avoid
-        }
+        limits = _within_reach(job, (node for node in nodes if node.name != avoid))
         if Layout(world, job, limits, from_scratch=True).place(needs):
             return True
     return False
+
+
+def _within_reach(job: Job, nodes: Iterable[Node]) -> ResourcesByNode:
+    """Returns what the job holds of each node, together with what is free there."""
+    held = {name: allocation.record.size for name, allocation in job.allocations.items()}
+    return {node: held.get(node.name, NOTHING) + offer_of(job, node, node.free) for node in nodes}
 
 
 def offer_of(job: Job, node: Node, free: Resources) -> Resources:

@@ -254,7 +254,8 @@ class _Pass:
         may_want_more = layout is None or (layout.could_use_more and not self._is_sated(job, stage))
         if may_want_more and self.preemption.could_help(job, stage.rights):
             self._claim(growth, stage.rights)
-        is_started = layout is not None and not job.active_attempts  # and so has room for all that is ready
+        # A job that has just started has room for all that is ready, unless it has a sweep of mixed sizes.
+        is_started = layout is not None and not job.active_attempts and not job.tasks_with_windows
         if stage.rights.guarantee and growth.met_core_cap:
             self._close_pool(job)
         elif not resources.reservation and not is_started and job not in self.provided_for:

@@ -105,7 +105,11 @@ def _share(world: World, job: Job, may_grow: bool) -> _Share:
         for needs, tasks in job.ready.items():
             for task in tasks.values():
                 assert task.spec
-                size += part_of(needs, node, task.spec.max_amount) * task.startable
+                if task.window:  # the requests by which it is indexed stand for all of its sub-tasks
+                    part = part_of(needs, node, max(task.spec.max_amount, needs.amount))
+                    size += part * -(-task.startable // len(task.window.indexed))
+                else:
+                    size += part_of(needs, node, task.spec.max_amount) * task.startable
         most = max(-(-size.cores // step) * step, wanted_units(job) * unit_cores(world, job), held)
         if placement.max and placement.unit is not Unit.GPU:
             most = max(min(most, placement.max * unit_cores(world, job)), held)

@@ -10,7 +10,7 @@ from orchestrator.core.placement.units import ResourcesByNode, held_units, least
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
-from orchestrator.model.spec.resources import NOTHING, Resources
+from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources
 
 
 class Growth:
@@ -61,6 +61,8 @@ class Growth:
             least = Layout(self.world, job, limits, caps._replace(units=self.licensed), from_scratch=True)
             if (needs is None or least.place(needs)) and least.pad(least_units(job)):
                 widest = max(widest, least.cores)
+            elif needs and _has_smaller_beside_it(job, needs):
+                self.met_core_cap |= least.met_core_cap
             elif len(job.ready) < 2 or fits_when_empty(self.world, job, option.key, needs):
                 self.met_core_cap |= least.met_core_cap
                 return None
@@ -93,6 +95,11 @@ class Growth:
             if sum(units_in(layout.unit, node, size) for node, size in kept.items()) > self.licensed:
                 return False
         return bool(extra_of(job, layout))
+
+
+def _has_smaller_beside_it(job: Job, needs: ResourceRequest) -> bool:
+    """Says whether only sweeps of mixed sizes ask for this. Their other items need not wait until there is room."""
+    return all(task.window and len(task.window.indexed) > 1 for task in job.ready[needs].values())
 
 
 def extra_of(job: Job, layout: Layout) -> ResourcesByNode:

@@ -322,6 +322,10 @@ class Job:
         self._graph.change(task, subtask_transitions.grant, (first, last))
         self.mark_unsaved()
 
+    def note_window_changed(self, task: Task) -> None:
+        """Has the index of ready tasks follow a task's window."""
+        self._graph.note_window_changed(task)
+
     def add_node_subtask(self, task: Task, status: SubtaskStatus) -> int:
         """Adds a sub-task to a NodePrep, NodeRelease or Service, and returns its number."""
         task.subtasks.grow(task.subtasks.size + 1, status)
@@ -407,6 +411,7 @@ class Job:
         self.spec = spec
         self.work_tasks: Mapping[str, Task] = self._graph.work_tasks  # the Basic and sweep tasks
         self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
+        self.tasks_with_windows = [task for task in self.work_tasks.values() if task.window]
         has_only_services = TaskKind.SERVICE in self.node_tasks and not self.work_tasks
         self.runs_until_stopped = spec.run_until_canceled or has_only_services
         placement = spec.placement

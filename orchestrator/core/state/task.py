@@ -1,10 +1,13 @@
 """A task in memory, and its ties to the tasks that it depends on item by item."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
 
+from orchestrator.core.state.request_window import RequestWindow
 from orchestrator.core.state.upstream import GroupTally, Upstream, by_meaning
+from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Numbers, Part, Span
 from orchestrator.model.records.grouping import Grouping
 from orchestrator.model.records.item_keys import with_item
@@ -15,6 +18,7 @@ from orchestrator.model.records.preview_order import PreviewOrder
 from orchestrator.model.records.subtasks import SubTasks, is_outdated
 from orchestrator.model.records.task_lists import NumberedTask, pairing_between
 from orchestrator.model.records.timings import Timing
+from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
 
@@ -47,6 +51,7 @@ class Task:
     children_outdated: bool = False
     definition_unsaved: bool = False
     saved_numbering: Numbering | None = None
+    window: RequestWindow | None = None  # only if its request is an expression
     _preview: PreviewOrder | None = None
 
     def __post_init__(self) -> None:
@@ -81,6 +86,14 @@ class Task:
     @property
     def numbers(self) -> Numbers:
         return Numbers.between(*self.whole)
+
+    def needs_of(self, number: int) -> ResourceRequest:
+        """Returns what a sub-task's next attempt asks for or, if that cannot be worked out, the least that it could."""
+        assert self.spec
+        if self.window:
+            with suppress(UserError):
+                return self.window.render(number)
+        return self.spec.needs
 
     def next_ready(self, avoid: str) -> Span:
         """Returns the span whose first sub-tasks the caller is to start. `avoid` must be a key of `subtasks.ready`."""

@@ -7,6 +7,7 @@ a batch of results costs one update and no reader ever sees stale figures.
 from collections import OrderedDict
 
 from orchestrator.core.state import item_dependencies, subtask_transitions
+from orchestrator.core.state.request_window import RequestWindow
 from orchestrator.core.state.subtask_phases import check_transition
 from orchestrator.core.state.task import Link, Standing, Task
 from orchestrator.model.number_sets import Numbers, Part, as_numbers
@@ -18,6 +19,7 @@ from orchestrator.model.spec.specs import SWEEPS, JobSpec, TaskKind
 from orchestrator.model.states import Reason, State
 
 # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
+# A task whose request is an expression is there under each request of its window's summary.
 ReadyTasks = dict[ResourceRequest, OrderedDict[int, Task]]
 
 
@@ -69,6 +71,7 @@ class TaskGraph:
         self._ready.clear()
         for task in self.tasks.values():
             task.spec = None
+            task.window = None
             task.children = []
             task.open_parents = 0
             task.failed_parents = 0
@@ -80,6 +83,8 @@ class TaskGraph:
             # An item that is under way goes on before another begins.
             task.spec = task_spec
             task.position = -position - 1 if task_spec.follows else position
+            if task_spec.request_expressions:
+                task.window = RequestWindow(task_spec, task.numbering, task.subtasks)
         # A task also waits for the last processes of a removed one of its name, which wrote to the same files.
         namesakes: dict[str, list[Task]] = {}
         for task in self.tasks.values():
@@ -131,6 +136,8 @@ class TaskGraph:
             changed = task.subtasks.update(*part, checked)
         if changed:
             self.note_changed(task)
+            if task.window:
+                task.window.note_changed(*((part.first, part.last) if isinstance(part, Numbers) else part))
             if task.leaders or task.followers:
                 numbers = as_numbers(part)
                 task.unsettled.append(numbers)
@@ -141,6 +148,9 @@ class TaskGraph:
     def note_changed(self, task: Task) -> None:
         self._changed[task.record.id] = task
         self._unsaved[task.record.id] = task
+
+    def note_window_changed(self, task: Task) -> None:
+        self._changed[task.record.id] = task
 
     def take_unsaved(self) -> list[TaskChange]:
         self.update()
@@ -217,8 +227,17 @@ class TaskGraph:
     def _index(self, task: Task) -> None:
         if task.spec is None:
             return
-        needs = task.spec.needs
-        if task.subtasks.ready and not task.open_parents:
+        is_ready = bool(task.subtasks.ready) and not task.open_parents
+        if task.window is None:
+            self._index_under(task.spec.needs, task, is_ready)
+            return
+        summary = task.window.summary() if is_ready else []
+        for needs in dict.fromkeys([*task.window.indexed, *summary]):
+            self._index_under(needs, task, needs in summary)
+        task.window.indexed = summary
+
+    def _index_under(self, needs: ResourceRequest, task: Task, is_ready: bool) -> None:
+        if is_ready:
             self._ready.setdefault(needs, OrderedDict())[task.record.id] = task
             if task.leaders:
                 self._ready[needs].move_to_end(task.record.id, last=False)

@@ -95,6 +95,7 @@ class Grant(Message, frozen=True):
     closes_elsewhere: float | None = None  # the first end of a window on its other nodes
     lists: dict[str, ParentList] = {}  # by parent: the sub-tasks that it follows item by item
     item_mask: str = ""  # which of the item's values are not text: see `item_types`
+    run_time: float | None = None  # its own, if its task's runTime is an expression
 
     @property
     def cores_elsewhere(self) -> int:

@@ -24,14 +24,19 @@ def preview_positions(size: int) -> Iterator[int]:
             gaps += [(low, middle), (middle, high)]
 
 
+def previewed_numbers(numbering: Numbering, sweep: Sweep) -> list[int]:
+    """Returns the sub-tasks that a preview starts before the rest, in its order."""
+    positions = islice(preview_positions(sweep.size), MOST_PREVIEWED)
+    return [number for number in map(numbering.matching(sweep).number_at, positions) if number]
+
+
 class PreviewOrder:
     """Says which of a task's ready sub-tasks is to start next. It holds for one numbering and one sweep."""
 
     def __init__(self, numbering: Numbering, sweep: Sweep) -> None:
         self._numbering = numbering
         self._sweep = sweep
-        positions = islice(preview_positions(sweep.size), MOST_PREVIEWED)
-        self._numbers = [number for number in map(numbering.matching(sweep).number_at, positions) if number]
+        self._numbers = previewed_numbers(numbering, sweep)
         self._unseen: Iterator[int] = iter(())
         self._ready_before = 0
 

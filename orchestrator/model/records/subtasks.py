@@ -122,6 +122,23 @@ class SubTasks:
                 return first, self._last(at)
             heapq.heappop(hints)
 
+    def ready_between(self, first: int, last: int) -> Iterator[int]:
+        """Yields the ready sub-tasks of a span, lowest first. No status may change meanwhile."""
+        for at in self._overlapping(first, last):
+            start = self._firsts[at]
+            held = self._statuses[at]
+            low = max(start, first)
+            high = min(self._last(at), last)
+            if isinstance(held, dict):
+                bits = sum(bits for status, bits in held.items() if status.ready) >> (low - start) & ones(
+                    high - low + 1
+                )
+                while bits:
+                    yield low + lowest_bit(bits)
+                    bits &= bits - 1
+            elif held.ready:
+                yield from range(low, high + 1)
+
     def grow(self, size: int, status: SubtaskStatus) -> None:
         if size > self.size:
             first = self.size + 1

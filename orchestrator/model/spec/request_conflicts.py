@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from orchestrator.model.spec.request_expressions import without_request_expressions
 from orchestrator.model.spec.resources import Unit
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.values import as_list
@@ -33,6 +34,7 @@ def job_conflict(job: Document) -> Conflict | None:
 
 def task_conflict(task: Document, job: Document, subject: str = "the task") -> Conflict | None:
     """Returns why a task cannot fit in its job on any nodes, if so. A node or a socket counts as one core."""
+    task = without_request_expressions(task)
     field = next((field for field in AMOUNTS if field in task), "cores")
     resources = job.get("resources", {})
     unit = Unit(resources.get("unit", "Core"))

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from orchestrator.model.values import format_size, pluralize
+from orchestrator.model.values import format_duration, format_size, pluralize
 
 
 class Resources(Struct, frozen=True, array_like=True, gc=False):
@@ -131,6 +131,15 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
     @property
     def spans_nodes(self) -> bool:
         return self.spread or self.unit is Unit.NODE or len(self.required_nodes) > 1
+
+    def is_within(self, other: Self) -> bool:
+        """Says whether this fits wherever another request of the same task does."""
+        is_smaller = self.amount <= other.amount and self.gpus <= other.gpus and self.memory <= other.memory
+        return is_smaller and (self.run_time or 0) <= (other.run_time or 0)
+
+    def with_run_time(self) -> str:
+        """Describes the request, and its runTime if it has one."""
+        return str(self) if self.run_time is None else f"{self} for {format_duration(self.run_time)}"
 
     def __str__(self) -> str:
         parts = [self.unit.counted(self.amount), *_beside_cores(self.gpus, self.memory)]

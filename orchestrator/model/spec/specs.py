@@ -17,6 +17,7 @@ from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
 from orchestrator.model.spec.notifications import Notifications, NotifyRule, check_rules, notifications_of, notify_rules
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
+from orchestrator.model.spec.request_expressions import RequestExpressions, request_texts, without_request_expressions
 from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
 from orchestrator.model.spec.sheet_names import sheet_name
@@ -134,6 +135,7 @@ class TaskSpec(Struct, frozen=True):
     fail_job_after: int | None
     endpoint_retry_period: float
     item_types: ItemTypes | None = None
+    request_expressions: RequestExpressions | None = None  # with these, `needs` is the least that a sub-task asks for
 
 
 class Placement(Struct, frozen=True):
@@ -225,6 +227,8 @@ def digest(data: Any) -> str:
 
 def needs_current_runner(spec: JobSpec) -> bool:
     """Says whether a job uses something that a runner of an earlier release would silently ignore."""
+    if any(task.request_expressions and "runTime" in task.request_expressions.texts for task in spec.tasks):
+        return True
     return any(
         program.has_files or program.lists or program.is_chunked or program.shell_templates or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
@@ -310,6 +314,10 @@ def _placement(spec: Document) -> Placement:
 
 def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] = ()) -> TaskSpec:
     task = {field: job[field] for field in INHERITED_FIELDS if field in job} | declared
+    expressions = None
+    if texts := request_texts(task):
+        expressions = RequestExpressions(texts, _variables_read([*texts.values()], {}, job))
+        task = without_request_expressions(task)
     sweep = parse_sweep(task["sweep"], job.get(SHEETS, {})) if "sweep" in task else None
     program = _program(task, job, sweep, sorted(sheets_to_write))
     unit = Unit.NODE if "nodes" in task else Unit.SOCKET if "sockets" in task else Unit.CORE
@@ -354,6 +362,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         fail_job_after=task.get("failJobAfter"),
         endpoint_retry_period=values.parse_duration(task.get("endpointRetryPeriod", "5m")),
         item_types=item_types_of(task),
+        request_expressions=expressions,
     )
 
 
@@ -441,7 +450,7 @@ def _variables_read(texts: list[str], task: Document, job: Document) -> dict[str
 
 def names_read(holder: str, task: Document, job: Document) -> list[str]:
     """Returns what the task's expressions look up in `vars` or `item`. An empty name stands for the whole."""
-    return _names_in(_texts(task, job), holder, task)
+    return _names_in(_texts(task, job), holder, task) + _names_in([*request_texts(task).values()], holder, {})
 
 
 def tasks_needed_by(task: Document, job: Document) -> list[str]:

@@ -158,7 +158,7 @@ class Launcher:
                 for stream in _STREAMS
                 if stream not in files
             },
-            run_time=program.run_time,
+            run_time=self._run_time(grant),
             stop_signal=program.stop_signal,
             grace_period=task.grace_period,
             valid_exit_codes=program.valid_exit_codes,
@@ -173,18 +173,24 @@ class Launcher:
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
         )
 
+    def _run_time(self, grant: Grant) -> float | None:
+        return self.definition.program.run_time if grant.run_time is None else grant.run_time
+
     def _own_variables(self, grant: Grant, item: str) -> dict[str, str]:
         shape = (grant.size.cores, *grant.elsewhere)
         kind = self.definition.program.kind
         if shape not in self._fixed_variables:
             self._fixed_variables[shape] = self._variables_of_shape(grant)
-        return self._fixed_variables[shape] | {
+        variables = self._fixed_variables[shape] | {
             "ORCHESTRATOR_INDEX": str(grant.index),
             "ORCHESTRATOR_ITEM": item,
             "ORCHESTRATOR_ATTEMPT": str(grant.attempt),
             "CCP_TASKINSTANCEID": "0" if kind is TaskKind.BASIC else str(grant.subtask),
             "CCP_RETRY_COUNT": str(grant.attempt - 1),
         }
+        if grant.run_time is not None:
+            variables["CCP_RUNTIME"] = str(math.ceil(grant.run_time))
+        return variables
 
     def _variables_of_shape(self, grant: Grant) -> dict[str, str]:
         task = self.definition

@@ -54,9 +54,7 @@ def _preview(expander: Expander, job: str, spec: JobSpec, task: TaskSpec) -> Tas
 
 def _text_of(expansion: Expansion) -> str:
     command = expansion.command
-    lines = [f"{name}={shlex.quote(value)}" for name, value in expansion.values.items()]
-    if isinstance(expansion.shell, list):
-        lines.insert(0, f"# shell: {shlex.join(expansion.shell)}")
+    lines = [*expansion.comments, *(f"{name}={shlex.quote(value)}" for name, value in expansion.values.items())]
     lines.append(command.rstrip("\n") if isinstance(command, str) else shlex.join(command))
     text = "\n".join(lines)
     return text if len(text) <= _LONGEST_COMMAND else f"{text[:_LONGEST_COMMAND]}…"

@@ -1,0 +1,160 @@
+"""Works out what the next sub-tasks ask for, in the tasks whose requests are expressions.
+
+Each ready sub-task meets one of three ends. If it would fit on the open nodes, it joins its task's window, from which
+it is placed. If it needs a node that is not open, it is parked, so that those behind it can start. If its request is
+nonsense or can never be met, it fails with no attempt.
+"""
+
+import math
+from collections import Counter
+from functools import cached_property
+from operator import attrgetter
+
+from orchestrator.core.execution.results import apply_failure_policy
+from orchestrator.core.placement.eligibility import is_too_old, may_suit_once_joined, options
+from orchestrator.core.placement.packing import Layout
+from orchestrator.core.placement.units import ResourcesByNode, least_units
+from orchestrator.core.state import subtask_transitions
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.task import Task
+from orchestrator.core.state.world import World
+from orchestrator.model.errors import UserError
+from orchestrator.model.records.jobs import StopRequest
+from orchestrator.model.spec.request_failures import failure_message
+from orchestrator.model.spec.resources import ResourceRequest
+from orchestrator.model.states import Reason, State
+
+# For each task in one decision, so that the controller gets back to its other inputs. A timer has it go on.
+MOST_PASSED_OVER = 1_000
+
+_NODE_FACTS = attrgetter(
+    *("key", "is_member", "is_open", "closes_at", "runner_knows_files"),
+    *("record.size", "record.sockets", "record.groups", "record.availability"),
+)
+
+
+def fill_windows(world: World, job: Job, passed_over: Counter[Task]) -> None:
+    """Brings a job's windows up to date. `passed_over` counts the sub-tasks that this decision has parked or failed."""
+    for task in job.tasks_with_windows:
+        assert task.window
+        task.window.is_behind = False
+        if job.waits_for and job.waits_for.reason is Reason.NEVER_FITS and not task.window.is_empty:
+            task.window.clear()  # there may now be too few licences for just one of them
+            job.note_window_changed(task)
+            job.request_review()
+    if not job.may_start_work or job.is_paused or world.starts_nothing:
+        return
+    job.settle()
+    room = _Room(world, job)
+    for task in job.tasks_with_windows:
+        if task.subtasks.ready and not task.open_parents:
+            _fill(world, job, task, room, passed_over)
+            job.note_window_changed(task)
+
+
+def is_behind(job: Job) -> bool:
+    return any(task.window and task.window.is_behind for task in job.tasks_with_windows)
+
+
+def _fill(world: World, job: Job, task: Task, room: "_Room", passed_over: Counter[Task]) -> None:
+    window = task.window
+    assert window and task.spec
+    if window.judged_for != room.key:
+        window.judged_for = room.key
+        window.clear()
+    # If not even the least request can be met, the fault is not an item's, and the job waits like any other.
+    if window.is_full or not room.fits_now(task.spec.needs):
+        return
+    while not window.is_full and not job.record.stop_request:
+        if passed_over[task] >= MOST_PASSED_OVER:
+            window.is_behind = True
+            return
+        if (number := window.take_unseen()) is None:
+            return
+        try:
+            needs = window.render(number)
+        except UserError as error:
+            _fail(world, job, task, number, Reason.INVALID_REQUEST, error.message)
+        else:
+            if room.fits_now(needs):
+                window.add(number, needs)
+                continue
+            if reason := room.why_never(needs):
+                _fail(world, job, task, number, reason, needs.with_run_time())
+            else:
+                window.park(number, needs)
+        passed_over[task] += 1
+
+
+def _fail(world: World, job: Job, task: Task, number: int, reason: Reason, detail: str) -> None:
+    job.change(task, subtask_transitions.end_waiting(StopRequest(State.FAILED, reason)), (number, number))
+    apply_failure_policy(world, job, task, number, failure_message(reason, detail))
+
+
+class _Room:
+    """What a job could have if the nodes were empty."""
+
+    def __init__(self, world: World, job: Job) -> None:
+        self._world = world
+        self._job = job
+        self._fits_now: dict[ResourceRequest, bool] = {}
+        self._why_never: dict[ResourceRequest, Reason | None] = {}
+        totals = (world.cluster.licenses.get(name, math.inf) for name, n in job.spec.licenses.items() if n is None)
+        self._most_units = min([job.spec.placement.max or math.inf, *totals])
+
+    @cached_property
+    def key(self) -> object:
+        """A value that changes whenever one of the answers may, other than by a window's drawing to its close."""
+        record = self._job.record
+        nodes = [*map(_NODE_FACTS, self._world.nodes.values())]
+        return nodes, self._most_units, record.trial, [*record.excluded_automatically]
+
+    def fits_now(self, needs: ResourceRequest) -> bool:
+        if needs not in self._fits_now:
+            units = self._least_units(self._open, needs, any_time=False)
+            self._fits_now[needs] = units is not None and units <= self._most_units
+        return self._fits_now[needs]
+
+    def why_never(self, needs: ResourceRequest) -> Reason | None:
+        """Returns the reason for which a sub-task must fail, or None if it only has to wait for a node."""
+        if needs not in self._why_never:
+            self._why_never[needs] = self._judge(needs)
+        return self._why_never[needs]
+
+    def _judge(self, needs: ResourceRequest) -> Reason | None:
+        units = self._least_units(self._all, needs, any_time=True)
+        if units is not None:
+            return Reason.OVER_JOB_LIMIT if units > self._most_units else None
+        return None if self._awaits_a_node else Reason.NEVER_FITS
+
+    def _least_units(self, choices: list[ResourcesByNode], needs: ResourceRequest, any_time: bool) -> int | None:
+        """Returns the units that the job needs around one such sub-task: few enough, or else the fewest possible."""
+        least: int | None = None
+        for sizes in choices:
+            layout = Layout(self._world, self._job, sizes, from_scratch=True, any_time=any_time)
+            layout.most_units = math.inf
+            if layout.place(needs) and layout.pad(least_units(self._job)):
+                least = min(least or layout.units, layout.units)
+                if least <= self._most_units:
+                    break
+        return least
+
+    @cached_property
+    def _open(self) -> list[ResourcesByNode]:
+        return self._sizes(self._job, only_open=True)
+
+    @cached_property
+    def _all(self) -> list[ResourcesByNode]:
+        return self._sizes(self._job.without_automatic_exclusions(), only_open=False)
+
+    def _sizes(self, job: Job, only_open: bool) -> list[ResourcesByNode]:
+        found = [[node for node in nodes if node.is_open or not only_open] for _, nodes in options(self._world, job)]
+        if self._most_units < math.inf:  # a sub-task that takes whole nodes uses the fewest units on the smallest
+            found = [sorted(nodes, key=lambda node: node.size.cores) for nodes in found]
+        return [{node: node.size for node in nodes} for nodes in found if nodes]
+
+    @cached_property
+    def _awaits_a_node(self) -> bool:
+        """Whether a node may suit the job once it has joined, or once its runner has been upgraded."""
+        job = self._job
+        return any(may_suit_once_joined(job, node) or is_too_old(job, node) for node in self._world.nodes.values())
