@@ -44,7 +44,7 @@ def _try_items(site: TaskSite, task: TaskSpec, field: str, compiled: CompiledReq
     else:
         others = f" and at least {len(faults) - 1:,} more" if len(faults) > 1 else ""
         message = f"the item {item_text(item)[:100]}{others} will fail: {fault.message}"
-        site.warning((field,), "invalid-request", message, fault.remedy)
+        site.warning((field,), "invalid-request", message, "correct it, or the expression; the other items can run")
 
 
 def _fault_of(site: TaskSite, field: str, compiled: CompiledRequest, index: int, item: Item) -> UserError | None:

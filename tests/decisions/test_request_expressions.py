@@ -12,7 +12,7 @@ from orchestrator.model.spec.resources import Resources
 from orchestrator.model.targets import parse_target
 from orchestrator.placeholders.requests import CompiledRequest
 from orchestrator.views.details import job_details
-from tests.support.manifests import cluster, job, job_template, node, task
+from tests.support.manifests import cluster, job, job_template, node, task, template
 from tests.support.seeds import seed_count, seeds
 
 GI = 2**30
@@ -279,3 +279,29 @@ def test_mixed_sizes_get_what_they_ask_for_and_all_that_can_fit_runs(make_rig, s
         for view in rig.subtasks(name).values():
             fits = any(map(request(name, view["index"], view["attempts"] + 1).fits_in, nodes.values()))
             assert view["reason"] in ("Succeeded", "ExitCode") or (view["reason"], fits) == ("NeverFits", False)
+
+
+def test_reading_another_column_in_a_request_outdates_nothing(rig):
+    rig.put_sheet("id,GB\na,1\n")
+    rig.put(job("j", task(sweep=SHEET), onChange="Rerun"))
+    rig.drain()
+    rig.put(job("j", task(sweep=SHEET, memory="{{ item.gb }}Gi"), onChange="Rerun"))
+    assert (rig.running, rig.state()) == ([], ("Finished", "Succeeded"))
+
+
+def test_a_sheet_that_a_task_writes_gives_the_requests(rig):
+    rig.sheets["s.csv"] = "id,n\na,2\nb,64\n"
+    rig.put(job("j", task("find"), task(sweep=SHEET | {"from": "find"}, cores="{{ item.n }}")))
+    rig.end("j/find")
+    assert (sizes(rig), rig.outcomes()["t/2"]) == ({"j/t/1": Resources(2)}, ("Failed", "NeverFits"))
+
+
+def test_an_item_runs_only_in_a_window_that_is_long_enough(rig):
+    hours = {"timezone": "UTC", "windows": [{"from": "23:00", "to": "02:00"}]}
+    rig.put(node("desk", cores=4), template(nodes="desk", availability=hours))
+    rig.put(job("j", task(sweep={"values": [150, 60, 200]}, runTime="{{ item }}m")))
+    assert rig.drain() == ["j/t/2"]
+    assert (rig.state(), rig.outcomes()["t/3"]) == (("Queued", "WaitingForNodes"), ("Failed", "NeverFits"))
+    rig.advance(3 * 3600)
+    rig.advance(20 * 3600)
+    assert rig.running == ["j/t/1"]
