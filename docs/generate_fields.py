@@ -6,7 +6,7 @@ Run it after any change to a schema: `python docs/generate_fields.py`. A test fa
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.manifest.schema import Schema, kinds, load_schema, types_of
+from orchestrator.manifest.schema import Schema, is_count_or_expression, kinds, load_schema, types_of
 
 PAGE = Path(__file__).parent / "reference" / "fields.md"
 
@@ -135,7 +135,7 @@ def describe_type(field: Schema) -> str:
     types = types_of(field)
     if field.get("format") == "range" and "object" in types:
         return "range, frame list or mapping"
-    if field.get("format") == "count-or-expression":
+    if is_count_or_expression(field):
         return describe_integer(field) + (", expression or mapping" if "object" in types else ", or expression")
     if field.get("format") in FORMAT_NAMES:
         return FORMAT_NAMES[field["format"]]

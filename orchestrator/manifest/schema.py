@@ -71,6 +71,11 @@ def kinds() -> list[str]:
     return list(load_schema("manifest")["properties"]["kind"]["enum"])
 
 
+def is_count_or_expression(schema: Schema) -> bool:
+    """Says whether a field takes a whole number, and no text but an expression."""
+    return schema.get("pattern") == r"\{\{"
+
+
 def types_of(schema: Schema) -> list[str]:
     declared = schema.get("type", [])
     return [declared] if isinstance(declared, str) else declared
@@ -141,12 +146,6 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
     return check
 
 
-def _check_count(number: str | int) -> None:
-    if not isinstance(number, int):
-        remedy = 'write up to 12 digits, with no separator or unit, or an expression such as "{{ item.size }}"'
-        raise UserError(f'"{number[:80]}" is not a whole number', remedy)
-
-
 def _or_expression(parse: Callable[[str | int], object]) -> Callable[[str | int], object]:
     """Lets expressions through as well. `request_checks` tries those."""
     return lambda value: is_expression(value) or parse(value)
@@ -155,9 +154,6 @@ def _or_expression(parse: Callable[[str | int], object]) -> Callable[[str | int]
 _FORMATS: dict[str, Callable[[str | int], object]] = {
     "base-url": check_base_url,
     "bound": _check_bound,
-    "count-or-expression": _or_expression(_check_count),
-    "duration-or-expression": _or_expression(values.parse_duration),
-    "memory-or-expression": _or_expression(values.parse_memory),
     "cron": parse_cron,
     "date": parse_date,
     "days": parse_days,
@@ -167,6 +163,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
+    "duration-or-expression": _or_expression(values.parse_duration),
     "exit-codes": values.parse_exit_codes,
     "file-size": values.parse_file_size,
     "filter-timeout": _duration_between("1s", "120s"),
@@ -176,6 +173,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "license-count": _check_license_count,
     "iso-time": values.parse_time,
     "memory": values.parse_memory,
+    "memory-or-expression": _or_expression(values.parse_memory),
     "name": values.check_name,
     "priority": values.parse_priority,
     "range": parse_range,

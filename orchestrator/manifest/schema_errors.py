@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.manifest.findings import Findings
-from orchestrator.manifest.schema import load_schema, types_of, validator
+from orchestrator.manifest.schema import is_count_or_expression, load_schema, types_of, validator
 from orchestrator.manifest.yaml_hints import quoting_remedy
 from orchestrator.manifest.yaml_tree import Mapping, Node, Path, locate
 from orchestrator.model.errors import UserError, closest, suggest
@@ -102,6 +102,9 @@ def _describe(error: "ValidationError", where: str) -> tuple[str, str, str]:
     schema: Any = error.schema
     if isinstance(error.cause, UserError):
         return "invalid-value", f"{where}: {error.cause.message}", error.cause.remedy
+    if error.validator in ("type", "pattern") and is_count_or_expression(schema):
+        message, remedy = _wrong_type(where, value, [name for name in types_of(schema) if name != "string"])
+        return "wrong-type", message, f'{remedy}; or write an expression, such as "{{{{ item.size }}}}"'
     if error.validator == "type":
         return "wrong-type", *_wrong_type(where, value, types_of(schema))
     if error.validator == "enum":

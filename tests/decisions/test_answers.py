@@ -60,7 +60,7 @@ def test_a_manifests_keys_keep_their_authors_order(rig, tmp_path):
     store = rig.store
     keys = ["spec", "metadata", "kind", "apiVersion", "status"]
     assert list(job_view(store, find_job(store, "j")).as_data()) == keys
-    details = ["tasks", "failures", "attempts", "events", "removedTasks"]
+    details = ["tasks", "failures", "attempts", "events", "removedTasks", "requestFailures"]
     assert list(job_details(store, Target("j")).as_data()) == [*keys, *details]
     assert list(Listing(template_views(store)).as_data()["items"][-1]) == keys
     assert list(Listing(node_views(store, True)).as_data()["items"][0]) == keys

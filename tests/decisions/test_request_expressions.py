@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from orchestrator.core.alerts.time_left import time_left
 from orchestrator.core.execution.rendered_requests import MOST_PASSED_OVER
 from orchestrator.core.state.request_window import MOST_PARKED, WINDOW_SIZE
 from orchestrator.model.protocol import commands
@@ -305,3 +306,18 @@ def test_an_item_runs_only_in_a_window_that_is_long_enough(rig):
     rig.advance(3 * 3600)
     rig.advance(20 * 3600)
     assert rig.running == ["j/t/1"]
+
+
+def test_more_items_start_at_once_than_a_window_holds(make_rig):
+    rig = make_rig(cores=WINDOW_SIZE + 10)
+    rig.put(job("j", task(sweep="1-1000", memory="{{ index }}Ki")))
+    assert len(rig.running) == WINDOW_SIZE + 10
+
+
+def test_an_estimate_of_the_end_goes_by_the_cores_that_items_take(make_rig):
+    rig = make_rig(cores=4)
+    rig.task_duration = 100
+    rig.put(sized(*[4] * 11))
+    rig.advance(100)
+    rig.end("j/t/1")
+    assert time_left(rig.world, rig.world.jobs[1]) == pytest.approx(10 * 100, rel=0.05)

@@ -35,7 +35,7 @@ def test_an_items_text_counts_as_a_number(field, text, name, value):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"cores": "two"}, '"two" is not a whole number'),
+        ({"cores": "two"}, 'must be a whole number or a mapping, not "two"'),
         ({"cores": "{{ node.name }}"}, 'cores cannot depend on "node"'),
         ({"cores": "{{ item }}"}, "this task has no sweep"),
         ({"cores": "{{ chunk.first }}", "sweep": "1-2"}, "not cut into chunks"),

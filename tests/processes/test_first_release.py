@@ -100,3 +100,19 @@ def test_a_node_of_the_first_release_joins_and_outlives_a_restart_of_the_control
     assert workspace.cli("logs", "j").stdout == "adopted\n"
     assert len(workspace.lines("started")) == 1
     check_that_it_takes_new_work(workspace)
+
+
+def test_its_node_takes_sizes_that_are_expressions_but_leaves_such_run_times_to_another(workspace):
+    network = Network(workspace)
+    network.invite("old")
+    with as_first_release(workspace):
+        network.start("old", cores=2)
+    network.node_is("old", "Ready")
+    work = task(command="echo $ORCHESTRATOR_NODE $ORCHESTRATOR_CORES $CCP_RUNTIME", sweep="1-2", cores="{{ index }}")
+    workspace.put(job("sizes", work, runTime="1h"), job("timed", work | {"runTime": "{{ index }}m"}))
+    workspace.reaches("Finished", "sizes")
+    assert workspace.cli("logs", "sizes").stdout == "old 1 3600\nold 2 3600\n"
+    assert [node["reason"] for node in workspace.json("explain", "timed")["nodes"]] == ["OldRunner"]
+    network.join("new", cores=2)
+    workspace.reaches("Finished", "timed")
+    assert workspace.cli("logs", "timed").stdout == "new 1 60\nnew 2 120\n"

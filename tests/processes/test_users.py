@@ -275,3 +275,14 @@ def test_files_are_made_and_checked_with_their_owners_rights(workspace):
     assert "InputChanged" in cli_as(workspace, ONE, "rerun", "j", "--outdated", "--dry-run")
     cli_as(workspace, ONE, "check", "j", status=1)
     assert "its input in has changed" in cli_as(workspace, ONE, "get", "tasks", "j", "--outdated")
+
+
+@pytest.mark.slow
+def test_a_user_sees_what_each_item_asked_for(workspace):
+    workspace.serve()
+    work = task(command="id -un", sweep={"values": [5, 2**30]}, memory="{{ item }}Mi", workDir="/")
+    put_as(workspace, ONE, job("j", work), "j.yaml")
+    workspace.reaches("Failed")
+    assert cli_as(workspace, ONE, "logs", "j/t/1") == f"{ONE}\n"
+    assert "Request:  1 core, 5Mi of memory" in cli_as(workspace, ONE, "describe", "job", "j/t/1")
+    assert "needs 1 core, 1024Ti of memory" in cli_as(workspace, ONE, "describe", "job", "j")
