@@ -17,6 +17,7 @@ from tests.support.seeds import seed_count, seeds
 
 SEEDS = range(seed_count(9))
 ONCE_CIRCLED = [49, 79, 122, 449, 501]
+ONCE_CIRCLED_WITH_MIXED_SIZES = [pytest.param(seed, marks=pytest.mark.slow) for seed in (24, 53, 57)]
 SIZES = {"a": 4, "b": 4, "c": 6}
 
 
@@ -195,7 +196,7 @@ def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twic
     assert {record.reason for record in rig.store.jobs()} <= {"Succeeded", "NeverFits"}
 
 
-@pytest.mark.parametrize("seed", seeds(2 * len(SEEDS), quick=3))
+@pytest.mark.parametrize("seed", [*seeds(2 * len(SEEDS), quick=3), *ONCE_CIRCLED_WITH_MIXED_SIZES])
 def test_nor_does_any_with_sweeps_of_mixed_sizes(make_rig, seed):
     rig = run_under_random_policies(make_rig, seed, job_of_mixed_sizes)
     ended = (record for record in rig.store.jobs() if record.state in ENDED)

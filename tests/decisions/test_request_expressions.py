@@ -158,12 +158,23 @@ def test_a_large_item_is_not_starved_by_the_small_ones_behind_it_or_by_later_job
     assert rig.placed["j/t/7"] == "big"
 
 
+def test_nor_is_it_starved_while_an_activation_filter_is_asked(make_rig):
+    rig = make_rig(cores=4)
+    rig.filters["gate"] = lambda call: 0
+    rig.put(cluster(activationFilter={"command": "gate"}))
+    rig.put(sized(1, 1, 4, *[1] * 20))
+    assert rig.drain().index("j/t/3") == 4
+
+
 def test_items_may_use_what_a_waiting_one_will_not_need(make_rig):
     rig = make_rig(cores=4, gpus=1)
     rig.put(job("j", task(sweep="1-9", gpus="{{ 1 if index <= 2 else 0 }}")))
-    assert rig.running == ["j/t/1", "j/t/3", "j/t/4"]
+    assert rig.running == ["j/t/1", "j/t/3", "j/t/4", "j/t/5"]
+    rig.end("j/t/3")
+    rig.end("j/t/4")
+    assert rig.running == ["j/t/1", "j/t/5", "j/t/6"]
     rig.end("j/t/1")
-    assert rig.running == ["j/t/3", "j/t/4", "j/t/2", "j/t/5"]
+    assert rig.running == ["j/t/5", "j/t/6", "j/t/2", "j/t/7"]
 
 
 def test_a_large_item_preempts_for_its_whole_request(make_rig):

@@ -10,8 +10,18 @@ import math
 from orchestrator.core.placement.units import ResourcesByNode, units_in
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
+from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources
+
+
+def has_begun(job: Job, task: Task) -> bool:
+    """Says whether a task has been granted anything in what its job holds.
+
+    Until then no room is left, or a job could be given an allocation for a small sub-task and then not use it.
+    """
+    staying = (allocation for allocation in job.allocations.values() if not allocation.record.leaving)
+    return bool(task.active_attempts) or any(task.record.id in allocation.defined for allocation in staying)
 
 
 def nearest_first(job: Job, needs: ResourceRequest, reach: ResourcesByNode) -> ResourcesByNode:

@@ -178,7 +178,7 @@ class Layout:
                 continue
             self.is_short = True
             unplaced.append((needs, avoid))
-            if self._usable is self.limits:
+            if self._usable is self.limits and headroom.has_begun(self.job, task):
                 self._leave_room_for(needs, avoid)
 
     def _leave_room_for(self, needs: ResourceRequest, avoid: str) -> None:
@@ -188,6 +188,8 @@ class Layout:
         barred = self._barred(needs, avoid)
         for _, nodes in open_options(world, job):
             reach = _within_reach(job, (node for node in nodes if node.name != barred))
+            # A claim's limits include what its victims would give up.
+            reach = {node: size.at_least(self.limits.get(node, NOTHING)) for node, size in reach.items()}
             layout = Layout(world, job, headroom.nearest_first(job, needs, reach), from_scratch=True)
             if layout.place(needs):
                 if headroom.is_at_limit(world, job, layout.units):
