@@ -17,7 +17,7 @@ from tests.support.seeds import seed_count, seeds
 
 SEEDS = range(seed_count(9))
 ONCE_CIRCLED = [49, 79, 122, 449, 501]
-ONCE_CIRCLED_WITH_MIXED_SIZES = [pytest.param(seed, marks=pytest.mark.slow) for seed in (24, 53, 57)]
+ONCE_CIRCLED_WITH_MIXED_SIZES = [pytest.param(seed, marks=pytest.mark.slow) for seed in (24, 51, 53, 57, 135, 381)]
 SIZES = {"a": 4, "b": 4, "c": 6}
 
 
