@@ -6,7 +6,7 @@ Run it after any change to a schema: `python docs/generate_fields.py`. A test fa
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.manifest.schema import Schema, kinds, load_schema, types_of
+from orchestrator.manifest.schema import Schema, is_count_or_expression, kinds, load_schema, types_of
 
 PAGE = Path(__file__).parent / "reference" / "fields.md"
 
@@ -50,6 +50,7 @@ FURTHER_READING = {
     },
     "Task": {
         "command": "placeholders.md",
+        **dict.fromkeys(("cores", "gpus", "memory", "runTime"), "../guides/requests.md"),
         "dependsOn[].each": "../guides/sheets.md#item-by-item",
         "env": "../guides/secrets.md",
         "inputs": "../guides/files.md#inputs",
@@ -98,6 +99,7 @@ FORMAT_NAMES = {
     "date": "list of dates",
     "days": "list of days",
     "duration": "duration",
+    "duration-or-expression": "duration or expression",
     "exit-codes": "exit codes",
     "file-size": "bytes or size",
     "filter-timeout": "duration",
@@ -105,6 +107,7 @@ FORMAT_NAMES = {
     "interval": "duration",
     "iso-time": "time",
     "memory": "size",
+    "memory-or-expression": "size or expression",
     "node-timeout": "duration",
     "priority": "priority",
     "range": "frame list",
@@ -139,6 +142,8 @@ def describe_type(field: Schema) -> str:
     types = types_of(field)
     if field.get("format") == "range" and "object" in types:
         return "range, frame list or mapping"
+    if is_count_or_expression(field):
+        return describe_integer(field) + (", expression or mapping" if "object" in types else ", or expression")
     if field.get("format") in FORMAT_NAMES:
         return FORMAT_NAMES[field["format"]]
     if types == ["boolean"]:

@@ -10,6 +10,7 @@ from itertools import islice
 from msgspec import UNSET, UnsetType
 
 from orchestrator.host import hardware, zones
+from orchestrator.model.errors import UserError
 from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
@@ -18,9 +19,11 @@ from orchestrator.model.spec.schedules import schedule_of, time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
+from orchestrator.placeholders.requests import CompiledRequest
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import timezone_of
+from orchestrator.views.requests import RequestView, request_view
 
 _TIMES_SHOWN = 5
 
@@ -43,11 +46,16 @@ class Expansion(Answer):
     wrapper: list[str] | UnsetType
     secrets: dict[str, str] | UnsetType  # the path of each one's file
     scratch: bool | UnsetType
+    request: RequestView | UnsetType = UNSET  # of its first attempt, and only if its task's is an expression
+    request_error: str | UnsetType = UNSET  # in place of a request that cannot be worked out
 
     def comments(self) -> list[str]:
         """Returns the lines that are shown above the command, to say how it is run."""
+        lines = [] if self.request is UNSET else [f"# request: {self.request}"]
+        if self.request_error is not UNSET:
+            lines.append(f"# will fail: {self.request_error}")
         words = {"wrapper": self.wrapper, "shell": self.shell}
-        lines = [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
+        lines += [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
         if self.secrets is not UNSET:
             lines += [f"# secret: {name} from {path}" for name, path in self.secrets.items()]
         if self.scratch is not UNSET:
@@ -86,13 +94,14 @@ class Expander:
         lists = ListsOfTask.among(name, parents | {name: NumberedTask(task, numbering)})
         compiled = CompiledProgram(task.program, setting)
         common = with_parent_lists(compiled, lists.of_whole_parents(), setting, self._folders)
+        request = CompiledRequest(task) if task.request_expressions else None
         for first, last in numbers:
             for number in range(first, last + 1):
                 index = numbering.index(number)
                 program = with_parent_lists(common, lists.of_followed_parents(number), setting, self._folders)
                 rendered = program.render(index, numbering.item(number), attempt=1)
                 files = program.render_files(index, numbering.item(number), attempt=1)
-                yield Expansion(
+                expansion = Expansion(
                     job=self._name,
                     task=name,
                     index=index,
@@ -109,6 +118,12 @@ class Expander:
                     secrets=rendered.secrets or UNSET,
                     scratch=task.program.scratch or UNSET,
                 )
+                if request:
+                    try:
+                        expansion.request = request_view(request.render(index, numbering.item(number), attempt=1))
+                    except UserError as error:
+                        expansion.request_error = error.message
+                yield expansion
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:
         numbering, _ = self._earlier_numbering(task).extended(task.sweep)

@@ -15,6 +15,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.spec.cron import parse_cron
 from orchestrator.model.spec.deadlines import parse_deadline
 from orchestrator.model.spec.notifications import check_address, check_base_url, check_url
+from orchestrator.model.spec.request_expressions import is_expression
 from orchestrator.model.spec.schedules import parse_date, parse_interval
 from orchestrator.model.spec.sweeps import parse_range
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
@@ -68,6 +69,11 @@ def _referent(reference: str, root: Schema) -> Schema:
 
 def kinds() -> list[str]:
     return list(load_schema("manifest")["properties"]["kind"]["enum"])
+
+
+def is_count_or_expression(schema: Schema) -> bool:
+    """Says whether a field takes a whole number, and no text but an expression."""
+    return schema.get("pattern") == r"\{\{"
 
 
 def types_of(schema: Schema) -> list[str]:
@@ -140,6 +146,11 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
     return check
 
 
+def _or_expression(parse: Callable[[str | int], object]) -> Callable[[str | int], object]:
+    """Lets expressions through as well. `request_checks` tries those."""
+    return lambda value: is_expression(value) or parse(value)
+
+
 _FORMATS: dict[str, Callable[[str | int], object]] = {
     "base-url": check_base_url,
     "bound": _check_bound,
@@ -152,6 +163,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,
+    "duration-or-expression": _or_expression(values.parse_duration),
     "exit-codes": values.parse_exit_codes,
     "file-size": values.parse_file_size,
     "filter-timeout": _duration_between("1s", "120s"),
@@ -161,6 +173,7 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "license-count": _check_license_count,
     "iso-time": values.parse_time,
     "memory": values.parse_memory,
+    "memory-or-expression": _or_expression(values.parse_memory),
     "name": values.check_name,
     "priority": values.parse_priority,
     "range": parse_range,

@@ -13,10 +13,12 @@ from orchestrator.views.jobs import JobView, find_job, job_view
 from orchestrator.views.task_usage import TaskUsage, task_usage
 from orchestrator.views.tasks import (
     SubtaskGroup,
+    SubtaskView,
     TaskView,
     attempts_of,
     failed_attempts,
     group_views,
+    request_failures,
     select_with_removed,
 )
 
@@ -33,6 +35,7 @@ class JobDetails(JobView, kw_only=True):
     events: list[EventView]
     removed_tasks: list[SubtaskGroup]  # they ran, and an edit has since removed them
     usage: list[TaskUsage]
+    request_failures: list[SubtaskView]  # they failed for what they asked for
 
 
 def job_details(reader: Reader, target: Target) -> JobDetails:
@@ -51,6 +54,7 @@ def job_details(reader: Reader, target: Target) -> JobDetails:
         attempts=first_subtask_attempts(reader, chosen[0]) if is_single else [],
         events=event_views(reader, job.id, None, _EVENTS_SHOWN),
         usage=task_usage(reader, tasks),
+        request_failures=[view for _, view in islice(request_failures(reader, tasks), _FAILURES_SHOWN)],
     ).ordered_like(view.manifest)
 
 

@@ -99,6 +99,7 @@ class Grant(Message, frozen=True):
     lists: dict[str, ParentList] = {}  # by parent: the sub-tasks that it follows item by item
     item_mask: str = ""  # which of the item's values are not text: see `item_types`
     stated_memory: int | None = None  # its task's `memory` or 0, if `size` has all of the node's instead
+    run_time: float | None = None  # its own, if its task's runTime is an expression
 
     @property
     def cores_elsewhere(self) -> int:
