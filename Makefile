@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow test-platforms lint benchmark soak
+.PHONY: install demo test test-slow test-platforms test-containers lint benchmark soak
 
 install: $(VENV)/has-orchestrator
 
@@ -22,6 +22,10 @@ test-slow: $(VENV)/has-test $(VENV)/axe.min.js
 
 test-platforms: $(VENV)/has-platforms
 	$(BIN)/python -m tests.platforms
+
+test-containers: $(VENV)/has-test
+	$(BIN)/python -m compileall -q orchestrator
+	$(BIN)/pytest -q tests/containers/runtimes.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

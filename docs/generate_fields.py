@@ -20,8 +20,8 @@ to write [durations, sizes and other values](manifests.md#values). In a field's 
 the mapping `a`, and `a[].b` is the field `b` in each entry of the list `a`."""
 
 TASK_INTRODUCTION = """\
-These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `wrapper`,
-`scratch`, `retries` or `validExitCodes`, it takes the job's value."""
+These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `container`,
+`wrapper`, `scratch`, `retries` or `validExitCodes`, it takes the job's value."""
 
 CONSTRAINTS_INTRODUCTION = """\
 These are the keys of a JobTemplate's `constraints`. Each names a job field, and its value is a mapping of rules.
@@ -46,6 +46,7 @@ FURTHER_READING = {
         "schedule": "../guides/schedules.md",
         "scratch": "environment.md#scratch-folders",
         "template": "../guides/policy.md",
+        "container": "../guides/containers.md",
         "wrapper": "../guides/environments.md",
     },
     "Task": {
@@ -66,6 +67,7 @@ FURTHER_READING = {
         "sweep.sheet": "../guides/sheets.md#excel-workbooks",
         "sweep.where": "../guides/sheets.md#using-part-of-a-sheet",
         "type": "../guides/node-tasks.md",
+        "container": "../guides/containers.md",
         "wrapper": "../guides/environments.md",
     },
     "JobTemplate": {

@@ -144,6 +144,8 @@ def _what_ran(attempt: AttemptDetails) -> dict[str, str | None]:
     return {
         "Command": "not known" if command is None else command,
         "Values": _assignments(attempt.values),
+        "Image": attempt.container.image if attempt.container else None,
+        "Mounts": "\n".join(map(str, attempt.container.mounts)) if attempt.container else None,
         "Wrapper": shlex.join(attempt.wrapper or ()),
         "Shell": shlex.join(attempt.shell or ()),
         "Folder": attempt.folder,
@@ -185,6 +187,7 @@ def _print_node(view: NodeView) -> None:
             "Memory": f"{format_size(status.free_memory)} unreserved of {format_size(status.memory)}",
             "Mem limit": status.limits.memory.message,
             "CPU limit": status.limits.cores.message,
+            "Runtimes": status.container_runtimes_text,
             "Jobs": ", ".join(map(str, status.jobs)) or "none",
             "Host": status.host,
             "Sockets": status.sockets,

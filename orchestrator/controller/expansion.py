@@ -14,6 +14,7 @@ from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
+from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.schedules import schedule_of, time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
@@ -43,11 +44,14 @@ class Expansion(Answer):
     wrapper: list[str] | UnsetType
     secrets: dict[str, str] | UnsetType  # the path of each one's file
     scratch: bool | UnsetType
+    container: Container | UnsetType
 
     def comments(self) -> list[str]:
         """Returns the lines that are shown above the command, to say how it is run."""
         words = {"wrapper": self.wrapper, "shell": self.shell}
         lines = [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
+        if self.container is not UNSET:
+            lines.insert(0, f"# container: {self.container}")
         if self.secrets is not UNSET:
             lines += [f"# secret: {name} from {path}" for name, path in self.secrets.items()]
         if self.scratch is not UNSET:
@@ -108,6 +112,7 @@ class Expander:
                     wrapper=rendered.wrapper or UNSET,
                     secrets=rendered.secrets or UNSET,
                     scratch=task.program.scratch or UNSET,
+                    container=rendered.container or UNSET,
                 )
 
     def _numbered(self, task: TaskSpec) -> NumberedTask:

@@ -95,9 +95,9 @@ def is_alive(identity: Identity) -> bool:
     return identify(identity.pid) == identity
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(is_on: bool = True) -> None:
     """Makes this process the parent of any descendant whose own parent exits, so that none can slip away."""
-    if _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+    if _libc.prctl(_PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
 
 
@@ -181,13 +181,13 @@ def kill_descendants() -> None:
         time.sleep(_KILL_INTERVAL)
 
 
-def signal_tree(pids: Iterable[int], group: int, name: str) -> None:
+def signal_tree(pids: Iterable[int], group: int | None, name: str) -> None:
     """Signals each process of a task once, and wakes any that is suspended so that it can act on it."""
     # The group is signalled as one, which also reaches a member that is forked while we look.
     targets: dict[int, None] = {}
     for pid in pids:
         with suppress(ProcessLookupError):
-            targets[-group if os.getpgid(pid) == group else pid] = None
+            targets[-group if group and os.getpgid(pid) == group else pid] = None
     send_signal(targets, signal.Signals[name])
     send_signal(targets, signal.SIGCONT)
 

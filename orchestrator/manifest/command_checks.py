@@ -7,6 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from orchestrator.manifest.container_checks import check_container
 from orchestrator.manifest.file_checks import check_files
 from orchestrator.manifest.frame_checks import check_frames
 from orchestrator.manifest.secret_checks import check_secrets
@@ -40,6 +41,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     _check_streams(site, compiled, task)
     check_files(site, compiled, task)
     check_secrets(site, program)
+    check_container(site, program)
     _warn_of_unexpanded_variables(site, task)
     if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
         site.warning(

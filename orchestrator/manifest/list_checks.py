@@ -61,7 +61,7 @@ def check_sheet_writer(site: TaskSite, sites: Mapping[str, TaskSite]) -> None:
 def _check_list(
     task: TaskSpec, field: Field, text: str, name: str, wanted: list[str], specs: Mapping[str, TaskSpec]
 ) -> None:
-    if field[0] in ("outputs", "shell", "wrapper", "workDir", "stdout", "stderr"):
+    if field[0] in ("outputs", "shell", "container", "wrapper", "workDir", "stdout", "stderr"):
         raise UserError(f"{field[0]} cannot use another task's lists", "use them in command, inputs, env or stdin")
     if field[2:] == (FROM_FILE,):
         raise UserError(f"{FROM_FILE} cannot use another task's lists", "write the path out, or use vars")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from orchestrator.manifest.container_checks import NO_IMAGE
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.yaml_tree import Node, locate
@@ -9,11 +10,13 @@ from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import suggest
 from orchestrator.model.folder import Manifest
 from orchestrator.model.spec.constraints import ORDERED, apply_template, check_value, value_at
+from orchestrator.model.spec.image_rules import IMAGE_CONSTRAINT, image_fault
 from orchestrator.model.spec.node_specs import node_template_spec
 from orchestrator.model.spec.policy import (
     BUILT_IN_TEMPLATES,
     DEFAULT_POOL,
     DEFAULT_TEMPLATE,
+    JobTemplate,
     job_template,
     template_name,
 )
@@ -40,7 +43,10 @@ def check_template(document: Document, root: Node, findings: Findings) -> None:
     if conflict := job_conflict(template.defaults):
         at = locate(root, ("spec", "defaults", *conflict.path)).value.at
         findings.error(at, "invalid-value", conflict.message, conflict.remedy)
+    _check_default_container(template, root, findings)
     for field, rule in template.constraints.items():
+        if field == IMAGE_CONSTRAINT:
+            continue
         if "min" in rule and "max" in rule and ORDERED[field](rule["min"]) > ORDERED[field](rule["max"]):
             at = locate(root, ("spec", "constraints", field, "min")).value.at
             findings.error(at, "invalid-value", f"the min of {field} is more than its max", "swap them")
@@ -48,6 +54,18 @@ def check_template(document: Document, root: Node, findings: Findings) -> None:
             for violation in check_value(template, field, rule, value, f"the default {field}"):
                 at = locate(root, ("spec", "defaults", *field.split("."))).value.at
                 findings.error(at, "template-constraint", violation.message, "change the default, or the constraint")
+
+
+def _check_default_container(template: JobTemplate, root: Node, findings: Findings) -> None:
+    if not (container := template.defaults.get("container")):
+        return
+    at = locate(root, ("spec", "defaults", "container")).value.at
+    rule = template.constraints.get(IMAGE_CONSTRAINT, {})
+    if container is True:
+        findings.error(at, "invalid-value", *NO_IMAGE)
+    elif "{{" not in container["image"] and image_fault(rule, {}, template.defaults):
+        message = f"the default image {container['image']} is not among those that the template allows"
+        findings.error(at, "template-constraint", message, "change the default, or the constraint")
 
 
 def check_policy(found: list[tuple[str, Manifest]], cluster: ClusterSpec | None) -> Iterator[Diagnostic]:

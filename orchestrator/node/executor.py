@@ -11,11 +11,15 @@ from msgspec import Struct
 
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import AsRendered, Define, Ended, Grant, Stop, Up, Welcome
+from orchestrator.model.spec.containers import Mount
 from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.files.paths import TaskFiles
 from orchestrator.node.ledger import Ledger, Result, Starting
+
+# Lets a new runner find what is left of an attempt whose runner and slot both died.
+MARKER = "ORCHESTRATOR_MARKER"
 
 
 class Limits(Struct, frozen=True, array_like=True):
@@ -26,6 +30,19 @@ class Limits(Struct, frozen=True, array_like=True):
 
 
 NO_LIMITS = Limits()
+
+
+class ContainerLaunch(Struct, frozen=True, array_like=True):
+    """The container in which an attempt runs."""
+
+    runtime: str
+    program: str  # the runtime's path
+    runtime_env: dict[str, str]
+    image: str
+    mounts: list[Mount]
+    has_gpus: bool
+    left_out: frozenset[str]  # the attempt's variables that do not go into the container
+    overridable: frozenset[str]  # those that go in only if the image does not set them
 
 
 class Launch(Struct, frozen=True, array_like=True):
@@ -54,6 +71,7 @@ class Launch(Struct, frozen=True, array_like=True):
     long_item_json: str | None = None  # ORCHESTRATOR_ITEM_JSON, if it is too long for a variable
     secrets: dict[str, str] = {}  # the path of the file for each variable that the slot is to add
     scratch: str | None = None  # the folder that the slot is to make, and to remove afterwards
+    container: ContainerLaunch | None = None
 
 
 class HandedBack(Struct, tag=True, frozen=True):
@@ -146,6 +164,9 @@ class Executor(Recovery, Protocol[SlotT, LauncherT]):
 
     def limit_support(self) -> LimitSupport:
         """Says how it holds attempts to the `limits` of their launches."""
+
+    def container_runtimes(self) -> list[str]:
+        """Names the container runtimes that the machine has."""
 
     def set_low_priority(self, is_low: bool) -> None:
         """Sets whether the attempts that start from now on must give way to the machine's user."""

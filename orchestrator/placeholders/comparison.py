@@ -15,7 +15,8 @@ from orchestrator.placeholders.scan import Hole
 from orchestrator.placeholders.terms import Constant, Interval, Operation, Term, operations_in, reads_index, term_of
 from orchestrator.placeholders.values import to_text
 
-RUN_FIELDS = ("command", "shell", "wrapper", "env", *PATH_FIELDS)  # those that decide what a sub-task does
+# The fields that decide what a sub-task does.
+RUN_FIELDS = ("command", "shell", "container", "wrapper", "env", *PATH_FIELDS)
 _UNKNOWN_NAMES = frozenset({"attempt", "node", "tasks"})  # a finished sub-task's values for these are not kept here
 _MOST_INTERVALS = 500
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.frame_lists import parse_frames
 from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.secrets import FROM_FILE
@@ -23,7 +24,7 @@ Field = tuple[str | int, ...]  # a path within the task, such as ("env", "SEED")
 Lists = dict[str, dict[str, list[str]]]  # by parent, then by "items" or "outputs"
 T = TypeVar("T")
 
-FIELDS_WITHOUT_STARS = ("env", "shell", "wrapper")  # a * in these is never the index
+FIELDS_WITHOUT_STARS = ("env", "shell", "container", "wrapper")  # a * in these is never the index
 
 
 class FieldError(UserError):
@@ -50,6 +51,7 @@ class Rendered:
     argv: list[str]  # without the wrapper, as is `ready`
     shell: list[str]
     wrapper: list[str]
+    container: Container | None
     paths: dict[str, str]
     env: dict[str, str]
     secrets: dict[str, str]  # their paths
@@ -159,6 +161,7 @@ class CompiledProgram:
             argv=argv("command"),
             shell=shell,
             wrapper=argv("wrapper") if self.program.wrapper else [],
+            container=self.program.container and self.program.container.with_texts(texts),
             paths={name: texts[name,] for name in self.program.paths},
             env={name: texts["env", name] for name in self.program.env},
             secrets={name: texts["env", name, FROM_FILE] for name in self.program.secrets},
@@ -246,6 +249,7 @@ def texts_of(program: Program) -> Iterator[tuple[Field, str]]:
             yield from (((name, position), word) for position, word in enumerate(command or ()))
     yield from ((("shell", position), word) for position, word in program.shell_templates.items())
     yield from ((("wrapper", position), word) for position, word in enumerate(program.wrapper))
+    yield from program.container.fields() if program.container else ()
     yield from (((name,), path) for name, path in program.paths.items())
     yield from ((("env", name), value) for name, value in program.env.items())
     yield from ((("env", name, FROM_FILE), path) for name, path in program.secrets.items())

@@ -10,6 +10,7 @@ from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.transfers import Snapshot
+from orchestrator.model.spec.containers import RUNTIMES
 from orchestrator.model.spec.resources import Machine
 from orchestrator.model.spec.specs import API_VERSION, Document
 from orchestrator.model.states import Reason
@@ -109,6 +110,7 @@ class PaperCluster:
                 backlog=messages.Reports(0, []),
                 logged_jobs=[],
                 revision=messages.RUNNER_REVISION,
+                container_runtimes=list(RUNTIMES),
             )
             self.core.node_connected(self.now, name, hello)
         self.decide()

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.records.revisions import RevisedManifest
+from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.home_paths import starts_at_home
 from orchestrator.model.spec.specs import Document, Program, lists_read, sheet_of, task_spec
 from orchestrator.store.reader import Reader
@@ -35,6 +36,7 @@ class Invocation(Answer):
     wrapper: list[str] | None = None
     secrets: dict[str, str] | None = None  # the path of each one's file
     scratch: bool | None = None
+    container: Container | None = None  # None too if it had none
 
 
 class AttemptDetails(AttemptView):
@@ -51,6 +53,7 @@ class AttemptDetails(AttemptView):
     wrapper: list[str] | None
     secrets: dict[str, str] | None
     scratch: bool | None
+    container: Container | None
     item: Any
     revision: int | None
     commit: str | None
@@ -99,6 +102,7 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
         wrapper=rendered.wrapper,
         secrets=rendered.secrets,
         scratch=program.scratch,
+        container=rendered.container,
     )
     if given is None:
         return known

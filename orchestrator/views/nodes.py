@@ -64,6 +64,13 @@ class NodeStatus(Answer):
     watches_user: bool
     offline_until: str | None  # the end of a `node offline --for`
     limits: LimitsView
+    container_runtimes: list[str] | None  # None until its runner has connected
+
+    @property
+    def container_runtimes_text(self) -> str:
+        if self.container_runtimes is None:
+            return "not known until its runner connects"
+        return ", ".join(self.container_runtimes) or "none, so it takes no job with a container"
 
     @property
     def held_cores(self) -> int:
@@ -169,6 +176,7 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         watches_user=calendar.watches_user,
         offline_until=iso_time(node.timed_offline.until) if node.timed_offline else None,
         limits=limits_view(node.enforced),
+        container_runtimes=node.container_runtimes,
     )
 
 

@@ -77,6 +77,7 @@ def test_an_upgraded_controller_adopts_the_runner_and_runs_nothing_again(workspa
 
     check_that_it_takes_new_work(workspace)
     later = {"outputs": ["never-made"], "wrapper": ["env"], "scratch": True, "env": {"A": {"fromFile": "a"}}}
+    later["container"] = {"image": "./root"}
     for field, value in later.items():
         workspace.put(job(field, task(**{field: value})))
         until(lambda name=field: workspace.status(name).get("reason") == "NeverFits", f"{field} to keep its job off")

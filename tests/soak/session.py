@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from orchestrator.node.slots.launching import MARKER
+from orchestrator.node.executor import MARKER
 from tests.soak.audit import Audit
 from tests.soak.workload import Workload
 from tests.support.manifests import node

@@ -92,6 +92,9 @@ class FakeExecutor:
     def limit_support(self):
         return LimitSupport("watch", "affinity", self.runner.rig.cpus)
 
+    def container_runtimes(self):
+        return []
+
     def set_low_priority(self, is_low):
         pass
 

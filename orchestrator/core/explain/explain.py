@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from orchestrator.core.execution.node_allocations import run_time_left
 from orchestrator.core.explain.other_jobs import jobs_in_the_way
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window, outside_groups
-from orchestrator.core.placement.eligibility import candidates, is_in_task_groups, is_too_old, why_not
+from orchestrator.core.placement.eligibility import candidates, is_in_task_groups, is_too_old, missing_runtime, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
@@ -63,6 +63,8 @@ def explain(world: World, job: Job) -> Explanation:
         advice = (
             "upgrade its nodes, and restart each while nothing runs there; for a local node, restart the controller"
         )
+    elif record.reason is Reason.NEVER_FITS and (missing := _runtime_that_all_lack(world, job)):
+        advice = f"install {' or '.join(missing)} on a node, on the PATH that it starts with, and restart it"
     elif record.reason is Reason.NEVER_FITS and is_over_maximum(world, job):
         advice = "raise resources.max, which its template may have set, or ask for less"
     elif record.reason is Reason.WAITING_FOR_NODES and any(node.record.health_error for node in candidates(world, job)):
@@ -87,6 +89,11 @@ def explain(world: World, job: Job) -> Explanation:
         why_no_estimate=_why_no_estimate(world, job) if is_waiting and not (starts_at or never_starts) else "",
         nodes=[] if job.has_ended else [_verdict(world, job, world.nodes[name]) for name in sorted(world.nodes)],
     )
+
+
+def _runtime_that_all_lack(world: World, job: Job) -> tuple[str, ...]:
+    missing = [missing_runtime(job, node) for node in world.nodes.values() if node.is_member]
+    return missing[0] if missing and all(missing) else ()
 
 
 def _in_queue(world: World, job: Job) -> tuple[str, str]:

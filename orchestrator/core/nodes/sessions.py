@@ -80,16 +80,17 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
 
 def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> None:
     knows_files = hello.revision >= messages.FILES_REVISION
-    if knows_files != node.runner_knows_files:
+    if (knows_files, hello.container_runtimes) != (node.runner_knows_files, node.container_runtimes):
         world.placement_cache.forget_node_classes()
         world.placement_cache.forget_fits()
     node.runner_knows_files = knows_files
+    node.container_runtimes = hello.container_runtimes
     warning = ""
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
         warning = (
             "its runner is from an earlier release, which ignores maxLogSize, inputs, outputs, wrapper, scratch,"
-            " fromFile, placeholders in shell and signals in validExitCodes,"
+            " container, fromFile, placeholders in shell and signals in validExitCodes,"
             " and gives no ORCHESTRATOR_ITEM_FILE or ORCHESTRATOR_ITEM_JSON;"
             f" restart {restart} while nothing runs there"
         )

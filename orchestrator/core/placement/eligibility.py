@@ -37,6 +37,8 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
         return "NotRequested", "is not in requestedNodes"
     if is_too_old(job, node):
         return "OldRunner", "has a runner of an earlier release, which would ignore some of the job's fields"
+    if missing := missing_runtime(job, node):
+        return "NoContainerRuntime", f"has no {' or '.join(missing)} to run its container"
     if not _is_in_groups(placement, node):
         return "WrongGroup", f"is not in its nodeGroups ({', '.join(placement.groups)})"
     return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")
@@ -48,6 +50,7 @@ def class_ranks(world: World, job: Job) -> dict[Node, int]:
     if ranks is None:
         placement = job.spec.placement
         nodes = [n for n in world.nodes.values() if _is_in_groups(placement, n) and _passes_filter(placement, n)]
+        nodes = [node for node in nodes if not missing_runtime(job, node)]
         rank = partial(_rank, placement)
         nodes = sorted((node for node in nodes if node.is_member and not is_too_old(job, node)), key=rank)
         if len(world.placement_cache.node_classes) >= _CLASSES_KEPT:
@@ -106,6 +109,14 @@ def is_in_task_groups(needs: ResourceRequest, node: Node) -> bool:
 
 def is_too_old(job: Job, node: Node) -> bool:
     return job.needs_current_runner and not node.runner_knows_files
+
+
+def missing_runtime(job: Job, node: Node) -> tuple[str, ...]:
+    """Returns the container runtimes of which a node would need one. Until its runner has said, it may have any."""
+    installed = node.container_runtimes
+    if installed is None or not job.runtimes_needed:
+        return ()
+    return next((choices for choices in job.runtimes_needed if set(choices).isdisjoint(installed)), ())
 
 
 def _is_in(node: Node, group: str) -> bool:

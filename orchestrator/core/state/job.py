@@ -40,7 +40,15 @@ from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
 from orchestrator.model.records.task_lists import ListsOfTask
 from orchestrator.model.records.transfers import TaskChange
 from orchestrator.model.spec.resources import NOTHING, Resources
-from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec, needs_current_runner
+from orchestrator.model.spec.specs import (
+    Document,
+    JobSpec,
+    TaskKind,
+    TaskSpec,
+    job_spec,
+    needs_current_runner,
+    runtimes_needed,
+)
 from orchestrator.model.states import ENDED, CheckPurpose, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
@@ -413,8 +421,9 @@ class Job:
         self.file_checks.follow_spec(spec)
         self.may_hold_remakes = self.file_checks.has_temporaries  # false once none is found to wait for its readers
         self.needs_current_runner = needs_current_runner(spec)
-        self.placement_key = repr((placement, self.needs_current_runner))
-        limits = (placement.cores, placement.memory, self.needs_current_runner)
+        self.runtimes_needed = runtimes_needed(spec)
+        self.placement_key = repr((placement, self.needs_current_runner, self.runtimes_needed))
+        limits = (placement.cores, placement.memory, self.needs_current_runner, self.runtimes_needed)
         self.node_class = repr((placement.groups, placement.group_op, limits, placement.order_by))
         self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
         self.unfinished_parents: dict[str, Why] = {}

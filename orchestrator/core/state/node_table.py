@@ -90,6 +90,7 @@ class NodeTable:
         node.refusal = ""
         node.record.spool = hello.spool
         node.record.limit_support = hello.limit_support
+        node.record.container_runtimes = hello.container_runtimes
         node.record.grant_ceiling = None
         self._note_changed(node)
 

@@ -273,6 +273,7 @@ class Hello(Message, frozen=True):
     logged_jobs: list[int] = []
     revision: int = 0
     limit_support: LimitSupport | None = None
+    container_runtimes: list[str] = []
 
 
 class LogPiece(Message, frozen=True):

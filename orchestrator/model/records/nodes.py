@@ -62,6 +62,7 @@ class NodeRecord(Struct):
     timed_offline: TimedOffline | None = None
     limit_support: LimitSupport | None = None  # from its runner's last hello
     enforced: NodeLimits = field(default_factory=NodeLimits)
+    container_runtimes: list[str] | None = None  # from its runner's last hello
 
     @property
     def is_forced_offline(self) -> bool:

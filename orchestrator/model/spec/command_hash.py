@@ -25,6 +25,7 @@ class HashedFields(NamedTuple):
     templating: bool
     wrapper: list[str] | None = None
     secrets: dict[str, str] | None = None  # their paths, and never their values
+    container: list[tuple[tuple[str | int, ...], str]] | None = None  # its image and its mounts' paths, by field
 
 
 def hashed_data(fields: HashedFields) -> list[Any]:

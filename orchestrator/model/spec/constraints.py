@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+from orchestrator.model.spec.image_rules import IMAGE_CONSTRAINT, image_fault
 from orchestrator.model.spec.policy import JobTemplate
 from orchestrator.model.spec.request_conflicts import job_conflict, task_conflict
 from orchestrator.model.spec.schedules import merged_schedule
@@ -48,7 +49,9 @@ def apply_template(
     _fill_limits(spec, template)
     found: list[Violation] = []
     for field, rule in template.constraints.items():
-        if field not in exempt:
+        if field == IMAGE_CONSTRAINT:
+            found += [] if field in exempt else check_images(template, spec)
+        elif field not in exempt:
             value = value_at(spec, field)
             subject = field if value_at(job["spec"], field) == value is not None else f"{field}, by default,"
             found += check_value(template, field, rule, BUILT_IN.get(field) if value is None else value, subject)
@@ -66,7 +69,7 @@ def apply_template(
 def value_at(spec: Document, field: str) -> Any:
     """Returns what a constraint on a dotted field applies to: its value, a mapping's keys, or None if it is unset."""
     holder, _, name = field.rpartition(".")
-    value = (spec.get(holder, {}) if holder else spec).get(name)
+    value = ((spec.get(holder) or {}) if holder else spec).get(name)
     is_auto = holder == "resources" and name != "unit" and not isinstance(value, int)
     if value is None or is_auto or value in ([], {}) or not str(value).strip():
         return None
@@ -93,6 +96,16 @@ def check_value(template: JobTemplate, field: str, rule: Document, value: Any, s
         yield violation(f"allows at most {rule['max']}", f"set {field} to {rule['max']} or less")
 
 
+def check_images(template: JobTemplate, spec: Document) -> list[Violation]:
+    """Returns the violation of the first task whose image, or lack of one, the template forbids."""
+    for task in spec["tasks"]:
+        if fault := image_fault(template.constraints[IMAGE_CONSTRAINT], task, spec):
+            has, demand, remedy = fault
+            message = f'task {task["name"]} {has}, but the template "{template.name}" {demand}'
+            return [Violation("tasks" if "container" in task else IMAGE_CONSTRAINT, message, remedy)]
+    return []
+
+
 def _required_names(rule: Document) -> list[str]:
     required = rule.get("required", False)
     return [] if str(required).lower() in BOOLEANS else as_list(required)
@@ -101,7 +114,7 @@ def _required_names(rule: Document) -> list[str]:
 def with_defaults(spec: Document, defaults: Document) -> Document:
     merged = spec | {field: value for field, value in defaults.items() if field not in spec}
     for field, value in defaults.items():
-        if isinstance(value, dict) and field in spec:
+        if isinstance(value, dict) and field in spec and field != "container":  # mounts belong to their image
             merged[field] = merged_schedule(value, spec[field]) if field == "schedule" else value | spec[field]
     return merged
 

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from orchestrator.model import values
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
+from orchestrator.model.spec.containers import Container, container_of, container_texts, image_with_vars, runtimes_for
 from orchestrator.model.spec.deadlines import Deadline, parse_deadline
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
@@ -38,7 +39,7 @@ from orchestrator.model.values import as_list
 
 API_VERSION = "orchestrator/v1"
 DEFAULT_SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
-INHERITED_FIELDS = ("workDir", "shell", "wrapper", "scratch", "retries", "validExitCodes")
+INHERITED_FIELDS = ("workDir", "shell", "container", "wrapper", "scratch", "retries", "validExitCodes")
 PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
@@ -95,6 +96,7 @@ class Program(Struct, frozen=True):
     wrapper: list[str] = []
     secrets: dict[str, str] = {}  # the path of the file for each variable that is not in `env`
     scratch: bool = False
+    container: Container | None = None
 
     @property
     def has_files(self) -> bool:
@@ -239,9 +241,16 @@ def needs_current_runner(spec: JobSpec) -> bool:
         or program.wrapper
         or program.secrets
         or program.scratch
+        or program.container
         or _names_item_json(program)
         for program in (task.program for task in spec.tasks)
     )
+
+
+def runtimes_needed(spec: JobSpec) -> list[tuple[str, ...]]:
+    """Returns the choices of container runtime that a job's tasks have. A node needs one of each."""
+    programs = (task.program for task in spec.tasks)
+    return sorted({runtimes_for(image_with_vars(one.container.image, one.vars)) for one in programs if one.container})
 
 
 def _names_item_json(program: Program) -> bool:
@@ -349,6 +358,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         templating=program.templating,
         wrapper=program.wrapper or None,
         secrets=program.secrets or None,
+        container=[*program.container.fields()] if program.container else None,
     )
     return TaskSpec(
         name=task["name"],
@@ -449,6 +459,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         wrapper=task.get("wrapper", []),
         secrets=secrets,
         scratch=task.get("scratch", False),
+        container=container_of(task.get("container")),
     )
 
 
@@ -506,13 +517,15 @@ def _command_texts(task: Document, job: Document) -> list[str]:
     shell = task.get("shell", job.get("shell")) if _uses_shell(task.get("command"), task.get("ready")) else None
     words = [*as_list(task.get("command")), *as_list(task.get("ready")), *as_list(shell)]
     wrapper = as_list(task.get("wrapper", job.get("wrapper")))
-    return [*words, *wrapper, *paths, *env_texts(env)]
+    container = container_texts(container_of(task.get("container", job.get("container"))))
+    return [*words, *wrapper, *container, *paths, *env_texts(env)]
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
     """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
     texts += [*program.shell_templates.values(), *program.wrapper, *program.secrets.values()]
+    texts += container_texts(program.container)
     read = _names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)

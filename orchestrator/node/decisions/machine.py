@@ -84,6 +84,7 @@ class RunnerMachine:
             logged_jobs=self._ports.logs.logged_jobs(),
             revision=messages.RUNNER_REVISION,
             limit_support=self._ports.executor.limit_support(),
+            container_runtimes=self._ports.executor.container_runtimes(),
         )
 
     def disconnect(self) -> None:

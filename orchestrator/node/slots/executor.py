@@ -6,6 +6,7 @@ from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.node.executor import Executor, Launch
 from orchestrator.node.home import Home
 from orchestrator.node.slots import limiter
+from orchestrator.node.slots.containers.preparing import installed_runtimes
 from orchestrator.node.slots.launching import Launcher
 from orchestrator.node.slots.messages import Series
 from orchestrator.node.slots.pool import Pool, SlotHandle
@@ -25,11 +26,15 @@ class SlotExecutor(SlotRecovery, Executor[SlotHandle, Launcher]):
     def limit_support(self) -> LimitSupport:
         return limiter.limit_support()
 
+    def container_runtimes(self) -> list[str]:
+        return installed_runtimes()
+
     def set_low_priority(self, is_low: bool) -> None:
         self._pool.is_lowered = is_low
 
     def reserve(self, launcher: Launcher, attempt_ids: list[int]) -> SlotHandle:
-        return self._pool.take(attempt_ids, launcher.account, launcher.definition.program.scratch)
+        program = launcher.definition.program
+        return self._pool.take(attempt_ids, launcher.account, program.scratch, program.container is not None)
 
     def unreserve(self, slot: SlotHandle) -> None:
         self._pool.put_back(slot)

@@ -18,16 +18,14 @@ from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
-from orchestrator.node.executor import CannotLaunch, Launch
+from orchestrator.node.executor import MARKER, CannotLaunch, ContainerLaunch, Launch
 from orchestrator.node.files.paths import TaskFiles, located
 from orchestrator.node.slots import exec_limits, open_mpi, scratch
+from orchestrator.node.slots.containers.preparing import container_launch, with_full_paths
 from orchestrator.node.slots.list_files import ListFiles
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.paths import with_variables
 from orchestrator.placeholders.program import CompiledProgram, Rendered, Setting, texts_of
-
-# Lets a new runner find what is left of an attempt whose runner and slot both died.
-MARKER = "ORCHESTRATOR_MARKER"
 
 _STREAMS = ["stdout", "stderr"]
 _MOST_KEPT_IN_A_SWEEP = 8192  # bytes of each sub-task's command
@@ -182,7 +180,20 @@ class Launcher:
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
             secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
             scratch=env["TMPDIR"] if program.scratch else None,
+            container=self._container(rendered, work_dir, gpus) if program.container else None,
         )
+
+    def _container(self, rendered: Rendered, work_dir: str, gpus: list[str] | None) -> ContainerLaunch:
+        task = self.definition
+        assert task.program.container and rendered.container
+        container = with_full_paths(task.program.container, rendered.container, work_dir, self._home)
+        own_names = {*rendered.env, *rendered.secrets}
+        if task.program.scratch:
+            own_names.add("TMPDIR")
+        if gpus is not None:
+            own_names.add("CUDA_VISIBLE_DEVICES")
+        node = self.welcome.node
+        return container_launch(container, node, self._environment, task.cluster_env, own_names, bool(gpus))
 
     def _command_prefix(self, rendered: Rendered) -> list[str]:
         """Returns the words that go before the command, and before a Service's `ready` command."""

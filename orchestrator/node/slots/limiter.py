@@ -37,8 +37,8 @@ class Limiter(Protocol):
         """Undoes what `begin` did to the slot itself, when a series has ended."""
 
 
-def new_limiter() -> Limiter:
-    return Watcher()
+def new_limiter(has_containers: bool = False) -> Limiter:
+    return Watcher(has_containers)
 
 
 def limit_support() -> LimitSupport:

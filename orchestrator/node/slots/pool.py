@@ -83,8 +83,10 @@ class Pool:
         self._cleaners = ScratchCleaners(home.folder)
         self._cleaners.start_all()
 
-    def take(self, attempt_ids: list[int], account: Account | None, has_scratch: bool = False) -> SlotHandle:
-        kind = SlotKind(account, self.is_lowered, str(self._home.state_dir), has_scratch)
+    def take(
+        self, attempt_ids: list[int], account: Account | None, has_scratch: bool = False, has_containers: bool = False
+    ) -> SlotHandle:
+        kind = SlotKind(account, self.is_lowered, str(self._home.state_dir), has_scratch, has_containers)
         slot = self._idle.take(lambda idle: idle.kind == kind and not idle.is_spent)
         if slot is None:
             slot = self._fork(kind)
@@ -134,7 +136,7 @@ class Pool:
             children.reap(self._leaving.pop().identity.pid, wait=True)
 
     def _fork(self, kind: SlotKind) -> SlotHandle:
-        record = self._cleaners.new_record(kind.account) if kind.has_scratch else None
+        record = self._cleaners.new_record(kind.account) if kind.has_scratch or kind.has_containers else None
         pid, ours = children.fork_connected(lambda runner: serve(runner, kind, self._home.folder, record))
         if kind.account:
             ours.settimeout(_TAKES_ORDERS_WITHIN)

@@ -7,9 +7,9 @@ from orchestrator.host import processes
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Ended, Ending, Returned
 from orchestrator.model.states import Reason
+from orchestrator.node.executor import MARKER
 from orchestrator.node.ledger import Ledger, Result, Starting
 from orchestrator.node.slots import item_file, journal
-from orchestrator.node.slots.launching import MARKER
 
 _POLL_INTERVAL = 0.02
 

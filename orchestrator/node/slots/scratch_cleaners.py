@@ -1,4 +1,4 @@
-"""Removes the scratch folders that slots have left, each in a process that has only their owner's rights."""
+"""Removes the scratch folders and containers that slots have left, in processes with only their owner's rights."""
 
 import os
 import re
@@ -57,6 +57,7 @@ def _clean(path: Path, owner: str) -> None:
     record = ScratchRecord(path)
     if owner != "own":
         users.become(users.account_of(int(owner)))
-    results = [remove_or_log(folder) for folder in record.folders()]
+    results = [command.run_or_log() for command in record.commands()]
+    results += [remove_or_log(folder) for folder in record.folders()]
     if all(results):
         record.clear()

@@ -29,6 +29,7 @@ from orchestrator.node.executor import NO_LIMITS, HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
 from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
+from orchestrator.node.slots.containers.running import AttemptContainer
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
 from orchestrator.node.slots.limiter import new_limiter
@@ -47,6 +48,7 @@ class SlotKind(NamedTuple):
     is_lowered: bool = False
     state_dir: str = ""
     has_scratch: bool = False
+    has_containers: bool = False
 
 
 def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None) -> None:
@@ -66,7 +68,7 @@ class Slot:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
-        self.limiter = new_limiter()
+        self.limiter = new_limiter(kind.has_containers)
         self._runner = runner
         self._frames: FrameReader[SlotOrder] = FrameReader(SlotOrder)
         self._waiter = children.Waiter()
@@ -78,6 +80,7 @@ class Slot:
         self._is_cut_short = False
         self._copy_at = math.inf
         self._secrets: dict[str, bytes] = {}  # of the attempt under way
+        self._container: AttemptContainer | None = None
         identity = processes.identify(os.getpid())
         assert identity
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
@@ -250,13 +253,17 @@ class Slot:
                 self._waiter.watch(log.source)
             self._complete_environment(launch)
             env = self._with_secrets(launch.env)
+            if self._scratch and launch.container:
+                self._container = AttemptContainer(launch, launch.container, self._scratch)
+                return self._container.spawn(launch.argv, env, streams)
             return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, env, streams)
         except OSError as error:
             self._last_lookup = None
-            why = f"{error.strerror}{_hint(launch.argv[0], error)}"
+            program = launch.container.program if launch.container else launch.argv[0]
+            why = f"{error.strerror}{_hint(program, error)}"
             if error.errno == errno.E2BIG:
                 why = exec_limits.explain(launch.argv, self._with_secrets(launch.env))
-            raise NotStarted(Reason.COMMAND_NOT_STARTED, f"could not start {launch.argv[0]}: {why}") from None
+            raise NotStarted(Reason.COMMAND_NOT_STARTED, f"could not start {program}: {why}") from None
         finally:
             self._streams.close_own_files()
             os.chdir("/")
@@ -279,6 +286,8 @@ class Slot:
         argv, env = launch.ready
         silence = [self._streams.nothing] * 3
         with suppress(OSError), chdir(launch.work_dir):
+            if self._container:
+                return self._container.spawn(argv, self._with_secrets(env), silence, is_probe=True)
             return processes.spawn(self._find_program(argv[0], launch), argv, self._with_secrets(env), silence)
         return None
 

@@ -5,7 +5,7 @@ import os
 import time
 from typing import NamedTuple, Protocol
 
-from orchestrator.host import log_files, processes
+from orchestrator.host import containers, log_files, processes
 from orchestrator.model.protocol.log_ends import FileStamp
 from orchestrator.model.protocol.messages import Ended, Ending, Stop, Up
 from orchestrator.model.spec import exit_codes
@@ -165,7 +165,11 @@ class Supervision:
             # Leftovers are stopped too, but that does not change how the command itself ended.
             self.interruption = why if self.exit_code is None else None
             name = "SIGKILL" if at_once else self.launch.stop_signal
-            processes.signal_tree(processes.descendants(os.getpid()), self.pid, name)
+            pids = processes.descendants(os.getpid())
+            if self.launch.container:
+                containers.signal_contents(pids, name, has_ended=self.exit_code is not None)
+            else:
+                processes.signal_tree(pids, self.pid, name)
 
     def _judge(self, code: int) -> _Verdict:
         """Says how the attempt ended, given its command's exit code, or minus the signal that killed it."""

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orchestrator.host import affinity, processes, tree_usage
+from orchestrator.host import affinity, containers, processes, tree_usage
 from orchestrator.host.identity import Identity
 from orchestrator.node.executor import NO_LIMITS, Limits
 
@@ -38,7 +38,8 @@ class CpuBudget:
 
 
 class Watcher:
-    def __init__(self) -> None:
+    def __init__(self, has_containers: bool = False) -> None:
+        self._has_containers = has_containers  # if so, the runtime's own memory does not count
         self._tree = tree_usage.OwnTree()
         self._own_cpus = affinity.OwnCpus()
         self._for_searches = CpuBudget(0.01)
@@ -79,7 +80,7 @@ class Watcher:
 
         That record catches a peak between two looks. But it includes mapped files, and starts at the slot's own size.
         """
-        if self._seen_peak and self._reaped_peak <= tree_usage.own_peak_memory():
+        if self._has_containers or (self._seen_peak and self._reaped_peak <= tree_usage.own_peak_memory()):
             return self._seen_peak
         return max(self._seen_peak, self._reaped_peak - self._mapped_files)
 
@@ -90,7 +91,7 @@ class Watcher:
                 self._tree.search()
         with self._for_looks.spending(now):
             pids = self._tree.pids()
-            sizes = tree_usage.resident_sizes(pids)
+            sizes = tree_usage.resident_sizes(containers.inside_containers(pids) if self._has_containers else pids)
             self._count_cpu_time(pids)
             if self._limits.cpus:
                 affinity.keep_within(pids, self._limits.cpus)

@@ -8,7 +8,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from orchestrator.host import priority, processes
+from orchestrator.host import containers, priority, processes
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Stop
 from orchestrator.node.slots.messages import Signalled
@@ -74,7 +74,11 @@ class Yielding:
             if not stopping.is_signalled and processes.is_alive(stopping.process):
                 stopping.is_signalled = True
                 slot.send(Signalled(stopping.attempt_id, stopping.grace_period))
-                processes.signal_tree(of_task, stopping.process.pid, "SIGKILL" if is_overdue else stopping.stop_signal)
+                name = "SIGKILL" if is_overdue else stopping.stop_signal
+                if slot.kind.has_containers:
+                    containers.signal_contents(of_task, name)
+                else:
+                    processes.signal_tree(of_task, stopping.process.pid, name)
             else:
                 slot.send(Stop(stopping.attempt_id, stopping.grace_period))
         if is_overdue and stopping.is_signalled:
