@@ -133,6 +133,8 @@ def describe_integer(field: Schema) -> str:
 
 
 def describe_type(field: Schema) -> str:
+    if field.get("type") == ["object", "boolean"]:
+        return "mapping or `false`"
     """Says what may be written as the field's value, in the words that the manual uses."""
     if "enum" in field:
         return describe_words(field["enum"])

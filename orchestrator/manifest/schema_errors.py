@@ -133,6 +133,8 @@ def _wrong_type(where: str, value: Any, types: list[str]) -> tuple[str, str]:
         remedy = "write a rule, such as {allowed: [...]} or {max: ...}"
     elif types == ["object"] and re.search(r"Filter(s\[\d+\])?$", where) and "nodeFilter" not in where:
         remedy = "write {command: PATH}"
+    elif where.endswith(".container"):
+        remedy = "write it like {image: debian:12}"
     elif where.endswith(".schedule"):
         remedy = "write it like {cron: '30 2 * * *'} or {every: 90m}"
     elif types == ["object"]:

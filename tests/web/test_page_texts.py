@@ -100,3 +100,19 @@ def test_a_subtasks_page_shows_its_wrapper_its_scratch_and_the_paths_of_its_secr
     assert "Scratch a private TMPDIR Wrapper env 'A=<b>'" in text
     assert re.search("Secrets' files .*TOKEN.*token", text)
     assert "the-value" not in text
+
+
+@pytest.fixture
+def runtime_on_path(workspace):
+    """A file that the node takes for a runtime. The test's image is missing, so it is never run."""
+    (workspace.path / "apptainer").touch(mode=0o755)
+    workspace.env["PATH"] += f":{workspace.path}"
+
+
+@pytest.mark.slow
+def test_pages_show_a_subtasks_container_and_a_nodes_runtimes(runtime_on_path, workspace, site):
+    workspace.put(job(container={"image": "./<b>", "mounts": ["data"]}))
+    workspace.reaches("Failed")
+    (name,) = workspace.node_reasons()
+    assert "Container runtimes apptainer" in words(site, f"/nodes/{name}")
+    assert "Container ./<b>, with data" in words(site, "/jobs/j/tasks/t/1")

@@ -33,6 +33,8 @@ def podman_run(container: ContainerLaunch, mounts: list[Mount], work_dir: str, n
     ]
     if not as_root:
         options.append("--userns=keep-id")
+    if ":" in work_dir:  # Podman would write it in /etc/passwd as the home folder, and so break the entry
+        options.append("--passwd-entry=$USERNAME:*:$UID:$GID::/:/bin/sh")
     if container.has_gpus:  # CUDA_VISIBLE_DEVICES then picks among them, as it does outside
         options.append("--device=nvidia.com/gpu=all")
     if image_kind(image) is ImageKind.PODMAN_STORAGE:

@@ -4,6 +4,9 @@ import os
 import re
 import secrets
 from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from orchestrator.host import containers
 from orchestrator.model.errors import UserError
@@ -17,7 +20,7 @@ from orchestrator.node.slots.streams import NotStarted
 
 _FILE_VARIABLES = ("ORCHESTRATOR_HOSTFILE", "ORCHESTRATOR_ITEM_FILE", "ORCHESTRATOR_ITEM_JSON_FILE")
 # The variables by which Podman finds its containers. Only these are written down, since others may be secret.
-_LOCATES_PODMAN = r"PATH|HOME|USER|TMPDIR|XDG_\w+|CONTAINERS_\w+|STORAGE_\w+|DBUS_SESSION_BUS_ADDRESS"
+_LOCATES_PODMAN = r"PATH|LD_LIBRARY_PATH|HOME|USER|TMPDIR|XDG_\w+|CONTAINERS_\w+|STORAGE_\w+|DBUS_SESSION_BUS_ADDRESS"
 _PODMAN_STARTS_WITHIN = 30.0
 
 
@@ -58,12 +61,20 @@ class AttemptContainer:
 
     def _prepare_apptainer(self, leftovers: ScratchFolders) -> None:
         """Gives Apptainer a folder in which to unpack the image, since it cannot remove that once it is killed."""
-        folder = scratch.new_path("/", {"TMPDIR": self._env.get("APPTAINER_TMPDIR") or self._env.get("TMPDIR", "")})
+        self._env["APPTAINER_TMPDIR"] = self._new_folder(leftovers, self._env.get("APPTAINER_TMPDIR"))
+
+    def _new_folder(self, leftovers: ScratchFolders, parent: str | None = None) -> str:
+        folder = scratch.new_path("/", {"TMPDIR": parent} if parent else self._env)
         leftovers.make(folder, self._node)
-        self._env["APPTAINER_TMPDIR"] = folder
+        return folder
 
     def _prepare_podman(self, leftovers: ScratchFolders) -> None:
         podman = self._container.program
+        if is_image_path(self._container.image):
+            # Podman puts this path among an overlay's options unquoted, where a comma would start another option.
+            link = Path(self._new_folder(leftovers), "root")
+            link.symlink_to(self._container.image)
+            self._container = replace(self._container, image=str(link))
         env = {name: value for name, value in self._env.items() if re.fullmatch(_LOCATES_PODMAN, name)}
         if not containers.is_root():
             # A user's first command starts a pause process, which all of that user's containers share. It must not
