@@ -80,11 +80,11 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
 
 def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> None:
     knows_files = hello.revision >= messages.FILES_REVISION
-    if (knows_files, hello.container_runtimes) != (node.runner_knows_files, node.container_runtimes):
+    if (knows_files, hello.container_runtimes) != (node.runner_knows_files, node.runner_runtimes):
         world.placement_cache.forget_node_classes()
         world.placement_cache.forget_fits()
     node.runner_knows_files = knows_files
-    node.container_runtimes = hello.container_runtimes
+    node.runner_runtimes = hello.container_runtimes
     warning = ""
     if hello.revision < messages.RUNNER_REVISION:
         restart = "the controller" if node.record.hosted else "the node, after upgrading it,"

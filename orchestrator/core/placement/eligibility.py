@@ -113,7 +113,7 @@ def is_too_old(job: Job, node: Node) -> bool:
 
 def missing_runtime(job: Job, node: Node) -> tuple[str, ...]:
     """Returns the container runtimes of which a node would need one. Until its runner has said, it may have any."""
-    installed = node.container_runtimes
+    installed = node.runner_runtimes
     if installed is None or not job.runtimes_needed:
         return ()
     return next((choices for choices in job.runtimes_needed if set(choices).isdisjoint(installed)), ())

@@ -29,7 +29,7 @@ class Node:
     kept_out: NodeStatus | None = None  # why, if its manifests keep it offline
     refusal: str = ""  # why the machine that last asked to be this node was turned away
     runner_knows_files: bool = True  # it can check inputs and outputs
-    container_runtimes: list[str] | None = None  # None until its runner has said; the record's may be out of date
+    runner_runtimes: list[str] | None = None  # None until its runner has said; the record's may be out of date
     runner_warning: str = ""  # what its runner cannot do, if that is from an earlier release
     is_moving: bool = False  # it is to be local, once its jobs have left the other machine
     busy: str | None = None  # what its runner last said of its user
