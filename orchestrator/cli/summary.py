@@ -13,6 +13,7 @@ from orchestrator.cli.output import coloured, printable, say
 from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.spec.containers import RUNTIME_PURPOSE
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
@@ -48,6 +49,8 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
             _print_warnings(reader, job, began)
         if job.reason is Reason.RECOVERY_HOLD:
             say("  help: the database is missing work that has run; see: orchestrator recover")
+        elif job.reason is Reason.NEVER_FITS and RUNTIME_PURPOSE in job.message:
+            say("  help: install that runtime, and put it on PATH")
         elif job.state in (State.SUBMITTED, State.QUEUED) and job.reason is not Reason.INTERNAL_ERROR:
             say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
         has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure

@@ -104,7 +104,11 @@ def _view(root: str, found_in: str, files: list[ManifestFile]) -> FolderView:
 
 
 def explain(reader: Reader, job: str) -> Explanation:
-    return _ask_throwaway_core(reader, hardware.machine(), lambda core: core.explain(now(), job, "root"), None)
+    def ask(core: Core) -> Explanation:
+        core.assume_runners_unchanged()
+        return core.explain(now(), job, "root")
+
+    return _ask_throwaway_core(reader, hardware.machine(), ask, None)
 
 
 def preview_rerun(reader: Reader, machine: Machine, command: Rerun, user: str, findings: Findings | None) -> Reply:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.containers.site import Site
-from tests.support.manifests import cluster, job, task
+from tests.support.manifests import cluster, job, node, task, template
 from tests.support.network import Network
 from tests.support.workspace import PROJECT, Workspace, is_alive, until, wait_for_file
 
@@ -157,7 +157,10 @@ def test_node_tasks_and_a_services_probe_run_inside(site, workspace):
     assert site.leftovers() == []
 
 
-def test_the_stop_signal_comes_once_and_the_grace_period_holds(site, workspace):
+@pytest.mark.parametrize("is_workstation", [False, True])
+def test_the_stop_signal_comes_once_and_the_grace_period_holds(site, workspace, is_workstation):
+    if is_workstation:  # there the runner sends the signal
+        workspace.put(node("a"), template(nodes="*", availability={"userActivity": {"probe": "true"}}))
     command = "trap 'echo got >> signals' USR1; touch up; until [ -e go ]; do sleep 0.1 || true; done; echo tidied"
     serve(site, workspace, contained(site, task("t", command, stopSignal="SIGUSR1")), taskCancelGracePeriod="10m")
     until((workspace.jobs / "up").exists)
@@ -186,6 +189,22 @@ def test_nothing_is_left_after_a_cancel_or_a_crash(site, workspace, packed_image
     workspace.reaches("Canceled" if end == "cancel" else "Failed")
     until(lambda: not any(map(is_alive, tree)), "its processes to go")
     until(lambda: not site.leftovers(), "the container to go")
+
+
+def test_a_sweep_runs_several_containers_at_once(site, workspace):
+    serve(site, workspace, contained(site, task("t", "echo * >> ran", sweep="1-12")))
+    finishes(workspace)
+    assert (sorted(map(int, workspace.lines("ran"))), site.leftovers()) == (list(range(1, 13)), [])
+
+
+@pytest.mark.parametrize("grace_period", ["0s", "2s"])
+def test_nothing_is_left_of_a_container_that_is_stopped_as_it_starts(site, workspace, packed_image, grace_period):
+    tasks = [task(f"t{delay}", "sleep 1000", runTime=f"{delay}ms") for delay in range(20, 620, 50)]
+    serve(site, workspace, contained(site, *tasks, image=packed_image), taskCancelGracePeriod=grace_period)
+    workspace.reaches("Failed")
+    assert ({one["reason"] for one in workspace.subtasks()}, site.leftovers()) == ({"RunTimeExceeded"}, [])
+    if site.runtime == "podman":
+        assert site.call("ps", "--all", "--external", "--quiet") == ""
 
 
 def test_on_another_machine_across_a_restart(site, workspace):

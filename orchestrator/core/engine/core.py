@@ -268,6 +268,11 @@ class Core:
     def ignore_owners(self) -> None:
         self._world.mode.knows_owners = False
 
+    def assume_runners_unchanged(self) -> None:
+        """Takes each node to have the container runtimes that it last reported, since no runner will connect."""
+        for node in self._world.nodes.values():
+            node.runner_runtimes = node.record.container_runtimes
+
     def assume_finished(self) -> None:
         """Counts all that is left to run as having succeeded, for a preview."""
         for job in self._world.jobs.values():

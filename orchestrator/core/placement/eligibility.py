@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.containers import RUNTIME_PURPOSE
 from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import Placement
 
@@ -38,7 +39,7 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
     if is_too_old(job, node):
         return "OldRunner", "has a runner of an earlier release, which would ignore some of the job's fields"
     if missing := missing_runtime(job, node):
-        return "NoContainerRuntime", f"has no {' or '.join(missing)} to run its container"
+        return "NoContainerRuntime", f"has no {' or '.join(missing)} {RUNTIME_PURPOSE}"
     if not _is_in_groups(placement, node):
         return "WrongGroup", f"is not in its nodeGroups ({', '.join(placement.groups)})"
     return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")

@@ -13,6 +13,7 @@ APPTAINER = "apptainer"
 PODMAN = "podman"
 RUNTIMES = (APPTAINER, PODMAN)  # a node that has both prefers the first
 DOCKER_SCHEME = "docker://"
+RUNTIME_PURPOSE = "to run its container"  # ends the phrase about a node that lacks a runtime
 
 ContainerField = tuple[str | int, ...]  # a path within the task
 IMAGE_FIELD: ContainerField = ("container", "image")
