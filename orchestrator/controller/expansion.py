@@ -15,6 +15,7 @@ from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
+from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.schedules import schedule_of, time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
@@ -46,6 +47,7 @@ class Expansion(Answer):
     wrapper: list[str] | UnsetType
     secrets: dict[str, str] | UnsetType  # the path of each one's file
     scratch: bool | UnsetType
+    container: Container | UnsetType
     request: RequestView | UnsetType = UNSET  # of its first attempt, and only if its task's is an expression
     request_error: str | UnsetType = UNSET  # in place of a request that cannot be worked out
 
@@ -54,6 +56,8 @@ class Expansion(Answer):
         lines = [] if self.request is UNSET else [f"# request: {self.request}"]
         if self.request_error is not UNSET:
             lines.append(f"# will fail: {self.request_error}")
+        if self.container is not UNSET:
+            lines.append(f"# container: {self.container}")
         words = {"wrapper": self.wrapper, "shell": self.shell}
         lines += [f"# {name}: {shlex.join(value)}" for name, value in words.items() if value is not UNSET]
         if self.secrets is not UNSET:
@@ -117,6 +121,7 @@ class Expander:
                     wrapper=rendered.wrapper or UNSET,
                     secrets=rendered.secrets or UNSET,
                     scratch=task.program.scratch or UNSET,
+                    container=rendered.container or UNSET,
                 )
                 if request:
                     try:

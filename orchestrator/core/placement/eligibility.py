@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.containers import RUNTIME_PURPOSE
 from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import Placement
 
@@ -37,6 +38,8 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
         return "NotRequested", "is not in requestedNodes"
     if is_too_old(job, node):
         return "OldRunner", "has a runner of an earlier release, which would ignore some of the job's fields"
+    if missing := missing_runtime(job, node):
+        return "NoContainerRuntime", f"has no {' or '.join(missing)} {RUNTIME_PURPOSE}"
     if not _is_in_groups(placement, node):
         return "WrongGroup", f"is not in its nodeGroups ({', '.join(placement.groups)})"
     return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")
@@ -48,6 +51,7 @@ def class_ranks(world: World, job: Job) -> dict[Node, int]:
     if ranks is None:
         placement = job.spec.placement
         nodes = [n for n in world.nodes.values() if _is_in_groups(placement, n) and _passes_filter(placement, n)]
+        nodes = [node for node in nodes if not missing_runtime(job, node)]
         rank = partial(_rank, placement)
         nodes = sorted((node for node in nodes if node.is_member and not is_too_old(job, node)), key=rank)
         if len(world.placement_cache.node_classes) >= _CLASSES_KEPT:
@@ -114,6 +118,14 @@ def may_suit_once_joined(job: Job, node: Node) -> bool:
     is_named = not placement.requested_nodes or node.key in placement.requested_nodes
     is_allowed = is_named and node.key not in job.excluded_nodes and _is_in_groups(placement, node)
     return is_allowed and not node.is_member and not node.record.retiring
+
+
+def missing_runtime(job: Job, node: Node) -> tuple[str, ...]:
+    """Returns the container runtimes of which a node would need one. Until its runner has said, it may have any."""
+    installed = node.runner_runtimes
+    if installed is None or not job.runtimes_needed:
+        return ()
+    return next((choices for choices in job.runtimes_needed if set(choices).isdisjoint(installed)), ())
 
 
 def _is_in(node: Node, group: str) -> bool:
