@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -141,6 +142,16 @@ def test_a_secret_is_on_no_command_line_and_in_no_file(site, workspace, packed_i
     (workspace.jobs / "go").touch()
     finishes(workspace)
     assert log(workspace, "t") == "*** 38\n"
+
+
+def test_a_command_reaches_a_port_on_its_nodes_loopback(site, workspace):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        _, port = server.getsockname()
+        serve(site, workspace, contained(site, task("t", f"echo hello > /dev/tcp/127.0.0.1/{port}")))
+        workspace.reaches("Finished")
+        connection, _ = server.accept()
+        with connection:
+            assert connection.recv(100) == b"hello\n"
 
 
 def test_node_tasks_and_a_services_probe_run_inside(site, workspace):

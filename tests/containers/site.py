@@ -15,8 +15,6 @@ TO_INSTALL = {
     "bash-static": "apt-get install bash-static",
 }
 CONTAINERS_CONF = """
-[containers]
-netns = "none"
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
@@ -56,8 +54,6 @@ class Site:
             "XDG_DATA_HOME": f"{path}/data",
             "APPTAINER_TMPDIR": f"{path}/tmp",
             "APPTAINER_USERNS": "1",
-            "APPTAINER_NET": "1",
-            "APPTAINER_NETWORK": "none",
         }
         self.give(path)
 

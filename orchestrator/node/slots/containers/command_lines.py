@@ -29,6 +29,7 @@ def podman_run(container: ContainerLaunch, mounts: list[Mount], work_dir: str, n
     options = [
         *("--rm", "--quiet", f"--name={name}", "--log-driver=none", "--preserve-fds=4", "--sig-proxy=false"),
         "--pid=host",  # as process 1, the command would ignore every signal for which it has no handler
+        "--network=host",  # as under Apptainer, or nothing could reach a Service's port, not even its `ready` command
         *("--uts=host", f"--workdir={work_dir}", f"--entrypoint={_SHELL}", *map(_mount_option, mounts)),
     ]
     if not as_root:
