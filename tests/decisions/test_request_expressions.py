@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.core.alerts.time_left import time_left
 from orchestrator.core.execution.rendered_requests import MOST_PASSED_OVER
-from orchestrator.core.state.request_window import MOST_PARKED, WINDOW_SIZE
+from orchestrator.core.state.lookahead import LOOKAHEAD_SIZE, MOST_UNSCHEDULABLE
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.model.spec.resources import Resources
@@ -114,7 +114,9 @@ def test_a_templates_maximum_and_the_licences_hold_for_every_value(make_rig):
 def test_items_that_need_an_offline_node_wait_and_let_the_others_pass(rig):
     rig.put(node("big", cores=4), node("small"))
     rig.command(commands.SetNodeState(["big"], "Offline"))
-    rig.put(job("j", task(sweep=f"1-{WINDOW_SIZE + 3}", cores=f"{{{{ 4 if index <= {WINDOW_SIZE + 1} else 1 }}}}")))
+    rig.put(
+        job("j", task(sweep=f"1-{LOOKAHEAD_SIZE + 3}", cores=f"{{{{ 4 if index <= {LOOKAHEAD_SIZE + 1} else 1 }}}}"))
+    )
     assert len(rig.drain()) == 2
     assert rig.state() == ("Queued", "WaitingForNodes")
     assert "small is too small for its next sub-task, which needs 4 cores" in rig.explain()["message"]
@@ -191,7 +193,7 @@ def test_a_huge_range_is_rendered_only_as_it_runs_and_is_never_granted_ahead(rig
     rig.put(job("j", task(sweep="1-10000000", cores="{{ 1 + index // 9000000 }}")))
     for _ in range(20):
         rig.end(rig.running[0])
-    assert len(renderings) < WINDOW_SIZE + 200
+    assert len(renderings) < LOOKAHEAD_SIZE + 200
     assert len(rig.world.attempts) == 2
     assert len(rig.store.tasks(1)[0].runs) == 3
 
@@ -218,7 +220,7 @@ def test_only_so_many_items_are_looked_at_while_they_wait_for_a_node(rig, render
     rig.put(job("j", task(sweep="1-10000000", cores="{{ 2 + index % 2 }}")))
     while rig.core.seconds_to_next_timer(rig.now) == 0:
         rig.commit()
-    assert MOST_PARKED <= len(renderings) < MOST_PARKED + 200
+    assert MOST_UNSCHEDULABLE <= len(renderings) < MOST_UNSCHEDULABLE + 200
 
 
 def test_a_preview_keeps_its_order(make_rig):
@@ -319,10 +321,10 @@ def test_an_item_runs_only_in_a_window_that_is_long_enough(rig):
     assert rig.running == ["j/t/1"]
 
 
-def test_more_items_start_at_once_than_a_window_holds(make_rig):
-    rig = make_rig(cores=WINDOW_SIZE + 10)
+def test_more_items_start_at_once_than_a_lookahead_holds(make_rig):
+    rig = make_rig(cores=LOOKAHEAD_SIZE + 10)
     rig.put(job("j", task(sweep="1-1000", memory="{{ index }}Ki")))
-    assert len(rig.running) == WINDOW_SIZE + 10
+    assert len(rig.running) == LOOKAHEAD_SIZE + 10
 
 
 def test_an_estimate_of_the_end_goes_by_the_cores_that_items_take(make_rig):

@@ -145,8 +145,8 @@ def _width(task: Task, typical_node: Node) -> int:
     assert task.spec
     unit_cores = cores_per(task.spec.needs.unit, typical_node)
     widths = []
-    if task.window:
-        widths += [candidate.needs.amount * unit_cores for candidate in task.window.candidates]
+    if task.lookahead:
+        widths += [candidate.needs.amount * unit_cores for candidate in task.lookahead.candidates]
         widths += [sum(part.size.cores for part in attempt.parts) for attempt in task.active_attempts.values()]
     return max(round(fmean(widths)) if widths else task.spec.needs.amount * unit_cores, 1)
 

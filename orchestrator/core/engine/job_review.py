@@ -60,7 +60,7 @@ def settle(world: World, with_pass: bool = True) -> None:
         for job in {**jobs, **dict.fromkeys(served + to_review)}:
             with Blame("Job", job.id):
                 if not world.starts_nothing and dispatch(world, job):
-                    sized.add(job)  # what it can use is known only once its windows have been filled again
+                    sized.add(job)  # what it can use is known only once its lookaheads have been refilled
                 bad_nodes.check_trial(world, job)  # the pass may have given its other node away
                 if job not in sized:
                     is_pass_due |= give_back_unused(world, job)
@@ -84,8 +84,8 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
             with Blame("Job", job.id):
                 _prepare(world, job)
                 world.reviews.withdraw(job.id)
-                if job.tasks_with_windows:
-                    rendered_requests.fill_windows(world, job, passed_over)
+                if job.tasks_with_lookahead:
+                    rendered_requests.fill_lookaheads(world, job, passed_over)
                     update_queue(world, job)
             jobs[job] = None
             sized.discard(job)
@@ -266,7 +266,7 @@ def _set_timers(world: World, job: Job) -> None:
         ]
         if job.retries_due:
             dues.append(job.retries_due[0].due)
-        if job.tasks_with_windows and rendered_requests.is_behind(job):
+        if job.tasks_with_lookahead and rendered_requests.is_behind(job):
             dues.append(world.now.monotonic)
         left = node_allocations.time_left(world, job)
         if job.has_work and job.allocations and left is not None and node_allocations.all_runners_connected(world, job):

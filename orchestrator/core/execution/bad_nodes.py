@@ -34,7 +34,7 @@ def record_result(world: World, job: Job, task: Task, attempt: Attempt) -> None:
         return
     is_telling = task.spec and task.spec.rerunnable and node not in task.record.succeeded_on and not attempt.other_parts
     # A sub-task that asks for more each time may succeed elsewhere for that reason alone.
-    is_telling = is_telling and not (task.window and task.window.grows_with_attempts)
+    is_telling = is_telling and not (task.lookahead and task.lookahead.grows_with_attempts)
     is_current = attempt.revision == task.record.revision and not record.stop_request and not attempt.stop_request
     if not (job.spec.placement.auto_exclude and is_telling and is_current) or node in record.cleared_nodes:
         return

@@ -48,7 +48,7 @@ def allowed_size(job: Job, allocation: NodeAllocation) -> Resources:
 
 
 def dispatch(world: World, job: Job) -> bool:
-    """Grants what fits. Returns whether it has asked for a review, in which the job's windows are filled again."""
+    """Grants the sub-tasks that fit. Returns whether any came from a lookahead, which a review must now refill."""
     if (
         not job.ready
         or not job.allocations
@@ -66,23 +66,23 @@ def dispatch(world: World, job: Job) -> bool:
         for node, allocation in allocations.items()
         if allocation.granted.fits_in(allocation.record.size)
     }
-    has_used_window = False
+    has_used_lookahead = False
     for task, avoid, parts, number, candidate in Layout(world, job, limits).pack():
         if candidate is None:
             _grant(world, job, task, avoid, parts, number)
         else:
             job.mark_granted(task, candidate.number, candidate.number)
             grant(world, job, task, candidate.number, parts, candidate.needs)
-            has_used_window = True
+            has_used_lookahead = True
     for node, allocation in allocations.items():
         if len(job.ready) == 1:
             needs, tasks = next(iter(job.ready.items()))
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
             _grant(world, job, task, "", {node: Resources(needs.amount)}, number)
-    if has_used_window:
+    if has_used_lookahead:
         job.request_review()
-    return has_used_window
+    return has_used_lookahead
 
 
 def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
@@ -91,7 +91,7 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
     is_plain = spec.needs == ResourceRequest(amount=spec.max_amount) and job.spec.placement.max is None
-    if has_limits or not is_plain or task.window or task.typical_duration is None or job.record.trial or job.ceiling:
+    if has_limits or not is_plain or task.lookahead or task.typical_duration is None or job.record.trial or job.ceiling:
         return 0
     if allocation.record.node in job.record.failures_in_a_row or any(
         attempt.other_parts for attempt in job.active_attempts.values()

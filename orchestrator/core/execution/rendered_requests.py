@@ -1,8 +1,8 @@
 """Works out what the next sub-tasks ask for, in the tasks whose requests are expressions.
 
-Each ready sub-task meets one of three ends. If it would fit on the open nodes, it joins its task's window, from which
-it is placed. If it needs a node that is not open, it is parked, so that those behind it can start. If its request is
-nonsense or can never be met, it fails with no attempt.
+A ready sub-task that would fit on the open nodes becomes a candidate in its task's lookahead, and is placed from there.
+One that needs a node that is not open is listed as unschedulable, so that those behind it can start.
+One whose request is invalid or can never be met fails with no attempt.
 """
 
 import math
@@ -24,7 +24,7 @@ from orchestrator.model.spec.request_failures import failure_message
 from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.states import Reason, State
 
-# For each task in one decision, so that the controller gets back to its other inputs. A timer has it go on.
+# The most sub-tasks of one task that a decision skips or fails, so that the controller gets back to its other inputs.
 MOST_PASSED_OVER = 1_000
 
 _NODE_FACTS = attrgetter(
@@ -33,56 +33,57 @@ _NODE_FACTS = attrgetter(
 )
 
 
-def fill_windows(world: World, job: Job, passed_over: Counter[Task]) -> None:
-    """Brings a job's windows up to date. `passed_over` counts the sub-tasks that this decision has parked or failed."""
-    for task in job.tasks_with_windows:
-        assert task.window
-        task.window.is_behind = False
-        if job.waits_for and job.waits_for.reason is Reason.NEVER_FITS and not task.window.is_empty:
-            task.window.clear()  # there may now be too few licences for just one of them
-            job.note_window_changed(task)
+def fill_lookaheads(world: World, job: Job, passed_over: Counter[Task]) -> None:
+    """Refills a job's lookaheads. `passed_over` counts the sub-tasks that this decision has skipped or failed."""
+    for task in job.tasks_with_lookahead:
+        assert task.lookahead
+        task.lookahead.is_behind = False
+        if job.waits_for and job.waits_for.reason is Reason.NEVER_FITS and not task.lookahead.is_empty:
+            task.lookahead.clear()  # there may now be too few licences for just one of them
+            job.note_lookahead_changed(task)
             job.request_review()
     if not job.may_start_work or job.is_paused or world.starts_nothing:
         return
     job.settle()
     room = _Room(world, job)
-    for task in job.tasks_with_windows:
+    for task in job.tasks_with_lookahead:
         if task.subtasks.ready and not task.open_parents:
             _fill(world, job, task, room, passed_over)
-            job.note_window_changed(task)
+            job.note_lookahead_changed(task)
 
 
 def is_behind(job: Job) -> bool:
-    return any(task.window and task.window.is_behind for task in job.tasks_with_windows)
+    """Says whether one of a job's lookaheads was left unfilled, and needs another review."""
+    return any(task.lookahead and task.lookahead.is_behind for task in job.tasks_with_lookahead)
 
 
 def _fill(world: World, job: Job, task: Task, room: "_Room", passed_over: Counter[Task]) -> None:
-    window = task.window
-    assert window and task.spec
-    if window.judged_for != room.key:
-        window.judged_for = room.key
-        window.clear()
+    lookahead = task.lookahead
+    assert lookahead and task.spec
+    if lookahead.judged_for != room.key:
+        lookahead.judged_for = room.key
+        lookahead.clear()
     # If not even the least request can be met, the fault is not an item's, and the job waits like any other.
-    if window.is_full or not room.fits_now(task.spec.needs):
+    if lookahead.is_full or not room.fits_now(task.spec.needs):
         return
-    while not window.is_full and not job.record.stop_request:
+    while not lookahead.is_full and not job.record.stop_request:
         if passed_over[task] >= MOST_PASSED_OVER:
-            window.is_behind = True
+            lookahead.is_behind = True
             return
-        if (number := window.take_unseen()) is None:
+        if (number := lookahead.take_unseen()) is None:
             return
         try:
-            needs = window.render(number)
+            needs = lookahead.render(number)
         except UserError as error:
             _fail(world, job, task, number, Reason.INVALID_REQUEST, error.message)
         else:
             if room.fits_now(needs):
-                window.add(number, needs)
+                lookahead.add(number, needs)
                 continue
             if reason := room.why_never(needs):
                 _fail(world, job, task, number, reason, needs.with_run_time())
             else:
-                window.park(number, needs)
+                lookahead.add_unschedulable(number, needs)
         passed_over[task] += 1
 
 
@@ -92,7 +93,7 @@ def _fail(world: World, job: Job, task: Task, number: int, reason: Reason, detai
 
 
 class _Room:
-    """What a job could have if the nodes were empty."""
+    """Judges whether a request would fit within a job's limits, if the nodes were empty."""
 
     def __init__(self, world: World, job: Job) -> None:
         self._world = world
@@ -104,7 +105,7 @@ class _Room:
 
     @cached_property
     def key(self) -> object:
-        """A value that changes whenever one of the answers may, other than by a window's drawing to its close."""
+        """The facts on which the answers depend, except for the time. When it changes, sub-tasks are judged again."""
         record = self._job.record
         nodes = [*map(_NODE_FACTS, self._world.nodes.values())]
         return nodes, self._most_units, record.trial, [*record.excluded_automatically]

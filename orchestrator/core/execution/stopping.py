@@ -76,8 +76,8 @@ def make_way(world: World, job: Job, allocation: NodeAllocation, excess: Resourc
         if part.allocation_id == allocation.record.id
     }
     attempts = [job.active_attempts[attempt_id] for attempt_id in sizes]
-    # A grant from a window is followed at once by another pass. If that took it back, it could be made again for ever.
-    recall_grants(world, [attempt for attempt in attempts if at_once or not job.tasks[attempt.task_id].window])
+    # Another pass follows each grant from a lookahead. If that pass recalled it, the two could alternate for ever.
+    recall_grants(world, [attempt for attempt in attempts if at_once or not job.tasks[attempt.task_id].lookahead])
 
     def loss(attempt: Attempt) -> tuple[bool, int]:
         spec = job.tasks[attempt.task_id].spec

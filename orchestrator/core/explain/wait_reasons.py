@@ -109,7 +109,7 @@ def _why_not_now(job: Job, node: Node) -> str:
     if unsuited := outside_groups(list(job.ready), node) or why_not(job, node):
         _, phrase = unsuited
         return phrase
-    needs = next(iter(job.ready), None) if node.is_open and job.tasks_with_windows else None
+    needs = next(iter(job.ready), None) if node.is_open and job.tasks_with_lookahead else None
     if needs and room_for(needs, node, node.size) < (1 if needs.spans_nodes else needs.amount):
         return f"is too small for its next sub-task, which needs {needs}"
     return "is paused" if node.record.health_error else node.record.message or f"is {node.record.state}"

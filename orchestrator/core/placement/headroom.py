@@ -16,16 +16,17 @@ from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resource
 
 
 def has_begun(job: Job, task: Task) -> bool:
-    """Says whether a task has been granted anything in what its job holds.
+    """Says whether a task has had a grant in any of its job's present allocations.
 
-    Until then no room is left, or a job could be given an allocation for a small sub-task and then not use it.
+    Until it has, no room is kept for its large sub-tasks. Otherwise a job could be given an allocation for a small
+    sub-task and then not use it.
     """
     staying = (allocation for allocation in job.allocations.values() if not allocation.record.leaving)
     return bool(task.active_attempts) or any(task.record.id in allocation.defined for allocation in staying)
 
 
 def nearest_first(job: Job, needs: ResourceRequest, reach: ResourcesByNode) -> ResourcesByNode:
-    """Sorts what the job could have of each node, by how little of its own work must end there for a sub-task."""
+    """Sorts nodes by how near each is to having room for a request, with the nearest first."""
 
     def shortfall(node: Node) -> tuple[float, str]:
         idle = reach[node].saturating_sub(_granted(job, node))

@@ -18,8 +18,8 @@ from orchestrator.core.placement.units import (
     units_in,
 )
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.lookahead import Candidate
 from orchestrator.core.state.node import Node
-from orchestrator.core.state.request_window import Candidate
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
@@ -73,7 +73,7 @@ class Layout:
         self.is_short = False  # the last packing left something out
         self.met_maximum = self.met_core_cap = False
         self._packed: dict[Task, dict[str, int]] = {}
-        self._packed_numbers: dict[Task, set[int]] = {}  # of the tasks that have windows
+        self._packed_numbers: dict[Task, set[int]] = {}  # of the tasks that have lookaheads
         held = {} if from_scratch else job.allocations
         for name, allocation in held.items():
             if allocation.granted != NOTHING:
@@ -93,18 +93,18 @@ class Layout:
         self.is_short = False
         self._usable = self.limits
         ready = self.job.ready
-        windows_done = []
+        lookaheads_done = []
         for needs in sorted(ready, key=lambda needs: next(iter(ready[needs].values())).position):
             if self.is_short and all(size.cores <= self.used.get(n, NOTHING).cores for n, size in self.limits.items()):
                 break
             nodes = self._suitable(needs)
             for task in ready[needs].values():
-                if task.window is None:
+                if task.lookahead is None:
                     if not self._pack_task(task, nodes, frugal):
                         break
-                elif task not in windows_done:
-                    windows_done.append(task)
-                    self._pack_window(task, frugal)
+                elif task not in lookaheads_done:
+                    lookaheads_done.append(task)
+                    self._pack_lookahead(task, frugal)
         return self.placed
 
     def place(self, needs: ResourceRequest) -> bool:
@@ -152,14 +152,14 @@ class Layout:
                 left -= number
         return True
 
-    def _pack_window(self, task: Task, frugal: bool) -> None:
+    def _pack_lookahead(self, task: Task, frugal: bool) -> None:
         """Places, in their order, the sub-tasks of a task whose request is an expression."""
-        assert task.spec and task.window
+        assert task.spec and task.lookahead
         packed = self._packed_numbers.setdefault(task, set())
         left = task.startable - len(packed)
         suitable: dict[tuple[ResourceRequest, str], deque[Node]] = {}
         unplaced: list[tuple[ResourceRequest, str]] = []
-        for candidate in task.window.candidates:
+        for candidate in task.lookahead.candidates:
             _, number, avoid, needs = candidate
             if not left:
                 return
@@ -182,7 +182,7 @@ class Layout:
                 self._leave_room_for(needs, avoid)
 
     def _leave_room_for(self, needs: ResourceRequest, avoid: str) -> None:
-        """Keeps later sub-tasks from taking what one needs, if only its job's own work is in its way."""
+        """Keeps later sub-tasks out of the room that a waiting one needs, if only its own job's work is in its way."""
         world = self.world
         job = self.job
         barred = self._barred(needs, avoid)
@@ -204,7 +204,7 @@ class Layout:
                 return
 
     def _barred(self, needs: ResourceRequest, avoid: str) -> str:
-        """Returns the node where a retry has just failed, if it has another to go to."""
+        """Returns the node that a retry must keep off, or an empty name if it has no other node to go to."""
         return avoid if avoid and has_alternative(self.world, self.job, needs, avoid) else ""
 
     def _suitable(self, needs: ResourceRequest) -> deque[Node]:

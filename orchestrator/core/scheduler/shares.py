@@ -105,9 +105,9 @@ def _share(world: World, job: Job, may_grow: bool) -> _Share:
         for needs, tasks in job.ready.items():
             for task in tasks.values():
                 assert task.spec
-                if task.window:  # the requests by which it is indexed stand for all of its sub-tasks
+                if task.lookahead:  # the requests by which it is indexed stand for all of its sub-tasks
                     part = part_of(needs, node, max(task.spec.max_amount, needs.amount))
-                    size += part * -(-task.startable // len(task.window.indexed))
+                    size += part * -(-task.startable // len(task.lookahead.indexed))
                 else:
                     size += part_of(needs, node, task.spec.max_amount) * task.startable
         most = max(-(-size.cores // step) * step, wanted_units(job) * unit_cores(world, job), held)

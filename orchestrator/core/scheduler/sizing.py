@@ -98,8 +98,8 @@ class Growth:
 
 
 def _has_smaller_beside_it(job: Job, needs: ResourceRequest) -> bool:
-    """Says whether only sweeps of mixed sizes ask for this. Their other items need not wait until there is room."""
-    return all(task.window and len(task.window.indexed) > 1 for task in job.ready[needs].values())
+    """Says whether every task with this request also has a smaller sub-task ready, with which the job can start."""
+    return all(task.lookahead and len(task.lookahead.indexed) > 1 for task in job.ready[needs].values())
 
 
 def extra_of(job: Job, layout: Layout) -> ResourcesByNode:

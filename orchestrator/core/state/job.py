@@ -322,9 +322,9 @@ class Job:
         self._graph.change(task, subtask_transitions.grant, (first, last))
         self.mark_unsaved()
 
-    def note_window_changed(self, task: Task) -> None:
-        """Has the index of ready tasks follow a task's window."""
-        self._graph.note_window_changed(task)
+    def note_lookahead_changed(self, task: Task) -> None:
+        """Marks a task's entries in the index of ready tasks as stale, because its lookahead has changed."""
+        self._graph.note_lookahead_changed(task)
 
     def add_node_subtask(self, task: Task, status: SubtaskStatus) -> int:
         """Adds a sub-task to a NodePrep, NodeRelease or Service, and returns its number."""
@@ -411,7 +411,7 @@ class Job:
         self.spec = spec
         self.work_tasks: Mapping[str, Task] = self._graph.work_tasks  # the Basic and sweep tasks
         self.node_tasks: Mapping[TaskKind, Task] = self._graph.node_tasks
-        self.tasks_with_windows = [task for task in self.work_tasks.values() if task.window]
+        self.tasks_with_lookahead = [task for task in self.work_tasks.values() if task.lookahead]
         has_only_services = TaskKind.SERVICE in self.node_tasks and not self.work_tasks
         self.runs_until_stopped = spec.run_until_canceled or has_only_services
         placement = spec.placement

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
 
-from orchestrator.core.state.request_window import RequestWindow
+from orchestrator.core.state.lookahead import Lookahead
 from orchestrator.core.state.upstream import GroupTally, Upstream, by_meaning
 from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Numbers, Part, Span
@@ -51,7 +51,7 @@ class Task:
     children_outdated: bool = False
     definition_unsaved: bool = False
     saved_numbering: Numbering | None = None
-    window: RequestWindow | None = None  # only if its request is an expression
+    lookahead: Lookahead | None = None  # only if its request is an expression
     _preview: PreviewOrder | None = None
 
     def __post_init__(self) -> None:
@@ -90,9 +90,9 @@ class Task:
     def needs_of(self, number: int) -> ResourceRequest:
         """Returns what a sub-task's next attempt asks for or, if that cannot be worked out, the least that it could."""
         assert self.spec
-        if self.window:
+        if self.lookahead:
             with suppress(UserError):
-                return self.window.render(number)
+                return self.lookahead.render(number)
         return self.spec.needs
 
     def next_ready(self, avoid: str) -> Span:

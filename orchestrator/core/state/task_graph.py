@@ -7,7 +7,7 @@ a batch of results costs one update and no reader ever sees stale figures.
 from collections import OrderedDict
 
 from orchestrator.core.state import item_dependencies, subtask_transitions
-from orchestrator.core.state.request_window import RequestWindow
+from orchestrator.core.state.lookahead import Lookahead
 from orchestrator.core.state.subtask_phases import check_transition
 from orchestrator.core.state.task import Link, Standing, Task
 from orchestrator.model.number_sets import Numbers, Part, as_numbers
@@ -19,7 +19,7 @@ from orchestrator.model.spec.specs import SWEEPS, JobSpec, TaskKind
 from orchestrator.model.states import Reason, State
 
 # Tasks with a sub-task that may start, by what each needs, so that a full node ends the search at once.
-# A task whose request is an expression is there under each request of its window's summary.
+# A task whose request is an expression is there under each request of its lookahead's summary.
 ReadyTasks = dict[ResourceRequest, OrderedDict[int, Task]]
 
 
@@ -71,7 +71,7 @@ class TaskGraph:
         self._ready.clear()
         for task in self.tasks.values():
             task.spec = None
-            task.window = None
+            task.lookahead = None
             task.children = []
             task.open_parents = 0
             task.failed_parents = 0
@@ -84,7 +84,7 @@ class TaskGraph:
             task.spec = task_spec
             task.position = -position - 1 if task_spec.follows else position
             if task_spec.request_expressions:
-                task.window = RequestWindow(task_spec, task.numbering, task.subtasks)
+                task.lookahead = Lookahead(task_spec, task.numbering, task.subtasks)
         # A task also waits for the last processes of a removed one of its name, which wrote to the same files.
         namesakes: dict[str, list[Task]] = {}
         for task in self.tasks.values():
@@ -136,8 +136,8 @@ class TaskGraph:
             changed = task.subtasks.update(*part, checked)
         if changed:
             self.note_changed(task)
-            if task.window:
-                task.window.note_changed(*((part.first, part.last) if isinstance(part, Numbers) else part))
+            if task.lookahead:
+                task.lookahead.note_changed(*((part.first, part.last) if isinstance(part, Numbers) else part))
             if task.leaders or task.followers:
                 numbers = as_numbers(part)
                 task.unsettled.append(numbers)
@@ -149,7 +149,7 @@ class TaskGraph:
         self._changed[task.record.id] = task
         self._unsaved[task.record.id] = task
 
-    def note_window_changed(self, task: Task) -> None:
+    def note_lookahead_changed(self, task: Task) -> None:
         self._changed[task.record.id] = task
 
     def take_unsaved(self) -> list[TaskChange]:
@@ -228,13 +228,13 @@ class TaskGraph:
         if task.spec is None:
             return
         is_ready = bool(task.subtasks.ready) and not task.open_parents
-        if task.window is None:
+        if task.lookahead is None:
             self._index_under(task.spec.needs, task, is_ready)
             return
-        summary = task.window.summary() if is_ready else []
-        for needs in dict.fromkeys([*task.window.indexed, *summary]):
+        summary = task.lookahead.summary() if is_ready else []
+        for needs in dict.fromkeys([*task.lookahead.indexed, *summary]):
             self._index_under(needs, task, needs in summary)
-        task.window.indexed = summary
+        task.lookahead.indexed = summary
 
     def _index_under(self, needs: ResourceRequest, task: Task, is_ready: bool) -> None:
         if is_ready:

@@ -1,7 +1,7 @@
 """The next few ready sub-tasks of a task whose request is an expression, each with what it asks for.
 
 A sweep may have ten million sub-tasks, so only those that are next in line are rendered. None of this is stored.
-`execution/rendered_requests.py` fills the window, and a change of status takes a sub-task out of it.
+`execution/rendered_requests.py` fills the lookahead, and a change of status takes a sub-task out of it.
 """
 
 import heapq
@@ -17,8 +17,8 @@ from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import TaskSpec
 from orchestrator.placeholders.requests import CompiledRequest
 
-WINDOW_SIZE = 256
-MOST_PARKED = 10_000
+LOOKAHEAD_SIZE = 256
+MOST_UNSCHEDULABLE = 10_000
 
 
 class Candidate(NamedTuple):
@@ -30,8 +30,8 @@ class Candidate(NamedTuple):
     needs: ResourceRequest
 
 
-class RequestWindow:
-    """It holds for one spec and one numbering."""
+class Lookahead:
+    """One task's next ready sub-tasks and their requests. An edit of the job replaces it."""
 
     def __init__(self, spec: TaskSpec, numbering: Numbering, subtasks: SubTasks) -> None:
         self._least = spec.needs
@@ -41,14 +41,14 @@ class RequestWindow:
         previewed = previewed_numbers(numbering, spec.sweep) if spec.has_preview_order else []
         self._preview_turns = {number: place - len(previewed) for place, number in enumerate(previewed)}
         self.grows_with_attempts = "attempt" in self._compiled.names
-        self.indexed: list[ResourceRequest] = []  # under which the task is among its job's ready tasks
+        self.indexed: list[ResourceRequest] = []  # the task's keys in its job's index of ready tasks
         self.judged_for: object = None  # the nodes and limits against which its sub-tasks were judged
-        self.is_behind = False  # a decision has had no time to look at all that it should
+        self.is_behind = False  # filling stopped at the limit for one decision, and must go on in the next
         self.clear()
 
     def clear(self) -> None:
         self._candidates: dict[int, Candidate] = {}
-        self._parked: dict[int, ResourceRequest] = {}  # these wait for a node that is not open
+        self._unschedulable: dict[int, ResourceRequest] = {}  # these wait for a node that is not open
         self._in_order: list[Candidate] | None = None
         self._summary: list[ResourceRequest] | None = None
         self._unseen: list[Span] = [(1, self._subtasks.size)]  # a heap, which covers every other ready sub-task
@@ -56,11 +56,11 @@ class RequestWindow:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._candidates or self._parked)
+        return not (self._candidates or self._unschedulable)
 
     @property
     def is_full(self) -> bool:
-        return len(self._candidates) >= WINDOW_SIZE or len(self._parked) >= MOST_PARKED
+        return len(self._candidates) >= LOOKAHEAD_SIZE or len(self._unschedulable) >= MOST_UNSCHEDULABLE
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -75,7 +75,7 @@ class RequestWindow:
         The first is what a reservation waits for, and the others say whether anything at all could start.
         """
         if not self._candidates:
-            return [next(iter(self._parked.values()), self._least)]
+            return [next(iter(self._unschedulable.values()), self._least)]
         if self._summary is None:
             requests = [candidate.needs for candidate in self.candidates]
             self._summary = list(dict.fromkeys([requests[0], *_smallest(requests)]))
@@ -87,7 +87,7 @@ class RequestWindow:
         return self._compiled.render(self._numbering.index(number), self._numbering.item(number), attempt)
 
     def take_unseen(self) -> int | None:
-        """Returns the next ready sub-task that is not in the window. The caller must add, park or end it."""
+        """Returns the next ready sub-task that has not been judged. The caller must add it here, or fail it."""
         for number in self._unseen_previews:
             if self._subtasks[number].ready and self._is_new(number):
                 return number
@@ -106,13 +106,13 @@ class RequestWindow:
         self._candidates[number] = Candidate(turn, number, self._subtasks[number].avoid, needs)
         self._in_order = self._summary = None
 
-    def park(self, number: int, needs: ResourceRequest) -> None:
-        self._parked[number] = needs
+    def add_unschedulable(self, number: int, needs: ResourceRequest) -> None:
+        self._unschedulable[number] = needs
 
     def note_changed(self, first: int, last: int) -> None:
         """Forgets these sub-tasks, whose statuses may have changed, and has them looked at again."""
         before = len(self._candidates)
-        for known in (self._candidates, self._parked):
+        for known in (self._candidates, self._unschedulable):
             if last - first < len(known):
                 for number in range(first, last + 1):
                     known.pop(number, None)
@@ -125,7 +125,7 @@ class RequestWindow:
             heapq.heappush(self._unseen, (first, last))
 
     def _is_new(self, number: int) -> bool:
-        return number not in self._candidates and number not in self._parked
+        return number not in self._candidates and number not in self._unschedulable
 
 
 def _smallest(requests: list[ResourceRequest]) -> list[ResourceRequest]:
