@@ -113,8 +113,8 @@ def _print_job(view: JobDetails, overrides: dict[str, Override]) -> None:
     _print_section(
         "Failures", columns.ATTEMPTS, view.failures, status.id, ["task", "index", *item, "attempt", "message"]
     )
-    item = ["item"] if any(failure.key is not None for failure in view.request_failures) else []
-    names = ["task", "index", *item, "message"]
+    key = ["key"] if any(failure.key is not None for failure in view.request_failures) else []
+    names = ["task", "index", *key, "message"]
     _print_section("Could not start", columns.SUBTASKS, view.request_failures, status.id, names)
     _print_section("Attempts", columns.ATTEMPTS, view.attempts, status.id)
     _print_what_ran(view.attempts[:_ROWS_SHOWN])

@@ -1,4 +1,4 @@
-"""A trial rendering of the requests that are expressions. A fault of some items alone is only a warning."""
+"""Renders request expressions for a sample of items. It is an error if all fail, and a warning if some do."""
 
 from collections.abc import Iterator
 

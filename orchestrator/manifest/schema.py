@@ -147,7 +147,7 @@ def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
 
 
 def _or_expression(parse: Callable[[str | int], object]) -> Callable[[str | int], object]:
-    """Lets expressions through as well. `request_checks` tries those."""
+    """Returns a check that accepts what `parse` does, and any expression. `request_checks` checks the expressions."""
     return lambda value: is_expression(value) or parse(value)
 
 

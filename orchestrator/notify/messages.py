@@ -130,8 +130,8 @@ def _in_full(occurrence: Occurrence, log: FailureLog | None, site: Site) -> str:
     ]
     if job and job.failures:
         paragraphs.append(_failed_items(job))
-        if log:
-            paragraphs.append(_first_failure(job.failures[0], log))
+        if log and job.first_attempted:
+            paragraphs.append(_first_failure(job.first_attempted, log))
     link = _link(occurrence, site)
     look = link or (f"orchestrator describe job {job.id}" if job else "orchestrator status")
     paragraphs.append([f"See: {look}", f"Id: {occurrence.id}"])

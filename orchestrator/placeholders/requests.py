@@ -14,9 +14,10 @@ from orchestrator.placeholders.program import FieldError, holes_of
 from orchestrator.placeholders.scan import Piece, scan
 from orchestrator.placeholders.values import wrap
 
-# The others would tie a request to the node that it is to choose, or to results that may change while it waits.
+# The names that a request may read. The rest depend on a node that is yet to be chosen, or on results that may change.
 _NAMES = frozenset({"item", "index", "chunk", "vars", "attempt"})
-_EXCESS_DECIMALS = re.compile(r"(?<=\.[0-9]{9})[0-9]+")  # as a division leaves them
+# Arithmetic leaves numbers such as 2.9999999999999996 and 5e-05, which no field would take.
+_RAW_FLOAT = re.compile(r"^[0-9]{1,18}(?:(?:\.[0-9]+)?e-[0-9]+|\.[0-9]{10,})")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,12})(?:\.0*)?")
 _LONGEST_VALUE = 60
 
@@ -53,7 +54,7 @@ class CompiledRequest:
         if "chunk" in self.names:
             names["chunk"] = chunk_value(str(item))
         text = "".join([piece if isinstance(piece, str) else piece.expression.render(names) for piece in pieces])
-        return _EXCESS_DECIMALS.sub("", text.strip())
+        return _RAW_FLOAT.sub(lambda match: f"{float(match[0]):.9f}", text.strip())
 
     def _compile(self, field: str, text: str, task: TaskSpec) -> list[Piece]:
         pieces = scan(text, stars=False, expressions=True)

@@ -219,3 +219,16 @@ def test_a_sweep_is_judged_by_its_greediest_subtask(rig):
     (usage,) = job_details(rig.store, parse_target("j")).usage
     assert (usage.measured, usage.memory, usage.peak_memory, usage.suggested_memory) == (3, GI, 900 * MI, None)
     assert job_details(rig.store, parse_target("j/t/3")).usage[0].suggested_memory == 256 * MI
+
+
+@pytest.mark.parametrize("fields", [{}, {"exclusive": True}, {"nodes": 1}])
+def test_a_retry_after_out_of_memory_is_held_to_its_larger_request(rig, fields):
+    work = task(sweep={"values": [1]}, memory="{{ item * attempt }}Gi", retries=2, **fields)
+    rig.put(BOTH, job("j", work))
+    limits = []
+    for reason in (Reason.OUT_OF_MEMORY, Reason.OUT_OF_MEMORY, Reason.SUCCEEDED):
+        limits.append(rig.held("j/t/1").limits.memory)
+        end(rig, "j/t/1", peak=2 * GI, reason=reason)
+        rig.restart()
+    assert (limits, rig.state()) == ([GI, 2 * GI, 3 * GI], ("Finished", "Succeeded"))
+    assert job_details(rig.store, parse_target("j")).usage[0].memory == 3 * GI

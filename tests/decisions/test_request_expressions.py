@@ -334,3 +334,86 @@ def test_an_estimate_of_the_end_goes_by_the_cores_that_items_take(make_rig):
     rig.advance(100)
     rig.end("j/t/1")
     assert time_left(rig.world, rig.world.jobs[1]) == pytest.approx(10 * 100, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("resources", "fields"),
+    [
+        ({"unit": "Socket", "max": 1}, {}),
+        ({"unit": "Socket", "max": 1}, {"exclusive": True}),
+        ({"unit": "Node", "max": 1}, {"spread": True}),
+    ],
+)
+def test_an_item_runs_if_any_node_gives_it_within_the_jobs_maximum(make_rig, resources, fields):
+    rig = make_rig(cores=8)
+    rig.put(node("a", cores=4, sockets=1), node("b", cores=2, sockets=2))
+    rig.put(sized(1, 2, 4, spec={"resources": resources}, **fields))
+    rig.drain()
+    assert rig.state() == ("Finished", "Succeeded")
+
+
+def test_what_a_job_happens_to_hold_does_not_fail_a_retry_that_needs_another_node(make_rig):
+    rig = make_rig(cores=8)
+    rig.put(node("a", cores=4), node("b", cores=2))
+    rig.put(job("other", task("o", cores=4)))
+    work = task(cores="{{ 2 * attempt }}", spread=True, retries=1)
+    rig.put(job("j", work, resources={"unit": "Node", "max": 1}))
+    rig.fail("j/t")
+    rig.end("other/o")
+    assert rig.placed == {"j/t": "a"}
+
+
+@pytest.mark.parametrize("cores", [1, "{{ attempt }}"])
+def test_a_retry_stays_on_its_node_if_the_other_takes_more_licences_than_there_are(make_rig, cores):
+    rig = make_rig(cores=10)
+    rig.put(cluster(licenses={"x": 5}), node("a", cores=4), node("b", cores=6))
+    rig.put(job("j", task(cores=cores, exclusive=True, retries=1), licenses={"x": "PerUnit"}))
+    rig.fail("j/t")
+    assert rig.placed == {"j/t": "a"}
+
+
+def test_a_waiting_item_is_judged_again_when_a_node_is_resized_or_no_longer_declared(make_rig):
+    rig = make_rig(cores=8)
+    rig.put(node("far", local=False, cores=None))
+    rig.put(node("small"))
+    rig.put(sized(4, 1, 64))
+    assert rig.drain() == ["j/t/2"]
+    rig.put(node("small", cores=4))
+    assert rig.drain() == ["j/t/1"]
+    rig.remove("far.yaml")
+    rig.scan(confirm=True)
+    assert rig.outcomes()["t/3"] == ("Failed", "NeverFits")
+
+
+def test_correcting_a_cell_queues_only_its_item_again_and_what_follows_it(rig):
+    rig.put_sheet("id,gb\na,NA\nb,1\nc,\n")
+    each = [{"task": "t", "each": True}]
+    rig.put(job("j", task(sweep=SHEET, memory="{{ item.gb * attempt }}Gi"), task("u", sweep=SHEET, dependsOn=each)))
+    assert rig.drain() == ["j/t/2", "j/u/2"]
+    rig.restart()
+    rig.put_sheet("id,gb\na,3\nb,1\nc,\n")
+    assert sizes(rig) == {"j/t/1": Resources(1, 0, 3 * GI)}
+    assert rig.drain() == ["j/t/1", "j/u/1"]
+    assert rig.outcomes()["t/3"] == ("Failed", "InvalidRequest")
+
+
+def test_a_templates_maximum_holds_after_an_edit_of_a_variable_or_a_sheet(make_rig):
+    def version(factor):
+        work = task(sweep=SHEET, cores="{{ item.n * vars.factor }}", maxParallel=1)
+        return job("j", work, vars={"factor": factor}, template="students")
+
+    rig = make_rig(cores=8)
+    rig.put(job_template(constraints={"resources.max": {"max": 4}}))
+    rig.put_sheet("id,n\na,1\nb,3\nc,1\nd,2\n")
+    rig.put(version(1))
+    rig.put(version(2))
+    rig.put_sheet("id,n\na,1\nb,3\nc,4\nd,2\n")
+    assert rig.drain() == ["j/t/1", "j/t/4"]
+    assert rig.outcomes()["t/2"] == rig.outcomes()["t/3"] == ("Failed", "OverJobLimit")
+
+
+def test_numbers_that_arithmetic_leaves_inexact_or_tiny_are_valid(make_rig):
+    rig = make_rig(cores=4)
+    rig.put(job("j", task(sweep={"values": [2**16]}, cores="{{ 0.3 / 0.1 }}", memory="{{ item / 2 ** 30 }}Gi")))
+    size = sizes(rig)["j/t/1"]
+    assert (size.cores, size.memory) == (3, pytest.approx(2**16, abs=1))

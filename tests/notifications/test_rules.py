@@ -8,6 +8,7 @@ from orchestrator.hpcpack.notifying import notify_of
 from orchestrator.manifest.together import check_together
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ending
+from orchestrator.notify.messages import FailureLog, Site, compose
 from tests.support.manifests import cluster, job, job_template, node, read, task, template
 from tests.support.supervised_rig import Faults, SupervisedRig
 
@@ -297,3 +298,17 @@ def test_hpc_packs_addresses_may_have_names(written):
     element.put("NotifyOnStart", "true")
     element.put("EmailAddress", written)
     assert notify_of(element, "mail")[0]["to"] == ["a@example.org", "b@example.org"]
+
+
+def test_items_that_fail_for_their_requests_are_told_of_and_do_not_hide_a_later_ones_log(rig):
+    rig.put(job("j", task(sweep={"values": [64, "NA", 1]}, cores="{{ item }}"), notify=EVERYTHING))
+    messages = {notice.occurrence.event: notice.occurrence.message for notice in rig.store.notices()}
+    assert "needs 64 cores" in messages["FirstFailure"]
+    told(rig)
+    rig.fail("j/t/3")
+    (notice,) = rig.store.notices()
+    site = Site("lab", None, "UTC")
+    log = FailureLog("exited with code 1", "node", "stderr", [])
+    text = compose([notice.occurrence], {notice.occurrence.id: log}, [], site).text
+    assert "t/1 (64): NeverFits\n  t/2 (NA): InvalidRequest" in text
+    assert "t/3 (1) exited with code 1" in text

@@ -1,6 +1,7 @@
 """Requests that are expressions, with real processes, in the commands and on the dashboard's pages."""
 
 from tests.support.manifests import job, task
+from tests.support.submitting import send
 
 OUTLAST_THE_FIRST = 'echo "$CCP_RUNTIME"; [ {{ attempt }} = 2 ] || sleep 60'
 
@@ -22,3 +23,12 @@ def test_a_retry_gets_its_own_run_time_and_every_request_is_shown(workspace, sit
         assert (too_large in text, "cannot do arithmetic" in text, "Other causes" in text) == (True, True, False)
     expanded = workspace.json("expand", str(workspace.jobs / "j.yaml"))["items"]
     assert (expanded[0]["request"]["memory"], "NA" in expanded[2]["requestError"]) == (3 * 2**20, True)
+
+
+def test_the_submit_page_takes_expressions_and_reports_their_faults(workspace, site):
+    fields = {"command": "true", "sweep": "1-2", "folder": str(workspace.jobs)}
+    assert "Error in memory" in send(site, "check", **fields, memory="{{ index }}").words
+    assert "the item 1 will fail" in send(site, "check", **fields, cores="{{ index - 1 }}").words
+    assert send(site, "submit", **fields, cores="{{ attempt }}", memory="{{ index }}Mi").answer["location"] == "/jobs/1"
+    workspace.reaches("Finished", "job-1")
+    assert site.get("jobs/1/attempts/main/2")["items"][0]["request"]["memory"] == 2 * 2**20

@@ -55,8 +55,8 @@ async def send(loop: Loop, logs: LogReads, name: str, occurrences: list[Occurren
 
 async def _failure_log(loop: Loop, logs: LogReads, job: JobFacts) -> FailureLog | None:
     """Returns how a job's first failure ended, with the end of its standard error or, if that is empty, its output."""
-    failure = job.failures[0]
-    if loop.storage.fatal:
+    failure = job.first_attempted
+    if failure is None or loop.storage.fatal:
         return None
     attempt = loop.store.attempt(job.id, failure.task_id, failure.subtask, failure.attempt)
     if attempt is None:

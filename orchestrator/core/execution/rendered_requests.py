@@ -5,15 +5,13 @@ One that needs a node that is not open is listed as unschedulable, so that those
 One whose request is invalid or can never be met fails with no attempt.
 """
 
-import math
 from collections import Counter
 from functools import cached_property
 from operator import attrgetter
 
 from orchestrator.core.execution.results import apply_failure_policy
-from orchestrator.core.placement.eligibility import is_too_old, may_suit_once_joined, options
-from orchestrator.core.placement.packing import Layout
-from orchestrator.core.placement.units import ResourcesByNode, least_units
+from orchestrator.core.placement.eligibility import Option, is_too_old, may_suit_once_joined, options_at_start
+from orchestrator.core.placement.packing import most_licensed_units, units_for, units_without_maximum
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
@@ -100,20 +98,18 @@ class _Room:
         self._job = job
         self._fits_now: dict[ResourceRequest, bool] = {}
         self._why_never: dict[ResourceRequest, Reason | None] = {}
-        totals = (world.cluster.licenses.get(name, math.inf) for name, n in job.spec.licenses.items() if n is None)
-        self._most_units = min([job.spec.placement.max or math.inf, *totals])
+        self._licensed_units = most_licensed_units(world, job)
 
     @cached_property
     def key(self) -> object:
         """The facts on which the answers depend, except for the time. When it changes, sub-tasks are judged again."""
         record = self._job.record
         nodes = [*map(_NODE_FACTS, self._world.nodes.values())]
-        return nodes, self._most_units, record.trial, [*record.excluded_automatically]
+        return nodes, self._licensed_units, record.trial, [*record.excluded_automatically]
 
     def fits_now(self, needs: ResourceRequest) -> bool:
         if needs not in self._fits_now:
-            units = self._least_units(self._open, needs, any_time=False)
-            self._fits_now[needs] = units is not None and units <= self._most_units
+            self._fits_now[needs] = self._fits(self._options, needs, now=True)
         return self._fits_now[needs]
 
     def why_never(self, needs: ResourceRequest) -> Reason | None:
@@ -123,36 +119,23 @@ class _Room:
         return self._why_never[needs]
 
     def _judge(self, needs: ResourceRequest) -> Reason | None:
-        units = self._least_units(self._all, needs, any_time=True)
-        if units is not None:
-            return Reason.OVER_JOB_LIMIT if units > self._most_units else None
+        if self._fits(self._options_without_exclusions, needs, now=False):
+            return None
+        if units_without_maximum(self._world, self._job, self._options_without_exclusions, [needs]) is not None:
+            return Reason.OVER_JOB_LIMIT
         return None if self._awaits_a_node else Reason.NEVER_FITS
 
-    def _least_units(self, choices: list[ResourcesByNode], needs: ResourceRequest, any_time: bool) -> int | None:
-        """Returns the units that the job needs around one such sub-task: few enough, or else the fewest possible."""
-        least: int | None = None
-        for sizes in choices:
-            layout = Layout(self._world, self._job, sizes, from_scratch=True, any_time=any_time)
-            layout.most_units = math.inf
-            if layout.place(needs) and layout.pad(least_units(self._job)):
-                least = min(least or layout.units, layout.units)
-                if least <= self._most_units:
-                    break
-        return least
+    def _fits(self, found: list[Option], needs: ResourceRequest, now: bool) -> bool:
+        units = units_for(self._world, self._job, found, [needs], now)
+        return units is not None and units <= self._licensed_units
 
     @cached_property
-    def _open(self) -> list[ResourcesByNode]:
-        return self._sizes(self._job, only_open=True)
+    def _options(self) -> list[Option]:
+        return options_at_start(self._world, self._job)
 
     @cached_property
-    def _all(self) -> list[ResourcesByNode]:
-        return self._sizes(self._job.without_automatic_exclusions(), only_open=False)
-
-    def _sizes(self, job: Job, only_open: bool) -> list[ResourcesByNode]:
-        found = [[node for node in nodes if node.is_open or not only_open] for _, nodes in options(self._world, job)]
-        if self._most_units < math.inf:  # a sub-task that takes whole nodes uses the fewest units on the smallest
-            found = [sorted(nodes, key=lambda node: node.size.cores) for nodes in found]
-        return [{node: node.size for node in nodes} for nodes in found if nodes]
+    def _options_without_exclusions(self) -> list[Option]:
+        return options_at_start(self._world, self._job.without_automatic_exclusions())
 
     @cached_property
     def _awaits_a_node(self) -> bool:

@@ -79,6 +79,17 @@ def options(world: World, job: Job, among: Iterable[Node] | None = None) -> list
     return [Option("", nodes)]
 
 
+def options_at_start(world: World, job: Job) -> list[Option]:
+    """Returns a job's options in the order that they would have if it held nothing."""
+    found = options(world, job)
+    if not job.allocations:
+        return found
+    rank = class_ranks(world, job).__getitem__
+    if job.spec.placement.single_node:
+        return sorted(found, key=lambda option: rank(option.nodes[0]))
+    return [Option(key, sorted(nodes, key=rank)) for key, nodes in found]
+
+
 def open_options(world: World, job: Job, among: Iterable[Node] | None = None) -> list[Option]:
     """Returns the job's options, cut down to the nodes on which it may start something now."""
     found = options(world, job, among)

@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import product
 from typing import NamedTuple
 
 from orchestrator.core.placement import headroom
-from orchestrator.core.placement.eligibility import Option, open_options, options, whole_option
+from orchestrator.core.placement.eligibility import Option, open_options, options, options_at_start, whole_option
 from orchestrator.core.placement.units import (
     ResourcesByNode,
     least_units,
@@ -307,9 +307,10 @@ class Layout:
 
 def has_alternative(world: World, job: Job, needs: ResourceRequest, avoid: str) -> bool:
     """Says whether the sub-task fits on other nodes that the job holds, or could get now."""
+    caps = Caps(units=most_licensed_units(world, job))
     for _, nodes in open_options(world, job):
         limits = _within_reach(job, (node for node in nodes if node.name != avoid))
-        if Layout(world, job, limits, from_scratch=True).place(needs):
+        if Layout(world, job, limits, caps, from_scratch=True).place(needs):
             return True
     return False
 
@@ -357,20 +358,26 @@ def units_to_start(world: World, job: Job, now: bool) -> int | None:
     """
     key = _kind_of(job), now, *job.ready
     if key not in world.placement_cache.empty_fits:
-        units = None
-        for nodes in _cheapest_first(job, options(world, job)):
-            whole = {node: node.size for node in nodes if node.is_open or not now}
-            layouts = (fits(world, job, whole, needs, any_time=not now) for needs in job.ready or [None])
-            if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
-                break
-        _remember(world, key, units)
+        _remember(world, key, units_for(world, job, options_at_start(world, job), job.ready, now))
     return world.placement_cache.empty_fits[key]
 
 
-def _cheapest_first(job: Job, found: list[Option]) -> list[list[Node]]:
+def units_for(
+    world: World, job: Job, found: list[Option], requests: Collection[ResourceRequest], now: bool
+) -> int | None:
+    """Returns the units that a job needs on empty nodes for the widest request that fits, or None if none fits."""
+    for nodes in _cheapest_first(job, found, requests):
+        whole = {node: node.size for node in nodes if node.is_open or not now}
+        layouts = (fits(world, job, whole, needs, any_time=not now) for needs in requests or [None])
+        if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
+            return units
+    return None
+
+
+def _cheapest_first(job: Job, found: list[Option], requests: Collection[ResourceRequest]) -> list[list[Node]]:
     """Returns each option's nodes. If sub-tasks take whole nodes, the smallest come first: they use fewest units."""
-    takes_whole_nodes = any(needs.exclusive or needs.unit is Unit.NODE for needs in job.ready)
-    if not takes_whole_nodes or any(needs.spread for needs in job.ready) or job.spec.placement.unit is Unit.NODE:
+    takes_whole_nodes = any(needs.exclusive or needs.unit is Unit.NODE for needs in requests)
+    if not takes_whole_nodes or any(needs.spread for needs in requests) or job.spec.placement.unit is Unit.NODE:
         return [nodes for _, nodes in found]
     by_size = [sorted(nodes, key=lambda node: node.size.cores) for _, nodes in found]
     return sorted(by_size, key=lambda nodes: [node.size.cores for node in nodes[:1]])
@@ -386,13 +393,26 @@ def is_over_maximum(world: World, job: Job) -> bool:
         return False
     key = _kind_of(job), "unlimited", *job.ready
     if key not in world.placement_cache.empty_fits:
-        sizes = []
-        for (_, nodes), needs in product(options(world, job), job.ready):
-            layout = Layout(world, job, {node: node.size for node in nodes}, from_scratch=True, any_time=True)
-            layout.most_units = math.inf
-            sizes += [layout.units] if layout.place(needs) else []
-        _remember(world, key, min(sizes, default=None))
+        _remember(world, key, units_without_maximum(world, job, options(world, job), job.ready))
     return (world.placement_cache.empty_fits[key] or 0) > most
+
+
+def units_without_maximum(
+    world: World, job: Job, found: list[Option], requests: Collection[ResourceRequest]
+) -> int | None:
+    """Returns the fewest units that any of these requests takes on empty nodes, or None if none fits on them."""
+    sizes = []
+    for (_, nodes), needs in product(found, requests):
+        layout = Layout(world, job, {node: node.size for node in nodes}, from_scratch=True, any_time=True)
+        layout.most_units = math.inf
+        sizes += [layout.units] if layout.place(needs) else []
+    return min(sizes, default=None)
+
+
+def most_licensed_units(world: World, job: Job) -> float:
+    """Returns the most units that a job could hold if it had all of the Cluster's `PerUnit` licences that it uses."""
+    per_unit = (name for name, number in job.spec.licenses.items() if number is None)
+    return min((world.cluster.licenses.get(name, math.inf) for name in per_unit), default=math.inf)
 
 
 def _kind_of(job: Job) -> object:

@@ -19,7 +19,7 @@ class FailedItem(Struct, frozen=True):
     reason: Reason
     task_id: int
     subtask: int
-    attempt: int  # the number of its last one
+    attempt: int  # the number of its last one, or 0 if it failed for its request before it had any
 
 
 class JobFacts(Struct, frozen=True):
@@ -35,6 +35,11 @@ class JobFacts(Struct, frozen=True):
     deadline: float | None = None
     estimated_end: float | None = None
     failures: list[FailedItem] = []  # up to FAILURES_NAMED of those that failed by themselves
+
+    @property
+    def first_attempted(self) -> FailedItem | None:
+        """The first of the failures that had an attempt, and so may have a log."""
+        return next((failure for failure in self.failures if failure.attempt), None)
 
 
 class Occurrence(Struct, frozen=True):

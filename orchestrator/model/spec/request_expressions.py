@@ -24,6 +24,6 @@ def request_texts(task: dict[str, Any]) -> dict[str, str]:
 
 
 def without_request_expressions(task: dict[str, Any]) -> dict[str, Any]:
-    """Returns a task without those fields. It then asks for the least that any of its sub-tasks could."""
+    """Returns a task without its request expressions, so that it asks for the least that any sub-task could."""
     texts = request_texts(task)
     return {field: value for field, value in task.items() if field not in texts} if texts else task

@@ -11,5 +11,5 @@ REQUEST_FAILURES = frozenset(_SENTENCES)
 
 
 def failure_message(reason: Reason, detail: str) -> str:
-    """Words one of REQUEST_FAILURES. `detail` is the request or, if there is none, the fault."""
+    """Returns the message for one of REQUEST_FAILURES. `detail` is the request, or why it could not be worked out."""
     return _SENTENCES[reason].format(detail)

@@ -133,7 +133,7 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
         return self.spread or self.unit is Unit.NODE or len(self.required_nodes) > 1
 
     def is_within(self, other: Self) -> bool:
-        """Says whether this fits wherever another request of the same task does."""
+        """Says whether this request is no larger than another of the same task, in every amount and in its runTime."""
         is_smaller = self.amount <= other.amount and self.gpus <= other.gpus and self.memory <= other.memory
         return is_smaller and (self.run_time or 0) <= (other.run_time or 0)
 
