@@ -368,7 +368,7 @@ def units_for(
     """Returns the units that a job needs on empty nodes for the widest request that fits, or None if none fits."""
     for nodes in _cheapest_first(job, found, requests):
         whole = {node: node.size for node in nodes if node.is_open or not now}
-        layouts = (fits(world, job, whole, needs, any_time=not now) for needs in requests or [None])
+        layouts = (fits(world, job, whole, needs, any_time=not now) for needs in requests or (None,))
         if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
             return units
     return None
