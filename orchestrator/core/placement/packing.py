@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import product
 from typing import NamedTuple
 
 from orchestrator.core.placement import headroom
-from orchestrator.core.placement.eligibility import Option, open_options, options, whole_option
+from orchestrator.core.placement.eligibility import Option, open_options, options, options_at_start, whole_option
 from orchestrator.core.placement.units import (
     ResourcesByNode,
     least_units,
@@ -18,8 +18,8 @@ from orchestrator.core.placement.units import (
     units_in,
 )
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.lookahead import Candidate
 from orchestrator.core.state.node import Node
-from orchestrator.core.state.request_window import Candidate
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
@@ -73,7 +73,7 @@ class Layout:
         self.is_short = False  # the last packing left something out
         self.met_maximum = self.met_core_cap = False
         self._packed: dict[Task, dict[str, int]] = {}
-        self._packed_numbers: dict[Task, set[int]] = {}  # of the tasks that have windows
+        self._packed_numbers: dict[Task, set[int]] = {}  # of the tasks that have lookaheads
         held = {} if from_scratch else job.allocations
         for name, allocation in held.items():
             if allocation.granted != NOTHING:
@@ -93,18 +93,18 @@ class Layout:
         self.is_short = False
         self._usable = self.limits
         ready = self.job.ready
-        windows_done = []
+        lookaheads_done = []
         for needs in sorted(ready, key=lambda needs: next(iter(ready[needs].values())).position):
             if self.is_short and all(size.cores <= self.used.get(n, NOTHING).cores for n, size in self.limits.items()):
                 break
             nodes = self._suitable(needs)
             for task in ready[needs].values():
-                if task.window is None:
+                if task.lookahead is None:
                     if not self._pack_task(task, nodes, frugal):
                         break
-                elif task not in windows_done:
-                    windows_done.append(task)
-                    self._pack_window(task, frugal)
+                elif task not in lookaheads_done:
+                    lookaheads_done.append(task)
+                    self._pack_lookahead(task, frugal)
         return self.placed
 
     def place(self, needs: ResourceRequest) -> bool:
@@ -152,14 +152,14 @@ class Layout:
                 left -= number
         return True
 
-    def _pack_window(self, task: Task, frugal: bool) -> None:
+    def _pack_lookahead(self, task: Task, frugal: bool) -> None:
         """Places, in their order, the sub-tasks of a task whose request is an expression."""
-        assert task.spec and task.window
+        assert task.spec and task.lookahead
         packed = self._packed_numbers.setdefault(task, set())
         left = task.startable - len(packed)
         suitable: dict[tuple[ResourceRequest, str], deque[Node]] = {}
         unplaced: list[tuple[ResourceRequest, str]] = []
-        for candidate in task.window.candidates:
+        for candidate in task.lookahead.candidates:
             _, number, avoid, needs = candidate
             if not left:
                 return
@@ -182,7 +182,7 @@ class Layout:
                 self._leave_room_for(needs, avoid)
 
     def _leave_room_for(self, needs: ResourceRequest, avoid: str) -> None:
-        """Keeps later sub-tasks from taking what one needs, if only its job's own work is in its way."""
+        """Keeps later sub-tasks out of the room that a waiting one needs, if only its own job's work is in its way."""
         world = self.world
         job = self.job
         barred = self._barred(needs, avoid)
@@ -204,7 +204,7 @@ class Layout:
                 return
 
     def _barred(self, needs: ResourceRequest, avoid: str) -> str:
-        """Returns the node where a retry has just failed, if it has another to go to."""
+        """Returns the node that a retry must keep off, or an empty name if it has no other node to go to."""
         return avoid if avoid and has_alternative(self.world, self.job, needs, avoid) else ""
 
     def _suitable(self, needs: ResourceRequest) -> deque[Node]:
@@ -307,9 +307,10 @@ class Layout:
 
 def has_alternative(world: World, job: Job, needs: ResourceRequest, avoid: str) -> bool:
     """Says whether the sub-task fits on other nodes that the job holds, or could get now."""
+    caps = Caps(units=most_licensed_units(world, job))
     for _, nodes in open_options(world, job):
         limits = _within_reach(job, (node for node in nodes if node.name != avoid))
-        if Layout(world, job, limits, from_scratch=True).place(needs):
+        if Layout(world, job, limits, caps, from_scratch=True).place(needs):
             return True
     return False
 
@@ -357,20 +358,26 @@ def units_to_start(world: World, job: Job, now: bool) -> int | None:
     """
     key = _kind_of(job), now, *job.ready
     if key not in world.placement_cache.empty_fits:
-        units = None
-        for nodes in _cheapest_first(job, options(world, job)):
-            whole = {node: node.size for node in nodes if node.is_open or not now}
-            layouts = (fits(world, job, whole, needs, any_time=not now) for needs in job.ready or [None])
-            if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
-                break
-        _remember(world, key, units)
+        _remember(world, key, units_for(world, job, options_at_start(world, job), job.ready, now))
     return world.placement_cache.empty_fits[key]
 
 
-def _cheapest_first(job: Job, found: list[Option]) -> list[list[Node]]:
+def units_for(
+    world: World, job: Job, found: list[Option], requests: Collection[ResourceRequest], now: bool
+) -> int | None:
+    """Returns the units that a job needs on empty nodes for the widest request that fits, or None if none fits."""
+    for nodes in _cheapest_first(job, found, requests):
+        whole = {node: node.size for node in nodes if node.is_open or not now}
+        layouts = (fits(world, job, whole, needs, any_time=not now) for needs in requests or (None,))
+        if (units := max((layout.units for layout in layouts if layout), default=None)) is not None:
+            return units
+    return None
+
+
+def _cheapest_first(job: Job, found: list[Option], requests: Collection[ResourceRequest]) -> list[list[Node]]:
     """Returns each option's nodes. If sub-tasks take whole nodes, the smallest come first: they use fewest units."""
-    takes_whole_nodes = any(needs.exclusive or needs.unit is Unit.NODE for needs in job.ready)
-    if not takes_whole_nodes or any(needs.spread for needs in job.ready) or job.spec.placement.unit is Unit.NODE:
+    takes_whole_nodes = any(needs.exclusive or needs.unit is Unit.NODE for needs in requests)
+    if not takes_whole_nodes or any(needs.spread for needs in requests) or job.spec.placement.unit is Unit.NODE:
         return [nodes for _, nodes in found]
     by_size = [sorted(nodes, key=lambda node: node.size.cores) for _, nodes in found]
     return sorted(by_size, key=lambda nodes: [node.size.cores for node in nodes[:1]])
@@ -386,13 +393,26 @@ def is_over_maximum(world: World, job: Job) -> bool:
         return False
     key = _kind_of(job), "unlimited", *job.ready
     if key not in world.placement_cache.empty_fits:
-        sizes = []
-        for (_, nodes), needs in product(options(world, job), job.ready):
-            layout = Layout(world, job, {node: node.size for node in nodes}, from_scratch=True, any_time=True)
-            layout.most_units = math.inf
-            sizes += [layout.units] if layout.place(needs) else []
-        _remember(world, key, min(sizes, default=None))
+        _remember(world, key, units_without_maximum(world, job, options(world, job), job.ready))
     return (world.placement_cache.empty_fits[key] or 0) > most
+
+
+def units_without_maximum(
+    world: World, job: Job, found: list[Option], requests: Collection[ResourceRequest]
+) -> int | None:
+    """Returns the fewest units that any of these requests takes on empty nodes, or None if none fits on them."""
+    sizes = []
+    for (_, nodes), needs in product(found, requests):
+        layout = Layout(world, job, {node: node.size for node in nodes}, from_scratch=True, any_time=True)
+        layout.most_units = math.inf
+        sizes += [layout.units] if layout.place(needs) else []
+    return min(sizes, default=None)
+
+
+def most_licensed_units(world: World, job: Job) -> float:
+    """Returns the most units that a job could hold if it had all of the Cluster's `PerUnit` licences that it uses."""
+    per_unit = (name for name, number in job.spec.licenses.items() if number is None)
+    return min((world.cluster.licenses.get(name, math.inf) for name in per_unit), default=math.inf)
 
 
 def _kind_of(job: Job) -> object:
