@@ -109,3 +109,11 @@ def test_a_job_cannot_turn_off_the_container_that_its_template_requires(rig):
     rig.put(job_template("default", defaults=defaults, constraints={"container.image": ALLOWED}))
     rig.put(job(container=False))
     assert rig.state() == ("Failed", "RefusedByTemplate")
+
+
+def test_items_with_their_own_requests_wait_for_a_runtime_and_do_not_fail(rig):
+    connect(rig, [])
+    rig.put(job("j", task(sweep="1-2", memory="{{ index }}Gi"), container={"image": "debian"}))
+    assert (rig.running, rig.status()["counts"]["failed"]) == ([], 0)
+    connect(rig, ["podman"])
+    assert rig.running == ["j/t/1", "j/t/2"]

@@ -26,7 +26,7 @@ from orchestrator.model.states import Reason, State
 MOST_PASSED_OVER = 1_000
 
 _NODE_FACTS = attrgetter(
-    *("key", "is_member", "is_open", "closes_at", "runner_knows_files"),
+    *("key", "is_member", "is_open", "closes_at", "runner_knows_files", "runner_runtimes"),
     *("record.size", "record.sockets", "record.groups", "record.availability"),
 )
 
