@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.host import processes
 
 _KIB = 1024
-_SIZES = re.compile(rb"^(VmSize|RssAnon|RssFile|RssShmem|Pss|Pss_Anon|Pss_Shmem):\s+([0-9]+) kB$", re.MULTILINE)
+_SIZES = re.compile(rb"^(VmPeak|RssAnon|RssFile|RssShmem|Pss|Pss_Anon|Pss_Shmem):\s+([0-9]+) kB$", re.MULTILINE)
 
 
 # A pid, and the inode of its folder in /proc, which tells the process from a later one with the same pid.
@@ -22,7 +22,7 @@ class Resident(NamedTuple):
 
     memory: int  # anonymous and shared memory
     mapped_files: int  # which the kernel can drop when it needs the room
-    address_space: int
+    peak_address_space: int
 
 
 class OwnTree:
@@ -69,17 +69,39 @@ def _inode_of(pid: int) -> int | None:
 
 def resident_sizes(pids: Iterable[int]) -> dict[int, Resident]:
     """Reads the kernel's counters for these processes, and leaves out those that have no memory of their own."""
-    found: dict[int, Resident] = {}
-    maybe_borrowed = {}
+    # This is asked first, since sizes that were read before an exec must not be taken for the new program's.
+    forked_by = {pid: None if processes.has_called_exec(pid) else processes.parent_of(pid) for pid in pids}
+    parents = {parent for parent in forked_by.values() if parent}
+    before = _read_resident(parents)
+    found = _read_resident(forked_by)
+    after = _read_resident(parents)
+    for pid, parent in forked_by.items():
+        if pid in found and parent in before and _is_borrowed(found[pid], before[parent], after.get(parent)):
+            del found[pid]
+    return found
+
+
+def _read_resident(pids: Iterable[int]) -> dict[int, Resident]:
+    found = {}
     for pid in pids:
-        # This is asked first, since sizes that were read before an exec must not be taken for the new program's.
-        if not processes.has_called_exec(pid):
-            maybe_borrowed[pid] = processes.parent_of(pid) or 0
         sizes = _sizes_in(_read(pid, "status"))
         if b"RssAnon" in sizes:
-            found[pid] = Resident(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"RssFile"], sizes[b"VmSize"])
-    # Between vfork and exec, a child shows its parent's memory as its own.
-    return {pid: own for pid, own in found.items() if own != found.get(maybe_borrowed.get(pid, 0))}
+            found[pid] = Resident(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"RssFile"], sizes[b"VmPeak"])
+    return found
+
+
+def _is_borrowed(child: Resident, before: Resident, after: Resident | None) -> bool:
+    """Says whether a child shows its parent's memory as its own, as it does between vfork and exec.
+
+    The parent's other threads may allocate meanwhile, so the child is compared with an earlier and a later reading of
+    the parent. A child of a plain fork differs from both: it starts with no pages of files mapped.
+    """
+    after = after or before
+    least_mapped, most_mapped = sorted((before.mapped_files, after.mapped_files))
+    return (
+        least_mapped <= child.mapped_files <= most_mapped
+        and before.peak_address_space <= child.peak_address_space <= after.peak_address_space
+    )
 
 
 def proportional_total(pids: list[int]) -> int:

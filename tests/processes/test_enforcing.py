@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import signal
+import subprocess
 import sys
 from contextlib import contextmanager
 
 import pytest
 
-from orchestrator.host import hardware
+from orchestrator.host import hardware, processes, tree_usage
 from orchestrator.node.slots.watcher import CpuBudget
 from tests.support.manifests import cluster, job, task
 from tests.support.network import Network
@@ -78,6 +80,28 @@ def test_shared_pages_count_once_and_mapped_files_not_at_all(workspace):
     found = by_task(workspace)
     assert [found[name]["reason"] for name in commands] == ["Succeeded", "OutOfMemory", "Succeeded", "Succeeded"]
     assert 60 * MI < found["shared"]["peakMemory"] < 100 * MI
+
+
+def test_a_child_between_vfork_and_exec_is_not_counted_while_its_parent_allocates(tmp_path):
+    # The child opens a named pipe before its exec, and so waits there. Unlike os.posix_spawn, ctypes lets threads run.
+    os.mkfifo(tmp_path / "pipe")
+    command = python(
+        "import ctypes, threading",
+        "def allocate():",
+        "  while True: open('/dev/zero', 'rb', 0).readinto(mmap.mmap(-1, 30 << 20, mmap.MAP_PRIVATE))",
+        "threading.Thread(target=allocate).start()",
+        "libc, actions = ctypes.CDLL(None), ctypes.create_string_buffer(256)",
+        "libc.posix_spawn_file_actions_init(actions)",
+        "libc.posix_spawn_file_actions_addopen(actions, 0, b'pipe', os.O_RDONLY, 0)",
+        "libc.posix_spawn(None, b'/bin/true', actions, None, (ctypes.c_char_p * 2)(b'true', None), None)",
+    )
+    with subprocess.Popen(shlex.split(command), cwd=tmp_path, start_new_session=True) as parent:
+        try:
+            (child,) = until(lambda: processes.descendants(parent.pid), "the child")
+            counted = [list(tree_usage.resident_sizes([parent.pid, child])) for _ in range(300)]
+        finally:
+            os.killpg(parent.pid, signal.SIGKILL)
+    assert counted == [[parent.pid]] * 300
 
 
 def test_usage_is_the_whole_trees_with_nothing_enforced(workspace):
