@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sqlite3
 import sys
 import time
 from datetime import datetime
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import open_reader, output_option, state_option
+from orchestrator.cli.options import STATE_FOLDER, open_reader, output_option, state_option
 from orchestrator.cli.output import (
     github_annotation,
     print_as_is,
@@ -86,7 +87,7 @@ def init(folder: Path, state_dir: Path) -> None:
         (folder / "cluster.yaml").write_text(_STARTER_CLUSTER, encoding="utf-8")
         say(f"Wrote {job}, and {folder / 'cluster.yaml'}, which holds tasks to their memory and cores. Next:")
     else:
-        say(f"Wrote {job}. It wrote no Cluster, since that would also apply to other jobs. Next:")
+        say(f"Wrote {job}. No Cluster was written to enforce limits, since it could affect other jobs. Next:")
     say(f"  orchestrator run {shlex.quote(str(folder if is_first else job))}\n  orchestrator logs hello/collect")
 
 
@@ -94,10 +95,22 @@ def _is_first_manifest(folder: Path, state_dir: Path) -> bool:
     """Says whether a new Cluster in this folder could neither clash with another nor change how other jobs run."""
     if any(path.suffix.lower() in (".yaml", ".yml") for path in folder.rglob("*")):
         return False
-    if state_dir.exists() and not os.access(state_dir, os.W_OK):  # only an administrator may write a Cluster
+    folder = folder.resolve()
+    # From elsewhere, the state of a served folder can be found only by looking above that folder.
+    states = {state_dir, *(above / STATE_FOLDER for above in (folder, *folder.parents))}
+    return all(_is_unused(state, folder) for state in states if os.path.exists(state))
+
+
+def _is_unused(state_dir: Path, folder: Path) -> bool:
+    """Says whether a state is ours, has no job and no Cluster, and has served no folder but this one."""
+    if not os.access(state_dir, os.W_OK):  # only an administrator may write a Cluster
         return False
-    reader = open_reader(state_dir)
-    return reader.header().cluster is None and not reader.job_names()
+    try:
+        reader = open_reader(state_dir)
+        header = reader.header()
+        return header.cluster is None and header.folder in (None, str(folder)) and not reader.job_names()
+    except (UserError, sqlite3.Error):  # what it holds is not known
+        return False
 
 
 @click.command()
