@@ -17,7 +17,7 @@ from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import conditions, full_message
-from orchestrator.views.logs import last_lines
+from orchestrator.views.logs import last_lines, quotable_streams
 from orchestrator.views.tasks import failed_attempts, group_views, request_failures, select_tasks
 
 _EVENTS_SEARCHED = 200
@@ -90,7 +90,8 @@ def _print_failures(reader: Reader, state_dir: Path, job: JobRecord) -> str | No
         stream = "stdout"
         lines: list[str] = []
         with suppress(UserError):  # its node may be away
-            stream, lines = last_lines(log_source(state_dir, job), attempt, _LINES_SHOWN)
+            streams = quotable_streams(reader, attempt, task.name)
+            stream, lines = last_lines(log_source(state_dir, job), attempt, streams, _LINES_SHOWN)
         heading = f"\n  {job.name}/{task.label_and_item(attempt.subtask)} {attempt.message}{tries}"
         say("\n".join([heading, *(f"    | {line[:300]}" for line in lines)]))
         if lines and command is None:

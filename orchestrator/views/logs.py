@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
 
 from orchestrator.model import layout
 from orchestrator.model.errors import LogGone
 from orchestrator.model.protocol.log_ends import END_LENGTH
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE
 from orchestrator.model.records.jobs import Attempt
+from orchestrator.model.spec.secrets import has_secrets
+from orchestrator.store.reader import Reader
 
 # From an attempt, a stream, an offset and a length, to the stream's size and those bytes.
 ReadPiece = Callable[[Attempt, str, int, int], tuple[int, bytes]]
+_Stream = Literal["stdout", "stderr"]
 
 
 def log_path(attempt: Attempt, stream: str) -> str:
@@ -63,9 +68,22 @@ class Log:
         return self.read_piece(self.attempt, self.stream, offset, length)
 
 
-def last_lines(read_piece: ReadPiece, attempt: Attempt, lines: int) -> tuple[str, list[str]]:
-    """Returns a stream's name and last lines: those of standard error or, if that is empty, of standard output."""
-    for stream in ("stderr", "stdout"):
+def quotable_streams(reader: Reader, attempt: Attempt, task_name: str) -> list[_Stream]:
+    """Returns the streams that a report of a failure may quote, the most telling first.
+
+    A task's own file may hold a secret that is not masked. If the revision has been purged, it may have had one.
+    """
+    streams: list[_Stream] = ["stderr", "stdout"]
+    if attempt.files and attempt.job_revision:  # the first release had neither revisions nor secrets
+        revised = reader.revised_manifest(attempt.job_id, attempt.job_revision, False)
+        if revised is None or has_secrets(revised.document["spec"], task_name):
+            return list(takewhile(lambda stream: stream not in attempt.files, streams))
+    return streams
+
+
+def last_lines(read_piece: ReadPiece, attempt: Attempt, streams: list[_Stream], lines: int) -> tuple[str, list[str]]:
+    """Returns the name and last lines of the first stream that has any. Given none, it uses the masked last line."""
+    for stream in streams:
         log = Log(read_piece, attempt, stream)
         try:
             text = b"".join(log.read_from(log.tail_offset(lines, within=4096))).decode(errors="replace")
@@ -73,4 +91,4 @@ def last_lines(read_piece: ReadPiece, attempt: Attempt, lines: int) -> tuple[str
             continue
         if text.strip():
             return stream, text.splitlines()[-lines:]
-    return "stdout", []
+    return "stderr", [attempt.last_line] if attempt.last_line and not streams else []

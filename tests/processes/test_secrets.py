@@ -98,6 +98,21 @@ def test_a_file_for_errors_is_masked_and_a_file_for_data_is_not(workspace):
     assert ("0" * 190 + " ***").encode() in b"".join(path.read_bytes() for path in workspace.state.glob("state.db*"))
 
 
+def test_a_log_is_masked_by_any_path_and_the_summary_quotes_no_file_for_data(workspace):
+    (workspace.jobs / "link").symlink_to("all")
+    command = "echo $TOKEN; exit 1"
+    tasks = [
+        task("data", command, stdout="data"),
+        task("linked", command, stdout="link", stderr="all"),
+        task("device", command, stdout="/dev/stderr"),
+    ]
+    done = workspace.run(job("j", *tasks, env=ENV), status=1)
+    assert "j/data exited with code 1" in done.stderr
+    assert VALUE not in done.stdout + done.stderr
+    assert workspace.lines("all") == ["***"]
+    assert places_with_a_part(workspace.path) == {"token", "jobs/data"}
+
+
 def test_each_attempt_reads_the_file_afresh_and_a_change_outdates_nothing(workspace, token):
     rotate = task("t", "echo $TOKEN >> seen; echo second > ../token; [ $TOKEN = second ]", retries=1, env=ENV)
     plain = task("plain", 'echo "${TOKEN-unset} second"', dependsOn="t")

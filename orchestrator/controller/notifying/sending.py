@@ -11,15 +11,14 @@ from orchestrator.controller.loop import Loop
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.model.errors import UserError, describe_exception
 from orchestrator.model.protocol.commands import GetLog
-from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.records.notices import JobFacts, Occurrence
 from orchestrator.model.spec.notifications import check_recipients
-from orchestrator.model.spec.secrets import has_secrets
 from orchestrator.model.terminal_text import without_escapes
 from orchestrator.model.values import format_duration
 from orchestrator.notify import channels
 from orchestrator.notify.errors import NotSent, Rejected
 from orchestrator.notify.messages import FailureLog, Site, compose, most_telling
+from orchestrator.views.logs import quotable_streams
 
 _LOG_WITHIN = 3.0  # after that, a message has only the last line, which is in the store
 _LOG_BYTES = 4096
@@ -63,21 +62,11 @@ async def _failure_log(loop: Loop, logs: LogReads, job: JobFacts) -> FailureLog 
         return None
     with suppress(UserError, TimeoutError):
         async with asyncio.timeout(_LOG_WITHIN):
-            for stream in ("stderr", "stdout"):
-                if stream in attempt.files and _had_secrets(loop, attempt, failure.label.partition("/")[0]):
-                    break  # a task's own file may not be masked
+            for stream in quotable_streams(loop.store, attempt, failure.label.partition("/")[0]):
                 start = GetLog(job.id, failure.task_id, failure.subtask, failure.attempt, stream, 0, _LOG_BYTES)
                 if lines := await _last_lines(logs, start, job.owner):
                     return FailureLog(attempt.message, attempt.node, stream, lines)
     return FailureLog(attempt.message, attempt.node, "stderr", [attempt.last_line] if attempt.last_line else [])
-
-
-def _had_secrets(loop: Loop, attempt: Attempt, task_name: str) -> bool:
-    """Says whether an attempt was given secrets. If its revision has been purged, it may have been."""
-    if not attempt.job_revision:  # the first release had neither revisions nor secrets
-        return False
-    revised = loop.store.revised_manifest(attempt.job_id, attempt.job_revision, False)
-    return revised is None or has_secrets(revised.document["spec"], task_name)
 
 
 async def _last_lines(logs: LogReads, start: GetLog, owner: str) -> list[str]:

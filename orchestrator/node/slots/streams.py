@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REWRITE = os.O_RDWR | os.O_CREAT | os.O_TRUNC  # for a capped log, which only the slot writes
+_RUNNERS_LOG = 2  # the slot's own standard error, which a task reaches with `stdout: /dev/stderr`
 
 
 class NotStarted(Exception):
@@ -69,9 +70,8 @@ class Streams:
             stdin = self.nothing if launch.stdin is None else self._open_input(launch.stdin)
             if launch.files:
                 by_path = {path: self._open_output(path) for path in dict.fromkeys(launch.files.values())}
-                # A file for standard output alone is left as it is, since it may be data that a mask would corrupt.
-                if secrets and (errors := launch.files.get("stderr")):
-                    by_path[errors] = self._masked(by_path[errors], secrets)
+                if secrets:
+                    by_path = self._with_masks(by_path, launch.files.get("stderr"), secrets)
                 by_stream |= {stream: by_path[path] for stream, path in launch.files.items()}
         except OSError as error:
             raise self._not_opened(error, Reason.FILE_NOT_OPENED) from None
@@ -140,6 +140,17 @@ class Streams:
     def _open_output(self, path: str) -> int:
         self._own.append(_making_folder(_make_any_folders, path, descriptors.open_stream, path, _WRITE))
         return self._own[-1]
+
+    def _with_masks(self, by_path: dict[str, int], errors: str | None, secrets: Collection[bytes]) -> dict[str, int]:
+        """Puts a masking pipe before each of a task's files that is a log, by whatever path the task names it.
+
+        A file for standard output alone is left as it is, since it may be data that a mask would corrupt.
+        """
+        logs = [_RUNNERS_LOG, *([by_path[errors]] if errors else [])]
+        return {
+            path: self._masked(file, secrets) if any(os.path.sameopenfile(file, log) for log in logs) else file
+            for path, file in by_path.items()
+        }
 
     def _masked(self, file: int, secrets: Collection[bytes]) -> int:
         """Returns a pipe whose output goes masked to a task's own file, if that is a regular file."""
