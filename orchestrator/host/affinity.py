@@ -51,7 +51,7 @@ class OwnCpus:
 
 
 def keep_within(pids: Iterable[int], cpus: frozenset[int]) -> None:
-    """Brings back each thread of these processes that has given itself other CPUs. It may choose among these."""
+    """Resets the affinity of each thread of these processes that may run outside `cpus`. A narrower one is kept."""
     for pid in pids:
         threads = []
         with suppress(OSError):

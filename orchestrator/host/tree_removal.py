@@ -1,4 +1,4 @@
-"""Removes a folder that a task has filled with anything at all.
+"""Removes a folder tree, whatever a task has put in it.
 
 `shutil.rmtree` will not do: it stops at a read-only folder, goes into mounts, and runs out of stack in a deep tree.
 """

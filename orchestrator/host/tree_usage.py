@@ -1,4 +1,4 @@
-"""Finds the processes below this one again and again at little cost, and reads what they use."""
+"""Keeps track of this process's descendants at little cost, and reads how much memory they use."""
 
 import os
 import re
@@ -21,6 +21,7 @@ class Resident(NamedTuple):
     """The memory that a process has in RAM, with shared pages counted in full."""
 
     memory: int  # anonymous and shared memory
+    anonymous: int  # no process outside the tree can have a share of this
     mapped_files: int  # which the kernel can drop when it needs the room
     peak_address_space: int
 
@@ -86,7 +87,8 @@ def _read_resident(pids: Iterable[int]) -> dict[int, Resident]:
     for pid in pids:
         sizes = _sizes_in(_read(pid, "status"))
         if b"RssAnon" in sizes:
-            found[pid] = Resident(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"RssFile"], sizes[b"VmPeak"])
+            anonymous = sizes[b"RssAnon"]
+            found[pid] = Resident(anonymous + sizes[b"RssShmem"], anonymous, sizes[b"RssFile"], sizes[b"VmPeak"])
     return found
 
 

@@ -117,7 +117,8 @@ def _better_memory(one: _Measured, may_lower: bool) -> _Suggestion | None:
         finding = f"asked for no memory and used {peak}"
     elif one.memory and one.peak_memory > max(one.memory, _SMALLEST_PEAK):
         finding = f"asked for {asked} but used {peak}"
-    elif may_lower and one.memory >= max(2 * amount, amount + _WORTH_SAVING):
+    # The first release, whose attempts have no revision, recorded the peak of only the largest process.
+    elif may_lower and one.attempt.job_revision and one.memory >= max(2 * amount, amount + _WORTH_SAVING):
         finding = f"asked for {asked} but used only {peak}"
     else:
         return None

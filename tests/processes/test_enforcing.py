@@ -1,5 +1,6 @@
 """Measuring real process trees, and holding them to their memory and their CPUs."""
 
+import mmap
 import os
 import re
 import shlex
@@ -80,6 +81,15 @@ def test_shared_pages_count_once_and_mapped_files_not_at_all(workspace):
     found = by_task(workspace)
     assert [found[name]["reason"] for name in commands] == ["Succeeded", "OutOfMemory", "Succeeded", "Succeeded"]
     assert 60 * MI < found["shared"]["peakMemory"] < 100 * MI
+
+
+def test_memory_that_is_shared_with_a_process_outside_the_attempt_is_divided(workspace):
+    with open(os.memfd_create("table"), "r+b") as table:
+        table.truncate(60 * MI)
+        with mmap.mmap(table.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE):
+            mapping = f"m = mmap.mmap(os.open('/proc/{os.getpid()}/fd/{table.fileno()}', os.O_RDWR), 0)"
+            reader = task("t", python(mapping, "m.find(b'x')", "time.sleep(0.3)"), memory="50Mi")
+            workspace.run(BOTH, job("j", reader))
 
 
 def test_a_child_between_vfork_and_exec_is_not_counted_while_its_parent_allocates(tmp_path):
@@ -217,12 +227,21 @@ def test_a_remote_node_enforces_limits_with_the_controller_away(workspace):
 
 def test_init_turns_limits_on_only_where_they_can_affect_no_other_job(workspace):
     workspace.put(job())
-    assert "wrote no Cluster" in workspace.cli("init", "jobs").stderr
+    assert "No Cluster was written" in workspace.cli("init", "jobs").stderr
     workspace.cli("init", "first")
     workspace.cli("run", "first")
     assert "Mem limit:  enforced by watching" in workspace.cli("describe", "node", hardware.host_name()).stdout
     workspace.cli("init", "second")
     assert [path.parent.name for path in workspace.path.glob("*/cluster.yaml")] == ["first"]
+
+
+def test_init_writes_no_cluster_below_a_served_folder_or_a_state_that_it_cannot_read(workspace):
+    (damaged := workspace.path / "other/.orchestrator").mkdir(parents=True)
+    (damaged / "state.db").write_text("This is no database, and is longer than its header.")
+    workspace.cli("init", "other/new")
+    workspace.serve()
+    workspace.cli("init", "jobs/mine")
+    assert sorted(path.name for path in workspace.path.glob("*/*/*.yaml")) == ["hello.yaml", "hello.yaml"]
 
 
 def test_cpus_are_grouped_by_socket_with_second_threads_last(tmp_path):

@@ -14,7 +14,7 @@ _OLD_RUNNER = Enforcement(obstacle="its runner is from an earlier release")
 
 
 def update_limits(world: World, beside: Node | None = None) -> list[Node]:
-    """Brings up to date the limits of all nodes, or of those on one node's machine. Returns those that changed."""
+    """Updates the limits of all nodes, or of those on the same machine as `beside`. Returns the nodes that changed."""
     if not world.cluster.enforce:
         nodes = [beside] if beside else world.nodes.values()
         return [node for node in nodes if _put_in_force(world, node, NodeLimits())]
@@ -44,7 +44,7 @@ def _usable_cpus(node: Node) -> CpusBySocket:
 
 
 def _deal_cpus(nodes: list[Node]) -> dict[Node, CpusBySocket]:
-    """Gives each node of one machine a CPU for each of its cores, or none. Each keeps its own while they suit it."""
+    """Gives each node of one machine a CPU for each core, or none if too few are left. Earlier choices are kept."""
     dealt = {}
     taken: set[int] = set()
     for node in nodes:

@@ -18,7 +18,7 @@ class Enforced(StrEnum):
 
 
 class LimitSupport(Struct, frozen=True):
-    """What a runner says of its means to hold attempts to their requests."""
+    """The methods by which a runner can enforce limits, and its CPUs, as it reports them in its hello."""
 
     memory_method: str
     cores_method: str

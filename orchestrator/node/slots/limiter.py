@@ -10,7 +10,7 @@ from orchestrator.node.slots.watcher import Watcher
 
 
 class Limiter(Protocol):
-    """Serves one slot, and so one attempt at a time."""
+    """Measures and limits the attempts of one slot, one at a time."""
 
     @property
     def check_at(self) -> float:
@@ -25,13 +25,13 @@ class Limiter(Protocol):
         """The most memory that the attempt's processes have had together."""
 
     def begin(self, limits: Limits) -> None:
-        """Starts afresh, and has the limits apply to the processes that the slot starts next. Raises OSError."""
+        """Resets the usage, and applies the limits to the processes that the slot starts next. Raises OSError."""
 
     def check(self, now: float) -> bool:
         """Looks at the attempt. Returns whether it is over its memory limit, and so must be killed."""
 
     def note_exit(self, child: Exit) -> None:
-        """Takes in a process that the slot has reaped."""
+        """Adds the usage of a process that the slot has reaped."""
 
     def release(self) -> None:
         """Undoes what `begin` did to the slot itself, when a series has ended."""

@@ -79,7 +79,7 @@ class ScratchFolders:
         self._folder = folder
 
     def remove(self, wait: Callable[[float], None]) -> None:
-        """Removes the last folder that was made, for as long as its file system keeps answering."""
+        """Removes the last attempt's folder. It stops waiting if the file system makes no progress for a while."""
         if self._folder is None:
             return
         operation = self._thread.start(partial(remove_or_log, self._folder))

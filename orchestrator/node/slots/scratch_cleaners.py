@@ -15,7 +15,7 @@ _RECORD_NAME = re.compile(r"scratch-(own|[0-9]+)-\w+")
 
 
 class ScratchCleaners:
-    """The runner's side of the records of scratch folders."""
+    """Makes each slot's record of scratch folders, and forks a cleaner for those that a slot leaves behind."""
 
     def __init__(self, runner_folder: Path) -> None:
         self.running: dict[int, Path] = {}  # each cleaner's record, by its pid

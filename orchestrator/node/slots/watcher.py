@@ -1,7 +1,7 @@
 """The limiter that needs no privileges: it looks at an attempt's processes from time to time, and sets their affinity.
 
-An attempt that ends before the first look costs no reading of /proc. What the kernel tells of the processes that the
-slot reaps then stands in for the looks.
+An attempt that ends before the first look costs no reading of /proc. Its usage is then the rusage of the processes
+that the slot reaps.
 """
 
 import math
@@ -38,6 +38,8 @@ class CpuBudget:
 
 
 class Watcher:
+    """A Limiter that polls /proc for memory and CPU time, and pins processes with sched_setaffinity."""
+
     def __init__(self) -> None:
         self._tree = tree_usage.OwnTree()
         self._own_cpus = affinity.OwnCpus()
@@ -75,9 +77,9 @@ class Watcher:
 
     @property
     def peak_memory(self) -> int:
-        """The highest reading or, if that is more, the kernel's record of the largest process.
+        """The highest reading of the tree's memory, or the kernel's peak for its largest process if that is more.
 
-        That record catches a peak between two looks. But it includes mapped files, and starts at the slot's own size.
+        The latter catches a peak between two looks. But it includes mapped files, and starts at the slot's own size.
         """
         if self._seen_peak and self._reaped_peak <= tree_usage.own_peak_memory():
             return self._seen_peak
@@ -109,7 +111,7 @@ class Watcher:
     def _memory_of(self, sizes: dict[int, tree_usage.Resident], now: float) -> int:
         """Returns the tree's memory, or a lower figure if the exact one would change nothing or cannot be afforded."""
         limit = self._limits.memory or math.inf
-        least = max((size.memory for size in sizes.values()), default=0)
+        least = max((size.anonymous for size in sizes.values()), default=0)
         most = sum(size.memory for size in sizes.values())
         if most <= self._seen_peak or most == least:
             return least
