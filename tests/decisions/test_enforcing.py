@@ -212,6 +212,15 @@ def test_a_request_is_suggested_only_when_it_is_far_from_what_was_used(rig, aske
     assert usage.advice == advice
 
 
+def test_less_memory_is_not_suggested_from_a_peak_that_the_first_release_measured(rig, monkeypatch):
+    rig.put(job("j", task(memory="4Gi")))
+    end(rig, "j/t", peak=300 * MI)
+    stored = rig.store.ended_attempts
+    monkeypatch.setattr(rig.store, "ended_attempts", lambda *of: [replace(one, job_revision=0) for one in stored(*of)])
+    (usage,) = job_details(rig.store, parse_target("j")).usage
+    assert (usage.peak_memory, usage.advice) == (300 * MI, [])
+
+
 def test_a_sweep_is_judged_by_its_greediest_subtask(rig):
     rig.put(job("j", task(memory="1Gi", sweep="1-3")))
     for index, peak in enumerate([100, 900, 200], 1):

@@ -36,7 +36,9 @@ def _value_of(data: bytes) -> bytes:
         raise _Unusable("it is in UTF-16; save it as UTF-8")
     if b"\0" in data:
         raise _Unusable("it has a NUL byte, which no variable can hold; encode it, for example with base64")
-    value = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\r\n")
-    if not value.strip():
+    lines = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
+    while lines and not lines[-1].strip():
+        lines.pop()
+    if not lines:
         raise _Unusable("it is empty")
-    return value
+    return b"\n".join(lines).rstrip(b"\r")
