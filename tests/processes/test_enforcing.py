@@ -1,14 +1,17 @@
 """Measuring real process trees, and holding them to their memory and their CPUs."""
 
+import mmap
 import os
 import re
 import shlex
+import signal
+import subprocess
 import sys
 from contextlib import contextmanager
 
 import pytest
 
-from orchestrator.host import hardware
+from orchestrator.host import hardware, processes, tree_usage
 from orchestrator.node.slots.watcher import CpuBudget
 from tests.support.manifests import cluster, job, task
 from tests.support.network import Network
@@ -78,6 +81,37 @@ def test_shared_pages_count_once_and_mapped_files_not_at_all(workspace):
     found = by_task(workspace)
     assert [found[name]["reason"] for name in commands] == ["Succeeded", "OutOfMemory", "Succeeded", "Succeeded"]
     assert 60 * MI < found["shared"]["peakMemory"] < 100 * MI
+
+
+def test_memory_that_is_shared_with_a_process_outside_the_attempt_is_divided(workspace):
+    with open(os.memfd_create("table"), "r+b") as table:
+        table.truncate(60 * MI)
+        with mmap.mmap(table.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE):
+            mapping = f"m = mmap.mmap(os.open('/proc/{os.getpid()}/fd/{table.fileno()}', os.O_RDWR), 0)"
+            reader = task("t", python(mapping, "m.find(b'x')", "time.sleep(0.3)"), memory="50Mi")
+            workspace.run(BOTH, job("j", reader))
+
+
+def test_a_child_between_vfork_and_exec_is_not_counted_while_its_parent_allocates(tmp_path):
+    # The child opens a named pipe before its exec, and so waits there. Unlike os.posix_spawn, ctypes lets threads run.
+    os.mkfifo(tmp_path / "pipe")
+    command = python(
+        "import ctypes, threading",
+        "def allocate():",
+        "  while True: open('/dev/zero', 'rb', 0).readinto(mmap.mmap(-1, 30 << 20, mmap.MAP_PRIVATE))",
+        "threading.Thread(target=allocate).start()",
+        "libc, actions = ctypes.CDLL(None), ctypes.create_string_buffer(256)",
+        "libc.posix_spawn_file_actions_init(actions)",
+        "libc.posix_spawn_file_actions_addopen(actions, 0, b'pipe', os.O_RDONLY, 0)",
+        "libc.posix_spawn(None, b'/bin/true', actions, None, (ctypes.c_char_p * 2)(b'true', None), None)",
+    )
+    with subprocess.Popen(shlex.split(command), cwd=tmp_path, start_new_session=True) as parent:
+        try:
+            (child,) = until(lambda: processes.descendants(parent.pid), "the child")
+            counted = [list(tree_usage.resident_sizes([parent.pid, child])) for _ in range(300)]
+        finally:
+            os.killpg(parent.pid, signal.SIGKILL)
+    assert counted == [[parent.pid]] * 300
 
 
 def test_usage_is_the_whole_trees_with_nothing_enforced(workspace):
@@ -193,12 +227,21 @@ def test_a_remote_node_enforces_limits_with_the_controller_away(workspace):
 
 def test_init_turns_limits_on_only_where_they_can_affect_no_other_job(workspace):
     workspace.put(job())
-    assert "wrote no Cluster" in workspace.cli("init", "jobs").stderr
+    assert "No Cluster was written" in workspace.cli("init", "jobs").stderr
     workspace.cli("init", "first")
     workspace.cli("run", "first")
     assert "Mem limit:  enforced by watching" in workspace.cli("describe", "node", hardware.host_name()).stdout
     workspace.cli("init", "second")
     assert [path.parent.name for path in workspace.path.glob("*/cluster.yaml")] == ["first"]
+
+
+def test_init_writes_no_cluster_below_a_served_folder_or_a_state_that_it_cannot_read(workspace):
+    (damaged := workspace.path / "other/.orchestrator").mkdir(parents=True)
+    (damaged / "state.db").write_text("This is no database, and is longer than its header.")
+    workspace.cli("init", "other/new")
+    workspace.serve()
+    workspace.cli("init", "jobs/mine")
+    assert sorted(path.name for path in workspace.path.glob("*/*/*.yaml")) == ["hello.yaml", "hello.yaml"]
 
 
 def test_cpus_are_grouped_by_socket_with_second_threads_last(tmp_path):

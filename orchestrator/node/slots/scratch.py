@@ -108,7 +108,7 @@ class ScratchFolders:
         self._commands.append(command)
 
     def remove(self, wait: Callable[[float], None]) -> None:
-        """Cleans up after the last attempt."""
+        """Runs the last attempt's cleanup commands, and removes its folders."""
         if not (self._commands or self._folders):
             return
         while self._commands:
