@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from orchestrator.views.outdated import OutdatedGroup
     from orchestrator.views.pools import PoolView
     from orchestrator.views.revisions import RevisionView
+    from orchestrator.views.subtasks import AttemptView, SubtaskGroup, SubtaskView
     from orchestrator.views.task_usage import TaskUsage
-    from orchestrator.views.tasks import AttemptView, SubtaskGroup, SubtaskView
     from orchestrator.views.templates import TemplateView
 
 Row = TypeVar("Row", contravariant=True)

@@ -232,7 +232,8 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
 
 def _task_items(reader: Reader, job: JobRecord, query: _Query) -> Iterable[Answer]:
     from orchestrator.views.outdated import outdated_groups
-    from orchestrator.views.tasks import group_views, select_tasks, subtask_views
+    from orchestrator.views.subtasks import group_views, subtask_views
+    from orchestrator.views.tasks import select_tasks
 
     tasks = select_tasks(reader, job, query.target)
     if query.table is columns.OUTDATED_GROUPS:

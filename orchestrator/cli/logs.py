@@ -19,9 +19,10 @@ from orchestrator.model.states import ENDED, State
 from orchestrator.model.targets import Target
 from orchestrator.model.values import pluralize
 from orchestrator.store.reader import Reader
+from orchestrator.views.attempt_batches import attempts_in_batches
 from orchestrator.views.jobs import find_job
 from orchestrator.views.logs import Log
-from orchestrator.views.tasks import TaskView, attempts_in_batches, select_tasks
+from orchestrator.views.tasks import TaskView, select_tasks
 
 
 @click.command()

@@ -17,9 +17,11 @@ from orchestrator.model.spec.containers import RUNTIME_PURPOSE
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
+from orchestrator.views.attempt_batches import failed_attempts
 from orchestrator.views.jobs import conditions, full_message
 from orchestrator.views.logs import last_lines, quotable_streams
-from orchestrator.views.tasks import failed_attempts, group_views, request_failures, select_tasks
+from orchestrator.views.subtasks import group_views, request_failures
+from orchestrator.views.tasks import select_tasks
 
 _EVENTS_SEARCHED = 200
 _FAILURES_SHOWN = 3

@@ -15,9 +15,10 @@ from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import JobRecord, generated_sheets
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.schedules import schedule_of, time_text
-from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, cluster_spec, job_spec
+from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from orchestrator.placeholders.requests import CompiledRequest

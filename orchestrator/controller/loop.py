@@ -19,8 +19,8 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
 from orchestrator.model.records.cluster import Event
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.resources import Machine
-from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.store.damage import Damaged
 
 __all__ = ["RETRY_INTERVAL", "HealthError", "Loop", "NotSaved", "log", "now", "resolve", "wait_for"]

@@ -19,9 +19,10 @@ from orchestrator.controller.fault_log import logging_faults
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.host import users
 from orchestrator.model.folder import FolderView
+from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.policy import names_groups, owners_named_in
 from orchestrator.model.spec.resources import Machine
-from orchestrator.model.spec.specs import ClusterSpec, Document
+from orchestrator.model.spec.specs import Document
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.named_users import named_users
 from orchestrator.store.reader import Reader

@@ -26,9 +26,9 @@ from orchestrator.model.protocol.commands import Reply, Rerun
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.file_questions import Findings
 from orchestrator.model.records.transfers import Snapshot
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.policy import names_groups, owners_named_in
 from orchestrator.model.spec.resources import GroupsUnknown, Machine
-from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.store.database import open_empty
 from orchestrator.store.reader import Reader
 from orchestrator.store.writer import Writer

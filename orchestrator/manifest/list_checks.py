@@ -7,8 +7,9 @@ from orchestrator.manifest.text_places import faulty_placeholder
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol.parent_lists import MAX_LISTED
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
+from orchestrator.model.spec.lookups import lists_read
 from orchestrator.model.spec.secrets import FROM_FILE
-from orchestrator.model.spec.specs import SWEEPS, TaskSpec, lists_read
+from orchestrator.model.spec.specs import SWEEPS, TaskSpec
 from orchestrator.model.spec.sweeps import FrameSweep
 from orchestrator.placeholders.program import CompiledProgram, Field, Setting, holes_of, texts_of
 

@@ -8,9 +8,10 @@ from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import UserError
 from orchestrator.model.folder import Manifest
+from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.deadlines import parse_deadline
 from orchestrator.model.spec.notifications import CHANNEL_KINDS, check_rules, notifications_of
-from orchestrator.model.spec.specs import ClusterSpec, Document
+from orchestrator.model.spec.specs import Document
 
 
 def check_channels(document: Document, root: Node, findings: Findings) -> None:

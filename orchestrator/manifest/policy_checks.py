@@ -9,6 +9,7 @@ from orchestrator.manifest.yaml_tree import Node, locate
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import suggest
 from orchestrator.model.folder import Manifest
+from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.constraints import ORDERED, apply_template, check_value, value_at
 from orchestrator.model.spec.image_rules import IMAGE_CONSTRAINT, image_fault
 from orchestrator.model.spec.node_specs import node_template_spec
@@ -21,7 +22,7 @@ from orchestrator.model.spec.policy import (
     template_name,
 )
 from orchestrator.model.spec.request_conflicts import job_conflict
-from orchestrator.model.spec.specs import ClusterSpec, Document
+from orchestrator.model.spec.specs import Document
 from orchestrator.model.spec.windows import open_spans
 
 

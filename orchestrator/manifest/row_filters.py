@@ -5,7 +5,8 @@ from itertools import compress
 
 from orchestrator.manifest.sheets import Sheet
 from orchestrator.model.errors import UserError
-from orchestrator.model.spec.specs import EXPRESSION, Document, names_read
+from orchestrator.model.spec.lookups import EXPRESSION
+from orchestrator.model.spec.specs import Document, names_read
 from orchestrator.model.spec.sweeps import item_shown, listed_sweep
 from orchestrator.placeholders.expressions import Expression, compile_expression
 from orchestrator.placeholders.values import Typed, wrap

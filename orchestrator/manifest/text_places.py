@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from orchestrator.manifest.findings import Findings, Position
 from orchestrator.manifest.yaml_tree import Scalar
-from orchestrator.model.spec.specs import EXPRESSION
+from orchestrator.model.spec.lookups import EXPRESSION
 
 Span = tuple[int, int]  # offsets into a text
 SpanFinder = Callable[[str], Span | None]

@@ -10,11 +10,12 @@ from orchestrator.manifest.policy_checks import check_policy
 from orchestrator.model.diagnostics import Diagnostic, Severity
 from orchestrator.model.errors import UserError
 from orchestrator.model.folder import CLUSTER_KEY, Manifest, ManifestFile, duplicate_object, object_key
+from orchestrator.model.spec.cluster_settings import check_release_limit, cluster_spec
 from orchestrator.model.spec.dependencies import find_cycle, parent_names
 from orchestrator.model.spec.node_specs import by_hand_refusal, node_spec, node_template_spec, template_of
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.schedules import schedule_of
-from orchestrator.model.spec.specs import Document, check_release_limit, cluster_spec
+from orchestrator.model.spec.specs import Document
 from orchestrator.model.values import as_list
 
 

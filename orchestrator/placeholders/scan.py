@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.model.errors import UserError
-from orchestrator.model.spec.specs import EXPRESSION
+from orchestrator.model.spec.lookups import EXPRESSION
 from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression, padded_index
 from orchestrator.placeholders.values import MAX_TEXT
 

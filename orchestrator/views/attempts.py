@@ -11,11 +11,13 @@ from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.records.revisions import RevisedManifest
 from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.home_paths import starts_at_home
-from orchestrator.model.spec.specs import Document, Program, lists_read
+from orchestrator.model.spec.lookups import lists_read
+from orchestrator.model.spec.specs import Document, Program
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.requests import RequestView, TaskRequests, spec_without_rows
-from orchestrator.views.tasks import AttemptView, TaskView, attempt_view
+from orchestrator.views.subtasks import AttemptView, attempt_view
+from orchestrator.views.tasks import TaskView
 
 if TYPE_CHECKING:
     from orchestrator.placeholders.program import CompiledProgram

@@ -7,20 +7,13 @@ from msgspec.structs import asdict
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.targets import Target
 from orchestrator.store.reader import Reader
+from orchestrator.views.attempt_batches import attempts_of, failed_attempts
 from orchestrator.views.attempts import AttemptDetails, AttemptHistory
 from orchestrator.views.cluster import EventView, event_views
 from orchestrator.views.jobs import JobView, find_job, job_view
+from orchestrator.views.subtasks import SubtaskGroup, SubtaskView, group_views, request_failures
 from orchestrator.views.task_usage import TaskUsage, task_usage
-from orchestrator.views.tasks import (
-    SubtaskGroup,
-    SubtaskView,
-    TaskView,
-    attempts_of,
-    failed_attempts,
-    group_views,
-    request_failures,
-    select_with_removed,
-)
+from orchestrator.views.tasks import TaskView, select_with_removed
 
 _EVENTS_SHOWN = 15
 _FAILURES_SHOWN = 10

@@ -10,7 +10,8 @@ from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.records.subtasks import SubtaskStatus, failed_by_itself
 from orchestrator.model.states import Reason, State
 from orchestrator.store.reader import Reader
-from orchestrator.views.tasks import RANGES_SHOWN, TaskView, failed_for_request
+from orchestrator.views.subtasks import RANGES_SHOWN
+from orchestrator.views.tasks import TaskView, failed_for_request
 
 _GROUPS_READ = 500  # more than are shown, since a group's sub-tasks may all have been queued again
 

@@ -12,9 +12,10 @@ from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord, ManifestVersions, Origin, Override
 from orchestrator.model.records.overrides import ADDED_TASK
 from orchestrator.model.records.revisions import STOP_FIELDS
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.item_types import untyped_task
-from orchestrator.model.spec.specs import API_VERSION, Document, cluster_spec, without_sheets
+from orchestrator.model.spec.specs import API_VERSION, Document, without_sheets
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import as_job_id
 from orchestrator.model.values import as_list, local_time, pluralize

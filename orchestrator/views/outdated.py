@@ -9,7 +9,8 @@ from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import Outdating
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
-from orchestrator.views.tasks import RANGES_SHOWN, TaskView, subtask_views
+from orchestrator.views.subtasks import RANGES_SHOWN, subtask_views
+from orchestrator.views.tasks import TaskView
 
 
 class OutdatedGroup(Answer):

@@ -4,9 +4,9 @@ from collections import Counter
 
 from orchestrator.model.records.cluster import templates_among
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.policy import DEFAULT_POOL
 from orchestrator.model.spec.pool_shares import guaranteed_cores
-from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.model.states import NodeState, State
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.model.protocol.commands import ChannelStatus, ControllerStatus
 from orchestrator.model.records.cluster import Header
-from orchestrator.model.spec.specs import cluster_spec
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, Json

@@ -10,7 +10,8 @@ from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.values import format_size, pluralize
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
-from orchestrator.views.tasks import TaskView, attempts_in_batches
+from orchestrator.views.attempt_batches import attempts_in_batches
+from orchestrator.views.tasks import TaskView
 
 _MOST_TASKS = 50
 _MOST_SUBTASKS = 1000  # of all those tasks together, and as many failed ones again

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
-from orchestrator.views.tasks import TaskView, attempts_in_batches
+from orchestrator.views.attempt_batches import attempts_in_batches
+from orchestrator.views.tasks import TaskView
 
 
 class TimedAttempt(NamedTuple):

@@ -28,7 +28,8 @@ from orchestrator.views.recovery import recovery_view
 from orchestrator.views.report import GROUPINGS, report_view
 from orchestrator.views.revisions import RevisionView, manifest_at, revision_views
 from orchestrator.views.status import status_view
-from orchestrator.views.tasks import SubtaskView, select_tasks, select_with_removed, subtask_views
+from orchestrator.views.subtasks import SubtaskView, subtask_views
+from orchestrator.views.tasks import select_tasks, select_with_removed
 from orchestrator.views.templates import template_views
 from orchestrator.web import asking, log_routes, preview_routes
 from orchestrator.web.asking import user_of

@@ -25,12 +25,9 @@ from orchestrator.views.jobs import (
 from orchestrator.views.outdated import outdated_groups
 from orchestrator.views.revision_diffs import LARGEST_MANIFEST, diffs_of
 from orchestrator.views.revisions import manifest_at, revision_views, why_no_revisions
+from orchestrator.views.subtasks import subtask_views
 from orchestrator.views.task_usage import task_usage
-from orchestrator.views.tasks import (
-    TaskView,
-    select_tasks,
-    subtask_views,
-)
+from orchestrator.views.tasks import TaskView, select_tasks
 from orchestrator.views.timeline import started_subtasks, timeline_of
 from orchestrator.web import asking
 from orchestrator.web.job_context import about_job, named_task

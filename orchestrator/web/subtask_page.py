@@ -9,7 +9,7 @@ from orchestrator.views.attempts import AttemptHistory
 from orchestrator.views.details import started_attempts
 from orchestrator.views.log_search import LONGEST_SEARCH
 from orchestrator.views.previews import LARGEST_IMAGE
-from orchestrator.views.tasks import attempt_view, subtask_views
+from orchestrator.views.subtasks import attempt_view, subtask_views
 from orchestrator.web import asking
 from orchestrator.web.job_context import about_job, named_task
 from orchestrator.web.paging import Paging, paging

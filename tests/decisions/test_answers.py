@@ -17,7 +17,8 @@ from orchestrator.views.jobs import JobView, find_job, job_summary, job_view
 from orchestrator.views.nodes import node_views
 from orchestrator.views.report import GROUPINGS, report_view
 from orchestrator.views.status import status_view
-from orchestrator.views.tasks import select_tasks, subtask_views
+from orchestrator.views.subtasks import subtask_views
+from orchestrator.views.tasks import select_tasks
 from orchestrator.views.templates import template_views
 from tests.support.manifests import job, job_template, node, task, template
 

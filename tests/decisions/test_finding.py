@@ -12,7 +12,8 @@ from orchestrator.views.failures import failures_of
 from orchestrator.views.items import named_subtasks, with_linked_subtasks
 from orchestrator.views.jobs import find_job
 from orchestrator.views.revision_diffs import diffs_of
-from orchestrator.views.tasks import select_tasks, subtask_views
+from orchestrator.views.subtasks import subtask_views
+from orchestrator.views.tasks import select_tasks
 from orchestrator.views.timeline import timeline_of
 from tests.support.manifests import cluster, job, node, task
 

@@ -4,7 +4,8 @@ import pytest
 
 from orchestrator.model.targets import Target
 from orchestrator.views.jobs import find_job
-from orchestrator.views.tasks import group_views, select_tasks, subtask_views
+from orchestrator.views.subtasks import group_views, subtask_views
+from orchestrator.views.tasks import select_tasks
 from tests.support.manifests import job, task
 
 FOLLOWS = [{"task": "a", "each": True}]

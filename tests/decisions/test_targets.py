@@ -9,7 +9,8 @@ from orchestrator.model.targets import Target, parse_target
 from orchestrator.views.details import job_details
 from orchestrator.views.items import named_subtasks
 from orchestrator.views.jobs import find_job
-from orchestrator.views.tasks import select_tasks, subtask_views
+from orchestrator.views.subtasks import subtask_views
+from orchestrator.views.tasks import select_tasks
 from tests.support.manifests import job, task
 
 SHOT = job(

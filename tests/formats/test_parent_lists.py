@@ -7,7 +7,8 @@ import pytest
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.task_lists import ListsOfTask, NumberedTask
-from orchestrator.model.spec.specs import job_spec, lists_read
+from orchestrator.model.spec.lookups import lists_read
+from orchestrator.model.spec.specs import job_spec
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from tests.support.manifests import document_of, job, read, task

@@ -9,7 +9,8 @@ import yaml
 from orchestrator.manifest.reading import read_manifests
 from orchestrator.manifest.schema import kinds, load_schema
 from orchestrator.manifest.together import check_together
-from orchestrator.model.spec.specs import cluster_spec, job_spec
+from orchestrator.model.spec.cluster_settings import cluster_spec
+from orchestrator.model.spec.specs import job_spec
 from orchestrator.model.values import parse_duration
 from tests.support.manifests import cluster, document_of, job, job_template, job_text, read, task, text_of
 from tests.support.workspace import PROJECT

@@ -12,8 +12,8 @@ from orchestrator.controller.controller import Settings, run_controller
 from orchestrator.host import users
 from orchestrator.model.errors import NotPermitted
 from orchestrator.model.protocol import commands
+from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.resources import GroupsUnknown, Machine
-from orchestrator.model.spec.specs import cluster_spec
 from orchestrator.model.states import Reason, State
 from orchestrator.model.targets import Target
 from orchestrator.store.database import open_for_reading

@@ -22,7 +22,8 @@ from orchestrator.model.targets import parse_target
 from orchestrator.store.database import open_for_writing
 from orchestrator.store.writer import Writer
 from orchestrator.views.jobs import explanation_view, find_job, job_view
-from orchestrator.views.tasks import select_tasks, subtask_views
+from orchestrator.views.subtasks import subtask_views
+from orchestrator.views.tasks import select_tasks
 from tests.support.fake_disk import FakeDisk
 from tests.support.manifests import document_of, sheet_among, text_of
 from tests.support.simulated_runner import SimulatedRunner

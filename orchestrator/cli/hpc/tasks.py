@@ -13,8 +13,9 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.specs import Document, TaskKind
 from orchestrator.model.states import State
 from orchestrator.model.targets import Target
+from orchestrator.views.attempt_batches import attempts_of
 from orchestrator.views.logs import Log
-from orchestrator.views.tasks import TELLING_FIRST, TaskView, attempts_of, select_tasks
+from orchestrator.views.tasks import TELLING_FIRST, TaskView, select_tasks
 
 CANCEL_FLAGS = ("force", "message")
 

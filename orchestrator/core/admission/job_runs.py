@@ -27,8 +27,9 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.revisions import STOP_FIELDS
+from orchestrator.model.spec.cluster_settings import check_against_cluster
 from orchestrator.model.spec.item_types import untyped
-from orchestrator.model.spec.specs import Document, TaskKind, check_against_cluster, digest, job_spec
+from orchestrator.model.spec.specs import Document, TaskKind, digest, job_spec
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import pluralize

@@ -14,9 +14,10 @@ from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import AddTask
 from orchestrator.model.records import overrides
+from orchestrator.model.spec.cluster_settings import check_release_limit
 from orchestrator.model.spec.dependencies import find_cycle, parent_names
 from orchestrator.model.spec.hpc_names import namesake, require_parents, shared_name
-from orchestrator.model.spec.specs import NODE_TASKS, Document, TaskKind, check_release_limit
+from orchestrator.model.spec.specs import NODE_TASKS, Document, TaskKind
 from orchestrator.model.states import State
 
 

@@ -22,8 +22,9 @@ from orchestrator.model.records import overrides
 from orchestrator.model.records.file_questions import FilesQuestion
 from orchestrator.model.records.jobs import Origin, StopRequest
 from orchestrator.model.records.subtasks import failed_by_itself
+from orchestrator.model.spec.cluster_settings import check_against_cluster
 from orchestrator.model.spec.dependencies import parent_names
-from orchestrator.model.spec.specs import NODE_TASKS, Document, check_against_cluster, lower_names
+from orchestrator.model.spec.specs import NODE_TASKS, Document, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_time, pluralize, to_timestamp

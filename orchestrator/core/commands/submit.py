@@ -19,8 +19,8 @@ from orchestrator.model.protocol.commands import Reply, SubmittedManifest
 from orchestrator.model.records.cluster import ConfigObject
 from orchestrator.model.records.jobs import Origin, Source
 from orchestrator.model.records.revisions import STOP_FIELDS
+from orchestrator.model.spec.cluster_settings import check_against_cluster, cluster_spec
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
-from orchestrator.model.spec.specs import check_against_cluster, cluster_spec
 from orchestrator.model.states import ENDED, CheckPurpose
 from orchestrator.model.values import pluralize
 

@@ -35,8 +35,8 @@ from orchestrator.model.records.cluster import Declaration, Evidence, FileRecord
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.jobs import Attempt, StopRequest
 from orchestrator.model.records.transfers import Archive, Changes, Snapshot
+from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.resources import Hardware, Machine
-from orchestrator.model.spec.specs import ClusterSpec
 from orchestrator.model.states import Reason, State
 
 T = TypeVar("T")

@@ -8,7 +8,8 @@ from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.folder import CLUSTER_KEY
 from orchestrator.model.records.cluster import ConfigObject, templates_among
 from orchestrator.model.records.transfers import Snapshot
-from orchestrator.model.spec.specs import Document, cluster_spec
+from orchestrator.model.spec.cluster_settings import cluster_spec
+from orchestrator.model.spec.specs import Document
 
 
 class Configuration:

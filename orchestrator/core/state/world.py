@@ -43,9 +43,9 @@ from orchestrator.model.records.cluster import ConfigObject, Event, FieldChange
 from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.transfers import Archive, Snapshot
+from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, DEFAULT_TEMPLATE, Filter, JobTemplate
 from orchestrator.model.spec.resources import Machine
-from orchestrator.model.spec.specs import ClusterSpec
 from orchestrator.model.states import Reason
 from orchestrator.model.targets import as_job_id
 

@@ -1,8 +1,7 @@
 """Typed specs, built from validated manifests. The defaults of the public format are applied here."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -10,17 +9,16 @@ from typing import Any
 from msgspec import Struct, field
 
 from orchestrator.model import values
-from orchestrator.model.errors import UserError
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
 from orchestrator.model.spec.containers import Container, container_of, container_texts, image_with_vars, runtimes_for
 from orchestrator.model.spec.deadlines import Deadline, parse_deadline
 from orchestrator.model.spec.dependencies import parent_names, sheet_writer
 from orchestrator.model.spec.item_types import ItemTypes, item_types_of, untyped
-from orchestrator.model.spec.limits import Enforced
-from orchestrator.model.spec.notifications import Notifications, NotifyRule, check_rules, notifications_of, notify_rules
-from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec, template_name
+from orchestrator.model.spec.lookups import lists_read, names_in
+from orchestrator.model.spec.notifications import NotifyRule, notify_rules
+from orchestrator.model.spec.policy import template_name
 from orchestrator.model.spec.request_expressions import RequestExpressions, request_texts, without_request_expressions
-from orchestrator.model.spec.resources import Machine, ResourceRequest, Unit
+from orchestrator.model.spec.resources import ResourceRequest, Unit
 from orchestrator.model.spec.schedules import Schedule, schedule_of
 from orchestrator.model.spec.secrets import env_texts, plain_variables, secret_paths
 from orchestrator.model.spec.sheet_names import sheet_name
@@ -46,15 +44,6 @@ PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
 Document = dict[str, Any]
 
-# The inside of {{ }}, where a quoted string may hold braces. Early Python 3.11 gets possessive repeats wrong.
-_OPENING = re.compile(r"\{\{(?!\{)")
-EXPRESSION = re.compile(r"""\{\{(?!\{)((?:[^'"}]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\}(?!\})){0,2000})\}\}""")
-_LOOKUP = re.compile(r"""\b(vars|item)\b(?:\s*\.\s*(\w+)|\s*\[\s*(['"])([^'"\\]+)\3\s*\])?""")
-_LIST_LOOKUP = re.compile(
-    r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""  # a quoted text is passed over
-    r"""|(?<![\w.])tasks\b(?:\s*\.\s*(?P<dotted>\w+)|\s*\[\s*['"](?P<subscripted>[^'"\\]+)['"]\s*\])?"""
-    r"""(?:\s*(?:\.\s*|\[\s*['"])(?P<list>items|outputs)\b['"]?)?"""
-)
 # A job's sheets travel in its document, under this key of `spec`, so that editing one is editing the job.
 SHEETS = "sheets"
 
@@ -184,46 +173,6 @@ class JobSpec(Struct, frozen=True):
     licenses: dict[str, int | None]  # None for one on each unit
     deadline: Deadline | None
     notify: list[NotifyRule]
-
-
-class ClusterSpec(Struct, frozen=True):
-    timezone: str | None
-    env: dict[str, str]
-    prune_delay: float
-    grace_period: float
-    task_retry_count: int
-    history_retention: float
-    max_log_size: int | None
-    enforce: frozenset[Enforced]
-    release_timeout: float
-    release_limit: float
-    max_excluded_nodes: int
-    licenses: dict[str, int]
-    submission_filters: list[Filter]
-    activation_filters: list[Filter]
-    default_hold: float
-    scheduling: Scheduling
-    node_timeout: float
-    admin_users: list[str]
-    admin_groups: list[str]
-    notifications: Notifications
-
-    def has_admin(self, user: str, machine: Machine) -> bool:
-        """Says whether a user is an administrator. Raises GroupsUnknown if that takes groups that the machine lacks."""
-        if self.depends_on_groups(user, machine):
-            return not machine.groups_of(user).isdisjoint(self.admin_groups)
-        return self._names_admin(user, machine)
-
-    def depends_on_groups(self, user: str, machine: Machine) -> bool:
-        """Says whether it takes a user's groups to tell if that user is an administrator."""
-        return bool(self.admin_groups) and not self._names_admin(user, machine)
-
-    def _names_admin(self, user: str, machine: Machine) -> bool:
-        return user in ("root", machine.user, *self.admin_users)
-
-    @property
-    def guards_jobs(self) -> bool:
-        return bool(self.submission_filters or self.activation_filters or self.admin_users or self.admin_groups)
 
 
 def digest(data: Any) -> str:
@@ -391,49 +340,6 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
     )
 
 
-def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
-    spec = (document or {}).get("spec", {})
-    return ClusterSpec(
-        timezone=spec.get("timezone"),
-        env=spec.get("env", {}),
-        prune_delay=values.parse_duration(spec.get("pruneDelay", "5s")),
-        grace_period=values.parse_duration(spec.get("taskCancelGracePeriod", "15s")),
-        task_retry_count=spec.get("taskRetryCount", 3),
-        history_retention=values.parse_duration(spec.get("historyRetention", "30d")),
-        max_log_size=values.parse_size(spec["maxLogSize"]) if "maxLogSize" in spec else None,
-        enforce=frozenset(map(Enforced, spec.get("enforce", ()))),
-        release_timeout=values.parse_duration(spec.get("nodeReleaseTaskTimeout", "15s")),
-        release_limit=values.parse_duration(spec.get("nodeReleaseTaskLimit", "15m")),
-        max_excluded_nodes=spec.get("maxExcludedNodes", 10),
-        licenses={name.lower(): number for name, number in spec.get("licenses", {}).items()},
-        submission_filters=filters_of(spec.get("submissionFilter"), folder),
-        activation_filters=filters_of(spec.get("activationFilter"), folder),
-        default_hold=values.parse_duration(spec.get("defaultHoldDuration", "15m")),
-        scheduling=scheduling_spec(spec.get("scheduling", {})),
-        node_timeout=values.parse_duration(spec.get("nodeTimeout", "30s")),
-        admin_users=as_list(spec.get("admins", {}).get("users")),
-        admin_groups=as_list(spec.get("admins", {}).get("groups")),
-        notifications=notifications_of(document or {}, folder),
-    )
-
-
-def check_against_cluster(spec: Document, cluster: ClusterSpec) -> None:
-    """Raises UserError if the `spec` of a job, or a part of one, asks for what the Cluster does not offer."""
-    check_release_limit(spec.get("tasks", []), cluster)
-    check_rules(spec, cluster.notifications.channels)
-
-
-def check_release_limit(tasks: list[Document], cluster: ClusterSpec) -> None:
-    for task in tasks:
-        if (
-            task.get("type") == TaskKind.RELEASE
-            and values.parse_duration(task.get("runTime", 0)) > cluster.release_limit
-        ):
-            limit = values.format_duration(cluster.release_limit)
-            message = f"the NodeRelease's runTime of {task['runTime']} is over the limit of {limit}"
-            raise UserError(message, "shorten it, or raise the Cluster's nodeReleaseTaskLimit")
-
-
 def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
     if task.get("type") in NODE_TASKS:
         return TaskKind(task["type"])
@@ -475,44 +381,19 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
 def _variables_read(texts: list[str], task: Document, job: Document) -> dict[str, Any]:
     """Returns the variables that these texts of a task read, so that an edit to any other does not reach them."""
     variables: dict[str, Any] = job.get("vars", {})
-    read = _names_in(texts, "vars", task) if variables else []
+    read = names_in(texts, "vars", task) if variables else []
     return variables if "" in read else {name: variables[name] for name in read if name in variables}
 
 
 def names_read(holder: str, task: Document, job: Document) -> list[str]:
     """Returns what the task's expressions look up in `vars` or `item`. An empty name stands for the whole."""
-    return _names_in(_texts(task, job), holder, task) + _names_in([*request_texts(task).values()], holder, {})
+    return names_in(_texts(task, job), holder, task) + names_in([*request_texts(task).values()], holder, {})
 
 
 def tasks_needed_by(task: Document, job: Document) -> list[str]:
     """Returns the tasks without which a task makes no sense: its sheet's writer, and those whose lists it reads."""
     read = lists_read(_texts(task, job)) if task.get("templating", True) else {}
     return list(filter(None, [sheet_writer(task), *read]))
-
-
-def lists_read(texts: list[str]) -> dict[str, list[str]]:
-    """Returns which of "items" and "outputs" some texts look up in `tasks`, by task. An empty name stands for all."""
-    found: dict[str, set[str]] = {}
-    for expression in (one for text in texts if "tasks" in text for one in _expressions_in(text)):
-        for lookup in _LIST_LOOKUP.finditer(expression):
-            if not lookup["text"]:
-                name = lookup["dotted"] or lookup["subscripted"] or ""
-                found.setdefault(name, set()).update(filter(None, [lookup["list"]]))
-    return {name: sorted(wanted) for name, wanted in found.items()}
-
-
-def _expressions_in(text: str) -> Iterator[str]:
-    """Yields the expressions of a text, as far as the first that is not closed. Searching on could take minutes."""
-    position = 0
-    while (opening := _OPENING.search(text, position)) and (match := EXPRESSION.match(text, opening.start())):
-        yield match[1]
-        position = match.end()
-
-
-def _names_in(texts: list[str], holder: str, task: Document) -> list[str]:
-    expressions = (one for text in texts if task.get("templating", True) for one in _expressions_in(text))
-    lookups = (lookup for expression in expressions for lookup in _LOOKUP.findall(expression))
-    return [dotted or subscripted for name, dotted, _, subscripted in lookups if name == holder]
 
 
 def _texts(task: Document, job: Document) -> list[str]:
@@ -535,7 +416,7 @@ def item_fields_of(program: Program) -> frozenset[str]:
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
     texts += [*program.shell_templates.values(), *program.wrapper, *program.secrets.values()]
     texts += container_texts(program.container)
-    read = _names_in(texts, "item", {"templating": program.templating})
+    read = names_in(texts, "item", {"templating": program.templating})
     # This also finds ORCHESTRATOR_ITEM_FILE, which holds the whole item too.
     reads_any = "" in read or any("ORCHESTRATOR_ITEM" in text for text in texts)
     return frozenset(() if reads_any else map(folded, read))
@@ -545,7 +426,7 @@ def _output_item_fields(task: Document, program: Program) -> frozenset[str]:
     if not program.outputs:
         return frozenset()
     texts = [program.paths.get("workDir", ""), *(output.path for output in program.outputs)]
-    return frozenset(map(folded, _names_in(texts, "item", task)))
+    return frozenset(map(folded, names_in(texts, "item", task)))
 
 
 def optional_duration(value: str | int | None) -> float | None:

@@ -11,7 +11,7 @@ from orchestrator.host.file_trees import Heartbeat
 from orchestrator.model.protocol.file_checks import CheckResult, Difference
 from orchestrator.model.protocol.fingerprints import UNSTEADY, Fingerprint, entry_key
 from orchestrator.model.spec.globs import escaped
-from orchestrator.model.spec.specs import lists_read
+from orchestrator.model.spec.lookups import lists_read
 from orchestrator.model.spec.task_files import Input, InputPath
 from orchestrator.model.values import pluralize
 from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
