@@ -9,7 +9,7 @@ import struct
 import sysconfig
 import time
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 _KEPT_BY_ROOT = ("PATH", "LANG", "LANGUAGE", "TZ", "TMPDIR")
@@ -62,12 +62,18 @@ def _groups_of(user: str, _period: int) -> frozenset[str]:
     return frozenset(names)
 
 
+@cache
+def _lasting_name(uid: int) -> str:
+    """Returns a user's name, and looks it up only once, since that may wait for a directory service."""
+    return user_name(uid)
+
+
 def account_named(name: str) -> Account | None:
     """Returns the account to take for a user's work, or None if this process can do it as it is.
 
     Raises NoAccount if this process cannot do that work at all.
     """
-    own = user_name(os.geteuid())
+    own = _lasting_name(os.geteuid())
     if name in (own, "root"):
         return None
     if os.geteuid():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -49,6 +50,12 @@ _FORGET_SUBMISSIONS = (
 
 def _json(value: Any) -> str:
     return _encoder.encode(value).decode()
+
+
+@cache
+def _saving_by_key(table: str) -> str:
+    # REPLACE would write the index of keys too, which costs each commit another page.
+    return upsert(table, "key", {"record": "{new}"})
 
 
 class Writer(Reader):
@@ -271,4 +278,4 @@ class Writer(Reader):
             if record is None:
                 self.connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
             else:
-                self.connection.execute(f"REPLACE INTO {table} (key, record) VALUES (?, ?)", (key, _json(record)))
+                self.connection.execute(_saving_by_key(table), (key, _json(record)))

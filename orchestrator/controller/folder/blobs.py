@@ -14,6 +14,8 @@ from orchestrator.model.checkouts import Blobs
 from orchestrator.model.folder import Manifest, ManifestFile
 from orchestrator.model.spec.specs import Document, digest, sheet_of
 
+_USUAL_SIZE = 2**15
+
 
 def read_with_blobs(
     name: str, path: str, stream: BinaryIO, sheets: SheetSource, globs: GlobSource, options: ReadOptions
@@ -22,7 +24,9 @@ def read_with_blobs(
 
     The ids are those of the very bytes that were parsed, so a later change to a file cannot be mistaken for them.
     """
-    data = stream.read(MAX_FILE_SIZE + 1)
+    data = stream.read(_USUAL_SIZE)  # a read allocates all that it may return, which is slow for the whole limit
+    if len(data) == _USUAL_SIZE:
+        data += stream.read(MAX_FILE_SIZE + 1 - _USUAL_SIZE)
     own = _blob_of(path, data)
     of_sheets: dict[str, Blobs] = {}
     of_globs: list[str] = []

@@ -31,7 +31,7 @@ class Origin(StrEnum):
     SUBMIT = "Submit"
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, omit_defaults=True):
     """Where a job came from."""
 
     origin: Origin
@@ -173,7 +173,7 @@ class DeadlineStatus(Struct, frozen=True):
     was_at_risk: bool = False
 
 
-class JobRecord(Struct):
+class JobRecord(Struct, omit_defaults=True):
     """One run of a named job, as it is stored. Each group of fields has one owner, in `core/state/`."""
 
     id: int
