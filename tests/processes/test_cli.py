@@ -316,3 +316,8 @@ def test_waiting_outlasts_a_controller_that_is_slow_to_start(tmp_path, monkeypat
 def test_run_leaves_no_runner_and_no_state_when_its_manifests_are_refused(workspace):
     workspace.cli("run", workspace.put(job("j", task(sweep="nonsense"))), status=1)
     assert (workspace.processes(), workspace.state.exists()) == ([], False)
+
+
+def test_a_long_manifest_is_read_to_its_end(workspace):
+    (workspace.jobs / "j.yaml").write_text("# padding\n" * 10_000 + json.dumps(job("j", task("t", "echo last"))))
+    assert "echo last" in workspace.cli("expand", "jobs").stdout
