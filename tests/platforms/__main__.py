@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 
@@ -34,7 +35,7 @@ def install_project(folder, python, resolution="highest"):
     subprocess.run([*uv, "venv", "--python", folder / "conda/bin/python", folder / "venv"], check=True)
     install = [*uv, "pip", "install", "--python", folder / "venv/bin/python"]
     subprocess.run([*install, "--resolution", resolution, "--editable", f"{PROJECT}[cluster]"], check=True)
-    subprocess.run([*install, "hypothesis", "pytest", "pytest-xdist"], check=True)
+    subprocess.run([*install, "fileseq", "hypothesis", "pytest", "pytest-xdist"], check=True)
 
 
 def passes(folder, tests, **variables):
@@ -70,6 +71,9 @@ def in_environments(folder):
     install_project(folder, "python")
     install_from_conda_forge(tools := folder / "tools", "micromamba", "pixi", "uv", "environment-modules")
     variables = {"PATH": f"{tools / 'bin'}:{os.environ['PATH']}", "MODULESHOME": str(tools)}
+    # This micromamba trusts only the authorities that it came with, which leaves out those of a site's own mirror.
+    if authorities := ssl.get_default_verify_paths().cafile:
+        variables["MAMBA_SSL_VERIFY"] = authorities
     command = [folder / "venv/bin/python", "-m", "pytest", "-q", "tests/platforms/recipes.py"]
     return subprocess.run(command, cwd=PROJECT, env=os.environ | variables).returncode == 0
 

@@ -17,7 +17,7 @@ PIXI = '[workspace]\nchannels = []\nplatforms = ["linux-64", "linux-aarch64"]\n[
 
 def test_conda(workspace):
     (manifest,) = re.findall(r"^```yaml file=conda.yaml\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)
-    (script,) = re.findall(r"^```sh\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)
+    (script,) = re.findall(r"^```sh\n(orchestrator run conda.yaml\n.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)
     (workspace.path / "conda.yaml").write_text(manifest)
     done = subprocess.run(["sh", "-ec", script], cwd=workspace.path, env=workspace.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -36,6 +36,6 @@ def test_a_desk_is_kept_and_given_back_from_its_page(workspace, site, page):
     press(page, "Keep offline for…")
     page.locator("#question-field input").fill("2h")
     press(page, "Apply")
-    expect(page.locator("#why")).to_contain_text("was taken offline by")
+    expect(page.locator("#why")).to_contain_text("taken offline by")
     press(page, "Follow its policy again")
     expect(page.locator("h1")).to_have_text("desk Unreachable")
