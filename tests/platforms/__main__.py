@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import ssl
 import subprocess
 import sys
 
@@ -71,9 +70,6 @@ def in_environments(folder):
     install_project(folder, "python")
     install_from_conda_forge(tools := folder / "tools", "micromamba", "pixi", "uv", "environment-modules")
     variables = {"PATH": f"{tools / 'bin'}:{os.environ['PATH']}", "MODULESHOME": str(tools)}
-    # This micromamba trusts only the authorities that it came with, which leaves out those of a site's own mirror.
-    if authorities := ssl.get_default_verify_paths().cafile:
-        variables["MAMBA_SSL_VERIFY"] = authorities
     command = [folder / "venv/bin/python", "-m", "pytest", "-q", "tests/platforms/recipes.py"]
     return subprocess.run(command, cwd=PROJECT, env=os.environ | variables).returncode == 0
 

@@ -1,6 +1,7 @@
 """The recipes of the guide to environments that need other tools. The file is named to stay out of `make test`."""
 
 import re
+import ssl
 import subprocess
 
 import pytest
@@ -18,9 +19,15 @@ PIXI = '[workspace]\nchannels = []\nplatforms = ["linux-64", "linux-aarch64"]\n[
 def test_conda(workspace):
     (manifest,) = re.findall(r"^```yaml file=conda.yaml\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)
     (script,) = re.findall(r"^```sh\n(orchestrator run conda.yaml\n.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)
-    (workspace.path / "conda.yaml").write_text(manifest)
+    recipe = yaml.safe_load(manifest)
+    # A home of its own keeps micromamba from using, or leaving, a cache.
+    recipe["spec"]["env"] = {"HOME": str(workspace.path)}
+    # It trusts only the certificate authorities that it came with, which leaves out that of a site's own mirror.
+    if authorities := ssl.get_default_verify_paths().cafile:
+        recipe["spec"]["env"]["MAMBA_SSL_VERIFY"] = authorities
+    (workspace.path / "conda.yaml").write_text(yaml.safe_dump(recipe))
     done = subprocess.run(["sh", "-ec", script], cwd=workspace.path, env=workspace.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr + workspace.cli("logs", "conda/create", "--stderr").stdout
     program = str(workspace.path / "envs/jq/bin/jq")
     assert done.stdout.splitlines()[-4:] == [program, '{"name":"first sample"}', program, '{"name":"second\'s"}']
 
