@@ -8,6 +8,8 @@ from tests.support import workspace as workspaces
 from tests.support.manifests import cluster, job, task
 from tests.support.workspace import PROJECT, is_alive, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def plant(workspace, monkeypatch):

@@ -12,6 +12,8 @@ from tests.support.manifests import job, task
 from tests.support.network import Network
 from tests.support.workspace import PATIENCE, is_alive, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 PAY = job("j", task("t", "echo * >> ran; echo paid", sweep="1-4", rerunnable=False))
 
 

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 from datetime import datetime
 
+import pytest
 import yaml
 
 from tests.support.manifests import cluster, job, job_template, node, task
@@ -52,6 +53,7 @@ def test_a_filter_neither_sees_nor_loses_the_sheet(workspace):
     assert workspace.lines("seen") == ["a"]
 
 
+@pytest.mark.slow
 def test_a_schedule_fires_on_the_real_clock_and_run_says_why_it_waits(workspace):
     document = job("j", task(command="echo {{ job.scheduledTime }} >> times"), schedule={"cron": "* * * * *"})
     assert "add --rerun" in workspace.run(document, status=1).stderr

@@ -11,6 +11,8 @@ from tests.support.manifests import cluster, job, node, task, template
 from tests.support.runner_hooks import Injection
 from tests.support.workspace import is_alive, until, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 BYSTANDER = job("bystander", task("t", f"echo $$ >> bystander; {wait_for_file('go')}", rerunnable=False))
 WITH_A_DAEMON = "(setsid sh -c 'echo $$ >> pids; exec sleep 1000' &); echo $$ >> pids; exec sleep 1000"
 RECORD_THE_GRANTS = (
@@ -133,7 +135,6 @@ def test_in_a_series_the_others_run_exactly_once(workspace, target, when):
     assert not list(workspace.state.glob("logs/*/orchestrator-item-*"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     [
