@@ -147,7 +147,7 @@ def _width(task: Task, typical_node: Node) -> int:
     widths = []
     if task.lookahead:
         widths += [candidate.needs.amount * unit_cores for candidate in task.lookahead.candidates]
-        widths += [sum(part.size.cores for part in attempt.parts) for attempt in task.active_attempts.values()]
+        widths += [attempt.total_cores for attempt in task.active_attempts.values()]
     return max(round(fmean(widths)) if widths else task.spec.needs.amount * unit_cores, 1)
 
 

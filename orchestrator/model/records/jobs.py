@@ -367,6 +367,14 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     as_rendered: AsRendered | None = None  # from its result, if its task uses another task's lists
 
     @property
+    def total_cores(self) -> int:
+        """The cores that the attempt has on all its nodes."""
+        cores = self.size.cores
+        for part in self.other_parts:
+            cores += part.size.cores
+        return cores
+
+    @property
     def parts(self) -> list[AttemptPart]:
         return [AttemptPart(self.allocation_id, self.node, self.size), *self.other_parts]
 
