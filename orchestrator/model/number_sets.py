@@ -111,11 +111,6 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
 Part = Span | Numbers  # of a task
 
 
-def simplest_part(numbers: Numbers) -> Part:
-    """Returns a single number as a span, which is quicker to work with, and any other set as it is."""
-    return (numbers.first, numbers.first) if numbers.bits == 1 else numbers
-
-
 def as_numbers(part: Part) -> Numbers:
     return part if isinstance(part, Numbers) else Numbers.between(*part)
 

@@ -9,7 +9,7 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
-from orchestrator.model.number_sets import Numbers, Part, simplest_part
+from orchestrator.model.number_sets import Numbers, Part
 from orchestrator.model.protocol.messages import Ended, Ending, Evicted, Returned, Started
 from orchestrator.model.records import metering
 from orchestrator.model.records.jobs import Attempt, JobRecord, StopRequest
@@ -157,8 +157,7 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
             for child in task.children:
                 outdate(world, job, child, child.whole)
         for link in task.followers:
-            children = link.pairing.children_of(Numbers(attempt.subtask, 1))
-            outdate(world, job, link.child, simplest_part(children))
+            outdate(world, job, link.child, link.pairing.children_of(Numbers(attempt.subtask, 1)))
     return SubtaskStatus(
         State.FINISHED,
         Reason.SUCCEEDED,

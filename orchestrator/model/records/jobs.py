@@ -368,11 +368,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
 
     @property
     def total_cores(self) -> int:
-        """The cores that the attempt has on all its nodes."""
-        cores = self.size.cores
-        for part in self.other_parts:
-            cores += part.size.cores
-        return cores
+        """Returns how many cores the attempt has, summed over all its nodes."""
+        return sum(part.size.cores for part in self.parts)
 
     @property
     def parts(self) -> list[AttemptPart]:

@@ -155,11 +155,6 @@ class SubTasks:
 
         With `only`, which must not start after `first`, the span's other sub-tasks are left alone.
         """
-        if first == last <= self.size and only is None:  # as for every result
-            at = bisect_right(self._firsts, first) - 1
-            old = self._statuses[at]
-            if not isinstance(old, dict):
-                return self._update_one(at, first, old, change(old))
         overlapping = self._overlapping(first, last)
         change = cache(change) if len(overlapping) > MOST_RUNS else change
         cut = only.cutter() if only is not None else None
@@ -213,21 +208,6 @@ class SubTasks:
             self._tally(status, total)
         self._splice(0, 0, pieces)
         self._fold(1, self.size)  # the first format had no mixes
-
-    def _update_one(self, at: int, number: int, old: SubtaskStatus, new: SubtaskStatus) -> int:
-        """Changes one sub-task of the run at an index, and returns how many changed: one or none."""
-        if new == old:
-            return 0
-        start = self._firsts[at]
-        pieces: list[_Piece] = [(start, old), (number, new)] if start < number else [(number, new)]
-        if number < self._last(at):
-            pieces.append((number + 1, old))
-        self._tally(old, -1)
-        self._tally(new, 1)
-        self._unsaved.append((number, number))
-        self._splice(at, at + 1, pieces)
-        self._fold(number, number)
-        return 1
 
     def _update_run(
         self,

@@ -44,11 +44,7 @@ def entry(ledger: Ledger, account: Account, time: float) -> Usage:
 
 
 def enter_cores(ledger: Ledger, account: Account, cores: int, start: float, end: float) -> None:
-    end = max(end, start)
-    usage = entry(ledger, account, start)
-    usage.cores -= cores
-    usage.core_seconds -= cores * (start % SLOT)
-    if end // SLOT != start // SLOT:
-        usage = entry(ledger, account, end)
-    usage.cores += cores
-    usage.core_seconds += cores * (end % SLOT)
+    for time, signed in ((start, -cores), (max(end, start), cores)):
+        usage = entry(ledger, account, time)
+        usage.cores += signed
+        usage.core_seconds += signed * (time % SLOT)
