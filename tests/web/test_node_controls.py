@@ -1,5 +1,7 @@
 """Pools, and taking a node offline for a set time, in the API and the dashboard."""
 
+import re
+
 import pytest
 
 from tests.support.manifests import cluster, node, template
@@ -36,6 +38,6 @@ def test_a_desk_is_kept_and_given_back_from_its_page(workspace, site, page):
     press(page, "Keep offline for…")
     page.locator("#question-field input").fill("2h")
     press(page, "Apply")
-    expect(page.locator("#why")).to_contain_text("taken offline by")
+    expect(page.locator("#why")).to_have_text(re.compile(r"^ByHand taken offline by \S+ until \S"))
     press(page, "Follow its policy again")
     expect(page.locator("h1")).to_have_text("desk Unreachable")
