@@ -51,7 +51,7 @@ def fill_lookaheads(world: World, job: Job, passed_over: Counter[Task]) -> None:
 
 
 def is_behind(job: Job) -> bool:
-    """Says whether one of a job's lookaheads was left unfilled, and needs another review."""
+    """Says whether the resource requests of a job's next sub-tasks have yet to be worked out from expressions."""
     return any(task.lookahead and task.lookahead.is_behind for task in job.tasks_with_lookahead)
 
 

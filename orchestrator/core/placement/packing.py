@@ -337,7 +337,10 @@ def fits(
     caps: Caps = NO_CAPS,
     any_time: bool = False,
 ) -> Layout | None:
-    """Lays out the job's minimum around one sub-task with these needs. Returns None if it exceeds `limits`."""
+    """Places one sub-task with these needs on nodes, and adds resources until the job has its minimum allocation.
+
+    Returns None if that takes more than `limits` allows on those nodes.
+    """
     layout = Layout(world, job, limits, caps, from_scratch=True, any_time=any_time)
     return layout if (needs is None or layout.place(needs)) and layout.pad(least_units(job)) else None
 

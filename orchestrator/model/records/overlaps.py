@@ -95,7 +95,7 @@ class _Progression(NamedTuple):
 
 
 def _shared_positions(source: FrameSet, target: FrameSet) -> Iterator[_Shared]:
-    """Yields all that two sets share, by going through their stretches side by side."""
+    """Yields the positions, in each of two frame lists, of the frames that are in both."""
     at_source = at_target = 0
     while at_source < len(source.stretches) and at_target < len(target.stretches):
         ours = source.stretches[at_source]
