@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow test-platforms test-containers lint benchmark soak
+.PHONY: install demo test test-slow test-platforms test-containers test-system lint benchmark soak
 
 install: $(VENV)/has-orchestrator
 
@@ -26,6 +26,9 @@ test-platforms: $(VENV)/has-platforms
 test-containers: $(VENV)/has-test
 	$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/pytest -q tests/containers/runtimes.py
+
+test-system: $(VENV)/has-test
+	$(BIN)/pytest -v tests/system
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
