@@ -186,6 +186,7 @@ class Simulation:
         options = {
             "cores": [1, 1, 2, 3, {"min": 1, "max": 3}],
             "gpus": [0, 0, 1],
+            "memory": [None, None, "1Gi"],
             "retries": [0, 1, 2],
             "retryDelay": ["0s", "3s"],
             "maxParallel": [None, 1, 2],

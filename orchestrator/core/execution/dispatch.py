@@ -79,7 +79,7 @@ def dispatch(world: World, job: Job) -> bool:
             needs, tasks = next(iter(job.ready.items()))
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
-            _grant(world, job, task, "", {node: Resources(needs.amount)}, number)
+            _grant(world, job, task, "", {node: Resources(needs.amount, memory=needs.memory)}, number)
     if has_used_lookahead:
         job.request_review()
     return has_used_lookahead
@@ -90,7 +90,10 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
     assert spec
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
-    is_plain = spec.needs == ResourceRequest(amount=spec.max_amount) and job.spec.placement.max is None
+    is_plain = (
+        spec.needs == ResourceRequest(amount=spec.max_amount, memory=spec.needs.memory)
+        and job.spec.placement.max is None
+    )
     if has_limits or not is_plain or task.lookahead or task.typical_duration is None or job.record.trial or job.ceiling:
         return 0
     if allocation.record.node in job.record.failures_in_a_row or any(
@@ -99,6 +102,8 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
         return 0
     per_slot = min(int(AHEAD_SECONDS / max(task.typical_duration, 1e-6)), MAX_AHEAD_PER_SLOT)
     slots = allocation.record.size.cores // spec.max_amount
+    if spec.needs.memory:
+        slots = min(slots, allocation.record.size.memory // spec.needs.memory)
     granted = -(-allocation.granted.cores // spec.max_amount)
     return max(slots * (1 + per_slot) - granted, 0) if per_slot else 0
 
