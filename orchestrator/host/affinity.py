@@ -50,6 +50,11 @@ class OwnCpus:
             self.narrow_to(frozenset())
 
 
+def own_cpus() -> frozenset[int]:
+    """Returns the CPUs on which the calling thread may run."""
+    return frozenset(os.sched_getaffinity(0))
+
+
 def keep_within(pids: Iterable[int], cpus: frozenset[int]) -> None:
     """Resets the affinity of each thread of these processes that may run outside `cpus`. A narrower one is kept."""
     for pid in pids:

@@ -5,8 +5,22 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 _OWN_PROCESS = Path("/proc/self")
+
+
+class OwnGroup(NamedTuple):
+    folder: Path
+    mount_point: Path
+
+
+def own_group(process: Path = _OWN_PROCESS) -> OwnGroup | None:
+    """Returns the process's group in the version 2 hierarchy, or None if that hierarchy does not control memory."""
+    groups = list(_groups("memory", process))
+    if not groups or "memory" not in _read(groups[-1] / "cgroup.controllers").split():
+        return None
+    return OwnGroup(groups[0], groups[-1])
 
 
 def cpu_limit(process: Path = _OWN_PROCESS) -> int | None:

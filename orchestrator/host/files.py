@@ -139,6 +139,15 @@ def _open_regular(path: str) -> int:
         os.close(descriptor)
 
 
+def rename_within(folder: Path, old_name: str, new_name: str) -> None:
+    """Renames a file in a folder of another user's, who may have put a link in the folder's place. Raises OSError."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.rename(old_name, new_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def hold_open(folder: str) -> str:
     """Opens a folder, and returns a path to it that works for this process even after it has changed user."""
     return f"/proc/self/fd/{os.open(folder, O_PATH | os.O_DIRECTORY)}"

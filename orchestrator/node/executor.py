@@ -27,6 +27,7 @@ class Limits(Struct, frozen=True, array_like=True):
 
     memory: int = 0  # in bytes, or 0 for no limit
     cpus: frozenset[int] = frozenset()  # empty for no limit
+    processes: int = 0  # threads count too; only a cgroup can hold an attempt to it
 
 
 NO_LIMITS = Limits()
@@ -72,6 +73,7 @@ class Launch(Struct, frozen=True, array_like=True):
     secrets: dict[str, str] = {}  # the path of the file for each variable that the slot is to add
     scratch: str | None = None  # the folder that the slot is to make, and to remove afterwards
     container: ContainerLaunch | None = None
+    only_stream: str | None = None  # `stdout` or `stderr`, if the other one is sent to it too
 
 
 class HandedBack(Struct, tag=True, frozen=True):
@@ -161,6 +163,9 @@ LauncherT = TypeVar("LauncherT", bound=Launcher)
 class Executor(Recovery, Protocol[SlotT, LauncherT]):
     def define(self, welcome: Welcome, definition: Define) -> LauncherT:
         """Returns a launcher for a task."""
+
+    def set_enforcing(self, is_on: bool) -> None:
+        """Says whether the launches that follow have `limits`. This may change what `limit_support` returns."""
 
     def limit_support(self) -> LimitSupport:
         """Says how it holds attempts to the `limits` of their launches."""

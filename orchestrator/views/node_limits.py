@@ -4,6 +4,7 @@ from orchestrator.model.spec.limits import Enforcement, NodeLimits, all_cpus, cp
 from orchestrator.views.answers import Answer
 
 _METHODS = {
+    "cgroup": "enforced by the kernel, with a cgroup for each attempt",
     "watch": "enforced by watching each attempt's processes",
     "affinity": "enforced by pinning each attempt to its own CPUs",
 }
@@ -30,6 +31,9 @@ def limits_view(limits: NodeLimits) -> LimitsView:
 
 def _enforcement_view(enforcement: Enforcement) -> EnforcementView:
     if enforcement.method:
-        return EnforcementView(enforcement.method, _METHODS.get(enforcement.method, "enforced"))
+        message = _METHODS.get(enforcement.method, "enforced")
+        if enforcement.why_no_cgroups:
+            message += f", since {enforcement.why_no_cgroups}"
+        return EnforcementView(enforcement.method, message)
     why = enforcement.obstacle or "not listed in the Cluster's enforce"
     return EnforcementView(None, f"not enforced: {why}")

@@ -111,6 +111,19 @@ def test_short_subtasks_that_are_granted_ahead_never_share_a_cpu(rig):
     assert (rig.state()[0], longest_series > 1) == ("Finished", True)
 
 
+@pytest.mark.parametrize(("memory", "at_once"), [("100Mi", 2), ("600Mi", 1)])
+def test_short_subtasks_that_state_their_memory_are_granted_ahead_and_keep_within_the_nodes(rig, memory, at_once):
+    rig.task_duration = 0.001
+    rig.put(BOTH, node("small", cores=2, memory="1Gi"), job("j", task(sweep="1-200", memory=memory)))
+    most_running = most_held = 0
+    while rig.processes:
+        assert {held.limits.memory for held in rig.processes} == {int(memory[:3]) * MI}
+        most_running = max(most_running, len(rig.processes))
+        most_held = max(most_held, len(rig.runners["small"].machine.attempts.held))
+        rig.end(rig.processes[0].label)
+    assert (rig.state()[0], most_running, most_held > 10) == ("Finished", at_once, True)
+
+
 def test_a_service_shares_cpus_with_its_own_job_alone(two_sockets):
     rig = two_sockets
     rig.put(job("j", task("s", type="Service"), task("t", sweep="1-2"), resources={"min": 2, "max": 2}))
@@ -154,6 +167,21 @@ def test_a_node_with_more_cores_than_cpus_says_that_it_pins_nothing(rig):
     limits = limits_of(rig, "big")
     assert (limits.memory.method, limits.cores.method, cpus(rig)) == ("watch", None, {"j/t": []})
     assert limits.cores.message == "not enforced: it offers 3 cores, but its runner may use only 2 CPUs"
+
+
+def test_a_runner_looks_for_cgroups_only_once_limits_are_asked_for_and_then_names_its_methods(rig):
+    rig.runner.executor.has_cgroups = True
+    rig.put(cluster(enforce=[]))
+    assert not rig.runner.executor.uses_cgroups
+    rig.put(BOTH)
+    assert (limits_of(rig).memory.method, limits_of(rig).cores.method) == ("cgroup", "cgroup")
+    rig.restart()
+    assert limits_of(rig).memory.message == "enforced by the kernel, with a cgroup for each attempt"
+
+
+def test_an_attempt_may_have_4096_processes_for_each_core(two_sockets):
+    two_sockets.put(job("j", task("one"), task("three", cores=3)))
+    assert {held.label: held.limits.processes for held in two_sockets.processes} == {"j/one": 4096, "j/three": 12288}
 
 
 def test_a_runner_of_an_earlier_release_is_not_said_to_enforce_anything(rig):

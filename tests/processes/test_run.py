@@ -118,6 +118,21 @@ def test_a_tasks_environment(workspace):
     assert ("SECRET_OF_THE_CONTROLLER" in env) is (os.geteuid() != 0)
 
 
+@pytest.mark.parametrize(
+    ("streams", "out", "err"),
+    [
+        ({"stdout": "/dev/stdout", "stderr": "/dev/stderr"}, "out\n", "err\n"),
+        ({"stderr": "/dev/stdout"}, "out\nerr\n", ""),
+        ({"stdout": "/dev/fd/2"}, "", "out\nerr\n"),
+        ({"stdout": "file", "stderr": "/dev/stdout"}, "out\nerr\n", "out\nerr\n"),
+    ],
+)
+def test_dev_stdout_and_dev_stderr_are_the_tasks_own_streams_and_not_the_runners_log(workspace, streams, out, err):
+    workspace.run(job("j", task("t", "echo out; echo err >&2; exit 1", **streams)), status=1)
+    assert (workspace.cli("logs", "j").stdout, workspace.cli("logs", "j", "--stderr").stdout) == (out, err)
+    assert [path.read_text() for path in workspace.state.glob("runners/*/runner.log")] == [""]
+
+
 def test_tasks_start_with_default_signals_and_only_their_three_streams(workspace):
     workspace.put(
         job("j", task("signals", ["grep", "^Sig[BI]", "/proc/self/status"]), task("fds", ["ls", "/proc/self/fd"]))

@@ -100,11 +100,13 @@ def test_a_file_for_errors_is_masked_and_a_file_for_data_is_not(workspace):
 
 def test_a_log_is_masked_by_any_path_and_the_summary_quotes_no_file_for_data(workspace):
     (workspace.jobs / "link").symlink_to("all")
+    (workspace.jobs / "to-device").symlink_to("/dev/stderr")
     command = "echo $TOKEN; exit 1"
     tasks = [
         task("data", command, stdout="data"),
         task("linked", command, stdout="link", stderr="all"),
         task("device", command, stdout="/dev/stderr"),
+        task("linked-device", command, stdout="to-device"),
     ]
     done = workspace.run(job("j", *tasks, env=ENV), status=1)
     assert "j/data exited with code 1" in done.stderr

@@ -28,6 +28,33 @@ def test_a_crash_loses_only_the_attempt_that_was_under_way(workspace, victims):
     assert not list(workspace.state.glob("runners/*/slot-*"))
 
 
+@pytest.mark.parametrize("victims", ["$PPID", f"$PPID {RUNNER}"], ids=["slot", "both"])
+def test_the_output_of_an_attempt_that_a_crash_cut_short_is_kept_under_its_own_name(workspace, victims):
+    # The first to find itself writing to a spare log stops its slot at once, before the slot can name that log.
+    spare = "[[ ! -e crashed && -n $spare ]]"
+    find = "for log in $ORCHESTRATOR_STATE/logs/^*/^*/slot-^*.stdout; do [[ $log -ef /dev/stdout ]] && spare=1; done"
+    fatal = (
+        f"kill -STOP $PPID; echo * > crashed; echo out *; echo err * >&2; kill -STOP {victims}; kill -KILL {victims}"
+    )
+    command = f"{find}; if {spare}; then {fatal}; fi".replace("runners/*/", "runners/^*/")
+    workspace.run(job("j", task("t", command, sweep="1-300")), cluster(taskCancelGracePeriod="300ms"), cores=1)
+    [index] = workspace.lines("crashed")
+    assert workspace.cli("logs", f"j/t/{index}", "--attempt", "1").stdout == f"out {index}\n"
+    assert workspace.cli("logs", f"j/t/{index}", "--attempt", "1", "--stderr").stdout == f"err {index}\n"
+    assert sum(path.stat().st_size > 0 for path in workspace.state.glob("logs/*/*/*")) == 2
+
+
+def test_a_long_one_among_silent_ones_can_be_read_while_it_runs(workspace):
+    command = f"if ((* == 150)); then {wait_for_file('speak')}; echo from *; {wait_for_file('go')}; fi"
+    workspace.put(job("j", task("t", command, sweep="1-200")))
+    workspace.serve()
+    until(lambda: workspace.status().get("counts", {}).get("finished", 0) >= 149)
+    (workspace.jobs / "speak").touch()
+    until(lambda: workspace.cli("logs", "j/t/150", status=None).stdout == "from 150\n")
+    (workspace.jobs / "go").touch()
+    workspace.reaches("Finished")
+
+
 def test_those_behind_a_long_one_do_not_wait_for_it(workspace):
     command = f"case * in 100|200) {wait_for_file('done-$((* + 1))')};; 101|201) : > done-*;; esac"
     workspace.run(job("j", task("t", command, sweep="1-300", runTime="60s")))
@@ -44,8 +71,10 @@ def test_each_keeps_its_own_output_and_no_empty_file_is_left(workspace):
 
 
 def test_one_that_moves_its_log_away_does_not_trouble_the_next(workspace):
-    command = "((* % 7)) || mv $(readlink /proc/$$/fd/1) moved"
+    command = "((* % 7)) || mv $(readlink /proc/$$/fd/1) moved-*; ((* % 7 != 1)) || echo *"
     assert "warning" not in workspace.run(job("j", task("t", command, sweep="1-200"))).stderr
+    assert [path.name for path in workspace.jobs.glob("moved-*") if path.read_text()] == []
+    assert workspace.cli("logs", "j/t/141").stdout == "141\n"
     assert "Paused" not in workspace.cli("get", "events").stdout
 
 

@@ -72,6 +72,8 @@ class FakeExecutor:
     def __init__(self, runner):
         self.runner = runner
         self.runs_series = False
+        self.has_cgroups = False
+        self.uses_cgroups = False
         self.prepared = {}
         self.slots = []
 
@@ -89,7 +91,12 @@ class FakeExecutor:
     def define(self, welcome, definition):
         return _Launcher(self, definition)
 
+    def set_enforcing(self, is_on):
+        self.uses_cgroups |= is_on and self.has_cgroups
+
     def limit_support(self):
+        if self.uses_cgroups:
+            return LimitSupport("cgroup", "cgroup", self.runner.rig.cpus)
         return LimitSupport("watch", "affinity", self.runner.rig.cpus)
 
     def container_runtimes(self):

@@ -59,6 +59,7 @@ class Workspace:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATOR_")}
         self.env.pop("PYTHONUNBUFFERED", None)  # or output that is never flushed would go unnoticed
         self.env |= {"ORCHESTRATOR_STATE": str(self.state), "PATH": f"{Path(sys.executable).parent}:{self.env['PATH']}"}
+        self.env["ORCHESTRATOR_CGROUP"] = "off"  # the same on every machine; tests/system has cgroups
         self.started = []
         self.expects_faults = False
 

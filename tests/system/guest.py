@@ -47,7 +47,7 @@ class Guest:
             -accel tcg -smp 2 -m 2G -nodefaults -nic none -display none -no-reboot -serial file:console.log
             -drive file=nbd:unix:disk.sock,format=qcow2,if=virtio -drive file=opt.qcow2,if=virtio
             -device virtio-serial -chardev socket,id=agent,fd={theirs.fileno()} -device virtserialport,chardev=agent
-        """.split()  # noqa: SIM905
+        """.split()
         options += ["-kernel", self.image.kernel, "-initrd", self.image.initrd, "-append", KERNEL_OPTIONS]
         with theirs:
             self._qemu = self._start("qemu-system-x86_64", *options, pass_fds=[theirs.fileno()])

@@ -77,7 +77,7 @@ def _limits_of(world: World, node: Node, cpus: CpusBySocket) -> NodeLimits:
     elif support is None:
         memory = cores = _OLD_RUNNER
     else:
-        memory = Enforcement(support.memory_method)
+        memory = Enforcement(support.memory_method, why_no_cgroups=support.why_no_cgroups)
         cores = Enforcement(support.cores_method) if cpus else Enforcement(obstacle=_why_too_few_cpus(node))
     return NodeLimits(
         memory=memory if Enforced.MEMORY in world.cluster.enforce else Enforcement(),

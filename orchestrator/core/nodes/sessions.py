@@ -201,6 +201,10 @@ def reported(world: World, name: str, batch: messages.Reports) -> None:
                 world.node_table.set_activity(node, report)
             case messages.HealthError():
                 _health_error(world, node, report.message)
+            case messages.LimitSupportChanged():
+                world.node_table.set_limit_support(node, report.support)
+                for changed in limits.update_limits(world, beside=node):
+                    inventory.send_settings(world, changed)
     world.send(name, messages.Acknowledge(batch.number))
 
 

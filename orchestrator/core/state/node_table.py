@@ -7,7 +7,7 @@ from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.messages import Activity, Hello, Reports
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
-from orchestrator.model.spec.limits import NodeLimits
+from orchestrator.model.spec.limits import LimitSupport, NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware
 
 
@@ -79,6 +79,10 @@ class NodeTable:
 
     def set_limits(self, node: Node, limits: NodeLimits) -> None:
         node.record.enforced = limits
+        self._outbox.save_node(node.record)
+
+    def set_limit_support(self, node: Node, support: LimitSupport) -> None:
+        node.record.limit_support = support
         self._outbox.save_node(node.record)
 
     def set_grant_ceiling(self, node: Node, ceiling: int) -> None:

@@ -253,7 +253,13 @@ class HealthError(Message, frozen=True, tag="Trouble"):
     message: str
 
 
-Report = Started | Ended | Returned | Up | Evicted | Activity | Left | HealthError
+class LimitSupportChanged(Message, frozen=True):
+    """Replaces the hello's `limit_support`. It is sent only to a controller that has asked for limits."""
+
+    support: LimitSupport
+
+
+Report = Started | Ended | Returned | Up | Evicted | Activity | Left | HealthError | LimitSupportChanged
 
 
 class Reports(Message, frozen=True):

@@ -23,13 +23,15 @@ class LimitSupport(Struct, frozen=True):
     memory_method: str
     cores_method: str
     cpus: CpusBySocket  # all that it may use
+    why_no_cgroups: str = ""  # empty if it uses them, or has yet to look for them
 
 
 class Enforcement(Struct, frozen=True, omit_defaults=True):
-    """How a node enforces one resource. Both fields are empty if the Cluster does not ask it to."""
+    """How a node enforces one resource. All fields are empty if the Cluster does not ask it to."""
 
     method: str = ""
     obstacle: str = ""  # why there is no method
+    why_no_cgroups: str = ""
 
 
 class NodeLimits(Struct, frozen=True, omit_defaults=True):

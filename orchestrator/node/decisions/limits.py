@@ -10,6 +10,8 @@ from orchestrator.model.spec.specs import NODE_TASKS, TaskKind
 from orchestrator.node.decisions.allocations import Held
 from orchestrator.node.executor import Launch, Limits
 
+_PROCESSES_PER_CORE = 4096
+
 
 class LimitPolicy:
     """The limits that the controller last told the node to enforce. They apply to the attempts that start next."""
@@ -23,6 +25,10 @@ class LimitPolicy:
         self._limits_memory = order.limits_memory
         self._cpus = order.cpus
         self._host = host
+
+    @property
+    def is_enforcing(self) -> bool:
+        return self._limits_memory or bool(self._cpus)
 
     def cpus_for(self, held: Held, others: Iterable[Held]) -> list[int]:
         """Chooses the CPUs that an attempt, or a whole series, keeps until it leaves its slot.
@@ -47,14 +53,15 @@ class LimitPolicy:
 
     def applied_to(self, launch: Launch, grant: Grant, cpus: list[int]) -> Launch:
         """Returns the launch with its limits. This is the only place where a grant's size becomes a limit."""
-        if not (self._limits_memory or self._cpus):
+        if not self.is_enforcing:
             return launch
         # A launcher such as mpiexec starts the ranks of the machine's other nodes inside this attempt's process tree.
         parts_here = 1 + sum(host == self._host for _, host, _ in grant.elsewhere)
         stated = grant.size.memory if grant.stated_memory is None else grant.stated_memory
         memory = stated * parts_here if self._limits_memory and launch.kind not in NODE_TASKS else 0
         pinned = (cpus or all_cpus(self._cpus)) if parts_here == 1 else []
-        return replace(launch, limits=Limits(memory, frozenset(pinned)))
+        processes = _PROCESSES_PER_CORE * max(grant.size.cores, 1) * parts_here
+        return replace(launch, limits=Limits(memory, frozenset(pinned), processes))
 
 
 def _is_service(held: Held) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from orchestrator.model.protocol import messages
+from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.decisions.allocations import NodeAllocation
@@ -31,6 +32,7 @@ class RunnerMachine:
         self._presence = Presence(ports.clock, ports.probes, self.outbox)
         self._orders = Orders(self.allocations, self.attempts, self._presence, ports, faults)
         self._health_error = ""  # as the controller was last told it
+        self._limit_support: LimitSupport | None = None  # as the controller was last told it
         self._flushed_at = 0.0
         self._duties: dict[str, Duty] = {
             "tending its slots": ports.executor.clean_up,
@@ -73,6 +75,7 @@ class RunnerMachine:
                 allocation.is_told_to_leave = False
                 allocation.eviction = allocation.eviction or Reason.NOT_NEEDED
         self._ports.logs.forget_reads()
+        self._limit_support = self._ports.executor.limit_support()
         return messages.Hello(
             protocol=messages.PROTOCOL,
             pid=self._ports.pid,
@@ -83,7 +86,7 @@ class RunnerMachine:
             backlog=self.outbox.batch(self._standing_reports()),
             logged_jobs=self._ports.logs.logged_jobs(),
             revision=messages.RUNNER_REVISION,
-            limit_support=self._ports.executor.limit_support(),
+            limit_support=self._limit_support,
             container_runtimes=self._ports.executor.container_runtimes(),
         )
 
@@ -91,10 +94,15 @@ class RunnerMachine:
         self.outbox.disconnect()
 
     def obey(self, orders: list[messages.Order]) -> None:
+        is_configured_anew = False
         for order in orders:
             if isinstance(order, messages.Acknowledge):
                 self._ports.ledger.forget(self.outbox.acknowledge(order.number))
+            elif isinstance(order, messages.Configure):
+                is_configured_anew = True
         self._orders.obey(orders)
+        if is_configured_anew and self.attempts.limits.is_enforcing:
+            self._report_limit_support()
 
     def take_report(self, attempt_id: int, report: AttemptReport) -> None:
         self.attempts.take_report(attempt_id, report)
@@ -130,6 +138,12 @@ class RunnerMachine:
         if self._presence.activity:
             reports.append(self._presence.activity)
         return reports
+
+    def _report_limit_support(self) -> None:
+        """Tells the controller of a change since the hello, as a runner looks for cgroups only once it needs them."""
+        if (support := self._ports.executor.limit_support()) != self._limit_support:
+            self._limit_support = support
+            self.outbox.report(messages.LimitSupportChanged(support))
 
     def _report_health_error(self, now: float) -> float | None:
         health_error = self._ports.health.health_error or self._faults.health_error

@@ -83,6 +83,7 @@ class Orders:
                 self._unobeyed.pop(messages.Configure, None)
                 self._attempts.gpus = order.gpus
                 self._attempts.limits.configure(order, self._welcome.host)
+                self._ports.executor.set_enforcing(self._attempts.limits.is_enforcing)
                 self._presence.configure(order.availability, self._welcome)
                 self._ports.executor.set_low_priority(self._presence.policy is not None)
             case messages.Welcome():

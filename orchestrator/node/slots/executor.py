@@ -1,16 +1,18 @@
 """Implements the executor interface with a pool of slots."""
 
+from orchestrator.host import hardware
 from orchestrator.host.identity import Identity
 from orchestrator.model.protocol.messages import Define, Recall, Stop, Welcome
 from orchestrator.model.spec.limits import LimitSupport
 from orchestrator.node.executor import Executor, Launch
 from orchestrator.node.home import Home
-from orchestrator.node.slots import limiter
 from orchestrator.node.slots.containers.preparing import installed_runtimes
+from orchestrator.node.slots.delegation import NoSubtree
 from orchestrator.node.slots.launching import Launcher
 from orchestrator.node.slots.messages import Series
 from orchestrator.node.slots.pool import Pool, SlotHandle
 from orchestrator.node.slots.recovery import SlotRecovery
+from orchestrator.node.slots.slot_cgroups import SlotCgroups
 from orchestrator.node.slots.yielding import Yielding
 
 
@@ -19,12 +21,24 @@ class SlotExecutor(SlotRecovery, Executor[SlotHandle, Launcher]):
         super().__init__(home.folder)
         self._pool = pool
         self._yielding = Yielding()
+        self._why_no_cgroups = ""
 
     def define(self, welcome: Welcome, definition: Define) -> Launcher:
         return Launcher(welcome, definition)
 
+    def set_enforcing(self, is_on: bool) -> None:
+        if is_on and not self._pool.cgroups:
+            try:
+                self._pool.cgroups = SlotCgroups(self._folder)
+            except NoSubtree as why:
+                self._why_no_cgroups = str(why)
+        self._pool.uses_cgroups = is_on and self._pool.cgroups is not None
+
     def limit_support(self) -> LimitSupport:
-        return limiter.limit_support()
+        cpus = hardware.usable_cpus()
+        if cgroups := self._pool.cgroups:
+            return LimitSupport("cgroup", "cgroup" if cgroups.has_cpuset else "affinity", cpus)
+        return LimitSupport("watch", "affinity", cpus, self._why_no_cgroups)
 
     def container_runtimes(self) -> list[str]:
         return installed_runtimes()

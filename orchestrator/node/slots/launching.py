@@ -28,6 +28,11 @@ from orchestrator.placeholders.paths import with_variables
 from orchestrator.placeholders.program import CompiledProgram, Rendered, Setting, texts_of
 
 _STREAMS = ["stdout", "stderr"]
+# A task means its own streams by these. Opened by a slot, they would lead to the runner's log.
+_STREAM_DEVICES = {
+    **dict.fromkeys(["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"], "stdout"),
+    **dict.fromkeys(["/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"], "stderr"),
+}
 _MOST_KEPT_IN_A_SWEEP = 8192  # bytes of each sub-task's command
 _MACHINE_CORES = os.cpu_count() or 1
 
@@ -149,6 +154,9 @@ class Launcher:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
 
         work_dir, files = self._places(rendered.paths, env)
+        only_stream = None
+        if files:
+            files, only_stream = _without_devices(files)
         env["PWD"] = env["CCP_WORKDIR"] = work_dir
         if program.scratch:
             env["TMPDIR"] = scratch.new_path(work_dir, env)
@@ -163,7 +171,7 @@ class Launcher:
             logs={
                 stream: f"{welcome.state_dir}/{layout.log_file(task.job_id, grant.id, stream)}"
                 for stream in _STREAMS
-                if stream not in files
+                if stream not in files and only_stream in (None, stream)
             },
             run_time=self._run_time(grant),
             stop_signal=program.stop_signal,
@@ -181,6 +189,7 @@ class Launcher:
             secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
             scratch=env["TMPDIR"] if program.scratch else None,
             container=self._container(rendered, work_dir, gpus) if program.container else None,
+            only_stream=only_stream,
         )
 
     def _container(self, rendered: Rendered, work_dir: str, gpus: list[str] | None) -> ContainerLaunch:
@@ -267,6 +276,15 @@ class Launcher:
 @lru_cache(maxsize=256)  # most jobs have the same few
 def _host_file_path(state_dir: str, node: str, hosts: tuple[tuple[str, int], ...]) -> str:
     return str(Path(state_dir, layout.runner_folder(node), f"hosts-{digest(hosts)}"))
+
+
+def _without_devices(files: dict[str, str]) -> tuple[dict[str, str], str | None]:
+    """Returns a task's real files for its streams, and the stream to whose log the other is sent, if there is one."""
+    real = {stream: path for stream, path in files.items() if path not in _STREAM_DEVICES}
+    for stream, path in files.items():
+        if (target := _STREAM_DEVICES.get(path, stream)) != stream:
+            return (real | {stream: real[target]}, None) if target in real else (real, target)
+    return real, None
 
 
 def _to_report(program: Program, rendered: Rendered) -> AsRendered | None:

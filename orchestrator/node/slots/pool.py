@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from orchestrator.host import children, processes
+from orchestrator.host import cgroup_tree, children, processes
 from orchestrator.host.identity import Identity
 from orchestrator.host.users import Account
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
@@ -22,7 +21,8 @@ from orchestrator.node.slots import item_file, journal
 from orchestrator.node.slots.idle import IdleSlots
 from orchestrator.node.slots.messages import Crashed, SlotOrder, SlotReport
 from orchestrator.node.slots.scratch_cleaners import ScratchCleaners
-from orchestrator.node.slots.slot import SlotKind, serve
+from orchestrator.node.slots.slot import SlotKind, SlotPaths, serve
+from orchestrator.node.slots.slot_cgroups import SlotCgroups
 
 _KILL_INTERVAL = 0.02
 _REAP_INTERVAL = 0.2
@@ -35,11 +35,11 @@ class SlotHandle:
     identity: Identity
     connection: socket.socket
     kind: SlotKind
+    paths: SlotPaths
     frames: FrameReader[SlotReport] = field(default_factory=lambda: FrameReader(SlotReport))
     attempt_ids: deque[int] = field(default_factory=deque)  # the one under way, and those that follow it
     is_spent: bool = False  # it is not to be used again
     fault: str = ""  # the unexpected exception that ended it
-    scratch_record: Path | None = None
 
     def kill(self) -> None:
         self.is_spent = True
@@ -71,6 +71,8 @@ class Pool:
         fault_log: FaultLog,
     ) -> None:
         self.is_lowered = False  # whether the slots that are taken from now on have the lowest priority
+        self.cgroups: SlotCgroups | None = None
+        self.uses_cgroups = False  # whether the slots that are taken from now on have one
         self._other_children = other_children
         self._home = home
         self._fault_log = fault_log
@@ -86,7 +88,8 @@ class Pool:
     def take(
         self, attempt_ids: list[int], account: Account | None, has_scratch: bool = False, has_containers: bool = False
     ) -> SlotHandle:
-        kind = SlotKind(account, self.is_lowered, str(self._home.state_dir), has_scratch, has_containers)
+        state_dir = str(self._home.state_dir)
+        kind = SlotKind(account, self.is_lowered, state_dir, has_scratch, has_containers, self.uses_cgroups)
         slot = self._idle.take(lambda idle: idle.kind == kind and not idle.is_spent)
         if slot is None:
             slot = self._fork(kind)
@@ -117,6 +120,8 @@ class Pool:
             processes.reap_children()
             ours = {*self._other_children(), *(slot.identity.pid for slot in (*self._slots, *self._leaving))}
             if strays := processes.descendants(os.getpid(), spare=ours | self._cleaners.running.keys()):
+                for cgroup in filter(None, (slot.paths.cgroup for slot in self._dead)):
+                    cgroup_tree.kill(cgroup)
                 processes.send_signal(strays)
                 return now + _KILL_INTERVAL
             while self._dead:
@@ -134,13 +139,16 @@ class Pool:
             self._retire(slot)
         while self._leaving:
             children.reap(self._leaving.pop().identity.pid, wait=True)
+        if self.cgroups:
+            self.cgroups.remove_all()
 
     def _fork(self, kind: SlotKind) -> SlotHandle:
         record = self._cleaners.new_record(kind.account) if kind.has_scratch or kind.has_containers else None
-        pid, ours = children.fork_connected(lambda runner: serve(runner, kind, self._home.folder, record))
+        paths = SlotPaths(self._home.folder, record, self.cgroups.make() if self.cgroups and kind.has_cgroup else None)
+        pid, ours = children.fork_connected(lambda runner: serve(runner, kind, paths))
         if kind.account:
             ours.settimeout(_TAKES_ORDERS_WITHIN)
-        slot = SlotHandle(processes.identify(pid) or Identity(pid, 0), ours, kind, scratch_record=record)
+        slot = SlotHandle(processes.identify(pid) or Identity(pid, 0), ours, kind, paths)
         self._slots.add(slot)
         self._selector.register(ours, selectors.EVENT_READ, lambda _: self._read(slot))
         return slot
@@ -194,7 +202,9 @@ class Pool:
         self._clear_up_after(slot)
 
     def _clear_up_after(self, slot: SlotHandle) -> None:
-        if slot.scratch_record:
-            self._cleaners.start(slot.scratch_record)
+        if slot.paths.scratch_record:
+            self._cleaners.start(slot.paths.scratch_record)
+        if slot.paths.cgroup:
+            cgroup_tree.remove(slot.paths.cgroup)
         with suppress(OSError):
             journal.path_of(self._home.folder, slot.identity).unlink()

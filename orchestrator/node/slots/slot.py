@@ -23,7 +23,6 @@ from orchestrator.model import layout
 from orchestrator.model.errors import LogGone, describe_exception
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, Ended, Ending, LogPiece, ReadLog
-from orchestrator.model.spec.limits import cpu_list_text
 from orchestrator.model.states import Reason
 from orchestrator.node.executor import NO_LIMITS, HandedBack, Launch, Postponed
 from orchestrator.node.fault_log import trace_of
@@ -49,12 +48,21 @@ class SlotKind(NamedTuple):
     state_dir: str = ""
     has_scratch: bool = False
     has_containers: bool = False
+    has_cgroup: bool = False
 
 
-def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None) -> None:
+class SlotPaths(NamedTuple):
+    """What the runner has made for one slot."""
+
+    journals: Path | None = None  # the folder for its journal
+    scratch_record: Path | None = None
+    cgroup: Path | None = None
+
+
+def serve(runner: socket.socket, kind: SlotKind, paths: SlotPaths) -> None:
     """Works as a slot until the runner goes. An unexpected exception ends the slot and all that it started."""
     try:
-        Slot(runner, kind, journals, scratch).serve()
+        Slot(runner, kind, paths).serve()
     except Exception as error:
         with suppress(OSError):
             runner.sendall(encode_frames([Crashed(describe_exception(error), trace_of(error))]))
@@ -62,13 +70,11 @@ def serve(runner: socket.socket, kind: SlotKind, journals: Path | None = None, s
 
 
 class Slot:
-    def __init__(
-        self, runner: socket.socket, kind: SlotKind, journals: Path | None = None, scratch: Path | None = None
-    ) -> None:
+    def __init__(self, runner: socket.socket, kind: SlotKind, paths: SlotPaths) -> None:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
-        self.limiter = new_limiter(kind.has_containers)
+        self.limiter = new_limiter(paths.cgroup, kind.has_containers)
         self._runner = runner
         self._frames: FrameReader[SlotOrder] = FrameReader(SlotOrder)
         self._waiter = children.Waiter()
@@ -83,10 +89,11 @@ class Slot:
         self._container: AttemptContainer | None = None
         identity = processes.identify(os.getpid())
         assert identity
+        journals = paths.journals
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
         self._file_thread = FileThread()
         self._digests = FileDigests(journals and journals / layout.digests_file(kind.account and kind.account.uid))
-        self._scratch = ScratchFolders(scratch, self._file_thread) if scratch else None
+        self._scratch = ScratchFolders(paths.scratch_record, self._file_thread) if paths.scratch_record else None
         if kind.is_lowered:
             priority.lower_own_session()
         self._state_dir = self._way_to_state = kind.state_dir
@@ -95,7 +102,7 @@ class Slot:
             self._way_to_state = files.hold_open(kind.state_dir)
             # Nothing may be imported from here on, since the owner may not be able to read our installation.
             become(kind.account)
-        self._streams = Streams(self._state_dir, self._way_to_state)
+        self._streams = Streams(identity, self._state_dir, self._way_to_state)
         self._item_file = ItemFiles(identity, self._state_dir)
 
     def serve(self) -> None:
@@ -138,6 +145,7 @@ class Slot:
         An attempt that has something to say is not short, so no other should wait for it.
         """
         self._streams.copy_output()  # a NodePrep's result comes before its log is finished
+        self._streams.logs.publish()
         reports = self._results
         self._results = []
         if self._to_start:
@@ -172,7 +180,7 @@ class Slot:
             self._results.append(outcome)
             outcome = self._run(self._to_start.popleft())
         self.limiter.release()
-        self._streams.close_logs()
+        self._streams.logs.finish_series()
         self._item_file.remove()
         self.report(outcome)
 
@@ -192,7 +200,7 @@ class Slot:
         began = time.time()
 
         def start_command() -> Supervision:
-            self._apply_limits(launch)
+            self.limiter.begin(launch.limits or NO_LIMITS)
             return Supervision(self, launch, self._spawn(launch), began)
 
         try:
@@ -213,15 +221,7 @@ class Slot:
                 list_files.remove(launch.list_files)
             if self._streams.capped:
                 self.finish_output()
-
-    def _apply_limits(self, launch: Launch) -> None:
-        """Has the launch's limits apply to its command. If they cannot, that is the node's fault, and it pauses."""
-        limits = launch.limits or NO_LIMITS
-        try:
-            self.limiter.begin(limits)
-        except OSError as error:
-            message = f"cannot pin a task to CPUs {cpu_list_text(limits.cpus)}: {error.strerror}"
-            raise NotStarted(None, f"{message}; if the machine's CPUs have changed, restart the node") from None
+            self._streams.logs.finish_attempt()
 
     def copy_output(self) -> None:
         self._streams.copy_output()
@@ -255,8 +255,11 @@ class Slot:
             env = self._with_secrets(launch.env)
             if self._scratch and launch.container:
                 self._container = AttemptContainer(launch, launch.container, self._scratch)
-                return self._container.spawn(launch.argv, env, streams)
-            return processes.spawn(self._find_program(launch.argv[0], launch), launch.argv, env, streams)
+                with self.limiter.starting():
+                    return self._container.spawn(launch.argv, env, streams)
+            path = self._find_program(launch.argv[0], launch)
+            with self.limiter.starting():
+                return processes.spawn(path, launch.argv, env, streams)
         except OSError as error:
             self._last_lookup = None
             program = launch.container.program if launch.container else launch.argv[0]
@@ -285,7 +288,7 @@ class Slot:
         assert launch.ready
         argv, env = launch.ready
         silence = [self._streams.nothing] * 3
-        with suppress(OSError), chdir(launch.work_dir):
+        with suppress(OSError, NotStarted), chdir(launch.work_dir), self.limiter.starting():
             if self._container:
                 return self._container.spawn(argv, self._with_secrets(env), silence, is_probe=True)
             return processes.spawn(self._find_program(argv[0], launch), argv, self._with_secrets(env), silence)
@@ -314,4 +317,4 @@ def _hint(program: str, error: OSError) -> str:
 
 if __name__ == "__main__":  # a controller has threads, so it cannot fork one for its filters
     processes.adopt_orphans()
-    serve(children.parent_connection(), SlotKind())
+    serve(children.parent_connection(), SlotKind(), SlotPaths())

@@ -4,23 +4,21 @@ import math
 import os
 import stat
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection
 
 from orchestrator.host import descriptors, files
+from orchestrator.host.identity import Identity
 from orchestrator.model import layout
 from orchestrator.model.states import Reason
 from orchestrator.node import log_store
 from orchestrator.node.executor import Launch
+from orchestrator.node.slots.attempt_logs import AttemptLogs, making_folder
 from orchestrator.node.slots.capped_log import CappedLog
 from orchestrator.node.slots.masking import Masker
 
-T = TypeVar("T")
-
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REWRITE = os.O_RDWR | os.O_CREAT | os.O_TRUNC  # for a capped log, which only the slot writes
-_RUNNERS_LOG = 2  # the slot's own standard error, which a task reaches with `stdout: /dev/stderr`
+_RUNNERS_LOG = 2  # the slot's own standard error, which a task can reach through a link to /dev/stderr
 
 
 class NotStarted(Exception):
@@ -31,23 +29,15 @@ class NotStarted(Exception):
         self.message = message
 
 
-class _OpenLog(NamedTuple):
-    path: str
-    descriptor: int
-
-
 class Streams:
-    """The files that a slot has open for its attempts.
+    """The files that a slot has open for its attempts."""
 
-    A log that stayed empty is renamed for the next attempt of a series, which is cheaper than making another.
-    """
-
-    def __init__(self, state_dir: str, way_to_state: str) -> None:
+    def __init__(self, slot: Identity, state_dir: str, way_to_state: str) -> None:
         self.nothing = os.open(os.devnull, os.O_RDWR)
         self._state_dir = state_dir
         self._way_to_state = way_to_state
         self._logs_folder = f"{way_to_state}/{layout.LOGS}"
-        self._logs: dict[str, _OpenLog] = {}  # by stream
+        self.logs = AttemptLogs(slot)
         self._own: list[int] = []
         self._masked_files: list[int] = []  # a task's own, which the slot writes for it
         self.capped: list[CappedLog] = []
@@ -56,7 +46,9 @@ class Streams:
         is_piped = launch.max_log_size is not None or bool(secrets)
         flags = _REWRITE if is_piped else _WRITE
         try:
-            by_stream = {stream: self._open_log(stream, path, flags) for stream, path in launch.logs.items()}
+            by_stream = {
+                stream: self.logs.open(stream, self._reachable(path), flags) for stream, path in launch.logs.items()
+            }
             shown = f"{self._state_dir}/{layout.LOGS}"
             if by_stream and (why := log_store.why_short_of_space(self._logs_folder, shown)):
                 raise NotStarted(None, why)
@@ -75,11 +67,11 @@ class Streams:
                 by_stream |= {stream: by_path[path] for stream, path in launch.files.items()}
         except OSError as error:
             raise self._not_opened(error, Reason.FILE_NOT_OPENED) from None
-        return [stdin, by_stream["stdout"], by_stream["stderr"]]
+        return [stdin, by_stream[launch.only_stream or "stdout"], by_stream[launch.only_stream or "stderr"]]
 
     def path_of(self, launch: Launch, stream: str) -> str:
         """Returns the path by which this slot reaches an attempt's standard output or error."""
-        return launch.files.get(stream) or self._reachable(launch.logs[stream])
+        return launch.files.get(stream) or self._reachable(launch.logs[launch.only_stream or stream])
 
     def not_written(self, error: OSError) -> NotStarted:
         """Says whose fault it is that a file among the job's logs could not be made."""
@@ -105,31 +97,8 @@ class Streams:
         while self._own:
             os.close(self._own.pop())
 
-    def close_logs(self) -> None:
-        """Closes the logs, and removes those that stayed empty."""
-        while self._logs:
-            _, (path, descriptor) = self._logs.popitem()
-            with suppress(OSError):
-                if _is_empty(descriptor):
-                    os.unlink(path)
-            os.close(descriptor)
-
     def _reachable(self, path: str) -> str:
         return self._way_to_state + path[len(self._state_dir) :]
-
-    def _open_log(self, stream: str, path: str, flags: int) -> int:
-        path = self._reachable(path)
-        if stream in self._logs:
-            last_path, descriptor = self._logs[stream]
-            if _is_empty(descriptor):
-                with suppress(FileNotFoundError):  # the last task may have moved it
-                    _making_folder(_make_log_folders, path, os.rename, last_path, path)
-                    self._logs[stream] = _OpenLog(path, descriptor)
-                    return descriptor
-            os.close(self._logs.pop(stream).descriptor)
-        descriptor = _making_folder(_make_log_folders, path, descriptors.open_stream, path, flags)
-        self._logs[stream] = _OpenLog(path, descriptor)
-        return descriptor
 
     def _open_input(self, path: str) -> int:
         self._own.append(descriptors.open_stream(path, os.O_RDONLY))
@@ -138,7 +107,7 @@ class Streams:
         return self._own[-1]
 
     def _open_output(self, path: str) -> int:
-        self._own.append(_making_folder(_make_any_folders, path, descriptors.open_stream, path, _WRITE))
+        self._own.append(making_folder(_make_any_folders, path, descriptors.open_stream, path, _WRITE))
         return self._own[-1]
 
     def _with_masks(self, by_path: dict[str, int], errors: str | None, secrets: Collection[bytes]) -> dict[str, int]:
@@ -166,27 +135,5 @@ class Streams:
         return NotStarted(reason, f"could not open {shown}: {error.strerror}")
 
 
-def _is_empty(descriptor: int) -> bool:
-    """Says whether a log is empty and still has its name. The task may have put another file in its place."""
-    status = os.fstat(descriptor)
-    return status.st_nlink > 0 and not status.st_size
-
-
-def _making_folder(make: Callable[[str], None], path: str, action: Callable[..., T], *arguments: object) -> T:
-    try:
-        return action(*arguments)
-    except FileNotFoundError:
-        make(os.path.dirname(path))
-        return action(*arguments)
-
-
 def _make_any_folders(folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
-
-
-def _make_log_folders(folder: str) -> None:
-    """Makes a log's folder and its job's, but never brings back a state folder that has been deleted."""
-    with suppress(FileExistsError):
-        os.mkdir(os.path.dirname(folder), 0o700)
-    with suppress(FileExistsError):
-        os.mkdir(folder)

@@ -95,6 +95,7 @@ class Supervision:
             self.slot.limiter.note_exit(child)
             if child.pid == self.pid and self.exit_code is None:
                 self.exit_code = child.code
+                self.is_out_of_memory |= not self.is_stopping and self.slot.limiter.was_killed_for_memory()
             elif child.pid == self.ready_pid and child.code == 0:
                 self.slot.report(Up(self.launch.id))
             elif child.pid == self.ready_pid:
@@ -143,7 +144,7 @@ class Supervision:
         if now >= self.check_up_at:
             self._check_up(now)
         if now >= self.kill_at:
-            processes.send_signal(processes.descendants(os.getpid()))
+            self.slot.limiter.kill()
             self.kill_at = now + _KILL_INTERVAL
 
     def _check_up(self, now: float) -> None:
@@ -195,10 +196,19 @@ class Supervision:
             message += " (with pipefail, a pipeline fails if a reader such as head stops early)"
         return _Verdict(Ending.FAILED, Reason.EXIT_CODE, message)
 
+    def _with_process_limit(self, verdict: _Verdict) -> _Verdict:
+        """Adds to a failure's message that the attempt was refused a process, which may be why it failed."""
+        if not (self.launch.limits and self.slot.limiter.has_reached_process_limit()):
+            return verdict
+        note = f"it had reached its limit of {self.launch.limits.processes:,} processes and threads"
+        return verdict._replace(message=f"{verdict.message}; {note}")
+
     def _outcome(self) -> Ended:
         code = self.exit_code
         assert code is not None
         verdict = self._judge(code)
+        if verdict.ending is Ending.FAILED:
+            verdict = self._with_process_limit(verdict)
         return Ended(
             id=self.launch.id,
             ending=verdict.ending,

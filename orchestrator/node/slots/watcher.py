@@ -5,19 +5,23 @@ that the slot reaps.
 """
 
 import math
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from orchestrator.host import affinity, containers, processes, tree_usage
 from orchestrator.host.identity import Identity
+from orchestrator.model.spec.limits import cpu_list_text
 from orchestrator.node.executor import NO_LIMITS, Limits
+from orchestrator.node.slots.streams import NotStarted
 
 # The seconds until the first look, and the most between two looks.
 _WITH_A_MEMORY_LIMIT = (0.02, 0.1)
 _WITH_NO_MEMORY_LIMIT = (0.1, 1.0)
 _BURST = 0.1  # the CPU seconds that a budget can save up
 _NEGLIGIBLE = 0.02  # of a tree's memory: so small an error is not worth reading page tables for
+_NOTHING_TO_DO = nullcontext()
 
 
 class CpuBudget:
@@ -48,10 +52,17 @@ class Watcher:
         self._for_looks = CpuBudget(0.02)
         self._for_peaks = CpuBudget(0.02)
         self._for_verdicts = CpuBudget(0.1)
-        self.begin(NO_LIMITS)
+        self._reset(NO_LIMITS)
 
     def begin(self, limits: Limits) -> None:
-        self._own_cpus.narrow_to(limits.cpus)  # the command inherits them
+        try:
+            self._own_cpus.narrow_to(limits.cpus)  # the command inherits them
+        except OSError as error:
+            message = f"cannot pin a task to CPUs {cpu_list_text(limits.cpus)}: {error.strerror}"
+            raise NotStarted(None, f"{message}; if the machine's CPUs have changed, restart the node") from None
+        self._reset(limits)
+
+    def _reset(self, limits: Limits) -> None:
         self._limits = limits
         self._began = time.monotonic()
         self._shortest_wait, self._longest_wait = _WITH_A_MEMORY_LIMIT if limits.memory else _WITH_NO_MEMORY_LIMIT
@@ -63,6 +74,18 @@ class Watcher:
         self._seen_peak = 0
         self._mapped_files = 0  # the most that one process was seen to have
         self._counted_twice = 0  # by how much the sum of resident sizes last overstated the tree's memory
+
+    def starting(self) -> AbstractContextManager[None]:
+        return _NOTHING_TO_DO
+
+    def was_killed_for_memory(self) -> bool:
+        return False  # the kernel does not know the limit
+
+    def has_reached_process_limit(self) -> bool:
+        return False  # there is none
+
+    def kill(self) -> None:
+        processes.send_signal(processes.descendants(os.getpid()))
 
     def release(self) -> None:
         self._own_cpus.restore()
