@@ -6,18 +6,21 @@ from tests.support.manifests import cluster, job, task
 from tests.system.guest import until
 from tests.system.services import JOBS, install_controller
 
+# A root folder for each owner, since rootless Podman cannot make its mount points in a folder of root's.
 MAKE_IMAGE = """
-    mkdir -p /srv/image/bin /srv/image/etc /srv/image/tmp
-    cp /usr/bin/busybox /srv/image/bin/
-    chroot /srv/image /bin/busybox --install -s /bin
-    echo inside > /srv/image/etc/where
+    mkdir -p /srv/root/bin /srv/root/etc /srv/root/tmp
+    cp /usr/bin/busybox /srv/root/bin/
+    chroot /srv/root /bin/busybox --install -s /bin
+    echo inside > /srv/root/etc/where
+    cp -a /srv/root /srv/ada
+    chown -hR ada: /srv/ada
 """
 
 
 @pytest.fixture(scope="module")
 def controller(module_guest):
-    module_guest.run(MAKE_IMAGE)
     module_guest.run("useradd --create-home ada")  # which gives her ranges in /etc/subuid and /etc/subgid
+    module_guest.run(MAKE_IMAGE)
     controller = install_controller(module_guest, as_root=True)
     module_guest.run(f"install -d -o ada {JOBS}/ada; install -d {JOBS}/root")
     controller.put(cluster(enforce=["memory", "cores"], taskCancelGracePeriod="1s"))
@@ -31,7 +34,7 @@ def owner(request):
 
 def contained(name, owner, command, **fields):
     one = task("t", command, shell="sh", **fields)
-    return job(f"{name}-{owner}", one, owner=owner, workDir=owner, container={"image": "/srv/image"})
+    return job(f"{name}-{owner}", one, owner=owner, workDir=owner, container={"image": f"/srv/{owner}"})
 
 
 def containers_of(guest, owner):
