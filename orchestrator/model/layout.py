@@ -4,6 +4,7 @@ CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
 CLUSTER = "cluster"
 TOKEN_KEY = "tokens.key"
+EPOCH = "epoch"
 FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:

@@ -95,15 +95,16 @@ def _write_copy(connection: sqlite3.Connection, target: Path) -> None:
         with closing(sqlite3.connect(draft, isolation_level=None)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             connection.backup(copy)
-        _sync(draft)
+        sync_path(draft)
         draft.replace(target)
-        _sync(target.parent)
+        sync_path(target.parent)
     finally:
         with suppress(OSError):
             draft.unlink()
 
 
-def _sync(path: Path) -> None:
+def sync_path(path: Path) -> None:
+    """Returns when a file, or the names in a folder, would survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
