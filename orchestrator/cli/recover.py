@@ -10,8 +10,15 @@ from orchestrator.cli.options import open_reader, output_option, state_option
 from orchestrator.cli.output import print_data, print_table, say
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Recover
+from orchestrator.model.records.cluster import NodeAccount
 from orchestrator.store.damage import noted_damage
-from orchestrator.views.recovery import HoldView, JobInDoubt, recovery_view
+from orchestrator.views.recovery import HoldView, JobInDoubt, LearnedJob, RecoveryView, recovery_view
+
+_NODE_SENTENCES = {
+    NodeAccount.REPORTED: "Nodes that have reported",
+    NodeAccount.INCOMPLETE: "Nodes whose records do not reach back far enough",
+    NodeAccount.AWAITED: "Nodes that have yet to report",
+}
 
 
 @click.command()
@@ -19,10 +26,10 @@ from orchestrator.views.recovery import HoldView, JobInDoubt, recovery_view
 @output_option
 @state_option
 def recover(confirm: bool, output: str, state_dir: Path) -> None:
-    """List what might run a second time after the database was lost or restored.
+    """Show what the nodes have told after a restore, and let work go on.
 
-    A controller that finds its database behind the logs or the nodes starts nothing. Cancel or finish what must not
-    run again, and then confirm.
+    A controller whose database was restored or lost starts nothing, and learns from its nodes what they have run.
+    Wait for them to report, cancel or finish what must not run, and then confirm.
     """
     from orchestrator.controller.evidence import hold_to_expect
 
@@ -36,7 +43,7 @@ def recover(confirm: bool, output: str, state_dir: Path) -> None:
     if output != "table":
         print_data(view, output)
     elif view.hold:
-        _print(view.hold, view.items, has_controller)
+        _print(view, view.hold, has_controller)
     if not hold:
         say("There is no recovery hold.")
     elif confirm and not stored_hold:
@@ -47,33 +54,49 @@ def recover(confirm: bool, output: str, state_dir: Path) -> None:
     elif confirm:
         _confirm(state_dir, has_controller)
     else:
-        _advise(has_controller)
+        _advise(has_controller, bool(view.items))
 
 
-def _print(hold: HoldView, items: list[JobInDoubt], has_controller: bool) -> None:
+def _print(view: RecoveryView, hold: HoldView, has_controller: bool) -> None:
     say("The recovery hold began because the database is missing work that has run:")
     for finding in hold.findings:
         say(f"  - {finding}")
+    for account, sentence in _NODE_SENTENCES.items():
+        if names := [node.name for node in view.nodes if node.state is account]:
+            say(f"{sentence}: {', '.join(names)}")
+    _print_learned("Their records have these attempts, which now count:", view.learned)
+    _print_learned(
+        "They also worked for these jobs, which are not known here and are not taken over:", view.unknown_jobs
+    )
     if not has_controller:
         say("Any manifest that the database does not know will run as a new job, and is not listed here.")
-    if not items:
-        say("The database has no job with work left to run.")
+    if not view.items:
+        say("No work is in doubt.")
         return
-    say("These jobs have work left according to the database, so it might run a second time:")
-    rows = [(item.id, item.name, item.owner, item.sub_tasks, item.not_rerunnable, _note(item)) for item in items]
+    say("These jobs have work left that may have run, although no node has told of it:")
+    rows = [(one.id, one.name, one.owner, one.sub_tasks, one.not_rerunnable, _note(one)) for one in view.items]
     print_table(["id", "name", "owner", "sub-tasks", "not rerunnable", "note"], rows)
+
+
+def _print_learned(title: str, jobs: list[LearnedJob]) -> None:
+    if jobs:
+        say(title)
+        rows = [(job.id, job.name, job.owner, job.succeeded, job.unsuccessful, job.adopted) for job in jobs]
+        print_table(["id", "name", "owner", "succeeded", "unsuccessful", "running"], rows)
 
 
 def _note(item: JobInDoubt) -> str:
     return "its schedule will start a run for a time that has passed" if item.schedule_is_due else ""
 
 
-def _advise(has_controller: bool) -> None:
+def _advise(has_controller: bool, has_doubts: bool) -> None:
     say("Nothing starts until the hold ends.")
     say("If you have a newer copy of the database, stop the controller and put that back.")
     if not has_controller:
         say("To list those manifests and act on jobs, start a controller. It runs nothing: orchestrator serve DIR")
-    say("Otherwise `finish` or `cancel` what must not run again, and then: orchestrator recover --confirm")
+    if has_doubts:
+        say("When it ends, work in doubt runs if it is rerunnable, and otherwise fails until you `requeue` it.")
+    say("Commands given since the backup are lost. Repeat any that matter, and then: orchestrator recover --confirm")
 
 
 def _confirm(state_dir: Path, has_controller: bool) -> None:

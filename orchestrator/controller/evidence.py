@@ -16,8 +16,13 @@ from orchestrator.node import ledger
 from orchestrator.node.log_store import logged_jobs
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import RemoteReader
+from orchestrator.store.restore_mark import RestoreMark, read_restore_mark
+from orchestrator.views.jobs import iso_time
 
 _WATERMARK = "watermark"
+_LEAST_JOB_IDS_SKIPPED = 100_000
+_JOB_IDS_SKIPPED_A_SECOND = 1
+_MICROSECONDS = 1e6
 
 
 class _Counters(NamedTuple):
@@ -71,15 +76,28 @@ def find_evidence(state_dir: Path, reader: Reader) -> Evidence | None:
     last_job = max(logged_jobs(state_dir), default=0)
     last_grant = max(map(_last_grant, state_dir.glob(f"{layout.RUNNERS}/*/spool")), default=0)
     findings = []
+    restore = read_restore_mark(state_dir)
+    if restore and restore.epoch == reader.header().restore_epoch:
+        restore = None
+    if restore:
+        findings.append(f"it was restored from a backup of {iso_time(restore.backup_time)}")
+        last_job = max(last_job, known.next_job_id + _job_ids_to_skip(restore))
     if marked.exceeds(known):
         findings.append("the last controller had saved more than the database holds")
-    if last_job >= known.next_job_id:
+    if not restore and last_job >= known.next_job_id:
         findings.append(f"there are logs of job {last_job}, which the database does not know")
     if last_grant >= known.next_grant_id:
         findings.append("a runner has been given work that the database does not know")
     if not findings:
         return None
-    return Evidence(findings, max(marked.next_job_id, last_job + 1), max(marked.next_grant_id, last_grant + 1))
+    next_ids = (max(marked.next_job_id, last_job + 1), max(marked.next_grant_id, last_grant + 1))
+    return Evidence(findings, *next_ids, restore_epoch=restore.epoch if restore else 0)
+
+
+def _job_ids_to_skip(restore: RestoreMark) -> int:
+    """Returns more than the number of jobs that can have come since the backup. It is higher for a later restore."""
+    age = max(restore.epoch / _MICROSECONDS - restore.backup_time, 0)
+    return _LEAST_JOB_IDS_SKIPPED + int(age * _JOB_IDS_SKIPPED_A_SECOND)
 
 
 def hold_to_expect(state_dir: Path, reader: Reader) -> RecoveryHold | None:

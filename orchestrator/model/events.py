@@ -29,6 +29,7 @@ class EventReason(StrEnum):
     INVALID = "Invalid"
     JOINED = "Joined"
     LATE = "Late"
+    LEARNED = "Learned"
     MANIFEST_REMOVED = "ManifestRemoved"
     MOVED = "Moved"
     NODE_CLEARED = "NodeCleared"

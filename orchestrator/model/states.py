@@ -101,6 +101,7 @@ class Reason(StrEnum):
     INVALID_REQUEST = "InvalidRequest"
     OVER_JOB_LIMIT = "OverJobLimit"
     NODE_LOST = "NodeLost"
+    IN_DOUBT = "InDoubt"
     NODE_EXCLUDED = "NodeExcluded"
     NODE_OFFLINE = "NodeOffline"
     WINDOW_CLOSED = "WindowClosed"
@@ -186,6 +187,7 @@ SUBTASK_SENTENCES = {
     Reason.PREEMPTED: "was stopped, to make room for another job",
     Reason.BELOW_MINIMUM: "was stopped, because the job fell below its minimum",
     Reason.NODE_LOST: "was lost with its node",
+    Reason.IN_DOUBT: "may have run while the database was behind; if it has not, requeue it",
     Reason.NOT_NEEDED: "was stopped, because the job no longer needed it there",
     Reason.STARTING: "is about to start",
     Reason.RUNNING: "is running",

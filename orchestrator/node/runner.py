@@ -23,6 +23,7 @@ from orchestrator.node.slots.pool import Pool
 from orchestrator.node.slots.slot_requests import SlotAnswer, SlotRequests
 from orchestrator.node.spool import Spool
 from orchestrator.node.uplink import Uplink
+from orchestrator.node.work_log import WorkLog
 
 _PAUSE_AFTER_A_FAULT = 0.05
 _FIRST_CALL_WITHIN = 10.0
@@ -50,6 +51,7 @@ class Runner:
             probes=self._probes,
             logs=LogOrders(home.state_dir, self._requests),
             checks=CheckOrders(self._requests),
+            work_log=WorkLog(home.folder, lambda: spool.last_grant),
             pid=os.getpid(),
             log_path=str(home.folder / layout.RUNNER_LOG),
         )

@@ -35,6 +35,9 @@ class _NoHistory:
     def failures_like(self, job_id: int, task_id: int, subtask: int) -> list[int]:
         return []
 
+    def latest_successes(self, job_id: int, task_id: int) -> dict[int, int]:
+        return {}
+
     def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
         return {}
 

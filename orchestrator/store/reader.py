@@ -304,6 +304,12 @@ class Reader:
         """Returns the notices that are owed, oldest first."""
         return list(self._records(Notice, "SELECT record FROM notices ORDER BY rowid"))
 
+    def latest_successes(self, job_id: int, task_id: int) -> dict[int, int]:
+        """Returns the id of each sub-task's last attempt that succeeded, by the sub-task's number."""
+        query = "SELECT record FROM attempts WHERE job_id = ? AND task_id = ? ORDER BY subtask, number"
+        attempts = (decode(record, type=Attempt) for (record,) in self.connection.execute(query, (job_id, task_id)))
+        return {attempt.subtask: attempt.id for attempt in attempts if attempt.state is State.FINISHED}
+
     def result_files(self, job_id: int, task_id: int, first: int, last: int) -> dict[int, ResultFiles]:
         """Returns what is stored about the files of a span of sub-tasks, by their numbers."""
         query = "SELECT subtask, record FROM result_files WHERE job_id = ? AND task_id = ? AND subtask BETWEEN ? AND ?"

@@ -20,7 +20,7 @@ _Stream = Literal["stdout", "stderr"]
 
 def log_path(attempt: Attempt, stream: str) -> str:
     """Returns the task's own file for the stream, or a path within the state folder of the attempt's node."""
-    return attempt.files.get(stream) or layout.log_file(attempt.job_id, attempt.id, stream)
+    return attempt.files.get(stream) or layout.log_file(attempt.logged_under or attempt.job_id, attempt.id, stream)
 
 
 @dataclass(frozen=True)

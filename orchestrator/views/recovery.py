@@ -1,8 +1,8 @@
-"""The recovery hold, and the work that might run a second time when it ends."""
+"""The recovery hold, what nodes have told during it, and the work that is still in doubt."""
 
 import time
 
-from orchestrator.model.records.cluster import RecoveryHold
+from orchestrator.model.records.cluster import LearnedWork, NodeAccount, RecoveryHold
 from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
@@ -28,9 +28,28 @@ class JobInDoubt(Answer):
     schedule_is_due: bool
 
 
+class NodeReport(Answer):
+    name: str
+    state: NodeAccount
+
+
+class LearnedJob(Answer):
+    """The attempts that nodes have run for a job, and that the database had lost."""
+
+    id: int
+    name: str
+    owner: str
+    succeeded: int
+    unsuccessful: int
+    adopted: int
+
+
 class RecoveryView(Answer):
     hold: HoldView | None
-    items: list[JobInDoubt]
+    items: list[JobInDoubt]  # none once every node has reported
+    nodes: list[NodeReport]
+    learned: list[LearnedJob]
+    unknown_jobs: list[LearnedJob]
 
 
 def hold_view(hold: RecoveryHold | None) -> HoldView | None:
@@ -38,8 +57,20 @@ def hold_view(hold: RecoveryHold | None) -> HoldView | None:
 
 
 def recovery_view(reader: Reader, hold: RecoveryHold | None) -> RecoveryView:
-    items = [_item(reader, job) for job in reader.jobs() if _is_in_doubt(job, hold)] if hold else []
-    return RecoveryView(hold_view(hold), items)
+    if hold is None:
+        return RecoveryView(None, items=[], nodes=[], learned=[], unknown_jobs=[])
+    records = filter(None, map(reader.record, sorted(hold.learned)))
+    return RecoveryView(
+        hold_view(hold),
+        items=[_item(reader, job) for job in reader.jobs() if hold.has_gaps and _is_in_doubt(job, hold)],
+        nodes=[NodeReport(name, account) for name, account in sorted(hold.nodes.items())],
+        learned=[_learned(job.id, job.name, job.source.owner, hold.learned[job.id]) for job in records],
+        unknown_jobs=[_learned(job.id, job.name, job.owner, job.work) for job in hold.unknown_jobs],
+    )
+
+
+def _learned(job_id: int, name: str, owner: str, work: LearnedWork) -> LearnedJob:
+    return LearnedJob(job_id, name, owner, work.succeeded, work.unsuccessful, work.adopted)
 
 
 def _is_in_doubt(job: JobRecord, hold: RecoveryHold) -> bool:

@@ -19,6 +19,7 @@ WRITERS = {
     "folder": "reconciler",
     "schedules": "reconciler",
     "alerts": "alerts",
+    "learning": "learning",
     "screenings": "admission",
     "reviews": "engine",
     "mode": "engine",

@@ -21,10 +21,15 @@ def confirm(rig):
     return rig.command(commands.Recover(), "root")
 
 
+def lose_work_log(rig):
+    rig.runner.work_log.__init__("another")
+
+
 def test_a_restored_database_starts_nothing_until_it_is_confirmed(rig):
     rig.put(PAY)
     backup = rig.back_up()
     rig.drain()
+    lose_work_log(rig)
     rig.restore(backup)
     rig.submit(job("new"))
     rig.put(job("unknown"))
@@ -52,9 +57,11 @@ def test_a_result_that_only_the_lost_database_had_is_noticed(rig):
     backup = rig.back_up()
     rig.drain()
     rig.restore(backup)
-    assert (len(rig.starts), rig.state()) == (1, ("Running", "RecoveryHold"))
+    assert rig.store.header().recovery_hold.findings == [
+        "node node has handed over results that the database does not have"
+    ]
     confirm(rig)
-    assert rig.drain() == ["j/t"]
+    assert (rig.drain(), rig.state()[0]) == ([], "Finished")
 
 
 def test_the_hold_leaves_the_runner_as_it_is_so_the_right_database_can_still_be_put_back(rig):

@@ -16,6 +16,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Ending
+from orchestrator.model.records.cluster import Evidence
 from orchestrator.model.spec.resources import NOTHING, Hardware, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import parse_target
@@ -64,9 +65,11 @@ class Rig:
 
     # The controller
 
-    def load(self):
+    def load(self, evidence=None):
         boot = f"boot-{self.boots}"
         self.core = Core(self.store.snapshot(), self.store, self.now, boot, self.machine, checkouts=self.checkouts)
+        if evidence:
+            self.core.hold_for_recovery(evidence)
         self.core.watch(ROOT)
         self.unanswered, self.wants_scan = [], False
         self.disk.questions.clear()
@@ -79,8 +82,8 @@ class Rig:
         """The core's private state, for checking it against the store."""
         return self.core._world
 
-    def connect(self):
-        for name in [*self.core.local_nodes, *(name for name in self.remote if name not in self.cut)]:
+    def connect(self, names=None):
+        for name in names or [*self.core.local_nodes, *(name for name in self.remote if name not in self.cut)]:
             if name not in self.runners:
                 self.runners[name] = SimulatedRunner(name, self)
             runner = self.runners[name]
@@ -136,9 +139,12 @@ class Rig:
         self.store.connection.backup(backup := sqlite3.connect(":memory:"))
         return backup
 
-    def restore(self, backup):
+    def restore(self, backup, is_marked=False, connects=True):
+        """Puts an old database back: by hand, or as `orchestrator restore` does, which marks it."""
         backup.backup(self.store.connection)
-        self.restart()
+        self.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1) if is_marked else None)
+        self.core.folder_seen(self.now, self.view())
+        self.exchange(connects)
 
     def reboot(self, spared=()):
         """Reboots the controller's machine, and every node but those named."""
@@ -147,21 +153,24 @@ class Rig:
             if name not in spared:
                 runner.reboot()
 
-    def exchange(self):
+    def exchange(self, connects=True):
         """Passes messages both ways until there are none."""
         self.commit()
-        self.connect()
+        if connects:
+            self.connect()
         for _ in range(1000):
             busy = [
                 runner
                 for runner in self.runners.values()
-                if runner.is_due or (runner.is_connected and (runner.orders or runner.pending))
+                if runner.is_due or (runner.is_connected and (runner.orders or runner.pending or runner.answers))
             ]
             if not busy and not self.answer_filters() and not self.disk.answer():
                 return
             for runner in busy:
                 while runner.is_connected and runner.orders:
                     runner.obey(runner.orders.popleft())
+                while runner.answers:
+                    self.core.node_reported(self.now, runner.name, runner.answers.popleft())
                 runner.start_what_fits()
                 if runner.pending:
                     self.core.node_reported(self.now, runner.name, runner.flush())

@@ -2,7 +2,10 @@
 
 from collections import Counter, deque
 
+from msgspec import msgpack
+
 from orchestrator.model.protocol import messages
+from orchestrator.model.protocol.work_records import Position
 from orchestrator.node.decisions.faults import Faults
 from orchestrator.node.decisions.machine import RunnerMachine
 from orchestrator.node.decisions.ports import Ports
@@ -12,7 +15,7 @@ from tests.support.fake_executor import Attempt, FakeExecutor
 
 
 class _Surroundings:
-    """The other ports: the rig's clock, and a healthy node with no logs, whose reports wait until the test flushes."""
+    """The other ports: the rig's clock, and a healthy node with no logs."""
 
     health_error = ""
 
@@ -37,12 +40,35 @@ class _Surroundings:
     def _do_nothing(self, *arguments):
         pass
 
-    send_reports = check = start = stop = forget_reads = drop = _do_nothing
+    check = start = stop = forget_reads = drop = _do_nothing
 
 
 def _raise(doing, error):
     """Fails the test with an exception that a real runner would log and survive."""
     raise error
+
+
+class FakeWorkLog:
+    """Keeps its records in memory, and gives few in a page. A power cut loses nothing unless the test says so."""
+
+    def __init__(self, name):
+        self.retention = None
+        self.records = []
+        self.synced = 0
+        self._name = name
+
+    def name(self):
+        return self._name
+
+    def append(self, record, must_sync=False):
+        self.records.append(msgpack.encode(record))
+        self.synced = len(self.records) if must_sync else self.synced
+        return ""
+
+    def read(self, order):
+        offset = order.position.offset if order.position else 0
+        page = [msgpack.decode(data, type=messages.WorkRecord) for data in self.records[offset : offset + 5]]
+        return messages.LogExcerpt(page, Position(1, offset + len(page)), is_last=not page)
 
 
 class SimulatedRunner:
@@ -53,6 +79,8 @@ class SimulatedRunner:
         self.executor = FakeExecutor(self)
         self._boots = 0
         self._ledger = Ledger()
+        self.work_log = FakeWorkLog(f"log-of-{name}")
+        self.answers = deque()  # on their way from it
         self.reboot()
 
     # What it holds
@@ -94,6 +122,7 @@ class SimulatedRunner:
 
     def hello(self):
         self.machine.disconnect()
+        self.answers.clear()
         hello = self.machine.connect()
         self.machine.obey([messages.Welcome(self.name, self.name, "/state", {})])
         return hello
@@ -101,8 +130,16 @@ class SimulatedRunner:
     def hang_up(self):
         self.machine.disconnect()
         self.orders.clear()
+        self.answers.clear()
+
+    def send(self, answer):
+        self.answers.append(answer)
+
+    def send_reports(self, take_batch):
+        """Leaves the reports waiting until the test flushes them."""
 
     def flush(self):
+        self.machine.attempts.work.write_results()
         return self.machine.outbox.take_batch()
 
     def obey(self, order):
@@ -154,16 +191,18 @@ class SimulatedRunner:
             clock=others,
             executor=self.executor,
             ledger=self._ledger,
-            link=others,
+            link=self,
             health=others,
             probes=others,
             logs=others,
             checks=others,
+            work_log=self.work_log,
             pid=1,
             log_path="runner.log",
         )
         self.machine = RunnerMachine(ports, Faults(others, _raise))
         self.executor.slots.clear()
         self.orders.clear()
+        self.answers.clear()
         self._last_set = {}
         self._wake_at = None

@@ -10,7 +10,6 @@ from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.loop import Loop
 from orchestrator.controller.nodes.connection import RunnerConnection, unreachable
-from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
@@ -18,6 +17,7 @@ from orchestrator.model.protocol.messages import LogPiece, ReadLog
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.spec.home_paths import starts_at_home
 from orchestrator.store.reader import Reader
+from orchestrator.views.logs import log_path
 
 ANY_CONTENTS = FileStamp(None, sys.float_info.max)  # every file fits it, so a read finds only whether it is gone
 
@@ -47,7 +47,7 @@ class LogReads:
         attempt = store.attempt(request.job_id, request.task_id, request.subtask, request.number)
         if record is None or attempt is None:
             return LogPiece(0)
-        path = attempt.files.get(request.stream, layout.log_file(record.id, attempt.id, request.stream))
+        path = log_path(attempt, request.stream)
         account = self._loop.machine.account_for(record.source.owner)
         stamp = attempt.stamp_of(request.stream) or (ANY_CONTENTS if request.stream in attempt.files else None)
         return await self._read_log(attempt, ReadLog(0, account, path, request.offset, request.length, stamps=[stamp]))

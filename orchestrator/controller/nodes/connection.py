@@ -23,6 +23,7 @@ from orchestrator.model.protocol.messages import (
     Order,
     ReadLog,
     Reports,
+    WorkPage,
 )
 
 OTHER_RELEASE = "the runner is from another release; it exits when its tasks end, and work resumes then"
@@ -62,7 +63,7 @@ class RunnerConnection:
                     raise DecodeError
                 self.revision = answer.revision
                 self.on_hello(answer)
-            if isinstance(answer, Hello | Reports):
+            if isinstance(answer, Hello | Reports | WorkPage):
                 news.append(answer)
             elif isinstance(answer, LogPiece | FilesChecked) and (read := self._reads.pop(answer.id, None)):
                 resolve(read, answer)

@@ -13,6 +13,7 @@ from orchestrator.core.commands import job_commands, previews
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
+from orchestrator.core.learning import reading, replay
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
 from orchestrator.core.reconciler import confirming, cron, folder_pass
 from orchestrator.core.scheduler import activation_filters
@@ -30,7 +31,7 @@ from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply, Rerun
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterCall, FilterResult
-from orchestrator.model.protocol.messages import Hello, Order, Reports
+from orchestrator.model.protocol.messages import Hello, Order, Reports, WorkPage
 from orchestrator.model.records.cluster import Declaration, Evidence, FileRecord, RecoveryHold
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.jobs import Attempt, StopRequest
@@ -123,7 +124,7 @@ class Core:
             # The node may have moved between machines since these two came about.
             case inputs.NodeHeard() if self.has_joined(given.node) == given.is_remote:
                 for message in given.news:
-                    sessions.hear(self._begin(now, f"node {given.node}"), given.node, message)
+                    self.node_reported(now, given.node, message)
             case inputs.NodeDisconnected() if self.has_joined(given.node) == given.is_remote:
                 self.node_disconnected(given.node)
         return None
@@ -368,8 +369,12 @@ class Core:
     def node_connected(self, now: Now, name: str, hello: Hello) -> None:
         sessions.hear(self._begin(now, f"node {name}"), name, hello)
 
-    def node_reported(self, now: Now, name: str, reports: Reports) -> None:
-        sessions.hear(self._begin(now, f"node {name}"), name, reports)
+    def node_reported(self, now: Now, name: str, message: Hello | Reports | WorkPage) -> None:
+        world = self._begin(now, f"node {name}")
+        if isinstance(message, WorkPage):
+            reading.take_page(world, name, message)
+        else:
+            sessions.hear(world, name, message)
 
     def node_disconnected(self, name: str) -> None:
         sessions.disconnected(self._world, name)
@@ -378,12 +383,16 @@ class Core:
         """Works out all that follows from the inputs so far, and from the time."""
         world = self._begin(now, CONTROLLER)
         timekeeping.follow_wall_clock(world)
+        if world.learning.unapplied and world.node_table.deferred:
+            job_review.settle(world, with_pass=False)  # what a job has yet to adopt would be stopped as unknown
         sessions.hear_deferred(world)
         job_review.settle(world, with_pass)
         cron.start_due_runs(world)
         while world.reviews:  # a new run may end at once, with another queued behind it
             job_review.settle(world, with_pass)
             cron.start_due_runs(world)
+        if world.learning.is_summary_due:
+            replay.summarize(world)
         _raise_alerts(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()

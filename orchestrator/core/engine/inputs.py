@@ -9,7 +9,7 @@ from orchestrator.model.folder import FolderView, Step
 from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterResult
-from orchestrator.model.protocol.messages import Hello, Reports
+from orchestrator.model.protocol.messages import Hello, Reports, WorkPage
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.removals import Removal
@@ -121,7 +121,7 @@ class NodeRefused(NodeInput[None]):
 
 @dataclass(frozen=True)
 class NodeHeard(NodeInput[None]):
-    news: list[Hello | Reports]
+    news: list[Hello | Reports | WorkPage]
     is_remote: bool
 
 

@@ -22,6 +22,7 @@ from orchestrator.core.execution.dispatch import dispatch
 from orchestrator.core.execution.results import outdate_for_parent
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain import wait_reasons
+from orchestrator.core.learning import replay
 from orchestrator.core.nodes import availability, quarantine, recovery
 from orchestrator.core.placement.packing import could_start
 from orchestrator.core.scheduler import activation_filters
@@ -84,6 +85,10 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
             with Blame("Job", job.id):
                 _prepare(world, job)
                 world.reviews.withdraw(job.id)
+                if job.record.name in world.learning.unapplied:
+                    replay.apply_to(world, job)
+                if job.record.is_in_doubt and job.record.is_admitted:
+                    replay.fail_work_in_doubt(job)
                 if job.tasks_with_lookahead:
                     rendered_requests.fill_lookaheads(world, job, passed_over)
                     update_queue(world, job)

@@ -21,7 +21,8 @@ from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol import messages
-from orchestrator.model.records.jobs import Attempt, AttemptPart
+from orchestrator.model.protocol.work_records import TaskVersion
+from orchestrator.model.records.jobs import Attempt, AttemptPart, Origin
 from orchestrator.model.spec.hpc_names import given_name
 from orchestrator.model.spec.resources import ResourceRequest, Resources, Unit
 from orchestrator.model.spec.specs import TaskKind
@@ -199,4 +200,23 @@ def definition_of(world: World, job: Job, allocation_id: int, task: Task) -> mes
         scheduled_time=timetables.text_of(world, job, job.record.scheduled_time),
         max_log_size=world.cluster.max_log_size,
         lists=job.lists_of(task).of_whole_parents() if program.lists else {},
+        version=_version_of(job, task),
+    )
+
+
+def _version_of(job: Job, task: Task) -> TaskVersion:
+    assert task.spec
+    record = job.record
+    return TaskVersion(
+        job=record.name,
+        job_id=job.id,
+        owner=record.source.owner,
+        submitted_at=record.submitted_at,
+        task=task.record.name,
+        command_hash=task.spec.command_hash,
+        run=record.run,
+        task_run=task.record.run,
+        scheduled_time=record.scheduled_time,
+        is_submitted=record.source.origin is Origin.SUBMIT,
+        is_rerunnable=task.spec.rerunnable,
     )

@@ -58,6 +58,11 @@ def ended(world: World, report: Ended) -> None:
         return
     if report.ending is Ending.EVICTED and report.reason:
         evicted(world, Evicted(attempt.allocation_id, report.reason))
+    take_result(world, attempt, report)
+
+
+def take_result(world: World, attempt: Attempt, report: Ended, is_learned: bool = False) -> None:
+    """Applies an attempt's result. One that is learned after a restore outdates nothing, and blames no node."""
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
     report = generated_sheets.take_from(world, job, task, attempt, report)
@@ -76,6 +81,8 @@ def ended(world: World, report: Ended) -> None:
     if report.ending is Ending.SUCCEEDED and not (stop_request and stop_request.discard):
         if report.fingerprints or (task.spec and task.spec.program.is_checkable):
             _keep_fingerprints(world, attempt, report, _is_remake(attempt, status))
+        if not (is_learned or status.removed or _is_remake(attempt, status)):
+            _outdate_downstream(world, job, task, attempt.subtask)
         status = _succeed(world, job, task, attempt, status)
     elif stop_request and not _failed_by_itself(report, stop_request):
         world.attempt_table.conclude(
@@ -92,7 +99,7 @@ def ended(world: World, report: Ended) -> None:
     job.set_subtask_status(task, attempt.subtask, status)
     if job.claims_made and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
         job.claims_made.clear()
-    if len(world.nodes) > 1 and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
+    if len(world.nodes) > 1 and not is_learned and report.ending in (Ending.SUCCEEDED, Ending.FAILED):
         bad_nodes.record_result(world, job, task, attempt)
         status = task.subtasks[attempt.subtask]
     metering.enter_attempt(world.outbox.usage, job.record, attempt, report.ended_at, status.state)
@@ -150,14 +157,6 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         task.timing.add(duration)
     typical = task.typical_duration
     task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
-    if not (status.removed or _is_remake(attempt, status)):
-        job.status.note_new_result()
-        if not task.children_outdated:
-            task.children_outdated = True
-            for child in task.children:
-                outdate(world, job, child, child.whole)
-        for link in task.followers:
-            outdate(world, job, link.child, link.pairing.children_of(Numbers(attempt.subtask, 1)))
     return SubtaskStatus(
         State.FINISHED,
         Reason.SUCCEEDED,
@@ -167,6 +166,16 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         stale_for=_why_stale(attempt),
         removed=status.removed,
     )
+
+
+def _outdate_downstream(world: World, job: Job, task: Task, subtask: int) -> None:
+    job.status.note_new_result()
+    if not task.children_outdated:
+        task.children_outdated = True
+        for child in task.children:
+            outdate(world, job, child, child.whole)
+    for link in task.followers:
+        outdate(world, job, link.child, link.pairing.children_of(Numbers(subtask, 1)))
 
 
 def _why_stale(attempt: Attempt) -> Outdating | None:
@@ -233,9 +242,15 @@ def _queued(status: SubtaskStatus) -> SubtaskStatus:
 
 def outdate_for_parent(world: World, child: Job, parent: JobRecord) -> None:
     """Marks the child's finished work as outdated, if it depends on this run, which has new results."""
-    if parent.name not in child.spec.depends_on or child.record.started_at is None:
-        return
-    if parent.name not in child.spec.same_run_as or parent.is_run_for(child.record.scheduled_time, child.record.run):
-        for task in child.work_tasks.values():
-            if task.spec and not task.spec.depends_on:
-                outdate(world, child, task, task.whole)
+    for task in tasks_outdated_by(child, parent):
+        outdate(world, child, task, task.whole)
+
+
+def tasks_outdated_by(child: Job, parent: JobRecord) -> list[Task]:
+    """Returns the first tasks of a job that has started, if it depends on this run of another job."""
+    record = child.record
+    if parent.name not in child.spec.depends_on or record.started_at is None:
+        return []
+    if parent.name in child.spec.same_run_as and not parent.is_run_for(record.scheduled_time, record.run):
+        return []
+    return [task for task in child.work_tasks.values() if task.spec and not task.spec.depends_on]

@@ -60,7 +60,9 @@ def rebuild_inventory(world: World) -> None:
 def send_settings(world: World, node: Node) -> None:
     record = node.record
     limits_memory = bool(record.enforced.memory.method)
-    world.send(node.name, messages.Configure(record.gpus, record.availability, limits_memory, record.enforced.cpus))
+    retention = world.cluster.history_retention
+    order = messages.Configure(record.gpus, record.availability, limits_memory, record.enforced.cpus, retention)
+    world.send(node.name, order)
 
 
 def users_of_template(world: World, name: str) -> list[str]:

@@ -2,16 +2,22 @@
 
 The evidence is the files around the database, or a runner that knows more than the database does. During the hold no
 runner's hello is answered, so each keeps its results and its processes, and putting the right database back loses
-nothing. Confirming begins a new epoch of ids, above any that the forgotten history can have used.
+nothing. Confirming begins a new epoch of ids, above any that the forgotten history can have used. The package
+`learning` meanwhile reads the nodes' work logs, for which this module marks the nodes and asks for the pages.
 """
 
+from msgspec.structs import replace
+
 from orchestrator.core.execution import node_allocations
+from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job, Why
+from orchestrator.core.state.learning import LogReader
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
-from orchestrator.model.protocol.messages import Ended, Hello, Leave, Returned
-from orchestrator.model.records.cluster import Evidence, RecoveryHold
+from orchestrator.model.protocol.messages import Ended, Hello, Leave, ReadWork, Returned
+from orchestrator.model.records.cluster import Evidence, NodeAccount, RecoveryHold
+from orchestrator.model.records.jobs import Origin
 from orchestrator.model.states import Reason
 
 _FINDINGS_KEPT = 10
@@ -20,15 +26,68 @@ _IDS_PER_SECOND = 1_000_000  # more than any controller grants, so the wall cloc
 
 def hold(world: World, evidence: Evidence) -> None:
     """Begins the hold, or adds to its reasons."""
-    world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
     current = world.header.recovery_hold
     if current is None:
-        current = RecoveryHold(world.now.wall, list(evidence.findings))
+        knows_nodes = bool(evidence.restore_epoch) or any(node.record.spool for node in world.nodes.values())
+        current = RecoveryHold(world.now.wall, list(evidence.findings), knows_nodes, _mark_nodes(world))
         world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, current.message)
         world.node_table.invalidate_states()
         world.request_review_of_all()
     findings = list(dict.fromkeys([*current.findings, *evidence.findings]))
-    world.header_state.set_recovery_hold(RecoveryHold(current.since, findings[:_FINDINGS_KEPT]))
+    if evidence.restore_epoch:
+        # The backup may have been made during an earlier hold, and what nodes had told then is out of date.
+        current = replace(current, nodes=dict.fromkeys(current.nodes, NodeAccount.AWAITED))
+        world.header_state.note_restored(evidence.restore_epoch)
+    world.header_state.set_recovery_hold(replace(current, findings=findings[:_FINDINGS_KEPT]))
+    world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
+
+
+def _mark_nodes(world: World) -> dict[str, NodeAccount]:
+    """Notes from which attempt on each node may know more than the database. Returns the nodes that are to report."""
+    header = world.header
+    world.header_state.lower_unlearned_from(header.forgotten_nodes_ceiling or header.next_grant_id)
+    unended = [*world.attempts.values(), *(one for job in world.quarantined.values() for one in job.unfinished)]
+    first_unended: dict[str, int] = {}
+    for attempt in sorted(unended, key=lambda attempt: attempt.id):
+        first_unended.setdefault(attempt.node, attempt.id)
+    awaited = {}
+    for node in world.nodes.values():
+        record = node.record
+        given_up = [entry.attempt.id for lost in record.lost for entry in lost.attempts]
+        bounds = [record.grant_ceiling, record.unlearned_from, first_unended.get(node.name), *given_up]
+        world.node_table.set_unlearned_from(node, min(filter(None, bounds), default=header.next_grant_id))
+        if record.spool and record.grant_ceiling is not None:  # one that this controller has heard has nothing to add
+            awaited[node.name] = NodeAccount.AWAITED
+    return awaited
+
+
+def start_reading(world: World, node: Node, hello: Hello) -> None:
+    """Prepares to read a node's work log from the start, if it may have attempts that the database lacks."""
+    world.learning.stop_reading(node.name)
+    record = node.record
+    if record.unlearned_from is None or node.key in world.quarantines.nodes:
+        return
+    if hello.work_log:
+        is_same_log = hello.work_log == record.work_log or not (record.work_log or record.spool)
+        world.learning.start_reading(node.name, LogReader(record.unlearned_from, is_same_log))
+    elif hello.last_grant >= record.unlearned_from or hello.spool != record.spool:
+        note_account(world, node, NodeAccount.INCOMPLETE)
+    else:  # a runner of the first release that has been given nothing since
+        note_account(world, node, NodeAccount.REPORTED)
+
+
+def ask_for_work(world: World, node: Node) -> None:
+    """Asks for the next page of a node's work log, if that is being read and no page is on its way."""
+    reader = world.learning.readers.get(node.name)
+    if reader and not reader.is_awaiting_page:
+        reader.is_awaiting_page = True
+        world.send(node.name, ReadWork(reader.first_id, reader.position))
+
+
+def note_account(world: World, node: Node, account: NodeAccount) -> None:
+    current = world.header.recovery_hold
+    if current and current.nodes.get(node.name) is not account:
+        world.header_state.set_recovery_hold(replace(current, nodes=current.nodes | {node.name: account}))
 
 
 def confirm(world: World, user: str) -> str:
@@ -36,6 +95,10 @@ def confirm(world: World, user: str) -> str:
     header = world.header
     if header.recovery_hold is None:
         return "there is no recovery hold"
+    has_gaps = header.recovery_hold.has_gaps
+    if has_gaps:
+        _put_in_doubt(world, header.recovery_hold)
+    world.learning.request_summary()
     world.header_state.end_recovery_hold(least_grant_id=int(world.now.wall * _IDS_PER_SECOND))
     for node in world.nodes.values():  # what a node that is away has to tell is covered by this too
         if node.record.grant_ceiling is not None:
@@ -43,7 +106,20 @@ def confirm(world: World, user: str) -> str:
     world.note_about("Cluster", "state", EventReason.RECOVERED, f"{user} ended the recovery hold")
     world.node_table.invalidate_states()
     start_again(world)
+    if has_gaps and any(job.record.is_in_doubt for job in world.jobs.values()):
+        return "the recovery hold has ended, and work goes on, but what is in doubt and not rerunnable fails"
     return "the recovery hold has ended, and work goes on"
+
+
+def _put_in_doubt(world: World, ended: RecoveryHold) -> None:
+    """Marks the jobs whose work that is not rerunnable may have run on a node that has not reported."""
+    world.header_state.set_in_doubt_until(world.now.wall)
+    for job in world.jobs.values():
+        record = job.record
+        is_new = record.source.origin is Origin.SUBMIT and record.submitted_at >= ended.since
+        runs_once = any(task.spec and not task.spec.rerunnable for task in job.work_tasks.values())
+        if runs_once and job.has_work and not (is_new or timetables.awaits_first_time(world, job)):
+            job.status.set_in_doubt(True)
 
 
 def start_again(world: World) -> None:

@@ -22,12 +22,20 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
         return
     if node.key not in world.quarantines.nodes:
         recovery.check_hello(world, node, hello)
-    if _must_wait(world, node):
-        world.node_table.note_disconnected(node)
-        world.node_table.deferred[name] = [hello]
-        _repeat_stops(world, node, hello)
+    recovery.start_reading(world, node, hello)
+    if not _must_wait(world, node):
+        _answer(world, node, hello)
         return
+    world.node_table.note_disconnected(node)
+    world.node_table.deferred[name] = [hello]
+    _repeat_stops(world, node, hello)
+    recovery.ask_for_work(world, node)
+
+
+def _answer(world: World, node: Node, hello: messages.Hello) -> None:
+    name = node.name
     world.node_table.deferred.pop(name, None)
+    world.learning.stop_reading(name)
     node.busy = None
     node.strays = set()
     grace_period = lost_nodes.grace_period(world, node)
@@ -100,11 +108,17 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
 
 
 def hear_deferred(world: World) -> None:
-    """Answers the runners that were kept waiting for a recovery hold or a quarantine that has now ended."""
+    """Answers the runners that were kept waiting for a recovery hold, a quarantine or their own work log."""
     for name in [name for name in world.node_table.deferred if not _must_wait(world, world.nodes[name])]:
         with Blame("Node", name):
-            for message in world.node_table.deferred.pop(name):
-                hear(world, name, message)
+            hello, *batches = world.node_table.deferred[name]
+            assert isinstance(hello, messages.Hello)
+            if name in world.learning.readers:  # its log has been read to the end
+                _answer(world, world.nodes[name], hello)
+            else:
+                connected(world, name, hello)
+            for batch in batches:
+                hear(world, name, batch)
 
 
 def hear(world: World, name: str, message: messages.Hello | messages.Reports) -> None:
@@ -113,6 +127,7 @@ def hear(world: World, name: str, message: messages.Hello | messages.Reports) ->
         connected(world, name, message)
     elif name in world.node_table.deferred:
         world.node_table.deferred[name].append(message)
+        recovery.ask_for_work(world, world.nodes[name])
     elif world.mode.disk_room is DiskRoom.ONLY_FOR_STOPS:
         world.node_table.unread_reports.setdefault(name, []).append(message)
     else:
@@ -128,7 +143,9 @@ def read_waiting_reports(world: World) -> None:
 
 
 def _must_wait(world: World, node: Node) -> bool:
-    return world.header.recovery_hold is not None or node.key in world.quarantines.nodes
+    reader = world.learning.readers.get(node.name)
+    is_being_read = reader is not None and (reader.is_awaiting_page or reader.position is None)
+    return world.header.recovery_hold is not None or node.key in world.quarantines.nodes or is_being_read
 
 
 def _repeat_stops(world: World, node: Node, hello: messages.Hello) -> None:
@@ -180,6 +197,7 @@ def disconnected(world: World, name: str) -> None:
     if node := world.nodes.get(name):
         world.node_table.note_disconnected(node)
     world.outbox.drop_orders(name)
+    world.learning.stop_reading(name)
     world.node_table.deferred.pop(name, None)
 
 

@@ -11,7 +11,6 @@ from orchestrator.core.execution import node_allocations
 from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
-from orchestrator.model.disk import DiskRoom
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.folder import object_key
@@ -33,7 +32,7 @@ def start_due_runs(world: World) -> None:
     world.schedules.due |= {
         job_id: world.schedules.names[job_id] for job_id in world.schedules.next_times.take_due(world.now.wall)
     }
-    owing = sorted(world.schedules.due.items()) if world.mode.disk_room is DiskRoom.ENOUGH else []
+    owing = sorted(world.schedules.due.items()) if not world.starts_nothing else []
     due = (world.job_by_id(job_id) for job_id, name in owing if _is_in_folder(world, name))
     for job in _parents_first([job for job in due if job]):
         # Whether the last run is still at work is known only once its runners have been heard.
@@ -97,11 +96,8 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
         )
         return job
     job.schedule.note_served(time)
-    if timetables.awaits_first_time(world, job) and job.has_work and not job.record.stop_request:
-        job.admission.submit(world.now.wall, world.header_state.take_turn())
-        timetables.give_time(world, job, time)
-        job.outlook.note_from_schedule()
-        world.note(job, EventReason.DUE, f"runs for {when}")
+    if _is_first(world, job):
+        _start_first(world, job, time)
     elif table.schedule.overlap is Overlap.REPLACE or not _overlaps(world, job):
         return _start(world, job, time)
     elif table.schedule.overlap is Overlap.QUEUE and len(table.queued) < MOST_QUEUED:
@@ -111,6 +107,47 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
         why = f"{MOST_QUEUED} times are queued" if table.schedule.overlap is Overlap.QUEUE else "this one is active"
         world.note(job, EventReason.TIME_SKIPPED, f"there is no run for {when}, as {why}")
     return job
+
+
+def start_forgotten_run(world: World, name: str, time: float) -> None:
+    """Makes the run for a scheduled time that a node has worked on, if the database still has that time to come."""
+    record = world.newest_record(name)
+    job = world.job_by_id(record.id) if record and _is_in_folder(world, name) else None
+    table = job.record.timetable if job else None
+    if job is None or table is None or world.run_for(name, time, None):
+        return
+    with Blame("Job", job.id):
+        if time in table.queued:
+            while job.schedule.take_queued_time() != time:
+                pass
+        elif table.next_time is not None and time >= table.next_time:
+            job.schedule.set_next_time(table.schedule.next_after(time))
+            job.schedule.note_served(time)
+        else:
+            return
+        if _is_first(world, job):
+            _start_first(world, job, time)
+        else:
+            job = _start(world.because("schedule"), job, time)
+        world.schedules.index(job.record)
+
+
+def _is_first(world: World, job: Job) -> bool:
+    return timetables.awaits_first_time(world, job) and job.has_work and not job.record.stop_request
+
+
+def _start_first(world: World, job: Job, time: float) -> None:
+    """Gives a time to the run that has been waiting for its schedule's first."""
+    job.admission.submit(world.now.wall, world.header_state.take_turn())
+    _give_time(world, job, time)
+    world.note(job, EventReason.DUE, f"runs for {timetables.text_of(world, job, time)}")
+
+
+def _give_time(world: World, job: Job, time: float) -> None:
+    timetables.give_time(world, job, time)
+    job.outlook.note_from_schedule()
+    if time <= (world.header.in_doubt_until or 0) and world.header.recovery_hold is None:
+        job.status.set_in_doubt(True)
 
 
 def _overlaps(world: World, job: Job) -> bool:
@@ -132,6 +169,5 @@ def _start(world: World, previous: Job, time: float) -> Job:
     job = job_runs.start_run(world, change, source, previous, f"for {timetables.text_of(world, previous, time)}")
     world.schedules.last_saved_runs[job.id] = world.schedules.last_saved_runs.get(previous.id, previous.id)
     job.admission.require_admission()  # policy may have changed since the last run
-    timetables.give_time(world, job, time)
-    job.outlook.note_from_schedule()
+    _give_time(world, job, time)
     return job

@@ -71,6 +71,11 @@ class AllocationTable:
         self._save(allocation)
         self._jobs[allocation.record.job_id].request_review()
 
+    def mark_unprepared(self, allocation: NodeAllocation) -> None:
+        """Records that an adopted allocation's NodePrep is still running."""
+        allocation.record.prepared = False
+        self._save(allocation)
+
     def mark_released(self, allocation: NodeAllocation) -> None:
         """Records that the allocation's NodeRelease has run, or is to be skipped."""
         allocation.record.released = True

@@ -43,6 +43,10 @@ class AttemptTable:
         self.load(attempt)
         self._outbox.reopen_attempt(attempt)
 
+    def replace_ended(self, attempt: Attempt) -> None:
+        """Has an attempt take the place in the history of the one with its number that was recorded as lost."""
+        self._outbox.reopen_attempt(attempt)
+
     def withdraw(self, attempt: Attempt) -> None:
         """Forgets an attempt that never started."""
         self._remove(attempt)

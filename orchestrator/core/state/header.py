@@ -45,6 +45,18 @@ class HeaderState:
         self._header.recovery_hold = hold
         self._save()
 
+    def note_restored(self, epoch: int) -> None:
+        self._header.restore_epoch = epoch
+        self._save()
+
+    def lower_unlearned_from(self, attempt_id: int) -> None:
+        self._header.unlearned_from = min(attempt_id, self._header.unlearned_from or attempt_id)
+        self._save()
+
+    def set_in_doubt_until(self, time: float) -> None:
+        self._header.in_doubt_until = time
+        self._save()
+
     def end_recovery_hold(self, least_grant_id: int) -> None:
         """Ends the hold, and begins a new epoch of grant ids."""
         self._header.recovery_hold = None

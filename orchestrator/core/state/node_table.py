@@ -89,6 +89,10 @@ class NodeTable:
         node.record.grant_ceiling = ceiling
         self._outbox.save_node(node.record)
 
+    def set_unlearned_from(self, node: Node, attempt_id: int) -> None:
+        node.record.unlearned_from = attempt_id
+        self._outbox.save_node(node.record)
+
     def note_connected(self, node: Node, hello: Hello) -> None:
         node.connected = True
         node.refusal = ""
@@ -96,6 +100,8 @@ class NodeTable:
         node.record.limit_support = hello.limit_support
         node.record.container_runtimes = hello.container_runtimes
         node.record.grant_ceiling = None
+        node.record.work_log = hello.work_log
+        node.record.unlearned_from = None
         self._note_changed(node)
 
     def note_disconnected(self, node: Node) -> None:

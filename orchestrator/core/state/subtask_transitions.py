@@ -69,6 +69,7 @@ def end_waiting(stop_request: StopRequest, command_hash: str = "") -> Change:
 
 
 fail_for_dependency = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_FAILED))
+fail_as_in_doubt = end_waiting(StopRequest(State.FAILED, Reason.IN_DOUBT))
 fail_for_gone_output = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_OUTPUT_GONE))
 
 

@@ -21,6 +21,7 @@ from orchestrator.core.state.header import HeaderState
 from orchestrator.core.state.job import DueRetry, Job
 from orchestrator.core.state.job_parts.base import RecordHolder
 from orchestrator.core.state.job_table import JobTable, LicenseCounts
+from orchestrator.core.state.learning import Learning
 from orchestrator.core.state.mode import Mode
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.node_table import NodeTable, PlacementCache
@@ -38,7 +39,7 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.events import AnyEventReason
 from orchestrator.model.faults import Blame, Culprit, InternalError
 from orchestrator.model.number_sets import Part, as_numbers
-from orchestrator.model.protocol.messages import Order, Stop
+from orchestrator.model.protocol.messages import Order, ReadWork, Stop
 from orchestrator.model.records.cluster import ConfigObject, Event, FieldChange
 from orchestrator.model.records.jobs import JobRecord, StoredJob
 from orchestrator.model.records.nodes import NodeRecord
@@ -84,6 +85,7 @@ class World:
         self.scheduler = SchedulerState()
         self.folder = FolderState(snapshot, self.outbox)
         self.schedules = ScheduleTable()
+        self.learning = Learning()
         self.filter_calls = FilterCalls()
         self.pending_checks = PendingChecks(self.outbox)
         self.alerts = Alerts(snapshot.deadlines, now, self.outbox)
@@ -157,7 +159,9 @@ class World:
         heapq.heappush(job.retries_due, DueRetry(due, task.record.id, first, last, task.subtasks[first].attempts))
 
     def add_node(self, name: str) -> Node:
-        return self.node_table.add(NodeRecord(name, grant_ceiling=self.header.forgotten_nodes_ceiling))
+        header = self.header
+        record = NodeRecord(name, grant_ceiling=header.forgotten_nodes_ceiling, unlearned_from=header.unlearned_from)
+        return self.node_table.add(record)
 
     def forget_node(self, node: Node) -> None:
         self.node_table.remove(node)
@@ -287,7 +291,7 @@ class World:
 
     def send(self, node: str, order: Order) -> None:
         """Sends an order to a node's runner. It is dropped if the node is away: the next hello makes up for it."""
-        if self.nodes[node].connected or (isinstance(order, Stop) and node in self.node_table.deferred):
+        if self.nodes[node].connected or (isinstance(order, Stop | ReadWork) and node in self.node_table.deferred):
             self.outbox.send(node, order)
 
     def note(

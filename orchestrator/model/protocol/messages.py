@@ -17,6 +17,7 @@ from orchestrator.model.protocol.file_checks import CheckResult, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.parent_lists import ParentList
+from orchestrator.model.protocol.work_records import Launched, Position, Succeeded, TaskVersion
 from orchestrator.model.spec.limits import CpusBySocket, LimitSupport
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
@@ -49,6 +50,7 @@ class Configure(Message, frozen=True):
     availability: Availability | None
     limits_memory: bool = False
     cpus: CpusBySocket = []  # those to pin attempts to, if any
+    history_retention: float | None = None  # for how long to keep the work log
 
 
 class SetAllocation(Message, frozen=True, tag="Stay"):
@@ -81,6 +83,7 @@ class Define(Message, frozen=True):
     scheduled_time: str = ""
     max_log_size: int | None = None
     lists: dict[str, ParentList] = {}  # by parent: those that are the same for all its sub-tasks
+    version: TaskVersion | None = None  # for the work log
 
 
 class Grant(Message, frozen=True):
@@ -158,6 +161,13 @@ class DropLogs(Message, frozen=True):
     job_ids: list[int]
 
 
+class ReadWork(Message, frozen=True):
+    """Asks for the next page of the work log. It is sent only to a runner whose hello names one."""
+
+    first_id: int  # attempts below this may be left out
+    position: Position | None = None  # where the last page ended
+
+
 Order = (
     Welcome
     | Configure
@@ -172,6 +182,7 @@ Order = (
     | ReadLog
     | CheckFiles
     | DropLogs
+    | ReadWork
 )
 
 
@@ -281,6 +292,7 @@ class Hello(Message, frozen=True):
     revision: int = 0
     limit_support: LimitSupport | None = None
     container_runtimes: list[str] = []
+    work_log: str = ""  # a name that changes when the work log is lost; empty if it keeps none
 
 
 class LogPiece(Message, frozen=True):
@@ -298,4 +310,33 @@ class FilesChecked(Message, frozen=True):
     fault: str = ""  # why nothing could be seen
 
 
-Answer = Hello | Reports | Ping | LogPiece | FilesChecked
+class Concluded(Message, frozen=True):
+    """A record of the work log that holds some results."""
+
+    succeeded: list[Succeeded]
+    others: list[Ended | Returned]
+
+
+WorkRecord = Launched | Concluded
+
+
+class LogExcerpt(Struct, frozen=True):
+    """Some records of a work log."""
+
+    records: list[WorkRecord]
+    position: Position  # of the next record
+    is_last: bool
+    deleted_through: int = 0  # attempts up to this id may have been deleted for their age
+
+
+class WorkPage(Message, frozen=True):
+    """Answers `ReadWork`. The last page also says what the runner holds at that moment."""
+
+    excerpt: LogExcerpt
+    held: list[Launched] = []  # whether or not they have been launched yet
+    held_ids: list[int] = []  # also of those whose tasks were defined with no version
+    started: list[Started] = []
+    allocations: dict[int, Resources] = {}
+
+
+Answer = Hello | Reports | Ping | LogPiece | FilesChecked | WorkPage

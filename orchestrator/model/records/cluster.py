@@ -1,5 +1,6 @@
 """The stored records about the cluster as a whole: its settings, its folder, its events and its counters."""
 
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
@@ -69,11 +70,54 @@ class Evidence(Struct, frozen=True):
     findings: list[str]
     next_job_id: int
     next_grant_id: int
+    restore_epoch: int = 0  # of the restore that has made the database go back, if one has
+
+
+class NodeAccount(StrEnum):
+    """How much a node has told a recovering controller."""
+
+    AWAITED = "Awaited"
+    REPORTED = "Reported"
+    INCOMPLETE = "Incomplete"  # its work log does not reach back far enough, or it keeps none
+
+
+class LearnedWork(Struct, frozen=True):
+    """Counts the attempts of which nodes have told."""
+
+    succeeded: int = 0
+    unsuccessful: int = 0
+    adopted: int = 0
+
+    def __add__(self, other: "LearnedWork") -> "LearnedWork":
+        return LearnedWork(
+            self.succeeded + other.succeeded, self.unsuccessful + other.unsuccessful, self.adopted + other.adopted
+        )
+
+    def __str__(self) -> str:
+        return f"{self.succeeded:,} succeeded, {self.unsuccessful:,} did not, and {self.adopted:,} still ran"
+
+
+class UnknownJob(Struct, frozen=True):
+    """A job that a node has worked for, and that neither the database nor any manifest has."""
+
+    id: int
+    name: str
+    owner: str
+    work: LearnedWork = LearnedWork()
 
 
 class RecoveryHold(Struct, frozen=True):
     since: float
     findings: list[str]
+    knows_nodes: bool = False  # false if the database is empty, and so cannot say which nodes there were
+    nodes: dict[str, NodeAccount] = {}
+    learned: dict[int, LearnedWork] = {}  # by job id
+    unknown_jobs: list[UnknownJob] = []
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether work may have run of which no node has told."""
+        return not self.knows_nodes or any(account is not NodeAccount.REPORTED for account in self.nodes.values())
 
     @property
     def message(self) -> str:
@@ -93,6 +137,9 @@ class Header(Struct):
     epoch: int = 0  # the first grant id after the last recovery hold
     forgotten_nodes_ceiling: int | None = None  # an id above all that were granted to nodes that have no record
     recovery_hold: RecoveryHold | None = None
+    restore_epoch: int = 0  # of the last restore for which a hold has begun
+    unlearned_from: int | None = None  # a node with no record may have run attempts from this id on
+    in_doubt_until: float | None = None  # a run for a scheduled time up to this may have taken place unrecorded
     boot: str = ""  # monotonic times in other records belong to this boot
     clock_offset: float | None = None  # the wall time at which that boot's monotonic clock read 0
     cluster: Document | None = None

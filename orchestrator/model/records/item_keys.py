@@ -14,7 +14,12 @@ _MOST_MATCHES = 100  # values that differ only in case or accents multiply from 
 
 
 def item_key_text(numbering: Numbering, number: int) -> str:
-    return _key_text(numbering.item(number), _key_fields(numbering))
+    return key_text_of(numbering, numbering.item(number))
+
+
+def key_text_of(numbering: Numbering, item: Item) -> str:
+    """Returns the key that an item has, or would have, among a task's items."""
+    return _key_text(item, _key_fields(numbering))
 
 
 def numbers_with_key(numbering: Numbering, key: str) -> list[int]:

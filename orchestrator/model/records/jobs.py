@@ -214,6 +214,7 @@ class JobRecord(Struct, omit_defaults=True):
     has_new_results: bool = False  # since the jobs that depend on it were last told
     checks_due: tuple[CheckPurpose, ...] = ()  # checks of its files that have been requested, and not yet answered
     release_failure: str = ""
+    is_in_doubt: bool = False  # since a recovery: its work that is not rerunnable fails, until someone requeues it
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
 
     # Run-time account
@@ -365,6 +366,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     item: Any = None  # only one that an edit could correct, or that its `last_line` may name
     scheduled_for: str = ""  # the job's scheduled time, as the node was given it
     as_rendered: AsRendered | None = None  # from its result, if its task uses another task's lists
+    logged_under: int | None = None  # its job's id when it ran, if a recovery has since given the job another
 
     @property
     def total_cores(self) -> int:

@@ -63,6 +63,8 @@ class NodeRecord(Struct):
     limit_support: LimitSupport | None = None  # from its runner's last hello
     enforced: NodeLimits = field(default_factory=NodeLimits)
     container_runtimes: list[str] | None = None  # from its runner's last hello
+    work_log: str = ""  # likewise
+    unlearned_from: int | None = None  # its work log may have attempts from this id on that the database lacks
 
     @property
     def is_forced_offline(self) -> bool:

@@ -14,6 +14,7 @@ from orchestrator.node.decisions.limits import LimitPolicy
 from orchestrator.node.decisions.outbox import Outbox
 from orchestrator.node.decisions.ports import Ports
 from orchestrator.node.decisions.recovery import verdict
+from orchestrator.node.decisions.work_keeping import WorkKeeper
 from orchestrator.node.executor import (
     AttemptReport,
     CannotLaunch,
@@ -35,6 +36,7 @@ class Attempts:
         self.node = ""
         self.gpus: list[str] = []
         self.limits = LimitPolicy()
+        self.work = WorkKeeper(ports)
         self._allocations = allocations
         self._clock = ports.clock
         self._executor = ports.executor
@@ -134,7 +136,9 @@ class Attempts:
             Starting(attempt_id, now, slot.identity, grace_period, follows=place > 0)
             for place, attempt_id in enumerate(slot.attempt_ids)
         ]
-        if not self._ledger.add(*starts):
+        if why := self.work.note_launch(list(launches)):
+            self._health.could_not_start(why)
+        if why or not self._ledger.add(*starts):
             self._executor.unreserve(slot)
             for held in reversed(launches):
                 held.leave_slot()
@@ -229,6 +233,7 @@ class Attempts:
 
     def report_result(self, result: Result) -> None:
         self._ledger.add(result)
+        self.work.note_result(result)
         self._outbox.report(result)
 
     def _confined(self, held: Held, action: Callable[..., object], *arguments: object) -> None:

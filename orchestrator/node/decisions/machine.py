@@ -67,6 +67,7 @@ class RunnerMachine:
         # A hello must account for every grant, even one that an exception dropped just after it was recorded.
         for attempt_id in ledger.held.keys() - self.attempts.held.keys():
             ledger.add(messages.Returned(attempt_id))
+        self.attempts.work.write_results()
         for allocation in list(self.allocations.values()):
             if not (allocation.held or allocation.was_prepared or allocation.eviction):
                 del self.allocations[allocation.id]
@@ -88,6 +89,7 @@ class RunnerMachine:
             revision=messages.RUNNER_REVISION,
             limit_support=self._limit_support,
             container_runtimes=self._ports.executor.container_runtimes(),
+            work_log=self._ports.work_log.name(),
         )
 
     def disconnect(self) -> None:
@@ -245,6 +247,7 @@ class RunnerMachine:
         ):
             return due
         self._flushed_at = now
+        self.attempts.work.write_results()
         self._ports.link.send_reports(self.outbox.take_batch)
         return None
 
@@ -255,6 +258,7 @@ class RunnerMachine:
             return None
         if self.outbox.is_connected and now < since + _SYNC_AFTER:
             return since + _SYNC_AFTER
+        self.attempts.work.write_results()
         self._ports.ledger.sync()
         return None
 

@@ -82,6 +82,7 @@ class Orders:
                 assert self._welcome
                 self._unobeyed.pop(messages.Configure, None)
                 self._attempts.gpus = order.gpus
+                self._ports.work_log.retention = order.history_retention
                 self._attempts.limits.configure(order, self._welcome.host)
                 self._ports.executor.set_enforcing(self._attempts.limits.is_enforcing)
                 self._presence.configure(order.availability, self._welcome)
@@ -96,6 +97,9 @@ class Orders:
             case messages.CheckFiles():
                 assert self._welcome
                 self._ports.checks.check(self._welcome, order)
+            case messages.ReadWork():
+                page = self._attempts.work.page(order, self._attempts.held.values(), self._allocations)
+                self._ports.link.send(page)
             case messages.DropLogs():
                 self._ports.logs.drop(order)
 

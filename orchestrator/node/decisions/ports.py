@@ -4,7 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.model.protocol.messages import Answer, CheckFiles, DropLogs, ReadLog, Reports, Welcome
+from orchestrator.model.protocol.messages import (
+    Answer,
+    CheckFiles,
+    DropLogs,
+    LogExcerpt,
+    ReadLog,
+    ReadWork,
+    Reports,
+    Welcome,
+    WorkRecord,
+)
 from orchestrator.model.spec.windows import UserActivity
 from orchestrator.node.executor import AnyExecutor
 from orchestrator.node.ledger import Ledger
@@ -71,6 +81,20 @@ class Checks(Protocol):
         """Starts looking. The answer goes straight to the controller."""
 
 
+class WorkLog(Protocol):
+    """The lasting record of what the node has run, from which a restored controller learns."""
+
+    retention: float | None
+
+    def name(self) -> str:
+        """Returns a text that changes when the log is lost."""
+
+    def append(self, record: WorkRecord, must_sync: bool = False) -> str:
+        """Writes a record down. Returns why it could not, or an empty string."""
+
+    def read(self, order: ReadWork) -> LogExcerpt: ...
+
+
 @dataclass(frozen=True)
 class Ports:
     clock: Clock
@@ -81,5 +105,6 @@ class Ports:
     probes: Probes
     logs: Logs
     checks: Checks
+    work_log: WorkLog
     pid: int  # the runner's own, for its hello
     log_path: str  # where unexpected exceptions are written, for messages to users

@@ -17,7 +17,14 @@ class JobStatus(JobPart):
             raise IllegalTransition(f"job {record.id}", record.state, state)
         record.state = state
         record.ended_at = now if state in ENDED else None
+        if state in ENDED:
+            record.is_in_doubt = False
         self._job.mark_unsaved()
+
+    def set_in_doubt(self, is_in_doubt: bool) -> None:
+        if is_in_doubt != self._record.is_in_doubt:
+            self._record.is_in_doubt = is_in_doubt
+            self._job.request_review()
 
     def set_reason(self, reason: Reason, message: str) -> None:
         if (reason, message) != (self._record.reason, self._record.message):

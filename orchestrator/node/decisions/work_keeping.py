@@ -1,0 +1,75 @@
+"""Decides what goes into the node's work log, and answers a recovering controller from it."""
+
+from collections.abc import Iterable, Mapping
+
+from orchestrator.model.protocol.messages import Concluded, Ended, Ending, ReadWork, WorkPage
+from orchestrator.model.protocol.work_records import GrantedSubtask, Launched, Succeeded
+from orchestrator.node.decisions.allocations import Held, NodeAllocation
+from orchestrator.node.decisions.ports import Ports
+from orchestrator.node.ledger import Result
+
+
+class WorkKeeper:
+    """A launch is written before it happens, and a result before any controller can take it from the ledger."""
+
+    def __init__(self, ports: Ports) -> None:
+        self._log = ports.work_log
+        self._clock = ports.clock
+        self._unwritten: list[Result] = list(ports.ledger.results.values())  # the last runner may not have got to them
+
+    def note_launch(self, series: list[Held]) -> str:
+        """Returns why the series must not start, or an empty string.
+
+        Work that is not rerunnable starts only once its record would survive a power cut.
+        """
+        record = self._launched(series)
+        if record is None:
+            return ""
+        why = self._log.append(record, must_sync=not record.task.is_rerunnable)
+        return "" if record.task.is_rerunnable else why
+
+    def note_result(self, result: Result) -> None:
+        self._unwritten.append(result)
+
+    def write_results(self) -> None:
+        if not self._unwritten:
+            return
+        record = Concluded([], [])
+        for result in self._unwritten:
+            if isinstance(result, Ended) and _is_plain_success(result):
+                usage = (result.exit_code, result.cpu_time, result.peak_memory)
+                record.succeeded.append(Succeeded(result.id, result.started_at, result.ended_at, *usage))
+            else:
+                record.others.append(result)
+        self._unwritten.clear()
+        self._log.append(record)
+
+    def page(self, order: ReadWork, held: Iterable[Held], allocations: Mapping[int, NodeAllocation]) -> WorkPage:
+        """Returns the next part of the log. The last part also says what the runner holds now."""
+        self.write_results()
+        excerpt = self._log.read(order)
+        if not excerpt.is_last:
+            return WorkPage(excerpt)
+        held = list(held)
+        return WorkPage(
+            excerpt,
+            held=[record for one in held if (record := self._launched([one]))],
+            held_ids=[one.grant.id for one in held],
+            started=[one.started for one in held if one.started],
+            allocations={allocation.id: allocation.size for allocation in allocations.values()},
+        )
+
+    def _launched(self, series: list[Held]) -> Launched | None:
+        """Returns the record of a series, or None if a controller of the first release defined its task."""
+        first = series[0]
+        version = first.launcher.definition.version
+        if version is None:
+            return None
+        grants = [held.grant for held in series]
+        subtasks = [GrantedSubtask(grant.id, grant.attempt, grant.index, grant.item) for grant in grants]
+        return Launched(version, first.allocation.id, first.grant.size, self._clock.time(), subtasks)
+
+
+def _is_plain_success(result: Ended) -> bool:
+    has_more = result.files or result.fingerprints or result.sheets or result.as_rendered
+    return result.ending is Ending.SUCCEEDED and not has_more

@@ -1,0 +1,152 @@
+"""The work log: the attempts that this node has launched, and their results, for as long as history is kept.
+
+It is a folder of segments to which records are appended. Each runner starts a new segment, so a record that a crash
+cut short is always the last of its file. A segment is named `NUMBER-GRANT`, where no earlier segment has an attempt
+with a higher id than GRANT.
+"""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import DecodeError, msgpack
+
+from orchestrator.host import descriptors, files
+from orchestrator.model.protocol.frames import encode_frames
+from orchestrator.model.protocol.messages import LogExcerpt, ReadWork, WorkRecord
+from orchestrator.model.protocol.work_records import Position
+
+_FOLDER = "work"
+_NAME_FILE = "name"
+_SEGMENT = re.compile(r"([0-9]+)-([0-9]+)")
+_SEGMENT_SIZE = 4 * 2**20
+_SEGMENT_AGE = 86400.0
+_PAGE_SIZE = 2**16
+_LENGTH_SIZE = 4
+_decoder: msgpack.Decoder[WorkRecord] = msgpack.Decoder(WorkRecord)
+
+
+class _Segment(NamedTuple):
+    number: int
+    last_earlier_grant: int
+    path: Path
+
+
+class WorkLog:
+    def __init__(self, runner_folder: Path, last_grant: Callable[[], int]) -> None:
+        self.retention: float | None = None  # nothing is deleted until a controller has said for how long to keep it
+        self._folder = runner_folder / _FOLDER
+        self._last_grant = last_grant
+        self._descriptor: int | None = None
+        self._size = 0
+        self._opened_at = 0.0
+        self._is_name_synced = False
+
+    def name(self) -> str:
+        """Returns a text that changes when the log is lost, or an empty one if there can be no log at present."""
+        path = self._folder / _NAME_FILE
+        with suppress(OSError):
+            if not path.exists():
+                self._close_segment()  # it has been deleted too
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                path.write_text(secrets.token_hex(8))
+            return path.read_text(errors="replace")
+        return ""
+
+    def append(self, record: WorkRecord, must_sync: bool = False) -> str:
+        """Writes a record down. Returns why it could not, or an empty string."""
+        data = encode_frames([record])
+        try:
+            descriptor = self._open_segment()
+            if os.write(descriptor, data) < len(data):
+                raise OSError(0, "the disk is full")
+            self._size += len(data)
+            if must_sync:
+                self._sync(descriptor)
+        except OSError as error:
+            self._close_segment()
+            return f"cannot write in {self._folder}: {error.strerror}"
+        return ""
+
+    def read(self, order: ReadWork) -> LogExcerpt:
+        """Returns the next records, starting with the first segment that can have an attempt that is asked for."""
+        segments = self._segments()
+        if not segments:
+            return LogExcerpt([], order.position or Position(0, 0), is_last=True)
+        first = segments[0]
+        deleted_through = first.last_earlier_grant if first.number > 1 else 0
+        before = [segment.number for segment in segments if segment.last_earlier_grant < order.first_id]
+        position = order.position or Position(max(before, default=0), 0)
+        for segment in segments:
+            if segment.number >= position.segment:
+                offset = position.offset if segment.number == position.segment else 0
+                records, end = _read_page(segment.path, offset)
+                position = Position(segment.number, end)
+                if records:
+                    return LogExcerpt(records, position, False, deleted_through)
+        return LogExcerpt([], position, True, deleted_through)
+
+    def _open_segment(self) -> int:
+        if self._descriptor is not None:
+            is_current = self._size < _SEGMENT_SIZE and time.monotonic() < self._opened_at + _SEGMENT_AGE
+            if is_current:
+                return self._descriptor
+            self._close_segment()
+        self.name()
+        segments = self._segments()
+        number = segments[-1].number + 1 if segments else 1
+        path = self._folder / f"{number}-{self._last_grant()}"
+        self._descriptor = descriptors.create_private(str(path))
+        self._size = 0
+        self._opened_at = time.monotonic()
+        self._is_name_synced = False
+        self._delete_expired(segments)
+        return self._descriptor
+
+    def _close_segment(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _sync(self, descriptor: int) -> None:
+        descriptors.sync_data(descriptor)
+        if not self._is_name_synced:
+            files.sync_folder(self._folder)
+            self._is_name_synced = True
+
+    def _delete_expired(self, segments: list[_Segment]) -> None:
+        """Deletes the oldest segments, as far as nothing has been written to them within the retention."""
+        if self.retention is None:
+            return
+        with suppress(OSError):
+            for segment in segments:
+                if segment.path.stat().st_mtime > time.time() - self.retention:
+                    return
+                segment.path.unlink()
+
+    def _segments(self) -> list[_Segment]:
+        with suppress(OSError):
+            names = filter(None, map(_SEGMENT.fullmatch, os.listdir(self._folder)))
+            return sorted(_Segment(int(name[1]), int(name[2]), self._folder / name[0]) for name in names)
+        return []
+
+
+def _read_page(path: Path, offset: int) -> tuple[list[WorkRecord], int]:
+    """Returns some records from an offset, and where they end. One that is cut short or damaged ends the segment."""
+    records = []
+    end = offset
+    with suppress(OSError, DecodeError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        file.seek(offset)
+        while end < offset + _PAGE_SIZE:
+            length = int.from_bytes(file.read(_LENGTH_SIZE))
+            if end + _LENGTH_SIZE + length > size:
+                break
+            records.append(_decoder.decode(file.read(length)))
+            end = file.tell()
+    return records, end

@@ -1,0 +1,278 @@
+"""What a restored database learns from its nodes' work logs, and what stays in doubt."""
+
+import pytest
+
+from orchestrator.model.protocol import commands
+from orchestrator.model.protocol.messages import Ending
+from orchestrator.views.recovery import recovery_view
+from tests.support.manifests import job, task
+from tests.support.simulated_runner import FakeWorkLog
+
+PAY = job("j", task(sweep="1-6", rerunnable=False))
+FINISHED = ("Finished", "Succeeded")
+
+
+@pytest.fixture
+def rig(make_rig):
+    """Two nodes of one core, of which `far` is on another machine."""
+    rig = make_rig(cores=1)
+    rig.join("far")
+    return rig
+
+
+def report(rig):
+    return recovery_view(rig.store, rig.store.header().recovery_hold).as_data()
+
+
+def counts(jobs):
+    return {one["name"]: (one["succeeded"], one["unsuccessful"], one["adopted"]) for one in jobs}
+
+
+def nodes(rig):
+    return {one["name"]: one["state"] for one in report(rig)["nodes"]}
+
+
+def confirm(rig):
+    return rig.command(commands.Recover(), "root").messages[0]
+
+
+def restore(rig, backup):
+    rig.advance(1)
+    rig.restore(backup, is_marked=True)
+
+
+def each_ran_once(rig):
+    labels = [held.label for held in rig.starts if held.is_work]
+    return len(labels) == len(set(labels))
+
+
+@pytest.mark.parametrize("backup_has_job", [True, False])
+@pytest.mark.parametrize("restarts", [0, 2])
+def test_what_has_succeeded_counts_and_what_runs_is_adopted(rig, backup_has_job, restarts):
+    backup = rig.back_up()
+    rig.put(PAY)
+    backup = rig.back_up() if backup_has_job else backup
+    for index in (1, 2, 3):
+        rig.end(f"j/t/{index}")
+    restore(rig, backup)
+    for _ in range(restarts):
+        rig.restart()
+    assert (counts(report(rig)["learned"]), report(rig)["items"]) == ({"j": (3, 0, 2)}, [])
+    assert nodes(rig) == {"far": "Reported", "node": "Reported"}
+    assert confirm(rig) == "the recovery hold has ended, and work goes on"
+    assert [held.stop_grace for held in rig.processes] == [None, None]
+    assert rig.drain() == ["j/t/4", "j/t/5", "j/t/6"]
+    assert (rig.state(), each_ran_once(rig)) == (FINISHED, True)
+
+
+def test_what_ends_during_the_hold_is_learned_too(rig):
+    backup = rig.back_up()
+    rig.put(PAY)
+    restore(rig, backup)
+    rig.drain()
+    assert rig.status()["counts"]["finished"] == 2
+    confirm(rig)
+    assert sorted(rig.drain()) == [f"j/t/{index}" for index in range(3, 7)]
+
+
+def test_failures_use_up_their_retries(rig):
+    rig.put(job("j", task(retries=2), task("other")))
+    backup = rig.back_up()
+    rig.end("j/other")
+    rig.fail("j/t")
+    rig.fail("j/t")
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.drain(failing=["j/t"]) == ["j/t"]
+    assert (rig.outcomes()["t"][0], rig.subtasks()["t"]["attempts"]) == ("Failed", 3)
+
+
+@pytest.mark.parametrize(("rerunnable", "afterwards"), [(True, ["j/t"]), (False, [])])
+def test_what_a_reboot_cut_short_runs_again_only_if_it_is_rerunnable(rig, rerunnable, afterwards):
+    backup = rig.back_up()
+    rig.put(job("j", task(rerunnable=rerunnable)))
+    rig.reboot()
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.drain() == afterwards
+
+
+def test_a_launch_is_synced_only_if_it_must_not_run_twice(rig):
+    rig.put(job("plain", task(), requestedNodes="node"), job("once", task(rerunnable=False), requestedNodes="far"))
+    assert [rig.runners[name].work_log.synced for name in ("node", "far")] == [0, 1]
+
+
+class TestWithANodeThatIsAway:
+    @pytest.fixture
+    def rig(self, rig):
+        backup = rig.back_up()
+        rig.put(job("j", task("once", sweep="1-2", rerunnable=False), task("plain"), requestedNodes="far"))
+        rig.end("j/once/1")
+        rig.cut_off("far")
+        restore(rig, backup)
+        return rig
+
+    def test_it_is_named_and_its_work_is_in_doubt(self, rig):
+        assert nodes(rig) == {"far": "Awaited", "node": "Reported"}
+        assert [(one["name"], one["subTasks"], one["notRerunnable"]) for one in report(rig)["items"]] == [("j", 3, 2)]
+        rig.bring_back("far")
+        assert (report(rig)["items"], counts(report(rig)["learned"])) == ([], {"j": (1, 0, 1)})
+
+    def test_work_that_is_not_rerunnable_fails_until_it_is_requeued(self, rig):
+        rig.put(job("j", task("once", sweep="1-2", rerunnable=False), task("plain")))
+        rig.submit(job("new", task(rerunnable=False)))
+        assert "what is in doubt and not rerunnable fails" in confirm(rig)
+        rig.restart()
+        assert rig.outcomes()["once/1"] == rig.outcomes()["once/2"] == ("Failed", "InDoubt")
+        rig.do("Requeue", "j/once/1")
+        rig.runners["far"].reboot()
+        assert sorted(rig.drain()) == ["j/once/1", "j/plain", "new/t"]
+
+    def test_its_return_after_the_hold_settles_what_it_ran(self, rig):
+        confirm(rig)
+        rig.restart()
+        rig.bring_back("far")
+        assert rig.drain() == ["j/once/2", "j/plain"]
+        assert (rig.state(), each_ran_once(rig)) == (FINISHED, True)
+
+
+def test_a_node_that_has_lost_its_log_cannot_rule_anything_out(rig):
+    backup = rig.back_up()
+    rig.put(PAY)
+    rig.runners["far"].work_log = FakeWorkLog("another")
+    rig.runners["far"].reboot()
+    rig.restore(backup, is_marked=True)
+    assert nodes(rig) == {"far": "Incomplete", "node": "Reported"}
+    confirm(rig)
+    assert (rig.drain(), rig.state()[0]) == (["j/t/2"], "Failed")
+
+
+@pytest.mark.parametrize("first", ["node", "far"])
+@pytest.mark.parametrize("shape", ["tasks", "each", "jobs"])
+@pytest.mark.parametrize("parent_ran_again", [False, True])
+def test_the_order_of_the_reports_does_not_decide_what_is_outdated(rig, first, shape, parent_ran_again):
+    backup = rig.back_up()
+    parent = task("a", sweep="1-2", requiredNodes="node")
+    child = task("b", sweep="1-2", requiredNodes="far")
+    if shape == "jobs":
+        rig.put(job("p", parent), job("j", child, dependsOn="p"))
+    else:
+        rig.put(job("j", parent, child | {"dependsOn": [{"task": "a", "each": shape == "each"}]}))
+    rig.drain()
+    if parent_ran_again:
+        rig.do("Rerun", "p/a/1" if shape == "jobs" else "j/a/1")
+        rig.cut_off("far")
+        rig.drain()
+    expected = {"tasks": 2, "each": 1, "jobs": 2}[shape] * parent_ran_again
+    rig.advance(1)
+    rig.cut.clear()
+    rig.restore(backup, is_marked=True, connects=False)
+    for name in (first, "far" if first == "node" else "node"):
+        rig.connect([name])
+        rig.exchange(connects=False)
+    record = rig.store.newest_run("j")
+    assert (record.state, record.counts.outdated) == ("Finished", expected)
+
+
+def test_items_are_found_by_their_keys_and_a_corrected_row_is_outdated(rig):
+    backup = rig.back_up()
+    rig.put_sheet("id,value\na,1\nb,1\nc,1")
+    rig.put(job("j", task(sweep={"file": "s.csv", "key": "id"}, command="use {{ item.value }}")))
+    rig.drain()
+    rig.sheets["s.csv"] = "id,value\nnew,1\nc,1\nb,2\na,1"
+    rig.restore(backup, is_marked=True)
+    confirm(rig)
+    assert [held.grant.item["id"] for held in rig.processes] == ["new"]
+    rig.drain()
+    totals = rig.store.newest_run("j").counts
+    assert (totals.finished, totals.outdated) == (4, 1)
+
+
+def test_the_items_of_a_sheet_that_a_task_wrote_are_learned(rig):
+    backup = rig.back_up()
+    rig.sheets["s.csv"] = "id\na\nb\nc"
+    rig.put(job("j", task("split"), task("each", sweep={"file": "s.csv", "from": "split"})))
+    rig.end("j/split")
+    rig.end("j/each/1")
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.drain() == ["j/each/2", "j/each/3"]
+    assert (rig.state(), each_ran_once(rig)) == (FINISHED, True)
+
+
+@pytest.mark.parametrize("edit", [{"run": 2}, {"tasks": [task(run=2)]}])
+def test_a_new_run_value_is_not_satisfied_by_an_old_result(rig, edit):
+    backup = rig.back_up()
+    rig.put(job("j", task()))
+    rig.drain()
+    manifest = job("j", task())
+    rig.files.clear()
+    rig.advance(0)
+    rig.restore(backup, is_marked=True)
+    rig.put(manifest | {"spec": manifest["spec"] | edit})
+    confirm(rig)
+    assert rig.drain() == ["j/t"]
+
+
+def test_a_scheduled_run_that_the_backup_lacks_is_made_again_and_adopted(rig):
+    rig.put(job("j", task(sweep="1-3", rerunnable=False), schedule={"cron": "0 * * * *"}))
+    backup = rig.back_up()
+    rig.advance(3600)
+    rig.drain()
+    rig.advance(3600)
+    rig.end("j/t/1")
+    before = len(rig.starts)
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.drain() == ["j/t/2", "j/t/3"]
+    assert (len(rig.starts), [run.state for run in rig.store.jobs()]) == (before, ["Finished", "Finished"])
+
+
+def test_a_time_that_a_missing_node_may_have_served_is_in_doubt_and_the_next_is_not(rig):
+    rig.put(job("j", task(rerunnable=False), schedule={"cron": "0 * * * *"}))
+    backup = rig.back_up()
+    rig.cut_off("far")
+    rig.restore(backup, is_marked=True)
+    rig.advance(3600)
+    confirm(rig)
+    assert (rig.outcomes(), rig.running) == ({"t": ("Failed", "InDoubt")}, [])
+    rig.advance(3600)
+    assert rig.running == ["j/t"]
+
+
+def test_a_submitted_job_that_the_backup_lacks_is_listed_and_stopped_and_not_taken_for_a_new_one(rig):
+    backup = rig.back_up()
+    rig.submit(job("j", task(sweep="1-3")))
+    rig.end("j/t/1")
+    restore(rig, backup)
+    rig.submit(job("j", task(sweep="1-3")))
+    assert (counts(report(rig)["unknownJobs"]), report(rig)["learned"]) == ({"j": (1, 0, 2)}, [])
+    confirm(rig)
+    assert rig.drain() == ["j/t/1", "j/t/2", "j/t/3"]
+    assert not rig.world.learning.unapplied
+
+
+def test_an_adopted_allocation_keeps_its_service_and_runs_its_release_once(rig):
+    backup = rig.back_up()
+    per_node = [task(kind, type=kind) for kind in ("NodePrep", "Service", "NodeRelease")]
+    rig.put(job("j", task(), *per_node, requestedNodes="far"))
+    rig.end("j/NodePrep/1")
+    restore(rig, backup)
+    confirm(rig)
+    assert {held.definition.task: held.stop_grace for held in rig.processes} == {"t": None, "Service": None}
+    rig.end("j/t")
+    rig.drain()
+    assert sorted(held.definition.task for held in rig.starts) == ["NodePrep", "NodeRelease", "Service", "t"]
+    assert rig.state() == FINISHED
+
+
+def test_a_success_counts_although_its_node_was_given_up_during_the_hold(rig):
+    rig.put(job("j", task(rerunnable=False), requestedNodes="far"))
+    backup = rig.back_up()
+    rig.end("j/t", Ending.SUCCEEDED)
+    rig.cut_off("far")
+    restore(rig, backup)
+    rig.lose("far")
+    assert rig.outcomes() == {"t": ("Failed", "NodeLost")}
+    rig.bring_back("far")
+    assert rig.state() == FINISHED

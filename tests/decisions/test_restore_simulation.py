@@ -1,0 +1,117 @@
+"""Runs the simulation, puts back a database from part of the way through, and lets the nodes tell what has run.
+
+To try more seeds: SIMULATION_SEEDS=2000 pytest tests/decisions/test_restore_simulation.py
+"""
+
+import json
+from collections import Counter
+
+import pytest
+
+from orchestrator.core.state.timers import Now
+from orchestrator.model.protocol import commands
+from orchestrator.model.protocol.messages import Ending
+from orchestrator.model.records.subtasks import SubTasks
+from tests.decisions.test_simulation import Simulation
+from tests.support.seeds import seed_count, seeds
+
+
+def work_of(held):
+    """Names a sub-task in terms that outlast a restore, which may give its job another id and it another number."""
+    version = held.definition.version
+    item = held.grant.item
+    key = item["id"] if isinstance(item, dict) and "value" in item else json.dumps(item, sort_keys=True)
+    return version.job, version.job_id * version.is_submitted, version.scheduled_time, version.task, key
+
+
+class RestoreSimulation(Simulation):
+    """Nobody asks for finished work to run again, so none may, on either side of the restore."""
+
+    def __init__(self, rig, seed):
+        self.has_been_restored = False
+        self.done = set()
+        self.may_repeat = set()
+        super().__init__(rig, 2 * seed)
+
+    def end(self, held, ending):
+        super().end(held, ending)
+        is_sheet_writer = bool(held.definition.program.sheets)  # its success is refused if its sheet is bad
+        if ending is Ending.SUCCEEDED and held.is_work and not is_sheet_writer:
+            self.done.add(work_of(held))
+
+    def restore(self, backup):
+        rig = self.rig
+        self.check_starts()
+        self.may_repeat = {work_of(held) for held in rig.starts if self.identity(held) in self.given_up}
+        self.has_been_restored = True
+        self.old_reports.clear()
+        self.old_orders.clear()
+        rig.cut.clear()
+        rig.now = Now(
+            max(rig.now.wall, *(held.definition.version.submitted_at for held in rig.starts)) + 1, rig.now.monotonic
+        )
+        rig.restore(backup, is_marked=True, connects=False)
+        for _ in range(self.random.randint(0, 30)):
+            self.random.choice([self.deliver_orders, self.deliver_answers, self.end_attempt, self.restart])()
+            rig.commit()
+        self.is_calm = True
+        rig.scan()
+        assert not rig.world.header.recovery_hold.has_gaps
+        rig.command(commands.Recover(), "root")
+        rig.let_stops_happen()
+
+    def deliver_answers(self):
+        runner = self.any_runner()
+        if runner.answers:
+            self.rig.core.node_reported(self.rig.now, runner.name, runner.answers.popleft())
+        elif runner.is_connected:
+            self.rig.core.node_reported(self.rig.now, runner.name, runner.flush())
+
+    def restart(self):
+        if self.chance(0.2):
+            self.rig.load()
+            self.scan()
+
+    def check_starts(self):
+        if not self.has_been_restored:
+            super().check_starts()
+            return
+        for held in self.rig.starts[self.checked_starts :]:
+            if held.is_work:
+                assert work_of(held) not in self.done - self.may_repeat, f"{held.label} ran twice"
+        self.checked_starts = len(self.rig.starts)
+        running = Counter(work_of(held) for held in self.rig.processes if held.is_work and held.stop_grace is None)
+        assert {work for work, times in running.items() if times > 1} <= self.may_repeat, (
+            "a sub-task runs twice at once"
+        )
+
+    def check(self):
+        if not self.has_been_restored:
+            super().check()
+            return
+        self.check_starts()
+        self.rig.check_invariants()
+        self.check_chains()
+        assert self.rig.world.header.recovery_hold is None, "the hold began again"
+
+    def check_results(self, record):
+        started = {(held.definition.job, held.definition.task) for held in self.rig.starts}
+        for stored in self.rig.store.tasks(record.id):
+            reasons = {status.reason for _, _, status in SubTasks(stored.runs).runs()}
+            assert "Succeeded" not in reasons or (record.name, stored.record.name) in started, "a success was made up"
+            assert "InDoubt" not in reasons, "work is in doubt although every node has reported"
+
+
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8))
+def test_with_every_node_back_nothing_that_has_succeeded_runs_again(make_rig, seed):
+    simulation = RestoreSimulation(make_rig(cores=3, gpus=1), seed)
+    print(f"seed {seed}")
+    for _ in range(simulation.random.randint(1, 100)):
+        simulation.step()
+    backup = simulation.rig.back_up()
+    steps_left = simulation.random.randint(1, 80)
+    while steps_left > 0 or not simulation.rig.starts:
+        simulation.step()
+        steps_left -= 1
+    simulation.restore(backup)
+    simulation.calm_down()
