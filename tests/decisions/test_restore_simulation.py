@@ -16,12 +16,7 @@ from tests.decisions.test_simulation import Simulation
 from tests.support.seeds import seed_count, seeds
 
 
-def work_of(held):
-    """Names a sub-task in terms that outlast a restore, which may give its job another id and it another number."""
-    version = held.definition.version
-    item = held.grant.item
-    key = item["id"] if isinstance(item, dict) and "value" in item else json.dumps(item, sort_keys=True)
-    return version.job, version.job_id * version.is_submitted, version.scheduled_time, version.task, key
+FIRST_ID_AFTER_RESTORE = 100_000
 
 
 class RestoreSimulation(Simulation):
@@ -29,20 +24,32 @@ class RestoreSimulation(Simulation):
 
     def __init__(self, rig, seed):
         self.has_been_restored = False
+        self.lost_ids = {}
+        self.former_ids = {}
         self.done = set()
         self.may_repeat = set()
         super().__init__(rig, 2 * seed)
+
+    def work_of(self, held):
+        """Names a sub-task by its item, and a job that was made again by the id that it had before the restore."""
+        version = held.definition.version
+        item = held.grant.item
+        key = item["id"] if isinstance(item, dict) and "value" in item else json.dumps(item, sort_keys=True)
+        job_id = version.job_id
+        if job_id >= FIRST_ID_AFTER_RESTORE:
+            job_id = self.lost_ids.pop((version.job, version.scheduled_time), job_id)
+        return self.former_ids.setdefault(version.job_id, job_id), version.task, key
 
     def end(self, held, ending):
         super().end(held, ending)
         is_sheet_writer = bool(held.definition.program.sheets)  # its success is refused if its sheet is bad
         if ending is Ending.SUCCEEDED and held.is_work and not is_sheet_writer:
-            self.done.add(work_of(held))
+            self.done.add(self.work_of(held))
 
     def restore(self, backup):
         rig = self.rig
         self.check_starts()
-        self.may_repeat = {work_of(held) for held in rig.starts if self.identity(held) in self.given_up}
+        self.may_repeat = {self.work_of(held) for held in rig.starts if self.identity(held) in self.given_up}
         self.has_been_restored = True
         self.old_reports.clear()
         self.old_orders.clear()
@@ -50,6 +57,9 @@ class RestoreSimulation(Simulation):
         rig.now = Now(
             max(rig.now.wall, *(held.definition.version.submitted_at for held in rig.starts)) + 1, rig.now.monotonic
         )
+        lost_runs = rig.store.jobs()
+        known = {job_id for (job_id,) in backup.execute("SELECT id FROM jobs")}
+        self.lost_ids = {(run.name, run.scheduled_time): run.id for run in lost_runs if run.id not in known}
         rig.restore(backup, is_marked=True, connects=False)
         for _ in range(self.random.randint(0, 30)):
             self.random.choice([self.deliver_orders, self.deliver_answers, self.end_attempt, self.restart])()
@@ -78,9 +88,9 @@ class RestoreSimulation(Simulation):
             return
         for held in self.rig.starts[self.checked_starts :]:
             if held.is_work:
-                assert work_of(held) not in self.done - self.may_repeat, f"{held.label} ran twice"
+                assert self.work_of(held) not in self.done - self.may_repeat, f"{held.label} ran twice"
         self.checked_starts = len(self.rig.starts)
-        running = Counter(work_of(held) for held in self.rig.processes if held.is_work and held.stop_grace is None)
+        running = Counter(self.work_of(held) for held in self.rig.processes if held.is_work and held.stop_grace is None)
         assert {work for work, times in running.items() if times > 1} <= self.may_repeat, (
             "a sub-task runs twice at once"
         )
