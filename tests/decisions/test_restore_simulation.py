@@ -15,7 +15,6 @@ from orchestrator.model.records.subtasks import SubTasks
 from tests.decisions.test_simulation import Simulation
 from tests.support.seeds import seed_count, seeds
 
-
 FIRST_ID_AFTER_RESTORE = 100_000
 
 
