@@ -26,6 +26,7 @@ from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.node.api import Handler, serving_api, serving_api_on_demand
 from orchestrator.node.standby import StandbyRunner
+from orchestrator.store.restore_mark import require_no_unfinished_restore
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -61,6 +62,7 @@ async def run_controller(
     async with AsyncExitStack() as cleanup:
         lock = _claim(settings)
         cleanup.callback(os.close, lock)
+        require_no_unfinished_restore(settings.state_dir)
         folder_claim = cleanup.enter_context(closing(FolderClaim(settings.folder)))
         await folder_claim.wait_for_turn()
         storage = cleanup.enter_context(closing(Storage(settings.state_dir, lock)))

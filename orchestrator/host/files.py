@@ -139,6 +139,17 @@ def _open_regular(path: str) -> int:
         os.close(descriptor)
 
 
+def open_entry(folder: int, name: str, kind: int) -> int:
+    """Opens an entry of an open folder for reading, and follows no link. Raises OSError unless it is of this kind."""
+    descriptor = os.open(name, O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        if stat.S_IFMT(os.fstat(descriptor).st_mode) != kind:
+            raise OSError(errno.EINVAL, "it is another kind of file", name)
+        return os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+    finally:
+        os.close(descriptor)
+
+
 def rename_within(folder: Path, old_name: str, new_name: str) -> None:
     """Renames a file in a folder of another user's, who may have put a link in the folder's place. Raises OSError."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

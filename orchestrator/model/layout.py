@@ -4,7 +4,14 @@ CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
 CLUSTER = "cluster"
 TOKEN_KEY = "tokens.key"
+TOKENS = "tokens"
+TOKEN_FILE = "[0-9a-f]{64}"  # the pattern of the names in that folder
 EPOCH = "epoch"
+RESTORING = "restoring"
+RESTORING_DATABASE = "restoring.db"  # it is there for as long as a restore has not finished
+MANUAL_BACKUP = "manual-backup.json"
+AUTOMATIC_BACKUPS = "automatic-backups.json"
+SNAPSHOT_PREFIX = "backup-snapshot-"
 FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:
@@ -12,6 +19,7 @@ RUNNER_LOCK = "runner.lock"
 RUNNER_SOCKET = "runner.sock"
 RUNNER_LOG = "runner.log"
 LOGS = "logs"
+LOG_FILE = r"[0-9]{1,20}\.std(?:out|err)"  # the pattern of a log's name
 # A node that has joined from another machine has a folder like this one, with no database, and with:
 MACHINE_ID = "machine-id"
 RELAY_LOCK = "relay.lock"

@@ -27,6 +27,22 @@ def read_restore_mark(state_dir: Path) -> RestoreMark | None:
         raise UserError(f"{path} is damaged ({error})", "restore the backup again, into an empty folder") from None
 
 
+def last_restore_epoch(state_dir: Path) -> int:
+    """Returns the epoch of the last restore, or 0 if there is no mark that can be read."""
+    try:
+        mark = read_restore_mark(state_dir)
+    except UserError:
+        return 0
+    return mark.epoch if mark else 0
+
+
+def require_no_unfinished_restore(state_dir: Path) -> None:
+    """Raises UserError if a restore into this folder was interrupted."""
+    if (draft := state_dir / layout.RESTORING_DATABASE).exists():
+        remedy = f"run `orchestrator restore` again; or, to do without the backup, delete {draft}"
+        raise UserError(f"a restore into {state_dir} did not finish", remedy)
+
+
 def write_restore_mark(state_dir: Path, mark: RestoreMark) -> None:
     """Writes the mark. After a power cut it is whole, or as it was before."""
     path = state_dir / layout.EPOCH

@@ -12,6 +12,14 @@ from orchestrator.model.spec.specs import Document, TaskKind
 from orchestrator.model.values import as_list
 
 
+class BackupSpec(Struct, frozen=True):
+    every: float
+    keep: int
+    to: str  # as it was written
+    with_logs: bool
+    folder: str  # a relative `to` starts here
+
+
 class ClusterSpec(Struct, frozen=True):
     timezone: str | None
     env: dict[str, str]
@@ -33,6 +41,7 @@ class ClusterSpec(Struct, frozen=True):
     admin_users: list[str]
     admin_groups: list[str]
     notifications: Notifications
+    backup: BackupSpec | None
 
     def has_admin(self, user: str, machine: Machine) -> bool:
         """Says whether a user is an administrator. Raises GroupsUnknown if that takes groups that the machine lacks."""
@@ -75,7 +84,13 @@ def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
         admin_users=as_list(spec.get("admins", {}).get("users")),
         admin_groups=as_list(spec.get("admins", {}).get("groups")),
         notifications=notifications_of(document or {}, folder),
+        backup=_backup_spec(spec["backup"], folder) if "backup" in spec else None,
     )
+
+
+def _backup_spec(declared: Document, folder: str) -> BackupSpec:
+    every = values.parse_duration(declared.get("every", "1d"))
+    return BackupSpec(every, declared.get("keep", 7), declared["to"], declared.get("logs", False), folder)
 
 
 def check_against_cluster(spec: Document, cluster: ClusterSpec) -> None:

@@ -1,0 +1,74 @@
+"""Finds the logs for a backup. A job's folder is its owner's, who may have put anything there."""
+
+import errno
+import io
+import os
+import re
+import stat
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from orchestrator.backup.archive import Member
+from orchestrator.host import files, users
+from orchestrator.model import layout
+
+_NUMBER = "[0-9]{1,20}"
+_NOT_A_LOG = (errno.EINVAL, errno.EACCES)
+
+_user_name = cache(users.user_name)
+
+
+class _OfFixedLength(io.BufferedReader):
+    """A file that goes on with zero bytes if it is cut short, since its length is already in the archive."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size).ljust(size or 0, b"\0")
+
+
+class Logs:
+    """The logs in a state folder. No link below `logs` is followed, and only regular files are opened."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / layout.LOGS
+        self.count = 0
+        self.skipped: list[str] = []  # what has the name of a log or of its folder, but cannot be taken as one
+
+    def members(self) -> Iterator[Member]:
+        if not self._folder.exists():
+            return
+        top = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for job_path, job_folder in self._entries(top, layout.LOGS, _NUMBER, is_folder=True):
+                owner = os.fstat(job_folder).st_uid
+                for path, folder in self._entries(job_folder, job_path, _NUMBER, is_folder=True):
+                    yield from self._logs_in(folder, path, owner)
+        finally:
+            os.close(top)
+
+    def _logs_in(self, folder: int, folder_path: str, owner: int) -> Iterator[Member]:
+        for path, descriptor in self._entries(folder, folder_path, layout.LOG_FILE, is_folder=False):
+            status = os.fstat(descriptor)
+            if status.st_uid != owner:  # it may be a hard link to a file that the job's owner cannot read
+                self.skipped.append(path)
+                continue
+            self.count += 1
+            with _OfFixedLength(io.FileIO(descriptor, closefd=False)) as content:
+                yield Member(path, status.st_size, status.st_mtime, _user_name(owner), content)
+
+    def _entries(self, folder: int, folder_path: str, pattern: str, is_folder: bool) -> Iterator[tuple[str, int]]:
+        """Opens in turn each entry of a folder whose name matches, and yields its path and its descriptor."""
+        for name in sorted(name for name in os.listdir(folder) if re.fullmatch(pattern, name)):
+            try:
+                descriptor = files.open_entry(folder, name, stat.S_IFDIR if is_folder else stat.S_IFREG)
+            except FileNotFoundError:  # it has just been purged
+                continue
+            except OSError as error:
+                if error.errno not in _NOT_A_LOG:
+                    raise
+                self.skipped.append(f"{folder_path}/{name}")
+                continue
+            try:
+                yield f"{folder_path}/{name}", descriptor
+            finally:
+                os.close(descriptor)
