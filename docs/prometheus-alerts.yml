@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The channel {{ $labels.channel }} has not delivered a notice for 15 minutes.
+      - alert: OrchestratorBackupFailing
+        expr: orchestrator_backup_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller at {{ $labels.instance }} cannot make its backups. Run `orchestrator status`.
       - alert: OrchestratorNoNodes
         expr: >-
           orchestrator_nodes{state="Online"} == 0

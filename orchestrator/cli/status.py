@@ -8,10 +8,10 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, printable, short_time
-from orchestrator.model.values import parse_duration, pluralize
+from orchestrator.model.values import format_duration, parse_duration, pluralize
 from orchestrator.store.damage import noted_damage
 from orchestrator.views.recovery import hold_view
-from orchestrator.views.status import ChannelView, StatusView, status_view
+from orchestrator.views.status import BackupView, ChannelView, StatusView, status_view
 
 _NAMES_SHOWN = 5
 _NODES_SHOWN = 8
@@ -74,6 +74,8 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
         names = _some([entry.name for entry in held])
         remedy = "for what it would do: orchestrator prune; to go ahead: orchestrator prune --confirm"
         lines.append(("Held", f"removal of {names} is held, as {held[0].why}; {remedy}"))
+    if view.backup:
+        lines += [("Backup", text) for text in _backup_texts(view.backup)]
     lines += [("Channel", _channel_text(channel)) for channel in view.channels]
     lines.append(("Jobs", ", ".join(f"{number:,} {state}" for state, number in view.jobs.items()) or "none"))
     for node in view.nodes[:_NODES_SHOWN]:
@@ -84,6 +86,17 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
     if len(view.nodes) > _NODES_SHOWN:
         lines.append(("Nodes", f"{len(view.nodes) - _NODES_SHOWN:,} more; see: orchestrator get nodes"))
     return lines
+
+
+def _backup_texts(backup: BackupView) -> list[str]:
+    text = ", ".join(filter(None, (short_time(backup.time), backup.path))) or "none yet"
+    if backup.every:
+        text += f"; every {format_duration(backup.every)}"
+    if backup.next_time:
+        text += f", next at {short_time(backup.next_time)}"
+    if backup.failed_at is None:
+        return [text]
+    return [text, f"failed at {short_time(backup.failed_at)}" + (f": {backup.error}" if backup.error else "")]
 
 
 def _channel_text(channel: ChannelView) -> str:

@@ -137,6 +137,7 @@ class _Controller:
         self.requests = Requests(settings.state_dir, self.loop, self.links, self.filters, self.watcher, self.checkouts)
         self.loop.on_saved.append(self.requests.file_checks.carry_out)
         self.loop.on_saved.append(self.requests.notifier.carry_out)
+        self.loop.on_saved.append(lambda _: self.requests.backups.follow_cluster())
         self.trouble = TroubleWatch(self.loop, self.requests.health_error, self.requests.notifier)
         self.network = settings.network and NetworkService(
             settings.network, settings.state_dir, self.loop, self.requests.handle
@@ -156,6 +157,7 @@ class _Controller:
             tasks = [group.create_task(work) for work in (self.loop.run(), self._run_link())]
             if self.watcher:
                 tasks.append(group.create_task(self.watcher.run()))
+                tasks.append(group.create_task(self.requests.backups.run(self.watcher.first_pass)))
             tasks.append(group.create_task(purge_history(state_dir, self.loop, self._drop_remote_logs)))
             tasks.append(group.create_task(self._guard_state(stop)))
             tasks.append(group.create_task(self.loop.memberships.keep_fresh()))

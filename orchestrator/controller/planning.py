@@ -26,9 +26,10 @@ from orchestrator.model.protocol.commands import Reply, Rerun
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.records.file_questions import Findings
 from orchestrator.model.records.transfers import Snapshot
-from orchestrator.model.spec.cluster_settings import cluster_spec
+from orchestrator.model.spec.cluster_settings import BackupSpec, cluster_spec
 from orchestrator.model.spec.policy import names_groups, owners_named_in
 from orchestrator.model.spec.resources import GroupsUnknown, Machine
+from orchestrator.model.values import format_duration
 from orchestrator.store.database import open_empty
 from orchestrator.store.reader import Reader
 from orchestrator.store.writer import Writer
@@ -54,8 +55,10 @@ def plan(folder: str, state_dir: Path, reader: Reader, ask_controller: AskContro
 
     def make_pass(core: Core) -> Plan:
         core.skip_filters()
+        backup = core.cluster.backup
         # The second pass is the one after pruneDelay.
         steps = core.folder_seen(now(), view) + core.folder_seen(now()._replace(monotonic=math.inf), view)
+        steps = _with_backups(steps, backup, core.cluster.backup)
         diagnostics = [entry for path in view.files for entry in core.files[path].diagnostics]
         hold = hold_to_expect(state_dir, reader)
         outdating, notes = plan_checks(core, reader, view, ask_controller)
@@ -80,13 +83,28 @@ def plan_against(folder: str, files: list[ManifestFile], old_folder: str, old_fi
         core.assume_finished()
         store.commit(core.decide(at, with_pass=False).changes)
         before = dict(core.declarations)
+        backup = core.cluster.backup
         steps = core.folder_seen(at, _view(folder, folder, files), confirm=True)
+        steps = _with_backups(steps, backup, core.cluster.backup)
         mentioned = {(step.kind, step.name) for step in steps}
         gone = (one for key, one in before.items() if key not in core.declarations)
         message = "its manifest is removed: an active run would be canceled"
         steps += [Step("remove", one.kind, one.name, message) for one in gone if (one.kind, one.name) not in mentioned]
     refusals = [entry for file in core.files.values() for entry in file.diagnostics if entry.code == "refused"]
     return Plan(steps, refusals, core.folder_status, {})
+
+
+def _with_backups(steps: list[Step], old: BackupSpec | None, new: BackupSpec | None) -> list[Step]:
+    """Adds to the Cluster's step what would become of the automatic backups, if that changes."""
+    if new == old:
+        return steps
+    change = "automatic backups stop"
+    if new:
+        change = f"a backup goes to {new.to} every {format_duration(new.every)}, keeping the newest {new.keep}"
+    return [
+        Step(step.action, step.kind, step.name, f"{step.message}; {change}") if step.kind == "Cluster" else step
+        for step in steps
+    ]
 
 
 def _groups_of_named_owners(files: list[ManifestFile]) -> dict[str, frozenset[str]]:

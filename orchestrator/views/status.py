@@ -3,10 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
+from orchestrator.model.backups import BackupStatus
 from orchestrator.model.protocol.commands import ChannelStatus, ControllerStatus
 from orchestrator.model.records.cluster import Header
 from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.states import ENDED
+from orchestrator.store.backup_records import backup_status, read_automatic_backups
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, Json
 from orchestrator.views.cluster import HeldRemoval, file_views, held_removals
@@ -33,6 +35,17 @@ class ChannelView(Answer):
     error: str
 
 
+class BackupView(Answer):
+    """The last good backup, and how the automatic ones are doing. `path` and `error` are for administrators."""
+
+    time: str | None
+    path: str | None
+    every: float | None
+    next_time: str | None
+    failed_at: str | None
+    error: str
+
+
 class StatusView(Answer):
     controller: ControllerView | None
     dashboard: str | None
@@ -47,6 +60,7 @@ class StatusView(Answer):
     jobs: dict[str, int]  # by state
     nodes: list[NodeView]
     channels: list[ChannelView]
+    backup: BackupView | None
 
     def as_data(self) -> Json:
         return super().as_data() | {"nodes": [node.as_data() for node in self.nodes]}
@@ -72,6 +86,24 @@ def status_view(reader: Reader, state_dir: Path, controller: ControllerStatus | 
             ChannelView(one.name, one.kind, one.waiting, iso_time(one.failing_since), one.error)
             for one in (controller.channels if controller else _stored_channels(reader, header))
         ],
+        backup=_backup_view(controller.backup if controller else _stored_backups(state_dir, header)),
+    )
+
+
+def _stored_backups(state_dir: Path, header: Header) -> BackupStatus | None:
+    return backup_status(state_dir, cluster_spec(header.cluster).backup, read_automatic_backups(state_dir))
+
+
+def _backup_view(status: BackupStatus | None) -> BackupView | None:
+    if status is None:
+        return None
+    return BackupView(
+        time=iso_time(status.time),
+        path=status.path,
+        every=status.every,
+        next_time=iso_time(status.next_time),
+        failed_at=iso_time(status.failed_at),
+        error=status.error,
     )
 
 

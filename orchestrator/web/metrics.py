@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from orchestrator.controller.api.requests import Requests
 from orchestrator.core.engine import Decisions
+from orchestrator.model.backups import BackupStatus
 from orchestrator.model.protocol.commands import ChannelStatus
 from orchestrator.model.records.usage import Usage
 from orchestrator.model.states import ENDED, NodeState, Reason, State
@@ -45,12 +46,12 @@ class Metrics:
 
     async def answer(self, request: web.Request) -> web.Response:
         gauges = await self._requests.read_as(user_of(request), lambda reader: list(_gauges(reader)))
-        health_error = _gauge(
-            "trouble", "1 while the controller reports trouble", bool(self._requests.status().health_error)
-        )
         requester = await self._requests.requester(user_of(request))
+        status = self._requests.status(is_admin=requester.is_admin)
+        health_error = _gauge("trouble", "1 while the controller reports trouble", bool(status.health_error))
+        gauges += _backup_gauges(status.backup or BackupStatus())
         if requester.is_admin:
-            gauges += _channel_gauges(self._requests.notifier.statuses(is_admin=True))
+            gauges += _channel_gauges(status.channels)
         body = generate_latest(_Scrape([health_error, *gauges, *self._counters()]))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -100,6 +101,16 @@ def _channel_gauges(channels: list[ChannelStatus]) -> Iterator[Metric]:
     yield _by("notices_waiting", "Notices that are yet to be delivered", "channel", waiting)
     yield _by("oldest_notice_seconds", "The age of the oldest of those", "channel", ages)
     yield _by("channel_failing", "1 while a notice that has failed is waiting", "channel", failing)
+
+
+def _backup_gauges(backup: BackupStatus) -> Iterator[Metric]:
+    if backup.time:
+        yield _gauge("last_backup_timestamp_seconds", "The time of the last good backup", backup.time)
+    if backup.path:
+        yield _by("last_backup_info", "Where that backup was written", "path", {backup.path: 1})
+    if backup.every:
+        yield _gauge("backup_interval_seconds", "The time between automatic backups", backup.every)
+    yield _gauge("backup_failing", "1 if the last automatic backup failed", backup.failed_at is not None)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -41,6 +41,7 @@ class Pages:
             "is_admin": requester.is_admin,
             "health_error": controller.health_error,
             "channels": controller.channels,
+            "backup": controller.backup,
             "explanation": await self._explanation(request) if name == "job" else None,
         }
 

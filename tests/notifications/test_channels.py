@@ -169,6 +169,7 @@ def test_the_alert_rules_fire_as_they_should(tmp_path):
         f"orchestrator_trouble{ours}}}": "0x19 1x9 0x40",
         f'orchestrator_oldest_notice_seconds{ours}, channel="c"}}': "0x29 1000x5 0x30",
         f'orchestrator_channel_failing{ours}, channel="c"}}': "0x29 1x5 0x30",
+        f"orchestrator_backup_failing{ours}}}": "0x39 1x30",
         f'orchestrator_nodes{ours}, state="Online"}}': "1x39 0x30",
         f'orchestrator_nodes{ours}, state="Unreachable"}}': "1x70",
         f'orchestrator_subtasks{ours}, state="Queued"}}': "5x70",
@@ -178,7 +179,7 @@ def test_the_alert_rules_fire_as_they_should(tmp_path):
         16: ["Down"],
         27: ["NotScraped", "Trouble"],
         32: ["NotScraped", "ChannelFailing"],
-        60: ["NotScraped", "NoNodes"],
+        60: ["NotScraped", "NoNodes", "BackupFailing"],
     }
     checks = [
         {

@@ -17,6 +17,7 @@ from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.log_reads import LogReads
 from orchestrator.controller.api.reads import UsersReader, read_for
 from orchestrator.controller.api.requester import Requester
+from orchestrator.controller.backups import Backups
 from orchestrator.controller.checkouts import CheckoutFollower
 from orchestrator.controller.fault_log import log_fault
 from orchestrator.controller.files import service
@@ -72,6 +73,7 @@ class Requests:
         self.file_checks = service.FileChecks(loop, self._read, self._connection_to)
         self.logs = LogReads(loop, self._read, self._runner_with_logs)
         self.notifier = Notifier(loop, self.logs)
+        self.backups = Backups(state_dir, loop, self.notifier.report_trouble)
         self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
@@ -177,7 +179,10 @@ class Requests:
         folder = self._watcher.root if self._watcher else None
         address = self.network.address if self.network else None
         channels = self.notifier.statuses(is_admin)
-        return commands.ControllerStatus(os.getpid(), folder, self._started_at, health_error, address, link, channels)
+        backup = self.backups.status(is_admin)
+        return commands.ControllerStatus(
+            os.getpid(), folder, self._started_at, health_error, address, link, channels, backup
+        )
 
     async def _read(self, query: Callable[[Reader], T]) -> T:
         def in_thread() -> T:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from orchestrator.model.backups import BackupStatus
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.errors import HTTP_STATUSES, ErrorCode
 from orchestrator.model.protocol.messages import CheckFiles
@@ -271,3 +272,4 @@ class ControllerStatus(Struct, frozen=True):
     address: str | None = None  # where nodes join
     dashboard: str | None = None
     channels: list[ChannelStatus] = []
+    backup: BackupStatus | None = None
