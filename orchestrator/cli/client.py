@@ -29,10 +29,12 @@ from orchestrator.model.protocol.commands import (
     Reply,
     Request,
     Status,
+    TokenCommand,
 )
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import FilesChecked, LogPiece
+from orchestrator.model.protocol.named_tokens import TokenReply
 
 T = TypeVar("T")
 
@@ -91,6 +93,10 @@ def get_log_ends(state_dir: Path, request: GetLogEnds) -> dict[int, LogEnd]:
 
 def ask_node(state_dir: Path, request: AskNode) -> FilesChecked:
     return _call(state_dir, request, FilesChecked, timeout=None)
+
+
+def manage_tokens(state_dir: Path, request: TokenCommand) -> TokenReply:
+    return _call(state_dir, request, TokenReply, _STATUS_TIMEOUT)
 
 
 def query(state_dir: Path, name: str, arguments: list[QueryArgument]) -> bytes:

@@ -31,6 +31,7 @@ from orchestrator.views.status import status_view
 from orchestrator.views.subtasks import SubtaskView, subtask_views
 from orchestrator.views.tasks import select_tasks, select_with_removed
 from orchestrator.views.templates import template_views
+from orchestrator.views.tokens import token_view
 from orchestrator.web import asking, log_routes, preview_routes
 from orchestrator.web.asking import user_of
 from orchestrator.web.guard import refuse
@@ -80,6 +81,7 @@ class Api:
         handlers["jobs/{job}/logs/{task}/{index}/search"] = partial(log_routes.search, self._requests)
         handlers["jobs/{job}/previews/{task}/{index}"] = partial(preview_routes.previews, self._requests)
         handlers["jobs/{job}/previews/{task}/{index}/{output}"] = partial(preview_routes.image, self._requests)
+        handlers["tokens"] = self._tokens
         handlers["jobs/{job}/revisions/{revision}"] = self._revision
         checked: dict[str, _Handler] = {
             path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()
@@ -122,6 +124,10 @@ class Api:
         requester = await self._requests.requester(user_of(request))
         controller = self._requests.status(is_admin=requester.is_admin)
         return await self._view(lambda reader, _: status_view(reader, self._state_dir, controller), request)
+
+    async def _tokens(self, request: web.Request) -> web.Response:
+        tokens = self._requests.tokens.visible_to(await self._requests.requester(user_of(request)))
+        return _json(Listing([token_view(token) for token in tokens]).as_data())
 
     async def _report(self, request: web.Request) -> web.Response:
         by = asking.choice(request, "by", GROUPINGS, "owner")

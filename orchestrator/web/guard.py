@@ -12,14 +12,14 @@ from aiohttp.typedefs import Handler, Middleware
 from orchestrator.model import layout
 from orchestrator.model.errors import ErrorCode
 from orchestrator.model.protocol.commands import Refusal
-from orchestrator.web.rendering import render
-from orchestrator.web.tokens import Fault, Tokens
+from orchestrator.web.access import Access, Authenticator
+from orchestrator.web.rendering import IS_READ_ONLY, render
+from orchestrator.web.tokens import Fault
 
 HEALTH_ROUTE = "/healthz"
 METRICS_ROUTE = "/metrics"
 USER = "orchestrator.user"
 
-_COOKIE_LIFETIME = 30 * 86400
 _COOKIE_KEPT_FOR = 365 * 86400  # beyond its token, so that the sign-in page can say that it has expired
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -31,7 +31,7 @@ _HEADERS = {
 _SIGN_IN_ASSETS = ("/static/dashboard.css", "/static/logo.svg", "/static/theme.js")
 
 
-def guard(tokens: Tokens, names: Collection[str]) -> Middleware:
+def guard(authenticator: Authenticator, names: Collection[str]) -> Middleware:
     """Returns the middleware that checks each request. `names` are the host names to answer to, in lower case."""
 
     @web.middleware
@@ -43,19 +43,24 @@ def guard(tokens: Tokens, names: Collection[str]) -> Middleware:
             return await handler(request)
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         token = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token")
-        cookie = request.cookies.get(tokens.cookie_name, "")
+        by_cookie = authenticator.check_cookie(request.cookies.get(authenticator.cookie_name, ""))
+        access = by_cookie if token is None else authenticator.check_token(token)
         is_page = request.method == "GET" and not request.path.startswith((layout.API, METRICS_ROUTE))
-        user = tokens.user_of("cookie", cookie) if token is None else tokens.user_of("link", token)
-        if is_page and "token" in request.query and (user or tokens.user_of("cookie", cookie)):
-            return _without_token(request, tokens, user)
-        if user is None:
-            fault = tokens.fault_of("cookie", cookie) if token is None else tokens.fault_of("link", token)
-            return _unauthenticated(request, fault or "wrong", is_page)
-        if request.method not in ("GET", "HEAD") and not _is_from_our_page(request, may_be_a_program=token is not None):
-            message = "this request did not come from the dashboard"
-            return refuse(Refusal(message, "a program must send a token, not a cookie", ErrorCode.NOT_PERMITTED))
-        request[USER] = user
-        return await handler(request)
+        if is_page and "token" in request.query and (isinstance(access, Access) or isinstance(by_cookie, Access)):
+            return _without_token(request, authenticator, access)
+        if not isinstance(access, Access):
+            return _unauthenticated(request, access, is_page)
+        if refusal := _refusal_of_change(request, access, has_token=token is not None):
+            return refuse(refusal)
+        request[USER] = access.user
+        request[IS_READ_ONLY] = access.is_read_only
+        with authenticator.until_revoked(access, request.transport):
+            try:
+                return await handler(request)
+            except ConnectionError:
+                if request.transport and not request.transport.is_closing():
+                    raise
+                return _unauthenticated(request, "wrong", is_page)  # nobody is left to read it
 
     return check
 
@@ -69,23 +74,35 @@ def refuse(refusal: Refusal) -> web.Response:
     return web.json_response(msgspec.to_builtins(refusal), status=refusal.status)
 
 
+def _refusal_of_change(request: web.Request, access: Access, has_token: bool) -> Refusal | None:
+    """Refuses a request that may change something, unless it is entitled to. No GET or HEAD changes anything."""
+    if request.method in ("GET", "HEAD"):
+        return None
+    if not _is_from_our_page(request, may_be_a_program=has_token):
+        message = "this request did not come from the dashboard"
+        return Refusal(message, "a program must send a token, not a cookie", ErrorCode.NOT_PERMITTED)
+    if access.is_read_only:
+        return Refusal("this token is read-only", "use one that was made without --read-only", ErrorCode.NOT_PERMITTED)
+    return None
+
+
 def _unauthenticated(request: web.Request, fault: Fault, is_page: bool) -> web.Response:
     if is_page:
         text = render("sign_in.html", request, {"fault": fault})
         response = web.Response(text=text, content_type="text/html", status=401)
     else:
-        remedy = "send the one from the link that `orchestrator status` prints, as Authorization: Bearer TOKEN"
+        remedy = "send one from `orchestrator token create` or `orchestrator status`, as Authorization: Bearer TOKEN"
         response = refuse(Refusal("the token is missing, wrong or expired", remedy, ErrorCode.NOT_AUTHENTICATED))
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _without_token(request: web.Request, tokens: Tokens, user: str | None) -> web.Response:
+def _without_token(request: web.Request, authenticator: Authenticator, access: Access | Fault) -> web.Response:
     place = request.rel_url.with_query([(key, value) for key, value in request.query.items() if key != "token"])
     response = web.Response(status=303, headers={"Location": "/" + str(place).lstrip("/\\")})
-    if user:
-        cookie = tokens.issue("cookie", user, _COOKIE_LIFETIME)
-        response.set_cookie(tokens.cookie_name, cookie, max_age=_COOKIE_KEPT_FOR, httponly=True, samesite="Lax")
+    if isinstance(access, Access):
+        cookie = authenticator.cookie_for(access)
+        response.set_cookie(authenticator.cookie_name, cookie, max_age=_COOKIE_KEPT_FOR, httponly=True, samesite="Lax")
     return response
 
 

@@ -42,6 +42,7 @@ class Pages:
             "health_error": controller.health_error,
             "channels": controller.channels,
             "backup": controller.backup,
+            "tokens": self._requests.tokens.visible_to(requester) if name == "folder" else [],
             "explanation": await self._explanation(request) if name == "job" else None,
         }
 

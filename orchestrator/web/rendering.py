@@ -20,6 +20,8 @@ from orchestrator.views.jobs import full_message
 from orchestrator.web import assets
 from orchestrator.web.pictures import MOST_BOXES, MOST_LINES
 
+IS_READ_ONLY = "orchestrator.is_read_only"  # the key under which the guard notes that in a request
+
 Context = dict[str, Any]  # the variables of a template
 # By path: a page's template, and the function that gives its variables.
 PageTable = dict[str, tuple[str, Callable[[Reader, web.Request], Context]]]
@@ -31,11 +33,13 @@ def render(template: str, request: web.Request, facts: Context) -> str:
         kept = [(key, value) for key, value in request.query.items() if key not in (*changes, "page")]
         return str(request.rel_url.with_query(kept + [(key, str(value)) for key, value in changes.items() if value]))
 
-    return _environment().get_template(template).render(facts, link=link, query=request.query, now=time.time())
+    environment = _environment(may_change=not request.get(IS_READ_ONLY))
+    return environment.get_template(template).render(facts, link=link, query=request.query, now=time.time())
 
 
 @cache
-def _environment() -> Environment:
+def _environment(may_change: bool) -> Environment:
+    """Returns the templates for one kind of token. `may_change` is a global, since imported macros see no others."""
     environment = Environment(
         loader=PackageLoader("orchestrator.web"),
         autoescape=True,
@@ -46,6 +50,7 @@ def _environment() -> Environment:
     )
     environment.globals |= {
         "api": layout.API,
+        "may_change": may_change,
         "version": assets.version(),
         "most_boxes": MOST_BOXES,
         "most_lines": MOST_LINES,

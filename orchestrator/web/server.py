@@ -14,6 +14,7 @@ from orchestrator.controller.loop import Loop, log
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.web import guard
+from orchestrator.web.access import Authenticator
 from orchestrator.web.api import Api
 from orchestrator.web.metrics import Metrics
 from orchestrator.web.pages import Pages
@@ -49,7 +50,8 @@ async def frontend(
     host = socket.gethostname() if bound.is_unspecified else wanted_host
     names = [host] if bound.is_loopback else [host, socket.gethostname(), socket.getfqdn()]
     application = web.Application(
-        middlewares=[guard.guard(tokens, [name.lower() for name in names])], client_max_size=_MAX_REQUEST
+        middlewares=[guard.guard(Authenticator(tokens, requests.tokens), [name.lower() for name in names])],
+        client_max_size=_MAX_REQUEST,
     )
     application.on_response_prepare.append(guard.add_headers)
     application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
@@ -58,10 +60,14 @@ async def frontend(
     await runner.setup()
     await web.SockSite(runner, listener).start()
 
+    def link_with(token: str) -> str:
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}"
+
     def link_for(user: str, lifetime: float) -> str:
-        return f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={tokens.issue('link', user, lifetime)}"
+        return link_with(tokens.issue("link", user, lifetime))
 
     requests.link_for = link_for
+    requests.tokens.link_with = link_with
     log.info("dashboard: %s", link_for(loop.machine.user, _LOGGED_TOKEN_LIFETIME))
     if not bound.is_loopback:
         log.warning("the dashboard is plain HTTP: whoever can read this network's traffic can take its tokens")

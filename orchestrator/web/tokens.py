@@ -11,7 +11,8 @@ from orchestrator.host import files
 from orchestrator.model import layout
 
 # A cookie cannot be traded for another, so no token can be kept alive for ever.
-Purpose = Literal["link", "cookie"]
+# In place of a user's name, a "named-cookie" carries the digest of a named token.
+Purpose = Literal["link", "cookie", "named-cookie"]
 Fault = Literal["missing", "wrong", "expired"]
 
 

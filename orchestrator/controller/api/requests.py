@@ -15,6 +15,7 @@ import msgspec
 
 from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.log_reads import LogReads
+from orchestrator.controller.api.named_tokens import NamedTokens
 from orchestrator.controller.api.reads import UsersReader, read_for
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.backups import Backups
@@ -74,6 +75,7 @@ class Requests:
         self.logs = LogReads(loop, self._read, self._runner_with_logs)
         self.notifier = Notifier(loop, self.logs)
         self.backups = Backups(state_dir, loop, self.notifier.report_trouble)
+        self.tokens = NamedTokens(state_dir)
         self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
@@ -118,6 +120,8 @@ class Requests:
             case commands.Status():
                 link = self.link_for(user, request.token_lifetime) if self.link_for and request.token_lifetime else None
                 return self.status(link or None, is_admin)
+            case commands.CreateToken() | commands.ListTokens() | commands.RevokeToken():
+                return self.tokens.answer(request, Requester(user, is_admin))
             case commands.Query():
                 return await self._read(
                     lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)

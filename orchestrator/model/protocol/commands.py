@@ -12,8 +12,12 @@ from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.targets import Target
 
+LONGEST_LIFETIME = 1e10  # of a token
+
 _MOST_LOG_ENDS = 1000
 _Whole = Annotated[int, Meta(ge=0, lt=2**62)]
+_Lifetime = Annotated[float, Meta(gt=0, le=LONGEST_LIFETIME)]
+_UserName = Annotated[str, Meta(min_length=1, max_length=256)]
 
 QueryArgument = int | float | str | None
 
@@ -194,7 +198,23 @@ class AskNode(Command, frozen=True):
 
 
 class Status(Command, frozen=True):
-    token_lifetime: Annotated[float, Meta(gt=0, le=1e10)] | None = None  # asks for a link to the dashboard
+    token_lifetime: _Lifetime | None = None  # asks for a link to the dashboard
+
+
+class CreateToken(Command, frozen=True):
+    name: str
+    user: _UserName | None = None  # by default, whoever asks
+    is_read_only: bool = False
+    lifetime: _Lifetime | None = None
+
+
+class ListTokens(Command, frozen=True):
+    user: _UserName | None = None
+
+
+class RevokeToken(Command, frozen=True):
+    name: str
+    user: _UserName | None = None
 
 
 JobChange = SubmitDraft | AddTask | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
@@ -202,7 +222,10 @@ JobCommand = RunJobs | Follow | Submit | JobChange | SetNodeState | Recover
 PublicCommand = (
     Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | SetNodeState | Sync | Recover
 )
-Request = JobCommand | Check | AskNode | Sync | Status | Explain | Invite | TestChannel | Query | GetLog | GetLogEnds
+# These are not public: if a token could make another, revoking it would not end its use.
+TokenCommand = CreateToken | ListTokens | RevokeToken
+_Read = Status | Explain | Query | GetLog | GetLogEnds
+Request = JobCommand | TokenCommand | _Read | Check | AskNode | Sync | Invite | TestChannel
 
 
 class FilesReport(Struct, rename="camel"):

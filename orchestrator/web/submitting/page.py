@@ -6,13 +6,14 @@ import msgspec
 from aiohttp import web
 
 from orchestrator.manifest.composing import command_job, renamed
+from orchestrator.model.errors import NotPermitted
 from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import SHEETS, without_sheets
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.web.asking import user_of
-from orchestrator.web.rendering import Context, PageTable
+from orchestrator.web.rendering import IS_READ_ONLY, Context, PageTable
 from orchestrator.web.submitting.form import LARGEST_TEXT, too_large
 from orchestrator.web.submitting.surroundings import home_of, original_named
 
@@ -20,6 +21,10 @@ _LONGEST_STEM = 100  # a name must have room for what is added to it
 
 
 def submit(reader: Reader, request: web.Request) -> Context:
+    if request.get(IS_READ_ONLY):
+        raise NotPermitted(
+            "this token is read-only", "to submit a job, open the link that `orchestrator status` prints"
+        )
     documents = [entry.document for entry in reader.config_objects().values()]
     names = [document["metadata"]["name"] for document in documents if document["kind"] == "JobTemplate"]
     facts: Context = {"templates": sorted(name for name in names if name.lower() != DEFAULT_TEMPLATE)}
