@@ -14,6 +14,7 @@ from pathlib import Path
 from orchestrator.backup import archive, destination
 from orchestrator.backup.archive import Header, Member
 from orchestrator.host import files, hardware, users
+from orchestrator.host.syncing import sync_file_system
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.store.database import FILE_NAME, sync_path
@@ -55,7 +56,7 @@ def restore_backup(path: Path, state_dir: Path) -> Restored:
         return _Restore(state_dir, header).run(path)
     except OSError as error:
         raise UserError(
-            f"the restore into {state_dir} did not finish: {error}", "mend that, and restore again"
+            f"the restore into {state_dir} did not finish: {error.strerror}", "mend that, and restore again"
         ) from None
     finally:
         os.close(lock)
@@ -80,7 +81,8 @@ class _Restore:
         try:
             if archive.read_archive(path, self._unpack) != self._header:
                 raise UserError(f"{path} was replaced while it was being restored", "restore again")
-            self._sync_unpacked()
+            sync_path(self._database)
+            sync_file_system(self._staging)
             self._move_in_keys()
             self._move_in_logs()
         finally:
@@ -117,12 +119,6 @@ class _Restore:
                 self._accounts[name] = None
                 self._result.missing_accounts.append(name)
         return self._accounts[name]
-
-    def _sync_unpacked(self) -> None:
-        sync_path(self._database)
-        for folder, _, names in os.walk(self._staging):
-            for name in (*names, "."):
-                sync_path(Path(folder, name))
 
     def _move_in_keys(self) -> None:
         """Puts back the keys and tokens that the folder lacks. Its own are newer, and may have withdrawn these."""

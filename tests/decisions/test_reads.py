@@ -96,11 +96,14 @@ def test_a_new_field_of_a_record_is_private(store):
         assert b"secret" not in msgspec.json.encode(make_public(private)), private
 
 
-def test_other_users_see_every_setting_of_the_cluster_but_its_env_and_its_rules():
+def test_other_users_see_every_setting_of_the_cluster_but_its_env_rules_and_backups():
     settings = json.loads(schema_files()["cluster.json"])["properties"]["spec"]["properties"]
     settings["channels"] = {"page": {"command": ["/bin/page", "ops"], "timeout": "5s"}}
     shown = public_fields.public_header(Header(cluster={"spec": settings})).cluster["spec"]
-    assert (settings.keys() - shown.keys(), shown["channels"]) == ({"env", "notify"}, {"page": {"command": []}})
+    assert (settings.keys() - shown.keys(), shown["channels"]) == (
+        {"env", "notify", "backup"},
+        {"page": {"command": []}},
+    )
 
 
 def test_only_its_owner_sees_a_jobs_messages_and_paths(store):

@@ -235,6 +235,19 @@ def test_a_damaged_database_does_not_replace_a_good_backup(workspace, state, sav
     assert [*workspace.path.glob(".*.partial"), *state.glob("backup-snapshot-*")] == []
 
 
+def test_a_full_disk_spoils_no_earlier_backup_and_keeps_no_backup_from_going_elsewhere(workspace, small_disk):
+    workspace.run(job("j", task(command="head -c 6000000 /dev/urandom")))
+    workspace.cli("backup", path := small_disk / "saved.tar.gz", "--logs")
+    first = verify_archive(path)
+    assert "No space left" in workspace.cli("backup", path, "--logs", status=1).stderr
+    assert (verify_archive(path), sorted(os.listdir(small_disk))) == (first, ["saved.tar.gz", "state"])
+    assert "did not finish" in workspace.cli("restore", path, "--state", small_disk / "new", status=1).stderr
+    assert not (small_disk / "new/state.db").exists()
+    subprocess.run(f"cat /dev/zero > {small_disk}/filler", shell=True, capture_output=True)
+    workspace.cli("backup", "elsewhere.tar.gz")
+    assert verify_archive(workspace.path / "elsewhere.tar.gz").time > first.time
+
+
 @needs_root
 def test_logs_keep_their_owners_by_name(workspace, state):
     nobody = pwd.getpwnam("nobody").pw_uid

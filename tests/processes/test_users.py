@@ -286,3 +286,18 @@ def test_a_user_sees_what_each_item_asked_for(workspace):
     assert cli_as(workspace, ONE, "logs", "j/t/1") == f"{ONE}\n"
     assert "Request:  1 core, 5Mi of memory" in cli_as(workspace, ONE, "describe", "job", "j/t/1")
     assert "needs 1 core, 1024Ti of memory" in cli_as(workspace, ONE, "describe", "job", "j")
+
+
+def test_a_user_manages_their_own_tokens_but_makes_no_backup(workspace):
+    workspace.serve()
+    workspace.cli("token", "create", "roots")
+    workspace.cli("backup", "private.tar.gz")
+    cli_as(workspace, ONE, "token", "create", "mine", "--read-only")
+    listed = json.loads(cli_as(workspace, ONE, "token", "list", "-o", "json"))["items"]
+    assert [(item["name"], item["user"]) for item in listed] == [("mine", ONE)]
+    assert "not an administrator" in cli_as(workspace, ONE, "token", "create", "x", "--user", "root", status=1)
+    assert "no token" in cli_as(workspace, OTHER, "token", "revoke", "mine", status=1)
+    cli_as(workspace, ONE, "token", "revoke", "mine")
+    assert "belongs to another user" in cli_as(workspace, ONE, "backup", "stolen.tar.gz", status=1)
+    shown = cli_as(workspace, ONE, "status")
+    assert ("Backup:" in shown, "private.tar.gz" in shown) == (True, False)
