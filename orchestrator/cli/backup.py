@@ -76,7 +76,7 @@ def restore(file: Path, state_dir: Path) -> None:
         message = "named tokens that were revoked since the backup work again"
         complain(message, "see: orchestrator token list", "warning")
     say(f"Start the controller, which begins in the recovery hold: orchestrator serve DIR {_state_flag(state_dir)}")
-    say(f"Then see what might run a second time: orchestrator recover {_state_flag(state_dir)}")
+    say(f"Then see what the nodes have told it: orchestrator recover {_state_flag(state_dir)}")
 
 
 def _state_flag(state_dir: Path) -> str:

@@ -28,7 +28,7 @@ def hold(world: World, evidence: Evidence) -> None:
     """Begins the hold, or adds to its reasons."""
     current = world.header.recovery_hold
     if current is None:
-        knows_nodes = bool(evidence.restore_epoch) or any(node.record.spool for node in world.nodes.values())
+        knows_nodes = any(node.record.spool for node in world.nodes.values())
         current = RecoveryHold(world.now.wall, list(evidence.findings), knows_nodes, _mark_nodes(world))
         world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, current.message)
         world.node_table.invalidate_states()

@@ -109,7 +109,7 @@ class UnknownJob(Struct, frozen=True):
 class RecoveryHold(Struct, frozen=True):
     since: float
     findings: list[str]
-    knows_nodes: bool = False  # false if the database is empty, and so cannot say which nodes there were
+    knows_nodes: bool = False  # false if the database has heard from none, as when it is empty
     nodes: dict[str, NodeAccount] = {}
     learned: dict[int, LearnedWork] = {}  # by job id
     unknown_jobs: list[UnknownJob] = []
