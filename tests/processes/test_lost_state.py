@@ -54,8 +54,10 @@ def test_any_one_kind_of_evidence_holds_a_state_whose_database_is_gone(workspace
     assert len(workspace.lines("ran")) == 4
     workspace.cli("recover", "--confirm")
     assert len(workspace.lines("ran")) == 4
-    workspace.run(PAY)
-    assert (len(workspace.lines("ran")), workspace.json("recover")) == (8, {"hold": None, "items": []})
+    is_learned = evidence == "runners"  # their folders have the work logs
+    workspace.run(PAY, status=0 if is_learned else 1)
+    assert {one["reason"] for one in workspace.subtasks()} == {"Succeeded" if is_learned else "InDoubt"}
+    assert (len(workspace.lines("ran")), workspace.json("recover")["hold"]) == (4, None)
 
 
 def test_after_a_run_the_database_file_alone_holds_the_state(workspace):
@@ -69,8 +71,8 @@ def test_after_a_run_the_database_file_alone_holds_the_state(workspace):
 def test_a_database_that_was_emptied_is_held_too(workspace):
     workspace.run(PAY)
     (workspace.state / "state.db").write_bytes(b"")
-    workspace.run(PAY, status=1)
-    assert (len(workspace.lines("ran")), workspace.status()["reason"]) == (4, "RecoveryHold")
+    workspace.run(job("new"), status=1)
+    assert workspace.status("new")["reason"] == "RecoveryHold"
 
 
 def test_a_restored_database_is_held_and_says_why_everywhere(workspace):
@@ -82,6 +84,7 @@ def test_a_restored_database_is_held_and_says_why_everywhere(workspace):
     workspace.reaches("Finished")
     workspace.stop()
     replace_database(workspace, backup)
+    shutil.rmtree(workspace.state / "runners")  # or the job would be known to have finished
     for _ in range(2):  # the hold outlasts a restart
         workspace.serve()
         until(lambda: workspace.status()["reason"] == "RecoveryHold")
@@ -128,10 +131,10 @@ def test_a_whole_state_folder_that_is_restored_is_given_away_by_a_node_which_kee
     network.node_is("far", "RecoveryHold")
     assert "node far" in workspace.cli("recover").stderr
     assert len(list(workspace.path.glob("machines/**/*.stdout"))) == len(workspace.lines("ran")) == 4
-    workspace.cli("cancel", "j")
     workspace.cli("recover", "--confirm")
     workspace.put(job("new"))
     workspace.reaches("Finished", "new")
+    assert (workspace.status()["state"], len(workspace.lines("ran"))) == ("Finished", 4)
 
 
 @pytest.mark.parametrize("damage", ["a page", "the header"])

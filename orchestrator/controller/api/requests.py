@@ -47,6 +47,8 @@ from orchestrator.views.jobs import find_job
 T = TypeVar("T")
 
 _MAY_NEED_ADMISSION = commands.SubmitDraft | commands.AddTask | commands.Requeue | commands.Rerun | commands.Modify
+_NODES_REPORT_WITHIN = 20.0
+_REPORT_POLL_INTERVAL = 0.05
 _EDITS = commands.RunJobs | commands.Modify | commands.AddTask
 _decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
 
@@ -153,9 +155,18 @@ class Requests:
             case commands.Check():
                 await self._prepare_for(commands.Rerun(request.target), user)
                 return await self._file_commands.check(request, user)
+            case commands.Recover() if is_admin:
+                await self._let_nodes_report()
         if is_admin and request.is_checked:
             return await self._command(request, user)
         return await self._command(await self._check(request, Requester(user, is_admin)), user)
+
+    async def _let_nodes_report(self) -> None:
+        """Waits a while for the work logs that are on their way, or their work would be taken to be in doubt."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_NODES_REPORT_WITHIN):
+                while self._loop.core and self._loop.core.expects_work_logs:
+                    await asyncio.sleep(_REPORT_POLL_INTERVAL)
 
     async def _check(self, command: commands.JobCommand, requester: Requester) -> commands.JobCommand:
         """Checks a command. If it is an edit and is refused, the core is told, so that it leaves an event."""

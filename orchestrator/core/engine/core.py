@@ -194,6 +194,11 @@ class Core:
         return self._world.header.recovery_hold
 
     @property
+    def expects_work_logs(self) -> bool:
+        """Whether the hold is on, and a node that is local or connected has yet to finish reporting."""
+        return recovery.expects_work_logs(self._world)
+
+    @property
     def starts_nothing(self) -> bool:
         """Whether a full disk or the recovery hold keeps all work from starting."""
         return self._world.starts_nothing

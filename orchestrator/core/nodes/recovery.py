@@ -84,6 +84,14 @@ def ask_for_work(world: World, node: Node) -> None:
         world.send(node.name, ReadWork(reader.first_id, reader.position))
 
 
+def expects_work_logs(world: World) -> bool:
+    if world.header.recovery_hold is None:
+        return False
+    local = (node for node in world.nodes.values() if node.record.hosted and not node.record.retiring)
+    is_any_starting = any(not node.connected and node.name not in world.node_table.deferred for node in local)
+    return is_any_starting or any(reader.is_awaiting_page for reader in world.learning.readers.values())
+
+
 def note_account(world: World, node: Node, account: NodeAccount) -> None:
     current = world.header.recovery_hold
     if current and current.nodes.get(node.name) is not account:

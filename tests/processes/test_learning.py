@@ -1,0 +1,73 @@
+"""Restoring a real backup, with real runners that tell the controller what has run since."""
+
+import shutil
+
+from tests.support.manifests import job, task
+from tests.support.workspace import until, wait_for_file
+
+PAY = job(
+    "j",
+    task(
+        "t", f"echo * >> ledger; echo paid *; ((* != 4)) || {{ {wait_for_file('go')}; }}", sweep="1-6", rerunnable=False
+    ),
+)
+EACH_ONCE = [str(index) for index in range(1, 7)]
+
+
+def report_of(workspace):
+    """Waits until every node has reported."""
+
+    def settled():
+        report = workspace.json("recover")
+        return report["nodes"] and all(node["state"] != "Awaited" for node in report["nodes"]) and report
+
+    return until(settled, "the nodes' reports")
+
+
+def lose_database(workspace):
+    workspace.kill()
+    for path in workspace.state.glob("state.db*"):
+        path.unlink()
+
+
+def test_a_job_that_came_after_the_backup_goes_on_where_it_was_with_its_logs(workspace):
+    workspace.put(job("first"))
+    workspace.serve(cores=1)
+    workspace.reaches("Finished", "first")
+    workspace.cli("backup", "b.tar.gz")
+    workspace.put(PAY)
+    until(lambda: len(workspace.lines("ledger")) == 4)
+    lose_database(workspace)
+    workspace.cli("restore", "b.tar.gz")
+    workspace.serve(cores=1)
+    report = report_of(workspace)
+    [learned] = report["learned"]
+    assert (learned["name"], learned["succeeded"], learned["adopted"], report["items"]) == ("j", 3, 1, [])
+    assert learned["id"] > 100_000
+    assert "No work is in doubt." in workspace.cli("recover", "--confirm").stderr
+    (workspace.jobs / "go").touch()
+    workspace.reaches("Finished")
+    assert workspace.lines("ledger") == EACH_ONCE
+    assert [workspace.cli("logs", f"j/t/{index}").stdout for index in (2, 4, 6)] == ["paid 2\n", "paid 4\n", "paid 6\n"]
+    workspace.stop()
+    workspace.serve(cores=1)
+    assert workspace.json("recover")["hold"] is None
+
+
+def test_when_the_nodes_records_are_lost_too_work_that_is_not_rerunnable_waits_to_be_asked(workspace):
+    (workspace.jobs / "go").touch()
+    workspace.run(job("first"))
+    workspace.cli("backup", "b.tar.gz")
+    workspace.run(PAY)
+    until(lambda: not workspace.processes())
+    shutil.rmtree(workspace.state)
+    workspace.cli("restore", "b.tar.gz")
+    workspace.put(job("plain"))
+    workspace.serve()
+    assert [node["state"] for node in report_of(workspace)["nodes"]] == ["Incomplete"]
+    workspace.cli("recover", "--confirm")
+    workspace.reaches("Finished", "plain")
+    workspace.reaches("Failed")
+    assert ({one["reason"] for one in workspace.subtasks()}, len(workspace.lines("ledger"))) == ({"InDoubt"}, 6)
+    workspace.cli("requeue", "j/t/2")
+    until(lambda: workspace.lines("ledger")[6:] == ["2"])
