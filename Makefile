@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow test-platforms test-containers test-system lint benchmark soak
+.PHONY: install demo test test-slow test-platforms test-containers test-system test-slurm lint benchmark soak
 
 install: $(VENV)/has-orchestrator
 
@@ -29,6 +29,10 @@ test-containers: $(VENV)/has-test
 
 test-system: $(VENV)/has-test
 	$(BIN)/pytest -v tests/system
+
+test-slurm: $(VENV)/has-test
+	$(BIN)/python -m compileall -q orchestrator
+	$(BIN)/pytest -v tests/slurm
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -89,7 +89,7 @@ FURTHER_READING = {
         "submissionFilter": "../guides/filters.md#submission",
     },
     "Node": {"cores": "../guides/nodes.md#what-a-machine-offers"},
-    "NodeTemplate": {"availability": "../guides/workstations.md"},
+    "NodeTemplate": {"availability": "../guides/workstations.md", "provision": "../guides/provisioning.md"},
 }
 
 # What these fields contain is listed in a section of its own, so their rows are not followed by rows for their parts.
@@ -109,6 +109,8 @@ FORMAT_NAMES = {
     "interval": "duration",
     "iso-time": "time",
     "memory": "size",
+    "start-timeout": "duration",
+    "wall-time": "duration",
     "memory-or-expression": "size or expression",
     "node-timeout": "duration",
     "priority": "priority",

@@ -211,8 +211,10 @@ TEMPLATES: Table[TemplateView] = Table(
         "kind": Column(lambda template: template.kind),
         "nodes": Column(lambda template: None if template.status.nodes is UNSET else template.status.nodes, ",".join),
         "jobs": Column(lambda template: None if template.status.jobs is UNSET else template.status.jobs, len),
+        "provisioning": Column(lambda template: found.text if (found := template.status.provisioning) else None),
     },
     "kind,name,jobs,nodes",
+    if_any=("provisioning",),
 )
 FILES: Table[FileView] = Table(
     {

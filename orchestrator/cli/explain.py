@@ -60,6 +60,9 @@ def _print(explanation: Explanation) -> None:
     if rows:
         click.echo()
         print_table(["node", "reason", "message"], rows)
+    if explanation.templates:
+        click.echo()
+        print_table(["template", "reason", "message"], [(t.name, t.reason, t.message) for t in explanation.templates])
 
 
 def _start(explanation: Explanation) -> str:

@@ -40,8 +40,14 @@ class NodePlugin(WorkerPlugin):  # type: ignore[misc]
         self._task.cancel()
         await asyncio.wait([self._task])  # the next relay here needs its lock
 
+    def node_name(self, worker: Any) -> str:
+        return node_name(worker.name)
+
+    def folder_on(self, worker: Any) -> Path:
+        """Returns the node's state folder. It is beside the worker's own folder, which goes when the worker does."""
+        return Path(worker.local_directory).parent / f"orchestrator-{self.cluster}-{self.node_name(worker).lower()}"
+
     async def _relay(self, worker: Any) -> None:
-        name = node_name(worker.name)
         own = worker.security
         found = await asyncio.to_thread(hardware.of_node, worker.state.nthreads)
         found = replace(found, memory=worker.memory_manager.memory_limit or found.memory, is_worker=True)
@@ -50,10 +56,8 @@ class NodePlugin(WorkerPlugin):  # type: ignore[misc]
             Security(own.require_encryption, tls_ca_file=own.tls_ca_file, **as_client) if own.tls_ca_file else own
         )
         environment = {key: value for key, value in users.task_environment().items() if not _DASKS_OWN.fullmatch(key)}
-        # Beside the worker's own folder, which goes when the worker does.
-        folder = Path(worker.local_directory).parent / f"orchestrator-{self.cluster}-{name.lower()}"
         endpoint = Endpoint(worker.scheduler.address, self.cluster, None)
-        relay = Relay(name, folder, found, environment)
+        relay = Relay(self.node_name(worker), self.folder_on(worker), found, environment)
         reporter = asyncio.create_task(self._report(worker, relay))
         try:
             await relay.run(DaskDialer(endpoint, security))

@@ -18,6 +18,7 @@ from orchestrator.controller.loop import Loop, log, now
 from orchestrator.controller.nodes.network import Network, NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
 from orchestrator.controller.notifying.trouble import TroubleWatch
+from orchestrator.controller.provisioning.service import ProvisioningService
 from orchestrator.controller.retention import purge_history
 from orchestrator.controller.storage import Storage
 from orchestrator.core.engine import Core, Quarantines
@@ -146,6 +147,11 @@ class _Controller:
             self.requests.network = network
             self.loop.on_saved.append(lambda decisions: network.hub.send(decisions.orders))
             self.loop.on_reset.append(network.hub.hang_up)
+        self.provisioning = ProvisioningService(settings.state_dir, self.loop, self.requests.handle)
+        if settings.folder:
+            self.requests.provisioning = self.provisioning
+            self.loop.on_saved.append(self.provisioning.carry_out)
+            self.loop.on_reset.append(self.provisioning.hang_up)
 
     async def run(
         self, api: AbstractAsyncContextManager[None], stop: asyncio.Event, on_ready: Callable[[], object]
@@ -189,6 +195,7 @@ class _Controller:
     def _drop_remote_logs(self, job_ids: list[int]) -> None:
         if self.network:
             self.network.hub.drop_logs(job_ids)
+        self.provisioning.drop_logs(job_ids)
 
     async def _run_link(self) -> None:
         if self.watcher:
@@ -197,6 +204,8 @@ class _Controller:
         services = [self.links.run()]
         if self.network:
             services.append(self.network.run())
+        if self.watcher:
+            services.append(self.provisioning.run())
         await asyncio.gather(*services)
 
     def _load_core(self, quarantines: Quarantines) -> Core:

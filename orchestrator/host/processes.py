@@ -50,6 +50,12 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+def session_age() -> float:
+    """Returns the seconds since the leader of this process's session started or, if that has gone, since this did."""
+    fields = _read_stat(os.getsid(0)) or _read_stat(os.getpid())
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[_START_TIME]) / os.sysconf("SC_CLK_TCK")
+
+
 def identify(pid: int) -> Identity | None:
     """Returns a process's identity, or None if it has exited, even if it has not been reaped."""
     try:

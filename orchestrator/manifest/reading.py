@@ -12,6 +12,7 @@ from orchestrator.manifest.item_masks import add_item_masks
 from orchestrator.manifest.job_checks import check_job
 from orchestrator.manifest.notify_checks import check_channels, check_deadline
 from orchestrator.manifest.policy_checks import check_availability, check_template
+from orchestrator.manifest.provision_checks import check_provision, type_options
 from orchestrator.manifest.schema import kinds, load_schema, to_data
 from orchestrator.manifest.schema_errors import check_schema
 from orchestrator.manifest.settings import Setting, check_new_variables, with_settings
@@ -149,7 +150,9 @@ def _checked_manifest(kind: str, root: Mapping, findings: Findings, sheets: Shee
     elif kind == "JobTemplate" and not refused:
         check_template(document, root, findings)
     elif kind == "NodeTemplate" and not refused:
+        type_options(document, root)
         check_availability(document, root, findings)
+        check_provision(document, root, findings)
     elif kind == "Cluster" and not refused:
         check_channels(document, root, findings)
     if refused:

@@ -169,6 +169,8 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "filter-timeout": _duration_between("1s", "120s"),
     "channel-timeout": _duration_between("1s", "10m"),
     "hold-duration": _duration_between("1m", "1d"),
+    "start-timeout": _duration_between("1s", "30d"),
+    "wall-time": _duration_between("1s", "366d"),
     "node-timeout": _duration_between("1s", "1d"),
     "license-count": _check_license_count,
     "iso-time": values.parse_time,

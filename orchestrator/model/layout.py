@@ -3,6 +3,8 @@
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
 CLUSTER = "cluster"
+DEPLOYERS = f"{CLUSTER}/deployers"
+FETCHED_LOGS = "fetched-logs"
 TOKEN_KEY = "tokens.key"
 TOKENS = "tokens"
 TOKEN_FILE = "[0-9a-f]{64}"  # the pattern of the names in that folder
@@ -20,6 +22,9 @@ RUNNER_SOCKET = "runner.sock"
 RUNNER_LOG = "runner.log"
 LOGS = "logs"
 LOG_FILE = r"[0-9]{1,20}\.std(?:out|err)"  # the pattern of a log's name
+# In each deployer's folder:
+DEPLOYER_LOCK = "deployer.lock"
+DEPLOYER_SOCKET = "deployer.sock"
 # A node that has joined from another machine has a folder like this one, with no database, and with:
 MACHINE_ID = "machine-id"
 RELAY_LOCK = "relay.lock"

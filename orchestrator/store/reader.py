@@ -284,6 +284,14 @@ class Reader:
         )
         return self._records(Attempt, query, job_id, task_id, first, last)
 
+    def attempts_on(self, job_id: int, node: str, ids: range) -> list[Attempt]:
+        """Returns a job's ended attempts on one node whose ids are in a range."""
+        query = (
+            "SELECT record FROM attempts WHERE job_id = ? AND json_extract(record, '$.node') = ?"
+            " AND json_extract(record, '$.id') BETWEEN ? AND ?"
+        )
+        return list(self._records(Attempt, query, job_id, node, ids.start, ids.stop - 1))
+
     def durations(self, job_id: int, task: str, most: int) -> dict[int, float]:
         """Returns how long some of a task's sub-tasks took to succeed, by number. They are spread over the task."""
         stored = self.task(job_id, task)

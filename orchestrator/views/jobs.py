@@ -142,6 +142,7 @@ class ExplanationView(Answer):
     why_no_estimate: str
     in_the_way: list[OtherJobView]
     nodes: list[NodeVerdictView]
+    templates: list[NodeVerdictView] | UnsetType = UNSET  # those that provision nodes
 
 
 @overload
@@ -316,6 +317,7 @@ def explanation_view(explanation: Explanation) -> ExplanationView:
         why_no_estimate=explanation.why_no_estimate,
         in_the_way=[OtherJobView(other.id, other.name, other.role) for other in explanation.in_the_way],
         nodes=[NodeVerdictView(node.name, node.reason, node.message) for node in explanation.nodes],
+        templates=[NodeVerdictView(one.name, one.reason, one.message) for one in explanation.templates] or UNSET,
     )
 
 

@@ -28,6 +28,7 @@ from orchestrator.views.answers import Answer, ManifestAnswer
 from orchestrator.views.confinement import confined
 from orchestrator.views.jobs import iso_time
 from orchestrator.views.node_limits import LimitsView, limits_view
+from orchestrator.views.provisioning import ProvisionedView, provisioned_view
 
 _STATE_IN = {Phase.OPEN: "Online", Phase.DRAINING: "Draining", Phase.CLOSED: "Offline"}
 
@@ -65,6 +66,7 @@ class NodeStatus(Answer):
     offline_until: str | None  # the end of a `node offline --for`
     limits: LimitsView
     container_runtimes: list[str] | None  # None until its runner has connected
+    provisioned: ProvisionedView | UnsetType = UNSET
 
     @property
     def container_runtimes_text(self) -> str:
@@ -177,6 +179,7 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         offline_until=iso_time(node.timed_offline.until) if node.timed_offline else None,
         limits=limits_view(node.enforced),
         container_runtimes=node.container_runtimes,
+        provisioned=provisioned_view(node) or UNSET,
     )
 
 

@@ -6,6 +6,7 @@ from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import API_VERSION, Document
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, ManifestAnswer
+from orchestrator.views.provisioning import ProvisioningStatus, provisioning_by_template
 
 _BUILT_IN = {"apiVersion": API_VERSION, "kind": "JobTemplate", "metadata": {"name": DEFAULT_TEMPLATE}, "spec": {}}
 
@@ -13,6 +14,7 @@ _BUILT_IN = {"apiVersion": API_VERSION, "kind": "JobTemplate", "metadata": {"nam
 class TemplateStatus(Answer):
     jobs: list[str] | UnsetType = UNSET  # of a job template: the active jobs that use it
     nodes: list[str] | UnsetType = UNSET  # of a node template
+    provisioning: ProvisioningStatus | UnsetType = UNSET  # of a node template that has `provision`
 
 
 class TemplateView(ManifestAnswer, kw_only=True):
@@ -35,6 +37,7 @@ def template_views(reader: Reader) -> list[TemplateView]:
         documents.insert(0, _BUILT_IN)
     nodes = reader.nodes()
     jobs = reader.active_jobs()
+    provisioning = provisioning_by_template(reader)
     views = []
     for document in documents:
         name = document["metadata"]["name"]
@@ -42,6 +45,7 @@ def template_views(reader: Reader) -> list[TemplateView]:
             status = TemplateStatus(jobs=[job.name for job in jobs if job.template.lower() == name.lower()])
         else:
             status = TemplateStatus(nodes=[node.name for node in nodes if node.template == name])
+            status.provisioning = provisioning.get(name, UNSET)
         view = TemplateView(
             api_version=document["apiVersion"],
             kind=document["kind"],

@@ -13,6 +13,7 @@ from orchestrator.model.values import zone_named
 from orchestrator.store.reader import Reader
 from orchestrator.views.nodes import NodeStatus, NodeView, OpenDay, find_node, is_set_offline, node_views
 from orchestrator.views.pools import pool_views, pool_weights
+from orchestrator.views.provisioning import provisioning_by_template
 from orchestrator.web import asking, heat_map
 from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
@@ -54,6 +55,7 @@ def nodes(reader: Reader, request: web.Request) -> Context:
         "free": sum(status.free_cores for status in statuses if status.state == "Online"),
         "windows": {template: _windows(status) for template, status in by_template.items()},
         "pools": pool_views(reader, has_controller=True) if pool_weights(reader) else [],
+        "provisioning": provisioning_by_template(reader),
         "members": Counter(status.template for status in with_windows),
     }
 

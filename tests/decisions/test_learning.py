@@ -136,6 +136,13 @@ class TestWithANodeThatIsAway:
         assert (rig.state(), each_ran_once(rig)) == (FINISHED, True)
 
 
+def test_where_workers_come_and_go_work_is_in_doubt_although_all_known_nodes_have_reported(rig):
+    rig.join("worker", is_worker=True)
+    rig.put(PAY)
+    restore(rig, rig.back_up())
+    assert (set(nodes(rig).values()), [one["name"] for one in report(rig)["items"]]) == ({"Reported"}, ["j"])
+
+
 def test_a_node_that_has_lost_its_log_cannot_rule_anything_out(rig):
     backup = rig.back_up()
     rig.put(PAY)

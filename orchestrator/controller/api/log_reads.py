@@ -6,6 +6,8 @@ import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from orchestrator.controller.api.log_ends import log_ends, wanted_attempts
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.loop import Loop
@@ -83,6 +85,8 @@ class LogReads:
 
     async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
         runner_connection = self._connection_to(attempt)
+        if runner_connection is None and attempt.is_remote:
+            return await self._read_without_node(attempt, order)
         if runner_connection is None:
             raise unreachable(attempt.node)
         try:
@@ -90,3 +94,21 @@ class LogReads:
                 return await runner_connection.read_log(order)
         except TimeoutError:
             raise unreachable(attempt.node) from None
+
+    async def _read_without_node(self, attempt: Attempt, order: ReadLog) -> LogPiece:
+        """Reads a log of a provisioned node that has gone, from the copy that was fetched before it went."""
+        from orchestrator.controller.provisioning.fetched_logs import FetchedLogs
+
+        copies = FetchedLogs(self._loop.storage.state_dir, attempt.job_id, attempt.node)
+        if attempt.id >= copies.fetched_below:
+            core = self._loop.core
+            if core and core.has_released(attempt.node):
+                return LogPiece(0, gone=f"the node {attempt.node} went away before this log could be fetched")
+            raise unreachable(attempt.node)
+        if not os.path.isabs(order.path):
+            return await asyncio.to_thread(copies.read, order)
+        # A task's own file is normally on a shared file system, and its stamp shows whether it is the same here.
+        here = replace(attempt, is_remote=False)
+        if self._connection_to(here) is None:
+            return LogPiece(0, gone=f"the output went to {order.path}, and no node is left to read it")
+        return await self._read_log(here, order)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, Header
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.provisioning import TemplateProvisioning
 from orchestrator.model.spec.notifications import CHANNEL_KINDS
 from orchestrator.model.spec.specs import Document
 
@@ -43,7 +44,11 @@ _CLUSTER_SPEC = (
     *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes", "url", "enforce"),
 )
 _DECLARATION = ("kind", "name", "directory_identity", "removal_held", "needs_confirming")
-_CONFIG_OBJECT = ("document", "folder")
+_CONFIG_OBJECT = ("folder",)
+_PROVISIONED = ("template", "requested_at", "was_greeted", "closes_at", "idle_since", "is_outdated", "has_ended")
+# A deployer's options may hold credentials. Its key is a digest of them, and its own messages may quote them.
+_PROVISION = ("deployer", "min", "max", "idleFor", "startTimeout", "wallTime", "size")
+_FAILURE = ("summary", "retry_at", "count")
 _EVENT = ("time", "kind", "name", "job_id", "reason", "message", "cause")
 
 
@@ -62,12 +67,16 @@ def public_allocation(record: AllocationRecord) -> AllocationRecord:
 
 
 def public_node(record: NodeRecord) -> NodeRecord:
-    return _copy(record, _NODE)
+    return _copy(record, _NODE, provisioned=record.provisioned and _copy(record.provisioned, _PROVISIONED))
 
 
 def public_header(header: Header) -> Header:
     cluster = None if header.cluster is None else _public_cluster(header.cluster)
-    return _copy(header, _HEADER, cluster=cluster)
+    provisioning = {
+        template: TemplateProvisioning(failure=known.failure and _copy(known.failure, _FAILURE))
+        for template, known in header.provisioning.items()
+    }
+    return _copy(header, _HEADER, cluster=cluster, provisioning=provisioning)
 
 
 def public_declaration(declaration: Declaration) -> Declaration:
@@ -76,7 +85,11 @@ def public_declaration(declaration: Declaration) -> Declaration:
 
 
 def public_config_object(entry: ConfigObject) -> ConfigObject:
-    return _copy(entry, _CONFIG_OBJECT)
+    document = entry.document
+    if provision := document.get("spec", {}).get("provision"):
+        shown = {field: value for field, value in provision.items() if field in _PROVISION}
+        document = document | {"spec": document["spec"] | {"provision": shown}}
+    return _copy(entry, _CONFIG_OBJECT, document=document)
 
 
 def public_event(event: Event) -> Event:

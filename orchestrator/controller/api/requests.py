@@ -29,6 +29,7 @@ from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.nodes.network import NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
 from orchestrator.controller.notifying.service import Notifier
+from orchestrator.controller.provisioning.service import ProvisioningService
 from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked, RemovalsConfirmed
 from orchestrator.manifest.requests import check_command
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
@@ -70,6 +71,7 @@ class Requests:
         self._watcher = watcher
         self._checkouts = checkouts
         self.network: NetworkService | None = None
+        self.provisioning: ProvisioningService | None = None
         self.link_for: Callable[[str, float], str] | None = None  # from a user and its token's lifetime
         self._started_at = time.time()
         self._tickets = itertools.count()
@@ -278,15 +280,19 @@ class Requests:
     def _runner_with_logs(self, attempt: Attempt) -> RunnerConnection | None:
         if not attempt.is_remote:
             return self._links.any_runner_connection()
-        return self.network.hub.runner_connection(attempt.node) if self.network else None
+        return self._remote_connection(attempt.node)
+
+    def _remote_connection(self, node: str) -> RunnerConnection | None:
+        provisioned = self.provisioning.runner_connection(node) if self.provisioning else None
+        return provisioned or (self.network.hub.runner_connection(node) if self.network else None)
 
     def _connection_to(self, node: NodeRef) -> RunnerConnection | None:
         """Finds the runner that sees a node's files. Raises UserError if none is expected to connect."""
         core = self._loop.core
         if not node.is_remote and (core is None or core.local_nodes):
             return self._links.any_runner_connection()
-        if node.is_remote and self.network:
-            connection = self.network.hub.runner_connection(node.name)
+        if node.is_remote and (self.network or (self.provisioning and core and core.deployer_of(node.name))):
+            connection = self._remote_connection(node.name)
             if connection or core is None or node.name in core.expected_nodes:
                 return connection
         raise service.unreachable(node)

@@ -54,9 +54,11 @@ class Hub:
     """Admits nodes, turns each session's packets into a runner's byte stream, and tells the core who is lost.
 
     A node's silence is counted only while the hub's own echo comes back, so a stalled transport loses no node.
+    Each deployer has a hub of its own, which is given its key and serves only its nodes.
     """
 
-    def __init__(self, transport: Transport, loop: Loop, handler: Handler) -> None:
+    def __init__(self, transport: Transport, loop: Loop, handler: Handler, deployer: str = "") -> None:
+        self._deployer = deployer
         self._transport = transport
         self._loop = loop
         self._handler = handler
@@ -121,7 +123,8 @@ class Hub:
         self.is_listening = is_listening
         self._awaits_echo = False
         if is_listening:
-            log.info("listening for nodes")
+            if not self._deployer:
+                log.info("listening for nodes")
             self._publish(TO_ALL, packets.ControllerRestarted("", ""))
 
     def _receive(self, payload: bytes) -> None:
@@ -134,6 +137,8 @@ class Hub:
         match packet:
             case packets.Echo() if self._awaits_echo:  # a burst of them after a stall counts once
                 self._count_silence()
+            case JoinRequest() if self._deployer and not self._serves(key):
+                pass  # it has been released, and is on its way out
             case JoinRequest() if _NAME.fullmatch(key) and key not in self._joining:
                 self._joining.add(key)
                 self._start(self._admit(packet, key))
@@ -151,6 +156,9 @@ class Hub:
                 self._start(self._answer(session, packet))
             case packets.Data() | packets.Close() if session and session.id == packet.session:
                 self._close(key)
+
+    def _serves(self, node: str) -> bool:
+        return self._loop.core is not None and self._loop.core.deployer_of(node) == self._deployer
 
     def _hear(self, key: str, session: _Session, data: bytes) -> None:
         try:
@@ -171,6 +179,8 @@ class Hub:
             if request.protocol != PROTOCOL:
                 versions = f"it speaks version {request.protocol} of the node protocol, and the controller {PROTOCOL}"
                 raise UserError(f"{versions}; install the same release of orchestrator on both")
+            if self._loop.core and not self._serves(key):
+                raise UserError(f"{request.node} is a provisioned node; invite this machine under another name")
             if session and session.machine != request.machine:
                 self._refuse(
                     request, f"another machine has joined as {request.node}, and still answers", is_final=False
@@ -225,7 +235,7 @@ class Hub:
     def _count_silence(self) -> None:
         self._awaits_echo = False
         self.echoed_at = time.monotonic()
-        names = self._loop.core.expected_nodes if self._loop.core else []
+        names = self._loop.core.expected_from(self._deployer) if self._loop.core else []
         self._silence = {name.lower(): self._silence.get(name.lower(), 0.0) + self._tick for name in names}
         for name in names:
             if self._silence[name.lower()] > self._timeout:

@@ -5,7 +5,7 @@ core and build another from the store.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from orchestrator.core.admission import permissions, refusals, submission_filters
 from orchestrator.core.alerts import deadlines, estimates, notices
@@ -39,6 +39,10 @@ from orchestrator.model.records.transfers import Archive, Changes, Snapshot
 from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.resources import Hardware, Machine
 from orchestrator.model.states import Reason, State
+
+# Provisioning is imported where it is used, so that a cluster without it starts no slower.
+if TYPE_CHECKING:
+    from orchestrator.model.protocol.deployers import Deployment
 
 T = TypeVar("T")
 
@@ -117,6 +121,14 @@ class Core:
                 self.folder_busy(now, given.why)
             case inputs.FilterAnswered():
                 self.filter_answered(now, given.result)
+            case inputs.DeployerHeard():
+                from orchestrator.core.provisioning.reports import take_report
+
+                take_report(self._begin(now, "deployer"), given.deployer, given.report)
+            case inputs.LogsFetched():
+                from orchestrator.core.provisioning.reports import note_logs_fetched
+
+                note_logs_fetched(self._world, given.node, given.last_allocation)
             case inputs.NodeRefused():
                 self.node_refused(now, given.node, given.why)
             case inputs.NodeLost():
@@ -254,6 +266,33 @@ class Core:
         joined = (node for node in sessions if node.record.joined and node.key not in self._world.quarantines.nodes)
         return [node.name for node in joined if node.record.lost_at is None]
 
+    @property
+    def deployments(self) -> dict[str, "Deployment"]:
+        """What each deployer that has nodes is to be asked, by its key."""
+        if not self._world.node_table.provisioned:
+            return {}
+        from orchestrator.core.provisioning.deployments import deployments
+
+        return deployments(self._world)
+
+    def expected_from(self, deployer: str) -> list[str]:
+        """Returns the expected nodes that are from one deployer or, given an empty key, from none."""
+        keys = {name: node.provisioned.deployer for name, node in self._world.node_table.provisioned.items()}
+        return [name for name in self.expected_nodes if keys.get(name, "") == deployer]
+
+    def has_released(self, name: str) -> bool:
+        """Says whether a name is that of a provisioned node which has been given back."""
+        template, _, number = name.lower().rpartition("-")
+        known = self._world.header.provisioning.get(template)
+        is_ours = known is not None and number.isdecimal() and int(number) < known.next_number
+        return is_ours and name not in self._world.nodes
+
+    def deployer_of(self, name: str) -> str:
+        """Returns the key of the deployer that a node is from, or an empty string. Letter case makes no difference."""
+        provisioned = self._world.node_table.provisioned
+        node = provisioned.get(name) or next((one for one in provisioned.values() if one.key == name.lower()), None)
+        return node.provisioned.deployer if node else ""
+
     def has_joined(self, name: str) -> bool:
         return name in self._world.nodes and self._world.nodes[name].record.joined is not None
 
@@ -351,7 +390,9 @@ class Core:
             return quarantine.explain(quarantined)
         found = world.find_job(job)
         permissions.require_own(world, found.record, user, "read")
-        return explain(world, found)
+        if world.uses_deployers:
+            _follow_provisioning_templates(world)  # with no controller, this core has made no decision
+        return explain(world, found, user)
 
     def folder_seen(self, now: Now, view: FolderView, confirm: bool = False) -> list[Step]:
         return folder_pass.reconcile(self._begin(now, "folder"), view, confirm)
@@ -391,6 +432,8 @@ class Core:
         if world.learning.unapplied and world.node_table.deferred:
             job_review.settle(world, with_pass=False)  # what a job has yet to adopt would be stopped as unknown
         sessions.hear_deferred(world)
+        if uses_deployers := world.uses_deployers:
+            _follow_provisioning_templates(world)
         job_review.settle(world, with_pass)
         cron.start_due_runs(world)
         while world.reviews:  # a new run may end at once, with another queued behind it
@@ -398,6 +441,10 @@ class Core:
             cron.start_due_runs(world)
         if world.learning.is_summary_due:
             replay.summarize(world)
+        if uses_deployers and with_pass:
+            _provision(world)
+        elif world.provisioning.review_at is not None:
+            world.provisioning.cancel_review()
         _raise_alerts(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()
@@ -406,7 +453,7 @@ class Core:
 
     def seconds_to_next_timer(self, now: Now) -> float | None:
         world = self._world
-        dues = (world.reviews.timers.earliest(), world.alerts.estimates.earliest())
+        dues = (world.reviews.timers.earliest(), world.alerts.estimates.earliest(), world.provisioning.review_at)
         wall_dues = (
             world.reviews.wall_timers.earliest(),
             world.schedules.next_times.earliest(),
@@ -435,6 +482,20 @@ class Core:
             for job in (world.jobs[job_id] for job_id in world.job_table.runs_of(name)):
                 job.request_review()
                 names += [parent for parent in job.spec.depends_on if parent not in world.mode.scope]
+
+
+def _follow_provisioning_templates(world: World) -> None:
+    from orchestrator.core.provisioning.review import follow_templates
+
+    follow_templates(world)
+
+
+def _provision(world: World) -> None:
+    from orchestrator.core.provisioning.review import note_use, review
+
+    review(world)
+    job_review.settle(world)
+    note_use(world)
 
 
 def _raise_alerts(world: World) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from orchestrator.model.checkouts import Checkout, JobFolder
 from orchestrator.model.folder import FolderView, Step
@@ -14,6 +14,9 @@ from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.resources import Hardware
+
+if TYPE_CHECKING:
+    from orchestrator.model.protocol.deployers import DeployerReport
 
 T = TypeVar("T")
 
@@ -102,6 +105,20 @@ class TroubleSeen(Input[None]):
 
     message: str
     notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class DeployerHeard(Input[None]):
+    deployer: str
+    report: "DeployerReport"
+
+
+@dataclass(frozen=True)
+class LogsFetched(Input[None]):
+    """The controller has a copy of all that a provisioned node logged up to the end of this allocation."""
+
+    node: str
+    last_allocation: int
 
 
 @dataclass(frozen=True)

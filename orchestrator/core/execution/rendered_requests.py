@@ -12,6 +12,7 @@ from operator import attrgetter
 from orchestrator.core.execution.results import apply_failure_policy
 from orchestrator.core.placement.eligibility import Option, is_too_old, may_suit_once_joined, options_at_start
 from orchestrator.core.placement.packing import most_licensed_units, units_for, units_without_maximum
+from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
@@ -105,7 +106,8 @@ class _Room:
         """The facts on which the answers depend, except for the time. When it changes, sub-tasks are judged again."""
         record = self._job.record
         nodes = [*map(_NODE_FACTS, self._world.nodes.values())]
-        return nodes, self._licensed_units, record.trial, [*record.excluded_automatically]
+        templates = [*self._world.provisioning.templates.values()]
+        return nodes, templates, self._licensed_units, record.trial, [*record.excluded_automatically]
 
     def fits_now(self, needs: ResourceRequest) -> bool:
         if needs not in self._fits_now:
@@ -123,7 +125,8 @@ class _Room:
             return None
         if units_without_maximum(self._world, self._job, self._options_without_exclusions, [needs]) is not None:
             return Reason.OVER_JOB_LIMIT
-        return None if self._awaits_a_node else Reason.NEVER_FITS
+        may_be_provisioned = templates_for(self._world, self._job, [needs])
+        return None if may_be_provisioned or self._awaits_a_node else Reason.NEVER_FITS
 
     def _fits(self, found: list[Option], needs: ResourceRequest, now: bool) -> bool:
         units = units_for(self._world, self._job, found, [needs], now)

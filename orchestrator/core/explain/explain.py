@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from orchestrator.core.execution.node_allocations import run_time_left
 from orchestrator.core.explain.other_jobs import jobs_in_the_way
+from orchestrator.core.explain.provisioning import BACKING_OFF, template_verdicts
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window, outside_groups
 from orchestrator.core.placement.eligibility import candidates, is_in_task_groups, is_too_old, missing_runtime, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
+from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
 from orchestrator.core.scheduler.queue import position_of
@@ -47,7 +49,7 @@ _HELP = {
 }
 
 
-def explain(world: World, job: Job) -> Explanation:
+def explain(world: World, job: Job, user: str) -> Explanation:
     record = job.record
     message = record.message
     advice = _HELP.get(record.reason, "").format(name=record.name)
@@ -73,6 +75,12 @@ def explain(world: World, job: Job) -> Explanation:
         message += "; it is giving up cores to another job"
     elif (activation := world.scheduler.activations.get(job.id)) and activation.message and not is_waiting:
         message += f"; {activation.message}"
+    wants_nodes = job.may_start_work and (is_waiting or job.queue_key) and world.provisioning.templates
+    templates = template_verdicts(world, job, world.is_admin(user)) if wants_nodes else []
+    if record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == BACKING_OFF for verdict in templates):
+        advice = "an administrator can put right what the deployer reports; it is tried again by itself"
+    elif record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == "Starting" for verdict in templates):
+        advice = "nothing is needed: it starts when enough nodes have joined"
     starts_at = _within_calendar(_estimated_start(world, job)) if is_waiting else record.started_at
     never_starts = is_waiting and record.reason is Reason.NEVER_FITS
     return Explanation(
@@ -88,6 +96,7 @@ def explain(world: World, job: Job) -> Explanation:
         in_the_way=jobs_in_the_way(world, job) if is_waiting else [],
         why_no_estimate=_why_no_estimate(world, job) if is_waiting and not (starts_at or never_starts) else "",
         nodes=[] if job.has_ended else [_verdict(world, job, world.nodes[name]) for name in sorted(world.nodes)],
+        templates=templates,
     )
 
 
@@ -162,6 +171,8 @@ def _why_no_estimate(world: World, job: Job) -> str:
     position = position_of(world, job)
     if job.record.reason is Reason.HELD:
         return "it is held until someone resumes it"
+    if job.record.reason is Reason.WAITING_FOR_NODES and templates_for(world, job, job.ready):
+        return "a deployer does not say when its nodes will start"
     if job.record.reason is Reason.WAITING_FOR_NODES:
         return "no node that suits it is due to open"
     if job.record.reason is not Reason.WAITING_FOR_RESOURCES or position is None:
@@ -176,7 +187,7 @@ def _opens_at(world: World, job: Job, node: Node) -> float | None:
     policy = node.record.availability
     timed = node.record.timed_offline
     at = timed.until if timed else node.changes_at
-    if why_not(job, node) or _too_small(world, job, node):
+    if why_not(job, node) or _too_small(world, job, node) or node.record.provisioned:
         return None
     if policy is None:
         return None if node.kept_out else at
@@ -191,6 +202,8 @@ def _opens_at(world: World, job: Job, node: Node) -> float | None:
 
 
 def _verdict(world: World, job: Job, node: Node) -> NodeVerdict:
+    if node.record.provisioned and not node.is_member:
+        return NodeVerdict(node.name, node.record.reason, node.record.message)
     reason, message = (
         why_not(job, node) or no_window(job, node) or _too_small(world, job, node) or _state_of(world, job, node)
     )

@@ -5,9 +5,11 @@ from datetime import datetime
 from itertools import islice
 
 from orchestrator.core.execution import licenses
+from orchestrator.core.explain.provisioning import why_unsuited
 from orchestrator.core.nodes import recovery
 from orchestrator.core.placement.eligibility import is_in_task_groups, why_not
 from orchestrator.core.placement.packing import could_start, is_over_maximum
+from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, room_for
 from orchestrator.core.scheduler import activation_filters
 from orchestrator.core.state import timetables
@@ -78,6 +80,11 @@ def why_queued(world: World, job: Job) -> Why:
         if job.is_paused:
             return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit")
         return why or Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
+    if suitable := templates_for(world, job, job.ready):
+        names = " or ".join(f'"{template.name}"' for template in suitable)
+        return licenses.shortage(world, job) or Why(
+            Reason.WAITING_FOR_NODES, f"waits for a node of the template {names}"
+        )
     nodes = list(islice(world.nodes.values(), _NODES_SHOWN))
     if could_start(world, job, now=False):
         if any(node.record.reason == "RunnerAway" for node in nodes):
@@ -100,7 +107,9 @@ def why_queued(world: World, job: Job) -> Why:
         (node, why_not(job, node) or outside_groups(named, node) or no_window(job, node) or ("", f"has {node.size}"))
         for node in nodes
     )
-    offers = "; ".join(f"{node.name} {message}" for node, (_, message) in verdicts)
+    phrases = [f"{node.name} {message}" for node, (_, message) in verdicts]
+    templates = world.provisioning.templates.values()
+    offers = "; ".join(phrases + [f'the template "{one.name}" {why_unsuited(world, job, one)}' for one in templates])
     return Why(Reason.NEVER_FITS, f"{' and '.join(wants) or 'it needs a node'}, but {offers or 'there are no nodes'}")
 
 

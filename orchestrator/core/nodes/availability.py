@@ -10,7 +10,15 @@ from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import REPORT_IT, Blame
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.spec.windows import ALWAYS_OPEN, Moment, Phase, moment_at, why_work_must_leave, zone_of
+from orchestrator.model.spec.windows import (
+    ALWAYS_OPEN,
+    Moment,
+    Phase,
+    closing_for_good,
+    moment_at,
+    why_work_must_leave,
+    zone_of,
+)
 from orchestrator.model.states import NodeState, Reason
 from orchestrator.model.values import local_time
 
@@ -68,12 +76,16 @@ def _show_quarantine(world: World, node: Node, cause: str) -> None:
 def _update(world: World, node: Node) -> None:
     record = node.record
     moment = moment_at(record.availability, world.now.wall) if record.availability else ALWAYS_OPEN
+    if record.provisioned and record.provisioned.closes_at is not None:
+        moment = closing_for_good(moment, record.provisioned.closes_at, world.now.wall)
     if record.timed_offline and record.timed_offline.until <= world.now.wall:
         world.node_table.set_timed_offline(node, None)
     offline_until = record.timed_offline.until if record.timed_offline else None
     node.changes_at = min(filter(None, [moment.changes_at, offline_until]), default=None)
     node.closes_at = moment.closes_at
     node.known_longest_window = None
+    if record.provisioned and record.provisioned.closes_at is not None:
+        node.known_longest_window = min(node.longest_window, max(record.provisioned.closes_at - world.now.wall, 0))
     before = node.status
     status = _state(world, node, moment)
     if eviction := _eviction(node, moment):
@@ -120,15 +132,17 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
         return NodeStatus(NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end")
     if kept_out:
         return _draining_if_in_use(node, moment, kept_out)
+    if moment.phase is Phase.CLOSED and record.provisioned and moment.changes_at is None:
+        return NodeStatus(NodeState.OFFLINE, "WindowClosed", "is near the end of its wall time")
     if moment.phase is Phase.CLOSED:
-        return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(node, moment.changes_at)}")
+        return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(world, node, moment.changes_at)}")
     if record.availability and record.availability.user_activity and node.busy != "":
         return NodeStatus(
             NodeState.OFFLINE, "UserActive", f"is not idle: {node.busy or 'its probes have yet to answer'}"
         )
     if moment.phase is Phase.DRAINING:
-        return NodeStatus(NodeState.DRAINING, "WindowClosing", f"closes {_when(node, moment.closes_at)}")
-    window = "" if moment.closes_at is None else f"is open until {_when(node, moment.closes_at)}"
+        return NodeStatus(NodeState.DRAINING, "WindowClosing", f"closes {_when(world, node, moment.closes_at)}")
+    window = "" if moment.closes_at is None else f"is open until {_when(world, node, moment.closes_at)}"
     return NodeStatus(NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning])))
 
 
@@ -158,6 +172,8 @@ def _why_away(node: Node) -> tuple[str, str]:
         return "RunnerAway", "waits for its runner to start"
     if node.refusal:
         return "Refused", f"was turned away: {node.refusal}"
+    if node.record.provisioned and not node.record.provisioned.was_greeted and node.record.lost_at is None:
+        return "Provisioning", "has been requested from its template's deployer"
     if node.record.joined is None:
         return "NotJoined", f"has not joined; see: orchestrator node invite {node.name}"
     if node.record.lost_at is not None:
@@ -171,9 +187,10 @@ def time_text(world: World, node: Node, timestamp: float) -> str:
     return local_time(timestamp, (policy and policy.timezone) or world.timezone)
 
 
-def _when(node: Node, timestamp: float | None) -> str:
-    assert node.record.availability
+def _when(world: World, node: Node, timestamp: float | None) -> str:
     if timestamp is None:
         return "never"
+    if node.record.availability is None:
+        return time_text(world, node, timestamp)
     zone = zone_of(node.record.availability)
     return datetime.fromtimestamp(timestamp, zone).astimezone(zone).strftime("%a %H:%M %Z")

@@ -89,6 +89,9 @@ def _node_specs(world: World) -> dict[str, NodeSpec]:
     for node in world.nodes.values():
         if node.record.joined and not is_gone(world, node):
             specs.setdefault(node.key, NodeSpec(node.name))
+    for node in world.node_table.provisioned.values():
+        declared = specs.get(node.key, NodeSpec(node.name))
+        specs[node.key] = replace(declared, template=node.provisioned.template, local=False)
     return specs
 
 
@@ -97,6 +100,7 @@ def is_gone(world: World, node: Node) -> bool:
     record = node.record
     if (
         record.joined is None
+        or record.provisioned
         or record.lost_at is None
         or record.by_hand
         or record.timed_offline
@@ -130,7 +134,7 @@ def _unseen_gpus(found: list[str], number: int) -> list[str]:
     return [str(place) for place in range(first, first + number)]
 
 
-def _with_timezone(world: World, availability: Availability, is_local: bool) -> Availability:
+def with_timezone(world: World, availability: Availability, is_local: bool) -> Availability:
     timezone = availability.timezone or world.cluster.timezone
     # A runner of the first release reads only `timezone`, and knows only names.
     if timezone is None and not is_local and is_zone_name(world.machine.timezone):
@@ -153,7 +157,7 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
         gpus = own if spec.gpus is None else list(dict.fromkeys([*own, *_unseen_gpus(own, spec.gpus)]))[: spec.gpus]
     availability = template.availability if template else None
     if availability:
-        availability = _with_timezone(world, availability, spec.local)
+        availability = with_timezone(world, availability, spec.local)
     if (availability and availability.user_activity) != (record.availability and record.availability.user_activity):
         node.busy = None
         record = replace(record, probes=[])
@@ -183,6 +187,8 @@ def _why_kept_out(node: Node, spec: NodeSpec) -> NodeStatus | None:
     record = node.record
     if node.is_moving:
         return NodeStatus(NodeState.OFFLINE, "Removed", "is to be a local node, once its tasks have ended")
+    if record.provisioned and record.provisioned.is_outdated:
+        return NodeStatus(NodeState.OFFLINE, "Removed", "is released once its tasks end, as its template has changed")
     if spec.template and record.template is None:
         return NodeStatus(NodeState.OFFLINE, "TemplateMissing", f'waits for its template "{spec.template}"')
     if record.by_hand and record.by_hand.value != "Online":

@@ -26,7 +26,9 @@ from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration, pluralize
 
 
-def lose(world: World, node: Node) -> None:
+def lose(world: World, node: Node, how: str = "") -> None:
+    """Gives up the work on a node. `how` says what became of it, if more is known than that it went silent."""
+    event = how or f"was silent for {format_duration(world.cluster.node_timeout)}"
     may_be_switched_off = not node.is_in_use and (node.kept_out or node.record.availability)
     is_news = node.record.lost_at is None and not may_be_switched_off
     world.node_table.note_disconnected(node)
@@ -35,14 +37,14 @@ def lose(world: World, node: Node) -> None:
         world.node_table.invalidate_inventory()
     if is_news:
         held = pluralize(len(node.allocations), "job")
-        silence = format_duration(world.cluster.node_timeout)
-        world.note_about("Node", node.name, EventReason.NODE_LOST, f"was silent for {silence}, with {held} on it")
+        world.note_about("Node", node.name, EventReason.NODE_LOST, f"{event}, with {held} on it")
     for allocation in list(node.allocations.values()):
         with Blame("Job", allocation.record.job_id):
-            _lose_allocation(world, node, allocation)
+            _lose_allocation(world, node, allocation, how or "went silent")
+            world.note(world.jobs[allocation.record.job_id], EventReason.NODE_LOST, f"node {node.name} {event}")
 
 
-def _lose_allocation(world: World, node: Node, allocation: NodeAllocation) -> None:
+def _lose_allocation(world: World, node: Node, allocation: NodeAllocation, how: str) -> None:
     job = world.jobs[allocation.record.job_id]
     # It may not have been granted yet, if the node was already away when the job's manifest gained one.
     owes_release = not allocation.record.released and TaskKind.RELEASE in job.node_tasks
@@ -62,14 +64,11 @@ def _lose_allocation(world: World, node: Node, allocation: NodeAllocation) -> No
         else:
             if task.is_work and not (attempt.stop_request or attempt.eviction or attempt.other_parts):
                 adoptable.append(LostAttempt(replace(attempt), task.subtasks[attempt.subtask]))
-            end_as_lost(world, attempt, f"node {attempt.node} went silent")
+            end_as_lost(world, attempt, f"node {attempt.node} {how}")
             if task.subtasks[attempt.subtask].state is State.FAILED:
                 failed.append(attempt.id)
     world.node_table.add_lost_allocation(node, replace(lost, attempts=adoptable, failed=failed))
     node_allocations.close(world, allocation)
-    world.note(
-        job, EventReason.NODE_LOST, f"node {node.name} was silent for {format_duration(world.cluster.node_timeout)}"
-    )
 
 
 def end_as_lost(world: World, attempt: Attempt, why: str) -> None:

@@ -28,8 +28,7 @@ def hold(world: World, evidence: Evidence) -> None:
     """Begins the hold, or adds to its reasons."""
     current = world.header.recovery_hold
     if current is None:
-        knows_nodes = any(node.record.spool for node in world.nodes.values())
-        current = RecoveryHold(world.now.wall, list(evidence.findings), knows_nodes, _mark_nodes(world))
+        current = RecoveryHold(world.now.wall, list(evidence.findings), _knows_nodes(world), _mark_nodes(world))
         world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, current.message)
         world.node_table.invalidate_states()
         world.request_review_of_all()
@@ -40,6 +39,13 @@ def hold(world: World, evidence: Evidence) -> None:
         world.header_state.note_restored(evidence.restore_epoch)
     world.header_state.set_recovery_hold(replace(current, findings=findings[:_FINDINGS_KEPT]))
     world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
+
+
+def _knows_nodes(world: World) -> bool:
+    """Says whether the database can name the nodes that may have worked since. Dask's workers come and go unasked."""
+    records = [node.record for node in world.nodes.values()]
+    has_workers = world.uses_deployers or any(record.joined and record.joined.is_worker for record in records)
+    return not has_workers and any(record.spool for record in records)
 
 
 def _mark_nodes(world: World) -> dict[str, NodeAccount]:

@@ -347,10 +347,10 @@ def fits(
 
 def fits_when_empty(world: World, job: Job, option: str, needs: ResourceRequest | None) -> bool:
     """Says whether a sub-task would fit on the option's open nodes if they were empty."""
-    key = _kind_of(job), option, needs
+    key = kind_of(job), option, needs
     if key not in world.placement_cache.empty_fits:
         whole = {node: node.size for node in whole_option(world, job, option) if node.is_open}
-        _remember(world, key, layout.units if (layout := fits(world, job, whole, needs)) else None)
+        remember(world, key, layout.units if (layout := fits(world, job, whole, needs)) else None)
     return world.placement_cache.empty_fits[key] is not None
 
 
@@ -359,9 +359,9 @@ def units_to_start(world: World, job: Job, now: bool) -> int | None:
 
     With `now`, only the nodes that are open count.
     """
-    key = _kind_of(job), now, *job.ready
+    key = kind_of(job), now, *job.ready
     if key not in world.placement_cache.empty_fits:
-        _remember(world, key, units_for(world, job, options_at_start(world, job), job.ready, now))
+        remember(world, key, units_for(world, job, options_at_start(world, job), job.ready, now))
     return world.placement_cache.empty_fits[key]
 
 
@@ -394,9 +394,9 @@ def is_over_maximum(world: World, job: Job) -> bool:
     """Says whether a ready sub-task would fit on empty nodes, but needs more of them than the job may hold."""
     if (most := job.spec.placement.max) is None:
         return False
-    key = _kind_of(job), "unlimited", *job.ready
+    key = kind_of(job), "unlimited", *job.ready
     if key not in world.placement_cache.empty_fits:
-        _remember(world, key, units_without_maximum(world, job, options(world, job), job.ready))
+        remember(world, key, units_without_maximum(world, job, options(world, job), job.ready))
     return (world.placement_cache.empty_fits[key] or 0) > most
 
 
@@ -418,11 +418,12 @@ def most_licensed_units(world: World, job: Job) -> float:
     return min((world.cluster.licenses.get(name, math.inf) for name in per_unit), default=math.inf)
 
 
-def _kind_of(job: Job) -> object:
+def kind_of(job: Job) -> object:
+    """Returns a key that is equal for jobs that fit alike on empty nodes."""
     return job.placement_key, job.runs_until_stopped, job.record.trial, *job.record.excluded_automatically
 
 
-def _remember(world: World, key: object, units: int | None) -> None:
+def remember(world: World, key: object, units: int | None) -> None:
     if len(world.placement_cache.empty_fits) >= _ANSWERS_KEPT:
         world.placement_cache.empty_fits.clear()
     world.placement_cache.empty_fits[key] = units

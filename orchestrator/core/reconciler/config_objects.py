@@ -6,7 +6,9 @@ from orchestrator.model.events import EventReason
 from orchestrator.model.folder import CLUSTER_KEY, Step, object_key
 from orchestrator.model.records.cluster import ConfigObject
 from orchestrator.model.spec.limits import Enforced
+from orchestrator.model.spec.provisions import provision_of
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.values import pluralize
 
 
 def declare_setting(world: World, key: str, document: Document | None, folder: str = "") -> Step | None:
@@ -26,8 +28,20 @@ def declare_setting(world: World, key: str, document: Document | None, folder: s
     kind = about["kind"]
     name = about["metadata"]["name"]
     message = "settings applied" if document else "manifest removed"
+    if document and kind == "NodeTemplate":
+        message += _about_provisioning(old.document if old else None, document)
     world.note_about(kind, name, EventReason.UPDATED, message)
     return Step("update" if document else "remove", kind, name, message)
+
+
+def _about_provisioning(old: Document | None, new: Document) -> str:
+    """Says what an edit of a node template means for provisioned nodes. It quotes none of the deployer's options."""
+    before = provision_of(old) if old else None
+    after = provision_of(new)
+    said = f"; {after.deployer} keeps {after.min:,} to {pluralize(after.max, 'node')}" if after else ""
+    if before and (after is None or after.key != before.key):
+        said += "; nodes that were provisioned before are released once their tasks end"
+    return said
 
 
 def _declare_cluster(world: World, document: Document | None, folder: str) -> Step | None:

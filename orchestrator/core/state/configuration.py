@@ -9,6 +9,7 @@ from orchestrator.model.folder import CLUSTER_KEY
 from orchestrator.model.records.cluster import ConfigObject, templates_among
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.cluster_settings import cluster_spec
+from orchestrator.model.spec.node_specs import NodeTemplateSpec, node_template_spec
 from orchestrator.model.spec.specs import Document
 
 
@@ -20,6 +21,7 @@ class Configuration:
         self.objects: Mapping[str, ConfigObject] = self._objects  # by object key
         self.cluster = cluster_spec(snapshot.header.cluster, snapshot.header.cluster_folder)
         self.templates = templates_among(self._objects)  # the job templates, by name in lower case
+        self.provisioning_templates = _provisioning_among(self._objects)  # by object key
 
     def set_cluster(self, document: Document | None, folder: str) -> None:
         self._header_state.set_cluster(document, folder)
@@ -35,6 +37,8 @@ class Configuration:
         self._outbox.save_config_object(key, config_object)
         if kind == "JobTemplate":
             self.templates = templates_among(self._objects)
+        elif kind == "NodeTemplate":
+            self.provisioning_templates = _provisioning_among(self._objects)
 
     def supposing(self, offered: dict[str, ConfigObject]) -> "Configuration":
         """Returns a copy, for reading only, in which a Cluster and templates that are not yet in force apply."""
@@ -43,3 +47,9 @@ class Configuration:
             supposed.cluster = cluster_spec(cluster.document, cluster.folder)
         supposed.templates = templates_among(self._objects | offered)
         return supposed
+
+
+def _provisioning_among(objects: dict[str, ConfigObject]) -> dict[str, NodeTemplateSpec]:
+    """Returns the node templates that have a `provision`."""
+    found = ((key, entry) for key, entry in objects.items() if "provision" in entry.document.get("spec", {}))
+    return {key: node_template_spec(entry.document, entry.folder) for key, entry in found}

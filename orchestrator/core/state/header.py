@@ -2,6 +2,7 @@
 
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.records.cluster import Header, RecoveryHold
+from orchestrator.model.records.provisioning import TemplateProvisioning
 from orchestrator.model.spec.specs import Document
 
 
@@ -72,6 +73,10 @@ class HeaderState:
     def set_cluster(self, document: Document | None, folder: str) -> None:
         self._header.cluster = document
         self._header.cluster_folder = folder
+        self._save()
+
+    def set_provisioning(self, template: str, record: TemplateProvisioning) -> None:
+        self._header.provisioning[template] = record
         self._save()
 
     def set_folder(self, folder: str) -> None:

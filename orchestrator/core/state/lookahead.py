@@ -69,6 +69,11 @@ class Lookahead:
             self._in_order = sorted(self._candidates.values(), key=attrgetter("turn"))
         return self._in_order
 
+    @property
+    def unschedulable(self) -> Iterator[ResourceRequest]:
+        """The requests of the sub-tasks that wait for a node that is not open."""
+        return iter(self._unschedulable.values())
+
     def summary(self) -> list[ResourceRequest]:
         """Returns the requests by which the queue sees the task: that of its next sub-task, and the smallest ones.
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from orchestrator.core.state.job import NodeAllocation
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.windows import longest_window
 from orchestrator.model.states import NodeState
@@ -55,6 +56,12 @@ class Node:
             policy = self.record.availability
             self.known_longest_window = longest_window(policy, self.changes_at or 0) if policy else math.inf
         return self.known_longest_window
+
+    @property
+    def provisioned(self) -> Provisioned:
+        """The record of its provisioning, for a node that is known to have one."""
+        assert self.record.provisioned
+        return self.record.provisioned
 
     @property
     def status(self) -> NodeStatus:

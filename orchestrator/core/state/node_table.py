@@ -7,6 +7,7 @@ from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.messages import Activity, Hello, Reports
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
+from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.spec.limits import LimitSupport, NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware
 
@@ -18,6 +19,8 @@ class NodeTable:
         self._outbox = outbox
         self._nodes = {record.name: Node(record) for record in records}
         self.by_name: Mapping[str, Node] = self._nodes
+        self._provisioned = {name: node for name, node in self._nodes.items() if node.record.provisioned}
+        self.provisioned: Mapping[str, Node] = self._provisioned
         self.inventory_changed = True
         self.has_inventory = False
         self.states_changed = True
@@ -35,6 +38,7 @@ class NodeTable:
 
     def remove(self, node: Node) -> None:
         del self._nodes[node.name]
+        self._provisioned.pop(node.name, None)
         self.deferred.pop(node.name, None)
         self._outbox.delete_node(node.record)
 
@@ -52,6 +56,12 @@ class NodeTable:
         node.record.joined = hardware
         self._note_changed(node)
         self.invalidate_inventory()
+
+    def set_provisioned(self, node: Node, provisioned: Provisioned) -> None:
+        if provisioned != node.record.provisioned:
+            node.record.provisioned = provisioned
+            self._provisioned[node.name] = node
+            self._outbox.save_node(node.record)
 
     def set_by_hand(self, node: Node, override: Override | None) -> None:
         node.record.by_hand = override

@@ -28,6 +28,7 @@ from orchestrator.core.state.node_table import NodeTable, PlacementCache
 from orchestrator.core.state.outbox import Contents, Outbox
 from orchestrator.core.state.pending_checks import PendingChecks
 from orchestrator.core.state.pending_filters import Screening
+from orchestrator.core.state.provisioning import ProvisioningState
 from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines, QuarantineTable
 from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.scheduler_state import SchedulerState
@@ -80,6 +81,7 @@ class World:
         self.attempt_table = AttemptTable(self.job_table.by_id, self.allocation_table.by_id, self.outbox)
         self.checkout_table = CheckoutTable(checkouts)
         self.placement_cache = PlacementCache()
+        self.provisioning = ProvisioningState(snapshot.header, self.header_state, now)
         self.licenses = LicenseCounts()
         self.reviews = ReviewQueue()
         self.scheduler = SchedulerState()
@@ -138,6 +140,13 @@ class World:
     @property
     def starts_nothing(self) -> bool:
         return self.mode.disk_room is not DiskRoom.ENOUGH or self.header.recovery_hold is not None
+
+    @property
+    def uses_deployers(self) -> bool:
+        """Whether any template provisions nodes, or has until now."""
+        return bool(
+            self.configuration.provisioning_templates or self.provisioning.templates or self.node_table.provisioned
+        )
 
     @property
     def timezone(self) -> str:

@@ -28,3 +28,4 @@ class Explanation(Struct, frozen=True):
     nodes: list[NodeVerdict] = []
     in_the_way: list[OtherJob] = []
     why_no_estimate: str = ""
+    templates: list[NodeVerdict] = []  # of the node templates that provision nodes

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.records.provisioning import TemplateProvisioning
 from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, JobTemplate, job_template
 from orchestrator.model.spec.specs import Document
 
@@ -109,7 +110,7 @@ class UnknownJob(Struct, frozen=True):
 class RecoveryHold(Struct, frozen=True):
     since: float
     findings: list[str]
-    knows_nodes: bool = False  # false if the database has heard from none, as when it is empty
+    knows_nodes: bool = False  # false if the database is empty, or its nodes come and go by themselves
     nodes: dict[str, NodeAccount] = {}
     learned: dict[int, LearnedWork] = {}  # by job id
     unknown_jobs: list[UnknownJob] = []
@@ -146,3 +147,4 @@ class Header(Struct):
     cluster_folder: str = ""
     folder: str | None = None
     folder_status: str = field(name="folder_notice", default="")
+    provisioning: dict[str, TemplateProvisioning] = {}  # by the template's name in lower case

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, Override
+from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.limits import LimitSupport, NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware, Resources
@@ -65,6 +66,7 @@ class NodeRecord(Struct):
     container_runtimes: list[str] | None = None  # from its runner's last hello
     work_log: str = ""  # likewise
     unlearned_from: int | None = None  # its work log may have attempts from this id on that the database lacks
+    provisioned: Provisioned | None = None
 
     @property
     def is_forced_offline(self) -> bool:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from orchestrator.model import values
+from orchestrator.model.spec.provisions import Provision, provision_of
 from orchestrator.model.spec.specs import Document, lower_names, optional_duration
 from orchestrator.model.spec.windows import Availability, UserActivity, Window, parse_days, parse_time_of_day
 from orchestrator.model.values import as_list
@@ -29,6 +30,7 @@ class NodeTemplateSpec(Struct, frozen=True):
     patterns: list[str]
     groups: list[str]
     availability: Availability | None
+    provision: Provision | None
 
 
 def node_spec(document: Document) -> NodeSpec:
@@ -51,7 +53,8 @@ def node_template_spec(document: Document, folder: str) -> NodeTemplateSpec:
     spec = document.get("spec", {})
     availability = _availability(spec["availability"], folder) if "availability" in spec else None
     name = document["metadata"]["name"]
-    return NodeTemplateSpec(name, lower_names(spec.get("nodes")), as_list(spec.get("groups")), availability)
+    patterns = lower_names(spec.get("nodes"))
+    return NodeTemplateSpec(name, patterns, as_list(spec.get("groups")), availability, provision_of(document))
 
 
 def template_of(node: NodeSpec, templates: list[NodeTemplateSpec]) -> NodeTemplateSpec | None:

@@ -138,6 +138,14 @@ def moment_at(availability: Availability, now: float) -> Moment:
     return Moment(Phase.CLOSED, None, None)
 
 
+def closing_for_good(moment: Moment, closes_at: float, now: float) -> Moment:
+    """Returns the moment of a node that closes at a set time and never opens again, whatever its windows say."""
+    if closes_at <= now:
+        return Moment(Phase.CLOSED, None, None)
+    changes_at = min(moment.changes_at or closes_at, closes_at)
+    return Moment(moment.phase, changes_at, min(moment.closes_at or closes_at, closes_at))
+
+
 def why_work_must_leave(moment: Moment, is_user_active: bool) -> Reason | None:
     """Returns why a node's window or its user evicts all work now, or None. A closed window comes first."""
     if moment.phase is Phase.CLOSED:

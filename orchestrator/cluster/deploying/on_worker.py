@@ -1,0 +1,52 @@
+"""What a deployer's process runs on its workers. These functions travel by name, so the worker needs our package."""
+
+import asyncio
+import shutil
+from pathlib import Path
+from typing import Any
+
+from orchestrator.cluster.packets import plugin_name
+from orchestrator.cluster.plugin import NodePlugin
+from orchestrator.host import files, processes
+from orchestrator.model import layout
+
+_RUNNER_EXITS_WITHIN = 3.0
+_CHECK_INTERVAL = 0.05
+
+
+class _NamedNodePlugin(NodePlugin):
+    def __init__(self, cluster: str, node: str) -> None:
+        super().__init__(cluster)
+        self._node = node
+
+    def node_name(self, worker: Any) -> str:
+        return self._node
+
+
+def allocation_age() -> float:
+    """Returns the seconds since the worker's batch script began. A batch system gives that a session of its own."""
+    return processes.session_age()
+
+
+async def become_node(cluster: str, node: str, dask_worker: Any) -> None:
+    await dask_worker.plugin_add(_NamedNodePlugin(cluster, node), name=plugin_name(cluster), catch_errors=False)
+
+
+def has_runner(cluster: str, node: str, dask_worker: Any) -> bool:
+    """Says whether work may be running here. With no controller, a runner stays only while it has some."""
+    return _has_runner(_NamedNodePlugin(cluster, node).folder_on(dask_worker), node)
+
+
+async def clear_out(cluster: str, node: str, dask_worker: Any) -> None:
+    """Ends the node, and deletes its folder, since the machine may go on to serve others."""
+    folder = _NamedNodePlugin(cluster, node).folder_on(dask_worker)
+    if plugin_name(cluster) in dask_worker.plugins:
+        await dask_worker.plugin_remove(plugin_name(cluster))
+    async with asyncio.timeout(_RUNNER_EXITS_WITHIN):
+        while _has_runner(folder, node):
+            await asyncio.sleep(_CHECK_INTERVAL)
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _has_runner(folder: Path, node: str) -> bool:
+    return files.lock_holder(folder / layout.runner_folder(node) / layout.RUNNER_LOCK) is not None

@@ -1,0 +1,137 @@
+"""Works out which nodes the waiting work would use, by laying it out on paper in the order of the queue."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, repeat
+
+from orchestrator.core.execution import licenses
+from orchestrator.core.placement.eligibility import why_not
+from orchestrator.core.placement.packing import Caps, Layout, kind_of, offer_of
+from orchestrator.core.placement.provisionable import may_need_several
+from orchestrator.core.placement.units import ResourcesByNode, is_running, least_units, wanted_units
+from orchestrator.core.scheduler import activation_filters, queue_order
+from orchestrator.core.scheduler.sizing import extra_of
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.node import Node
+from orchestrator.core.state.world import World
+from orchestrator.model.faults import Blame
+from orchestrator.model.spec.resources import Resources
+
+_FIRST_TRY = 8  # nodes; most jobs need no more, and there may be a thousand
+
+
+def nodes_in_demand(world: World, coming: list[Node]) -> set[Node]:
+    """Returns the nodes that waiting work would use, among the open ones and those that are `coming`, best first."""
+    paper = _Paper(world, coming)
+    if coming:
+        for job in sorted((job for job in world.jobs.values() if _wants_more(world, job)), key=queue_order.key_of):
+            with Blame("Job", job.id):
+                paper.lay_out(job)
+    return paper.used
+
+
+def _wants_more(world: World, job: Job) -> bool:
+    """Says whether only a lack of nodes keeps a job from starting more work."""
+    if not job.may_start_work or job.is_paused or not job.record.is_admitted or job.id in world.scheduler.claims:
+        return False
+    if activation_filters.why_waiting(world, job):
+        return False
+    if is_running(job):
+        return job.queue_key is not None and not job.spec.placement.single_node
+    return bool(job.ready or job.runs_until_stopped)
+
+
+class _Paper:
+    """What is left of the nodes and the licences, as one job after another takes its share."""
+
+    def __init__(self, world: World, coming: list[Node]) -> None:
+        self._world = world
+        self._coming = {node: node.free for node in coming}
+        self._open = {node: node.free for node in world.nodes.values() if node.is_open and node.free.cores}
+        self._promised_licenses: Counter[str] = Counter()
+        self._turned_down: set[object] = set()  # what is left only shrinks, so a like job would fare no better
+        self.used: set[Node] = set()
+
+    def lay_out(self, job: Job) -> None:
+        if not self._coming:
+            return
+        is_plain = not (job.allocations or job.tasks_with_lookahead)
+        shape = (kind_of(job), *job.spec.licenses.items(), *job.ready) if is_plain else job.id
+        if shape in self._turned_down:
+            return
+        units = licenses.most_units(self._world, job, self._promised_licenses)
+        layouts = (self._on_enough_nodes(job, group, Caps(units)) for group in self._groups(job) if units is not None)
+        if layout := next(filter(None, layouts), None):
+            self._take(job, layout)
+        else:
+            self._turned_down.add(shape)
+
+    def _groups(self, job: Job) -> list[str]:
+        """Returns the groups of which a job must keep within one, or only an empty name if it need not."""
+        placement = job.spec.placement
+        if placement.group_op != "Uniform" or not placement.groups:
+            return [""]
+        held = [self._world.nodes[name] for name in job.allocations]
+        return [group for group in placement.groups if all(_is_in(node, group) for node in held)]
+
+    def _on_enough_nodes(self, job: Job, group: str, caps: Caps) -> Layout | None:
+        offers = self._offers(job, group)
+        if job.spec.placement.single_node:
+            return next(filter(None, (self._layout(job, {node: size}, caps) for node, size in offers)), None)
+        # What a job holds and has yet to use, as during its NodePrep, needs no other node.
+        held = ((self._world.nodes[name], allocation.record) for name, allocation in job.allocations.items())
+        own = {node: record.size for node, record in held if not record.leaving}
+        limits = dict(own)
+        layout = None
+        while more := list(islice(offers, max(len(limits), _FIRST_TRY))):
+            limits |= {node: (own[node] + size).at_most(node.size) if node in own else size for node, size in more}
+            layout = self._layout(job, dict(limits), caps)
+            if layout and not layout.could_use_more:
+                break
+        return layout
+
+    def _offers(self, job: Job, group: str) -> Iterator[tuple[Node, Resources]]:
+        # The pass has just found the open nodes to be of no use to the job, unless it can add others to them.
+        for left in (self._open, self._coming) if may_need_several(job, job.ready) else (self._coming,):
+            for node, free in left.items():
+                if _is_in(node, group) and not why_not(job, node):
+                    yield node, offer_of(job, node, free)
+
+    def _layout(self, job: Job, limits: ResourcesByNode, caps: Caps) -> Layout | None:
+        layout = Layout(self._world, job, limits, caps)
+        has_work = bool(layout.pack(frugal=True)) | _place_unschedulable(job, layout)
+        layout.pad(wanted_units(job))
+        return (
+            layout if (has_work or job.active_attempts or not job.ready) and layout.units >= least_units(job) else None
+        )
+
+    def _take(self, job: Job, layout: Layout) -> None:
+        self._promised_licenses.update(licenses.lacking(job, layout.units))
+        for node, size in extra_of(job, layout).items():
+            left = self._coming if node in self._coming else self._open
+            if node in left:
+                self.used.add(node)
+                left[node] = left[node].saturating_sub(size)
+                if not left[node].cores:
+                    del left[node]
+
+
+def _place_unschedulable(job: Job, layout: Layout) -> bool:
+    """Places the sub-tasks whose requests are expressions and fit on no open node. Says whether there was any."""
+    has_placed = False
+    for task in job.tasks_with_lookahead:
+        assert task.lookahead and task.spec
+        if task.open_parents:
+            continue
+        # Until some node could take the least request, none is rendered, and each is known to be at least that.
+        requests = repeat(task.spec.needs) if task.lookahead.is_empty else task.lookahead.unschedulable
+        for needs in islice(requests, max(task.startable - len(task.lookahead.candidates), 0)):
+            if not layout.place(needs):
+                layout.is_short = True
+                break
+            has_placed = True
+    return has_placed
+
+
+def _is_in(node: Node, group: str) -> bool:
+    return not group or group in map(str.lower, node.record.groups)
