@@ -21,6 +21,7 @@ from orchestrator.model.errors import (
 from orchestrator.model.protocol.commands import (
     AskNode,
     ControllerStatus,
+    Diagnose,
     Explain,
     GetLog,
     GetLogEnds,
@@ -32,6 +33,7 @@ from orchestrator.model.protocol.commands import (
     TokenCommand,
 )
 from orchestrator.model.protocol.explanation import Explanation
+from orchestrator.model.protocol.inspections import Diagnosis
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import FilesChecked, LogPiece
 from orchestrator.model.protocol.named_tokens import TokenReply
@@ -81,6 +83,10 @@ def controller_status(
         return _call(state_dir, Status(token_lifetime), ControllerStatus, _STATUS_TIMEOUT, direct)
     except NoController:
         return None
+
+
+def diagnose(state_dir: Path) -> Diagnosis:
+    return _call(state_dir, Diagnose(), Diagnosis, _STATUS_TIMEOUT)
 
 
 def get_log(state_dir: Path, request: GetLog) -> LogPiece:

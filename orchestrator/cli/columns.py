@@ -189,8 +189,10 @@ NODES: Table[NodeView] = Table(
         "memory": Column(lambda node: node.status.memory, format_size),
         "freeMemory": Column(lambda node: node.status.free_memory, format_size),
         "offlineUntil": _time(lambda node: node.status.offline_until),
+        "version": Column(lambda node: node.status.version_text),
+        "agentVersion": Column(lambda node: node.status.agent_version),
     },
-    "name,state,reason,cores,freeCores,gpus,memory,groups,message",
+    "name,state,reason,cores,freeCores,gpus,memory,groups,version,message",
 )
 POOLS: Table[PoolView] = Table(
     {

@@ -194,6 +194,7 @@ def _print_node(view: NodeView) -> None:
             "Runtimes": status.container_runtimes_text,
             "Jobs": ", ".join(map(str, status.jobs)) or "none",
             "Host": status.host,
+            "Version": status.version_text,
             "Sockets": status.sockets,
             "Groups": ", ".join(status.groups),
             "Template": status.template,

@@ -23,8 +23,8 @@ _SECTIONS = {
     "Change them": "control.cancel control.finish control.requeue check.check control.rerun control.hold "
     "control.resume control.modify",
     "Move from HPC Pack": "convert.import_ hpc.group.hpc",
-    "Manage the cluster": "node.node notify.notify token.token backup.backup backup.restore recover.recover "
-    "simulate.simulate",
+    "Manage the cluster": "doctor.command.doctor node.node notify.notify token.token backup.backup "
+    "backup.restore recover.recover simulate.simulate",
 }
 _PLACES = {place.rpartition(".")[2].rstrip("_"): place for places in _SECTIONS.values() for place in places.split()}
 

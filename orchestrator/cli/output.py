@@ -16,8 +16,8 @@ from orchestrator.views.formats import as_yaml
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {
-    **dict.fromkeys(("Finished", "Online", "Applied"), "green"),
-    **dict.fromkeys(("Failed", "Invalid", "Unreachable", "error"), "red"),
+    **dict.fromkeys(("Finished", "Online", "Applied", "ok"), "green"),
+    **dict.fromkeys(("Failed", "Invalid", "Unreachable", "error", "fault"), "red"),
     **dict.fromkeys(("Canceled", "Canceling", "Missing", "Offline", "Draining", "warning"), "yellow"),
     **dict.fromkeys(("Running", "Finishing"), "cyan"),
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.controller.fault_log import log_fault
 from orchestrator.controller.loop import Loop
+from orchestrator.model.records import trial_jobs
 from orchestrator.node.log_store import move_to_trash
 
 _CHECK_INTERVAL = 2.0
@@ -23,6 +24,7 @@ async def purge_history(state_dir: Path, loop: Loop, tell_nodes: Callable[[list[
         try:
             if loop.core and not loop.core.starts_nothing and loop.storage.is_ours():
                 job_ids, has_more = loop.store.purge(time.time() - loop.core.cluster.history_retention)
+                job_ids += loop.store.purge_trials(time.time() - trial_jobs.KEPT_FOR)
                 if job_ids:
                     tell_nodes(job_ids)
                     move_to_trash(state_dir, job_ids)

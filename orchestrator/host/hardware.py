@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
-from orchestrator.host import cgroups, gpus, users, zones
+from orchestrator.host import cgroups, gpus, installation, users, zones
 from orchestrator.model.spec.limits import CpusBySocket
 from orchestrator.model.spec.resources import Hardware, Machine
 
@@ -19,7 +20,7 @@ def host_name() -> str:
 
 
 def machine(cores: int | None = None, is_node: bool = True, has_network: bool = False) -> Machine:
-    found = of_node(cores)
+    found = _measure(cores)
     return Machine(
         name=found.host,
         cores=found.cores,
@@ -34,6 +35,11 @@ def machine(cores: int | None = None, is_node: bool = True, has_network: bool = 
 
 
 def of_node(cores: int | None) -> Hardware:
+    """Returns what an agent tells the controller of its machine, and of itself."""
+    return replace(_measure(cores), agent_version=installation.version())
+
+
+def _measure(cores: int | None) -> Hardware:
     """Measures what this process and its children may use of the machine. A given number of cores is taken as it is."""
     usable = os.sched_getaffinity(0)
     cores = cores or _within(len(usable), cgroups.cpu_limit())

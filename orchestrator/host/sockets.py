@@ -29,6 +29,15 @@ def connect(path: Path) -> socket.socket:
     return _open(path, socket.socket.connect)
 
 
+def connected_pair() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair()
+
+
+def peek(connection: socket.socket, most: int) -> bytes:
+    """Returns what has come, and leaves it to be read. Raises BlockingIOError if nothing has."""
+    return connection.recv(most, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+
+
 def _open(path: Path, attach: Callable[[socket.socket, str], None]) -> socket.socket:
     folder = os.open(path.parent, O_PATH | os.O_DIRECTORY)
     end = socket.socket(socket.AF_UNIX)

@@ -1,17 +1,20 @@
 """The runner process.
 
-Its first argument is its folder. The second is `joined` on a node that has joined from another machine, or `standby`.
+Its first argument is its folder. The second is `joined` on a node that has joined from another machine, or `standby`,
+or `hurried`.
 """
 
 import atexit
 import gc
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.host import processes
+from orchestrator.host import installation, processes
+from orchestrator.model import versions
 from orchestrator.node import formats, standby
 from orchestrator.node.decisions.recovery import recover
-from orchestrator.node.home import JOINED, Home, Taken
+from orchestrator.node.home import HURRIED, JOINED, Home, Taken
 from orchestrator.node.runner import Runner
 from orchestrator.node.slots import journal
 from orchestrator.node.slots.recovery import SlotRecovery
@@ -23,6 +26,9 @@ def main(home: Home) -> None:
         if not standby.wait_for_release():
             return
         home.write_to_log()
+    is_hurried = not {standby.ARGUMENT, HURRIED}.isdisjoint(sys.argv[2:])
+    if not is_hurried:
+        installation.version()  # while the files are still those that were loaded
     listener = home.take()
     processes.adopt_orphans()
     journal.refuse_newer(home.folder)
@@ -31,7 +37,14 @@ def main(home: Home) -> None:
     if not spool.health_error:  # or the next runner may need the journals yet
         for leftover in (*home.folder.glob("hosts-*"), *journal.all_in(home.folder)):
             leftover.unlink()
-    Runner(home, listener, spool).run()
+    Runner(home, listener, spool, _versions_in_a_hurry().__next__ if is_hurried else installation.version).run()
+
+
+def _versions_in_a_hurry() -> Iterator[str]:
+    """Gives the version for each hello. The first has no build, which only whoever adopts the runner needs."""
+    yield versions.NUMBER
+    while True:
+        yield installation.version_in_hindsight()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from orchestrator.model import layout
 MODULE = "orchestrator.node"
 # The runner's second argument on a node that has joined, whose state folder holds no database and can be made again.
 JOINED = "joined"
+# An argument of a runner that `run` is waiting for, and that therefore does not work out its build as it starts.
+HURRIED = "hurried"
 
 
 class Taken(Exception):

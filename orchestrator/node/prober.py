@@ -16,6 +16,17 @@ from orchestrator.node.fault_log import FaultLog
 
 INTERVAL = 1.0
 _PROBE_TIMEOUT = 3.0
+# How the objections begin that come from a probe's failure, and not from a user. The codes are the shell's for a
+# program that is missing or cannot be run.
+_FAULTS = (
+    *("no probe can read", "its probes", "the probe could not run", "the probe did not answer"),
+    *("the probe exited with code 126", "the probe exited with code 127"),
+)
+
+
+def faults_in(activity: Activity | None) -> list[str]:
+    """Returns the reasons for which a node counts as in use only because its probes do not work."""
+    return [objection for objection in (activity.busy if activity else "").split("; ") if objection.startswith(_FAULTS)]
 
 
 class _CpuSample(NamedTuple):

@@ -15,6 +15,7 @@ from orchestrator.node.executor import AttemptReport
 from orchestrator.node.fault_log import FaultLog
 from orchestrator.node.health import Health
 from orchestrator.node.home import Home
+from orchestrator.node.inspector import Inspector
 from orchestrator.node.probes import Probes
 from orchestrator.node.slots.check_orders import CheckOrders
 from orchestrator.node.slots.executor import SlotExecutor
@@ -31,7 +32,7 @@ _LONGEST_WAIT = 3600.0
 
 
 class Runner:
-    def __init__(self, home: Home, listener: socket.socket, spool: Spool) -> None:
+    def __init__(self, home: Home, listener: socket.socket, spool: Spool, version: Callable[[], str]) -> None:
         fault_log = FaultLog()
         self._home = home
         self._spool = spool
@@ -40,7 +41,8 @@ class Runner:
         self._health = Health(home, spool, self._move_in)
         self._uplink = Uplink(self._selector, self._faults)
         self._probes = Probes(self._selector, self._on_activity)
-        self._pool = Pool(self._selector, self._on_slot_report, self._probes.pids, home, fault_log)
+        self._inspector = Inspector(self._selector, self._uplink.send)
+        self._pool = Pool(self._selector, self._on_slot_report, self._helper_pids, home, fault_log)
         self._requests = SlotRequests(self._pool, self._uplink.send)
         ports = Ports(
             clock=time,
@@ -52,6 +54,8 @@ class Runner:
             logs=LogOrders(home.state_dir, self._requests),
             checks=CheckOrders(self._requests),
             work_log=WorkLog(home.folder, lambda: spool.last_grant),
+            inspector=self._inspector,
+            version=version,
             pid=os.getpid(),
             log_path=str(home.folder / layout.RUNNER_LOG),
         )
@@ -106,6 +110,9 @@ class Runner:
         """Starts using a folder that has been made again."""
         self._uplink.listen_on(listener)
         self._pool.spend_all()  # they hold the old folder open
+
+    def _helper_pids(self) -> list[int]:
+        return self._probes.pids() + self._inspector.pids()
 
     def _on_activity(self, activity: Activity) -> None:
         self._machine.see_activity(activity)

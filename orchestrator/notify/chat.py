@@ -1,16 +1,21 @@
 """Sends a message through Apprise, which speaks to Slack, Teams and many other services."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from orchestrator.model.spec.notifications import AppriseChannel
 from orchestrator.notify.errors import NotSent, read_secret
 from orchestrator.notify.messages import Message
 
+if TYPE_CHECKING:
+    import apprise
+
 # Apprise escapes text for HTML and Markdown, but passes on mentions and Slack's <links>, escaped or not.
 _INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "@\u200b", "]": "]\u200b"})
 
 
-def send(channel: AppriseChannel, folder: str, message: Message) -> None:
+def services_of(channel: AppriseChannel, folder: str) -> "apprise.Apprise":
+    """Reads a channel's URLs, and contacts none of them. Raises NotSent."""
     try:
         import apprise
     except ImportError:
@@ -22,6 +27,13 @@ def send(channel: AppriseChannel, folder: str, message: Message) -> None:
         is_url = line.strip() and not line.lstrip().startswith("#")
         if is_url and not services.add(line.strip()):
             raise NotSent(f"line {number} of {channel.url_file} is not a URL that Apprise knows")
+    return services
+
+
+def send(channel: AppriseChannel, folder: str, message: Message) -> None:
+    services = services_of(channel, folder)
+    import apprise
+
     for service in services:
         if service.overflow_mode == apprise.OverflowMode.UPSTREAM:  # a service refuses what is too long for it
             service.overflow_mode = apprise.OverflowMode.TRUNCATE

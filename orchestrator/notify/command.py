@@ -1,6 +1,7 @@
 """Gives a message's JSON to a program on its standard input."""
 
 import os
+import shutil
 
 from orchestrator.host import children
 from orchestrator.model.spec.notifications import CommandChannel
@@ -10,9 +11,20 @@ from orchestrator.notify.errors import NotSent, Rejected
 from orchestrator.notify.messages import Message
 
 
+def probe(channel: CommandChannel, folder: str) -> None:
+    """Looks for the program, and does not run it. Raises NotSent."""
+    program = channel.argv[0]
+    if shutil.which(_path_of(program, folder)) is None:
+        raise NotSent(f"{program} is missing, or is not executable")
+
+
+def _path_of(program: str, folder: str) -> str:
+    return os.path.join(folder, program) if "/" in program else program
+
+
 def send(channel: CommandChannel, folder: str, message: Message) -> None:
     program, *arguments = channel.argv
-    path = os.path.join(folder, program) if "/" in program else program
+    path = _path_of(program, folder)
     try:
         ended = children.run_with_input([path, *arguments], folder or "/", message.json + b"\n", channel.timeout)
     except TimeoutError:

@@ -3,7 +3,8 @@
 import smtplib
 import socket
 import ssl
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from email.message import EmailMessage
 
@@ -13,6 +14,22 @@ from orchestrator.notify.messages import Message
 
 
 def send(channel: EmailChannel, folder: str, message: Message, to: list[str]) -> None:
+    with _session(channel, folder) as connection:
+        refused = connection.send_message(_as_email(channel, message, to), channel.sender, to)
+    if refused:
+        reached = [address for address in to if address not in refused]
+        raise Rejected(_refusals(f"{channel.host}:{channel.port}", refused), reached=reached)
+
+
+def probe(channel: EmailChannel, folder: str) -> None:
+    """Logs in to the server, and sends nothing. Raises NotSent."""
+    with _session(channel, folder) as connection:
+        connection.ehlo_or_helo_if_needed()
+
+
+@contextmanager
+def _session(channel: EmailChannel, folder: str) -> Iterator[smtplib.SMTP]:
+    """Gives a connection that is ready for a message, and turns every failure into NotSent."""
     server = f"{channel.host}:{channel.port}"
     password = read_secret(folder, channel.password_file) if channel.password_file else ""
     try:
@@ -21,7 +38,7 @@ def send(channel: EmailChannel, folder: str, message: Message, to: list[str]) ->
                 connection.starttls(context=ssl.create_default_context())
             if channel.user:
                 connection.login(channel.user, password)
-            refused = connection.send_message(_as_email(channel, message, to), channel.sender, to)
+            yield connection
             with suppress(OSError):  # the server has taken it
                 connection.quit()
     except smtplib.SMTPRecipientsRefused as error:
@@ -36,8 +53,6 @@ def send(channel: EmailChannel, folder: str, message: Message, to: list[str]) ->
         raise NotSent("the user and the password must be ASCII") from None
     except OSError as error:
         raise NotSent(f"{server}: {error.strerror or error}") from None
-    if refused:
-        raise Rejected(_refusals(server, refused), reached=[address for address in to if address not in refused])
 
 
 def _connect(channel: EmailChannel) -> smtplib.SMTP:

@@ -4,10 +4,11 @@ import base64
 import binascii
 import hmac
 import time
+from contextlib import closing
 from http import HTTPStatus
-from http.client import HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.error import HTTPError, URLError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, Request, build_opener, getproxies, proxy_bypass
 
 from orchestrator.model.spec.notifications import WebhookChannel
 from orchestrator.notify.errors import NotSent, Rejected, read_secret
@@ -54,6 +55,21 @@ def send(channel: WebhookChannel, folder: str, message: Message) -> None:
         raise NotSent(f"{host}: {getattr(error.reason, 'strerror', None) or error.reason}") from None
     except (OSError, HTTPException) as error:
         raise NotSent(f"{host}: {error}") from None
+
+
+def probe(channel: WebhookChannel, folder: str) -> None:
+    """Reads the secret and connects to the server, unless that is behind a proxy. It sends no request."""
+    if channel.secret_file:
+        _key(folder, channel.secret_file)
+    request = Request(channel.url)
+    if request.type in getproxies() and not proxy_bypass(request.host):
+        return
+    kind = HTTPSConnection if request.type == "https" else HTTPConnection
+    try:
+        with closing(kind(request.host, timeout=channel.timeout)) as connection:
+            connection.connect()
+    except OSError as error:
+        raise NotSent(f"{request.host}: {error.strerror or error}") from None
 
 
 def _key(folder: str, secret_file: str) -> bytes:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from orchestrator.model.faults import Blame
+from orchestrator.model.records import trial_jobs
 from orchestrator.model.records.failure_keys import failure_key
 from orchestrator.model.records.jobs import Attempt, JobRecord, ManifestVersions, Origin
 from orchestrator.model.records.transfers import Changes, TaskChange
@@ -130,6 +131,18 @@ class Writer(Reader):
             if purged:
                 self.connection.execute(_FORGET_SUBMISSIONS)
         return purged, bool(purged)
+
+    def purge_trials(self, ended_before: float) -> list[int]:
+        """Drops the jobs with which `doctor` has tried nodes. Returns their ids."""
+        query = "SELECT id, record FROM jobs INDEXED BY jobs_by_name"
+        query += f" WHERE name GLOB '{trial_jobs.NAME_PREFIX}*' AND purged = 0 AND ended_at < ?"
+        query += " AND id NOT IN (SELECT key FROM quarantines)"
+        ended = list(self._job_records(query, ended_before))
+        trials = [record for record in ended if trial_jobs.is_trial(self.versions(record.id))]
+        if not trials:
+            return []
+        with self._transaction():
+            return [record.id for record in trials if self._purge_job(record)]
 
     def _purge_usage(self, first_kept: int) -> None:
         """Drops old sums. Attempts that were running at the first kept slot are entered as if they began then."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import UNSET, UnsetType
 
+from orchestrator.model import versions
 from orchestrator.model.errors import NotFound, suggest
 from orchestrator.model.folder import object_key
 from orchestrator.model.records.jobs import AllocationRecord
@@ -66,7 +67,16 @@ class NodeStatus(Answer):
     offline_until: str | None  # the end of a `node offline --for`
     limits: LimitsView
     container_runtimes: list[str] | None  # None until its runner has connected
+    version: str | None  # of its runner, likewise
+    agent_version: str | None  # None for a local node too
     provisioned: ProvisionedView | UnsetType = UNSET
+
+    @property
+    def version_text(self) -> str | None:
+        """The runner's version, with the agent's if that is another."""
+        if self.version and self.agent_version and versions.differ(self.version, self.agent_version):
+            return f"{self.version} (agent {self.agent_version})"
+        return self.version
 
     @property
     def container_runtimes_text(self) -> str:
@@ -180,7 +190,14 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         limits=limits_view(node.enforced),
         container_runtimes=node.container_runtimes,
         provisioned=provisioned_view(node) or UNSET,
+        version=node.runner_version,
+        agent_version=_agent_version(node),
     )
+
+
+def _agent_version(node: NodeRecord) -> str | None:
+    # A controller of the first release stores neither version, whatever the agent has said.
+    return versions.as_reported(node.joined.agent_version) if node.joined and node.runner_version else None
 
 
 def _calendar(policy: Availability | None) -> _Calendar:

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from orchestrator.model import versions
 from orchestrator.model.backups import BackupStatus
 from orchestrator.model.protocol.commands import ChannelStatus, ControllerStatus
 from orchestrator.model.records.cluster import Header
@@ -23,6 +24,7 @@ class ControllerView(Answer):
     started_at: str
     trouble: str
     address: str | None
+    version: str
 
 
 class ChannelView(Answer):
@@ -121,4 +123,5 @@ def _controller_view(controller: ControllerStatus) -> ControllerView:
         started_at=iso_time(controller.started_at),
         trouble=controller.health_error,
         address=controller.address,
+        version=versions.as_reported(controller.version),
     )

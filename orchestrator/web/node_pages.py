@@ -51,6 +51,7 @@ def nodes(reader: Reader, request: web.Request) -> Context:
         "sections": heat_map.sections(found, by, page.span),
         "page": page,
         "states": Counter(status.state for status in statuses),
+        "node_versions": Counter(status.version_text for status in statuses if status.version).most_common(),
         "held": sum(status.held_cores for status in statuses),
         "free": sum(status.free_cores for status in statuses if status.state == "Online"),
         "windows": {template: _windows(status) for template, status in by_template.items()},

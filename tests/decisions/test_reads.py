@@ -124,7 +124,13 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
 def test_every_query_gives_an_administrator_the_same_answer_through_the_controller(store):
     methods = {name for name in vars(Reader) if not name.startswith("_")}
     queries = methods - {"close", "read_transaction", "file", "attempt", "filtered_events", "records"}
-    queries -= {"attempts_on", "durations", "notices", "submission"}  # only the controller asks these
+    queries -= {
+        "attempts_on",
+        "durations",
+        "latest_successes",
+        "notices",
+        "submission",
+    }  # only the controller asks these
     for_first_release = {"unpacked_task", "unpacked_tasks", "unpacked_job", "unpacked_snapshot"}
     assert queries == {name.name.lower() for name in QueryName} - for_first_release
     for query in queries:

@@ -54,9 +54,11 @@ def test_an_upgraded_controller_adopts_the_runner_and_runs_nothing_again(workspa
     once = task("once", "echo {{ vars.word }} >> once", env={"A": "1"}, shell="sh", stdout="once.log")
     workspace.put(job("done", once, onChange="Rerun", vars={"word": "ran"}))
     workspace.put(job("j", LASTING, dependsOn="done"))
+    workspace.put(job("keeper", task(command="exec sleep 600")))  # or the runner would be replaced
     with as_first_release(workspace) as release:
         workspace.serve()
         until(lambda: workspace.lines("started"), "the task")
+        workspace.has_running(name="keeper")
         workspace.stop()
     runner = workspace.runner
     assert runner.environ()["PYTHONPATH"] == release

@@ -4,6 +4,7 @@ from collections import Counter, deque
 
 from msgspec import msgpack
 
+from orchestrator.model import versions
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.work_records import Position
 from orchestrator.node.decisions.faults import Faults
@@ -40,7 +41,7 @@ class _Surroundings:
     def _do_nothing(self, *arguments):
         pass
 
-    check = start = stop = forget_reads = drop = _do_nothing
+    check = start = stop = forget_reads = forget_all = drop = _do_nothing
 
 
 def _raise(doing, error):
@@ -197,6 +198,8 @@ class SimulatedRunner:
             logs=others,
             checks=others,
             work_log=self.work_log,
+            inspector=others,
+            version=lambda: versions.NUMBER,
             pid=1,
             log_path="runner.log",
         )

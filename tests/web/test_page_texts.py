@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from orchestrator.host import installation
 from orchestrator.views.wording import after_reason
 from tests.support.manifests import job, node, task
 from tests.support.workspace import until, wait_for_file
@@ -116,3 +117,11 @@ def test_pages_show_a_subtasks_container_and_a_nodes_runtimes(runtime_on_path, w
     (name,) = workspace.node_reasons()
     assert "Container runtimes apptainer" in words(site, f"/nodes/{name}")
     assert "Container ./<b>, with data" in words(site, "/jobs/j/tasks/t/1")
+
+
+@pytest.mark.slow
+def test_pages_show_the_versions_of_nodes(workspace, site):
+    until(lambda: "Ready" in workspace.node_reasons().values(), "the node")
+    (name,) = workspace.node_reasons()
+    assert f"Version {installation.version()}" in words(site, f"/nodes/{name}")
+    assert f"Versions Version Nodes {installation.version()} 1 node" in words(site, "/nodes")

@@ -32,7 +32,7 @@ _ALLOCATION = ("id", "job_id", "node", "size", "exclusive", "prepared", "leaving
 _NODE = (
     *("name", "size", "sockets", "gpus", "groups", "template", "availability", "hosted", "joined"),
     *("state", "reason", "message", "health_error", "probes", "by_hand", "timed_offline", "retiring", "lost_at"),
-    *("spool", "grant_ceiling", "limit_support", "enforced", "container_runtimes"),
+    *("spool", "grant_ceiling", "limit_support", "enforced", "container_runtimes", "runner_version"),
 )
 _HEADER = (
     *("next_job_id", "next_turn", "next_grant_id", "epoch", "forgotten_nodes_ceiling", "recovery_hold"),

@@ -31,7 +31,9 @@ from orchestrator.controller.nodes.runner_link import RunnerLinks
 from orchestrator.controller.notifying.service import Notifier
 from orchestrator.controller.provisioning.service import ProvisioningService
 from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, ExplanationAsked, RemovalsConfirmed
+from orchestrator.host import installation
 from orchestrator.manifest.requests import check_command
+from orchestrator.model import versions
 from orchestrator.model.errors import BadRequest, NotPermitted, UserError
 from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
@@ -74,6 +76,7 @@ class Requests:
         self.provisioning: ProvisioningService | None = None
         self.link_for: Callable[[str, float], str] | None = None  # from a user and its token's lifetime
         self._started_at = time.time()
+        self._version = installation.version() if watcher else versions.NUMBER  # `run` must start quickly
         self._tickets = itertools.count()
         self.file_checks = service.FileChecks(loop, self._read, self._connection_to)
         self.logs = LogReads(loop, self._read, self._runner_with_logs)
@@ -124,6 +127,10 @@ class Requests:
             case commands.Status():
                 link = self.link_for(user, request.token_lifetime) if self.link_for and request.token_lifetime else None
                 return self.status(link or None, is_admin)
+            case commands.Diagnose():
+                from orchestrator.controller.api.diagnosis import diagnose  # `run` starts faster without it
+
+                return await diagnose(self._loop, self._read, self._runner_of, Requester(user, is_admin))
             case commands.CreateToken() | commands.ListTokens() | commands.RevokeToken():
                 return self.tokens.answer(request, Requester(user, is_admin))
             case commands.Query():
@@ -198,7 +205,7 @@ class Requests:
         channels = self.notifier.statuses(is_admin)
         backup = self.backups.status(is_admin)
         return commands.ControllerStatus(
-            os.getpid(), folder, self._started_at, health_error, address, link, channels, backup
+            os.getpid(), folder, self._started_at, health_error, address, link, channels, backup, self._version
         )
 
     async def _read(self, query: Callable[[Reader], T]) -> T:
@@ -276,6 +283,10 @@ class Requests:
             records = ((step, self._loop.store.newest_run(step.name)) for step in steps if step.kind == "Job")
             steps = [step for step, record in records if record and requester.may_access(record)]
         return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
+
+    def _runner_of(self, node: str) -> RunnerConnection | None:
+        remote = self.network.hub.runner_connection(node) if self.network else None
+        return remote or self._links.runner_connection(node)
 
     def _runner_with_logs(self, attempt: Attempt) -> RunnerConnection | None:
         if not attempt.is_remote:

@@ -19,6 +19,8 @@ from orchestrator.model.protocol.messages import (
     CheckFiles,
     FilesChecked,
     Hello,
+    Inspect,
+    Inspected,
     LogPiece,
     Order,
     ReadLog,
@@ -40,6 +42,7 @@ class RunnerConnection:
         self.on_hello: Callable[[Hello], None] = lambda hello: None
         self._frames: FrameReader[Answer] = FrameReader(Answer)
         self.revision: int | None = None  # of the runner, once it has said hello
+        self.can_be_inspected = False
         self._reads: dict[int, asyncio.Future[Any]] = {}
         self._read_ids = itertools.count(1)
 
@@ -62,10 +65,11 @@ class RunnerConnection:
                 if answer.protocol != PROTOCOL:
                     raise DecodeError
                 self.revision = answer.revision
+                self.can_be_inspected = bool(answer.version)
                 self.on_hello(answer)
             if isinstance(answer, Hello | Reports | WorkPage):
                 news.append(answer)
-            elif isinstance(answer, LogPiece | FilesChecked) and (read := self._reads.pop(answer.id, None)):
+            elif isinstance(answer, LogPiece | FilesChecked | Inspected) and (read := self._reads.pop(answer.id, None)):
                 resolve(read, answer)
         return self._loop.submit(NodeHeard(self.node, news, self._is_remote)) if news else None
 
@@ -77,7 +81,11 @@ class RunnerConnection:
         answer: FilesChecked = await self._ask(order)
         return answer
 
-    async def _ask(self, order: ReadLog | CheckFiles) -> Any:
+    async def inspect(self, order: Inspect) -> Inspected:
+        answer: Inspected = await self._ask(order)
+        return answer
+
+    async def _ask(self, order: ReadLog | CheckFiles | Inspect) -> Any:
         if self._has_ended:
             raise unreachable(self.node)
         order = replace(order, id=next(self._read_ids))

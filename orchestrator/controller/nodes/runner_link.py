@@ -42,6 +42,10 @@ class RunnerLinks:
         if self._loop.core and self._links.keys() != set(local):
             self._changed.set()
 
+    def runner_connection(self, node: str) -> RunnerConnection | None:
+        link = self._links.get(node)
+        return link.runner_connection if link else None
+
     def any_runner_connection(self) -> RunnerConnection | None:
         """Returns the connection to any local runner. Local nodes share their logs, so any can read them."""
         return next((link.runner_connection for link in self._links.values() if link.runner_connection), None)

@@ -12,6 +12,7 @@ from orchestrator.model.records.cluster import Event
 from orchestrator.model.records.item_keys import item_label
 from orchestrator.model.records.notices import FAILURES_NAMED, FailedItem, JobFacts, Notice, Occurrence, notices_for
 from orchestrator.model.records.subtasks import failed_by_itself
+from orchestrator.model.records.trial_jobs import is_trial
 from orchestrator.model.spec.notifications import NotifyEvent, NotifyRule, check_recipients
 from orchestrator.model.spec.specs import digest
 from orchestrator.model.states import Reason, State
@@ -82,6 +83,8 @@ def note_trouble(world: World, message: str, notices: list[Notice]) -> None:
 
 def _raise_for_job(world: World, job: Job, event: Event, what: NotifyEvent) -> None:
     rules = _rules_for(what, [*job.spec.notify, *world.cluster.notifications.rules])
+    if rules and is_trial(job.versions):
+        return
     if what is NotifyEvent.STARTED and job.record.started_at != event.time:
         return
     if what is NotifyEvent.CANCELED and _only_waited_for_its_schedule(job):

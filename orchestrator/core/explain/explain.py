@@ -62,9 +62,7 @@ def explain(world: World, job: Job, user: str) -> Explanation:
     elif record.reason is Reason.NEVER_FITS and could_start(world, job, now=False):
         advice = "check the licence's name and number, or add to the Cluster's licenses"
     elif record.reason is Reason.NEVER_FITS and any(is_too_old(job, node) for node in world.nodes.values()):
-        advice = (
-            "upgrade its nodes, and restart each while nothing runs there; for a local node, restart the controller"
-        )
+        advice = "upgrade its nodes and restart them; each one's runner is then replaced once nothing runs there"
     elif record.reason is Reason.NEVER_FITS and (missing := _runtime_that_all_lack(world, job)):
         advice = f"install {' or '.join(missing)} on a node, on the PATH that it starts with, and restart it"
     elif record.reason is Reason.NEVER_FITS and is_over_maximum(world, job):

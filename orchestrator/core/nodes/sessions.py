@@ -95,12 +95,13 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
     node.runner_runtimes = hello.container_runtimes
     warning = ""
     if hello.revision < messages.RUNNER_REVISION:
-        restart = "the controller" if node.record.hosted else "the node, after upgrading it,"
+        has_old_agent = node.record.joined and not node.record.joined.agent_version
+        remedy = "upgrade the node and restart it" if has_old_agent else "it is replaced once nothing runs there"
         warning = (
             "its runner is from an earlier release, which ignores maxLogSize, inputs, outputs, wrapper, scratch,"
             " container, fromFile, placeholders in shell and signals in validExitCodes,"
             " and gives no ORCHESTRATOR_ITEM_FILE or ORCHESTRATOR_ITEM_JSON;"
-            f" restart {restart} while nothing runs there"
+            f" {remedy}"
         )
     if warning and warning != node.runner_warning:
         world.note_about("Node", node.name, EventReason.OLD_RUNNER, warning)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from orchestrator.core.state.node import Node, NodeStatus
 from orchestrator.core.state.outbox import Outbox
+from orchestrator.model import versions
 from orchestrator.model.protocol.messages import Activity, Hello, Reports
 from orchestrator.model.records.jobs import Override
 from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
@@ -111,6 +112,7 @@ class NodeTable:
         node.record.container_runtimes = hello.container_runtimes
         node.record.grant_ceiling = None
         node.record.work_log = hello.work_log
+        node.record.runner_version = versions.as_reported(hello.version)
         node.record.unlearned_from = None
         self._note_changed(node)
 

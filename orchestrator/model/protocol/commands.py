@@ -197,6 +197,10 @@ class AskNode(Command, frozen=True):
     order: CheckFiles
 
 
+class Diagnose(Command, frozen=True):
+    """Has the controller inspect its nodes and try its channels, for `doctor`. It changes nothing."""
+
+
 class Status(Command, frozen=True):
     token_lifetime: _Lifetime | None = None  # asks for a link to the dashboard
 
@@ -224,7 +228,7 @@ PublicCommand = (
 )
 # These are not public: if a token could make another, revoking it would not end its use.
 TokenCommand = CreateToken | ListTokens | RevokeToken
-_Read = Status | Explain | Query | GetLog | GetLogEnds
+_Read = Status | Diagnose | Explain | Query | GetLog | GetLogEnds
 Request = JobCommand | TokenCommand | _Read | Check | AskNode | Sync | Invite | TestChannel
 
 
@@ -296,3 +300,4 @@ class ControllerStatus(Struct, frozen=True):
     dashboard: str | None = None
     channels: list[ChannelStatus] = []
     backup: BackupStatus | None = None
+    version: str = ""  # empty in the first release

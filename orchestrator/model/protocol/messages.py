@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from orchestrator.model.protocol.file_checks import CheckResult, Subject
 from orchestrator.model.protocol.fingerprints import Fingerprint
+from orchestrator.model.protocol.inspections import NodeFacts
 from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.protocol.work_records import Launched, Position, Succeeded, TaskVersion
@@ -168,6 +169,15 @@ class ReadWork(Message, frozen=True):
     position: Position | None = None  # where the last page ended
 
 
+class Inspect(Message, frozen=True):
+    """Asks a node to look at its machine, for `doctor`. It is sent only to a runner whose hello has a version."""
+
+    id: int
+    folder: str | None
+    files: list[str]  # some that are in the folder
+    accounts: list[str]
+
+
 Order = (
     Welcome
     | Configure
@@ -183,6 +193,7 @@ Order = (
     | CheckFiles
     | DropLogs
     | ReadWork
+    | Inspect
 )
 
 
@@ -293,6 +304,7 @@ class Hello(Message, frozen=True):
     limit_support: LimitSupport | None = None
     container_runtimes: list[str] = []
     work_log: str = ""  # a name that changes when the work log is lost; empty if it keeps none
+    version: str = ""  # empty in the first release
 
 
 class LogPiece(Message, frozen=True):
@@ -339,4 +351,13 @@ class WorkPage(Message, frozen=True):
     allocations: dict[int, Resources] = {}
 
 
-Answer = Hello | Reports | Ping | LogPiece | FilesChecked | WorkPage
+class Inspected(Message, frozen=True):
+    """Answers `Inspect`. Both times are by the node's clock."""
+
+    id: int
+    facts: NodeFacts
+    received_at: float
+    answered_at: float
+
+
+Answer = Hello | Reports | Ping | LogPiece | FilesChecked | WorkPage | Inspected

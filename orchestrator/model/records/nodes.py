@@ -65,6 +65,7 @@ class NodeRecord(Struct):
     enforced: NodeLimits = field(default_factory=NodeLimits)
     container_runtimes: list[str] | None = None  # from its runner's last hello
     work_log: str = ""  # likewise
+    runner_version: str | None = None  # likewise
     unlearned_from: int | None = None  # its work log may have attempts from this id on that the database lacks
     provisioned: Provisioned | None = None
 

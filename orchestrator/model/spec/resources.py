@@ -62,6 +62,7 @@ class Hardware(Struct, frozen=True):
     memory: int
     gpus: list[str]
     is_worker: bool = False  # of an existing Dask cluster, where they come and go
+    agent_version: str = ""  # empty in the first release
 
     @property
     def size(self) -> Resources:

@@ -76,6 +76,7 @@ class RunnerMachine:
                 allocation.is_told_to_leave = False
                 allocation.eviction = allocation.eviction or Reason.NOT_NEEDED
         self._ports.logs.forget_reads()
+        self._ports.inspector.forget_all()
         self._limit_support = self._ports.executor.limit_support()
         return messages.Hello(
             protocol=messages.PROTOCOL,
@@ -90,6 +91,7 @@ class RunnerMachine:
             limit_support=self._limit_support,
             container_runtimes=self._ports.executor.container_runtimes(),
             work_log=self._ports.work_log.name(),
+            version=self._ports.version(),
         )
 
     def disconnect(self) -> None:

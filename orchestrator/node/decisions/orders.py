@@ -100,6 +100,8 @@ class Orders:
             case messages.ReadWork():
                 page = self._attempts.work.page(order, self._attempts.held.values(), self._allocations)
                 self._ports.link.send(page)
+            case messages.Inspect():
+                self._ports.inspector.inspect(order, self._presence.activity)
             case messages.DropLogs():
                 self._ports.logs.drop(order)
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.model.protocol.messages import (
+    Activity,
     Answer,
     CheckFiles,
     DropLogs,
+    Inspect,
     LogExcerpt,
     ReadLog,
     ReadWork,
@@ -81,6 +83,16 @@ class Checks(Protocol):
         """Starts looking. The answer goes straight to the controller."""
 
 
+class Inspector(Protocol):
+    """Looks at the node's machine, for `doctor`."""
+
+    def inspect(self, order: Inspect, activity: Activity | None) -> None:
+        """Starts looking. The answer goes straight to the controller."""
+
+    def forget_all(self) -> None:
+        """Drops the answers that are owed to a controller that has gone."""
+
+
 class WorkLog(Protocol):
     """The lasting record of what the node has run, from which a restored controller learns."""
 
@@ -105,6 +117,8 @@ class Ports:
     probes: Probes
     logs: Logs
     checks: Checks
+    inspector: Inspector
     work_log: WorkLog
+    version: Callable[[], str]  # gives the runner's own, for a hello
     pid: int  # the runner's own, for its hello
     log_path: str  # where unexpected exceptions are written, for messages to users
