@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")
 _MOST_TO_READ = 8192
 
 
@@ -19,9 +18,9 @@ def enable_for_children(group: Path, controllers: Iterable[str]) -> None:
     (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
-def is_delegated_to_us(group: Path) -> bool:
-    """Says whether systemd has marked a group as delegated, and this process's user owns it."""
-    return group.stat().st_uid == os.geteuid() and any(name in _DELEGATION_MARKS for name in os.listxattr(group))
+def is_ours(group: Path) -> bool:
+    """Says whether this process's user owns a group."""
+    return group.stat().st_uid == os.geteuid()
 
 
 def members_of(group: Path) -> list[int]:

@@ -1,8 +1,10 @@
-"""Asks the machine's systemd to move this process into a unit."""
+"""Asks systemd about units' cgroups, and has it move this process into one."""
 
 import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 _MANAGER = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager")
 _ANSWERS_WITHIN = 10.0
@@ -15,6 +17,14 @@ def is_running() -> bool:
 def cgroup_of(unit: str) -> str:
     """Returns a unit's path in the cgroup hierarchy, or an empty string if it is not running. Raises OSError."""
     return _run("systemctl", "show", "--property=ControlGroup", "--value", "--", unit)
+
+
+def is_delegated(cgroup: Path) -> bool:
+    """Says whether the unit that has this cgroup has `Delegate=`. It may be a unit of this user's own systemd."""
+    manager = "--user" if any(name.startswith("user@") for name in cgroup.parent.parts) else "--system"
+    with suppress(OSError):
+        return _run("systemctl", manager, "show", "--property=Delegate", "--value", "--", cgroup.name) == "yes"
+    return False
 
 
 def join_unit(unit: str, subgroup: str) -> None:

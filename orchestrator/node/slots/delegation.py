@@ -78,7 +78,7 @@ def _delegated_top(own: Path) -> Path | None:
 
 
 def _is_unit_of_ours(group: Path, suffix: str) -> bool:
-    return group.suffix == suffix and cgroup_tree.is_delegated_to_us(group)
+    return group.suffix == suffix and cgroup_tree.is_ours(group) and systemd.is_delegated(group)
 
 
 def _enter_new_scope() -> Path:
