@@ -57,7 +57,16 @@ _ERRORS_BY_STATUS = {
 }
 
 
+def is_locked(state_dir: Path) -> bool:
+    """Says whether a controller holds the state's lock, which it takes long before it can answer on a large state."""
+    from orchestrator.host.files import lock_holder
+
+    return lock_holder(state_dir / layout.CONTROLLER_LOCK) is not None
+
+
 def no_controller(state_dir: Path) -> NoController:
+    if is_locked(state_dir):
+        return NoController(f"the controller for {state_dir} is starting or stopping", "try again in a moment")
     is_anothers = os.path.isdir(state_dir) and not os.access(state_dir, os.W_OK)
     remedy = "ask an administrator to start it" if is_anothers else "start one with: orchestrator serve DIR"
     return NoController(f"no controller is running for {state_dir}", remedy)

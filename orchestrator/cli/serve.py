@@ -65,6 +65,7 @@ def serve(
     from orchestrator.controller.controller import Settings, run_controller
     from orchestrator.controller.loop import log
     from orchestrator.controller.nodes.network import Network
+    from orchestrator.host.service_manager import ServiceManager
     from orchestrator.web.server import USUAL_ADDRESS, frontend
 
     if listen and dask:
@@ -74,12 +75,14 @@ def serve(
     settings = Settings(state_dir, cores, folder, not no_local_node, Network(listen, dask) if listen or dask else None)
     address = USUAL_ADDRESS if http is None else _http_address(http)
     log_to_stderr()
+    manager = ServiceManager()
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_controller(settings, stop, lambda _handler: None, partial(frontend, state_dir, address, http is None))
+        dashboard = partial(frontend, state_dir, address, http is None)
+        await run_controller(settings, stop, lambda _handler: manager.report_ready(), dashboard)
 
     asyncio.run(until_signalled())
     log.info("stopped; any running tasks go on, and the next controller collects their results")

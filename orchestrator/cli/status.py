@@ -55,6 +55,8 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
             lines.append(("Network", controller.address))
         if controller.trouble:
             lines.append(("Trouble", controller.trouble))
+    elif client.is_locked(Path(view.state)):
+        lines = [("Controller", "one is starting or stopping; try again in a moment")]
     else:
         lines = [("Controller", "none is running; start one with: orchestrator serve DIR")]
     lines.append(("State", view.state))

@@ -11,7 +11,6 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import JOB, Parsed, complete_job, open_reader, state_option
 from orchestrator.cli.output import complain, say
-from orchestrator.model import layout
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import Sync
 from orchestrator.model.records.jobs import JobRecord
@@ -44,15 +43,9 @@ class ControllerProbe:
             self._is_there = client.controller_status(self._state_dir) is not None
         if self._is_there:
             self._give_up_at = now + _RESTART_WITHIN
-        elif is_last_chance or (now >= self._give_up_at and not self._is_starting()):
+        elif is_last_chance or (now >= self._give_up_at and not client.is_locked(self._state_dir)):
             raise client.no_controller(self._state_dir)
         return self._is_there
-
-    def _is_starting(self) -> bool:
-        """Says whether a controller holds the lock, which it takes long before it can answer on a large state."""
-        from orchestrator.host.files import lock_holder
-
-        return lock_holder(self._state_dir / layout.CONTROLLER_LOCK) is not None
 
 
 @click.command()

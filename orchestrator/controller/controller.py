@@ -21,6 +21,7 @@ from orchestrator.controller.notifying.trouble import TroubleWatch
 from orchestrator.controller.provisioning.service import ProvisioningService
 from orchestrator.controller.retention import purge_history
 from orchestrator.controller.storage import Storage
+from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Core, Quarantines
 from orchestrator.host import files, hardware, processes, sockets
 from orchestrator.model import layout
@@ -166,6 +167,8 @@ class _Controller:
                 tasks.append(group.create_task(self.requests.backups.run(self.watcher.first_pass)))
             tasks.append(group.create_task(purge_history(state_dir, self.loop, self._drop_remote_logs)))
             tasks.append(group.create_task(self._guard_state(stop)))
+            if folder:
+                tasks.append(group.create_task(self._guard_folder(stop)))
             tasks.append(group.create_task(self.loop.memberships.keep_fresh()))
             tasks.append(group.create_task(self.trouble.run()))
             self.requests.notifier.start()
@@ -178,19 +181,27 @@ class _Controller:
                 task.cancel()
 
     async def _guard_state(self, stop: asyncio.Event) -> None:
-        """Stops the controller if its state or its folder becomes another's, and wakes the loop for disk faults."""
+        """Stops the controller if its state becomes another's, and wakes the loop for disk faults."""
         storage = self.storage
         while True:
-            self.why_ousted = self.folder_claim.renew() if storage.is_ours() else storage.fatal
-            if self.why_ousted:
-                storage.fatal = self.why_ousted
-                stop.set()
+            if not storage.is_ours() and storage.fatal:
+                self._give_way(storage.fatal, stop)
                 return
             was_full = bool(storage.why_full)
             storage.check_room()
             if bool(storage.why_full) != was_full or (storage.fatal and self.loop.core):
                 self.loop.wake()
             await asyncio.sleep(_GUARD_INTERVAL)
+
+    async def _guard_folder(self, stop: asyncio.Event) -> None:
+        """Stops the controller if its folder becomes another's."""
+        while not (refusal := await in_own_thread(self.folder_claim.renew)):
+            await asyncio.sleep(_GUARD_INTERVAL)
+        self._give_way(refusal, stop)
+
+    def _give_way(self, why: UserError, stop: asyncio.Event) -> None:
+        self.why_ousted = self.storage.fatal = why
+        stop.set()
 
     def _drop_remote_logs(self, job_ids: list[int]) -> None:
         if self.network:

@@ -235,6 +235,14 @@ def network_mounts() -> tuple[str, ...]:
     return tuple(os.path.join(mount.mountpoint, "") for mount in may_hang)
 
 
+def wait_for_servers(folder: str) -> None:
+    """Returns once the folder's file system, and each network file system within the folder, has answered."""
+    within = os.path.join(os.path.realpath(folder), "")
+    for path in (within, *(mount for mount in network_mounts() if mount.startswith(within))):
+        with suppress(OSError):
+            os.statvfs(path)  # unlike `stat`, it is not answered from a cache
+
+
 def directory_identity(path: str) -> str:
     """Returns a text that changes when a folder is replaced, even by one that is given the same inode."""
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)

@@ -41,9 +41,9 @@ class FolderLock:
         return None
 
     def release(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+        descriptor, self._descriptor = self._descriptor, None  # another thread may still be in `take`
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def holder_of(folder: str) -> Rival | None:

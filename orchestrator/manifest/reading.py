@@ -102,8 +102,8 @@ def unusable_file(path: str, code: str, message: str, remedy: str) -> ManifestFi
     return ManifestFile(path, [], [Diagnostic(path, 1, 1, "error", code, message, remedy)])
 
 
-def unreadable_file(path: str, error: OSError) -> ManifestFile:
-    return unusable_file(path, "unreadable", f"cannot be read: {error.strerror}", "check the path and its permissions")
+def unreadable_file(path: str, error: OSError, remedy: str = "check the path and its permissions") -> ManifestFile:
+    return unusable_file(path, "unreadable", f"cannot be read: {error.strerror}", remedy)
 
 
 def _is_foreign(root: Node) -> bool:

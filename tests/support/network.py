@@ -1,6 +1,7 @@
 """A controller with its Dask scheduler, and node processes that join it, all on 127.0.0.1."""
 
 import asyncio
+import os
 import re
 import socket
 import subprocess
@@ -163,4 +164,4 @@ def at_startup(workspace, name, source):
     """The variables under which each Python runs this source first."""
     (folder := workspace.path / name).mkdir()
     (folder / "sitecustomize.py").write_text(source)
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])}

@@ -20,6 +20,8 @@ committed or not, is in /opt/clone and is installed in /opt/orchestrator.
 The processor is emulated, so everything is ten to twenty times slower, and each `orchestrator` command takes seconds.
 Poll with `Controller.get` or with files, keep tasks to shell commands, and never assert on a duration.
 
+`work.py` has tasks that keep a ledger of their own starts and ends.
+
 A failed test shows the guest's journal. `inside/boot.sh` sets the guest up at each boot, and costs nothing to change.
 Adding to `image.PACKAGES` builds Debian again, which takes minutes.
 """

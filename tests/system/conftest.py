@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("tests.system.guest", "tests.system.services")
+pytest.register_assert_rewrite("tests.system.guest", "tests.system.services", "tests.system.work")
 
 from tests.system import image as images  # noqa: E402
 from tests.system.guest import Guest  # noqa: E402

@@ -104,7 +104,8 @@ class Guest:
     def account(self):
         """What a reader needs in order to understand a failure."""
         if self.is_answering:
-            return self.run("journalctl --no-pager --no-hostname --lines 120; ps -e f -o pid,user,stat,args").stdout
+            processes = "ps -N --ppid 2 f -o pid,user,stat,args"  # all but the kernel's threads
+            return self.run(f"journalctl --no-pager --no-hostname --lines 120; {processes}").stdout
         return (self.folder / "console.log").read_text(errors="replace")[-5000:]
 
     def _start_disk(self):

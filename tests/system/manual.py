@@ -8,10 +8,14 @@ CONTROLLER_PAGE = "docs/guides/serving.md"
 NODE_PAGE = "docs/guides/cluster.md"
 
 
-def steps(text):
-    """The lines of the page's first `sh` block that enables a service."""
+def in_first_release(page):
+    return page.replace("guides/", "")
+
+
+def steps(text, about="systemctl enable"):
+    """The lines of the page's first `sh` block that has this command."""
     blocks = re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    return next(block for block in blocks if "systemctl enable" in block).splitlines()
+    return next(block for block in blocks if about in block).splitlines()
 
 
 def pip_steps():
@@ -20,6 +24,6 @@ def pip_steps():
     return [step for page in pages for step in steps(page) if "pip install" in step]
 
 
-def guest_steps(text):
+def guest_steps(text, about="systemctl enable"):
     """The steps that are left for the guest."""
-    return [step for step in steps(text) if "pip install" not in step]
+    return [step for step in steps(text, about) if "pip install" not in step]

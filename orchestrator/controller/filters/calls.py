@@ -14,6 +14,7 @@ from orchestrator.controller.fault_log import log_fault
 from orchestrator.controller.filters.formats import JobFile
 from orchestrator.controller.filters.slots import FilterSlots
 from orchestrator.controller.loop import Loop
+from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Decisions
 from orchestrator.core.engine.inputs import FilterAnswered
 from orchestrator.host import trust, users
@@ -85,7 +86,7 @@ class Filters:
         self._wake_waiters()
 
     async def _run(self, call: FilterCall) -> FilterResult:
-        if why := await asyncio.to_thread(trust.why_unusable, call.filter.program, self._loop.is_admin_blocking):
+        if why := await in_own_thread(lambda: trust.why_unusable(call.filter.program, self._loop.is_admin_blocking)):
             return FilterResult(call.id, None, fault=f"is unusable, as {why}")
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:

@@ -214,7 +214,7 @@ class Scanner:
                     return None
         except OSError as error:
             # Not kept, as the fault may pass with no change to the file.
-            return replace(unreadable_file(name, error), owner=entry.owner)
+            return replace(self._unreadable(name, error), owner=entry.owner)
         if settle and not self._have_settled(real_root, entry, sheets.signatures, now):
             return None
         self.being_written.discard(path)
@@ -224,6 +224,12 @@ class Scanner:
             file = ManifestFile(name, settled=False)
         entry.file = None if sheets.has_fault else file
         return file
+
+    def _unreadable(self, name: str, error: OSError) -> ManifestFile:
+        if isinstance(error, PermissionError) and os.geteuid() == 0:
+            remedy = "the file server probably squashes root, so let everyone read the file, or use `submit`"
+            return unreadable_file(name, error, remedy)
+        return unreadable_file(name, error)
 
     def _have_settled(self, real_root: str, entry: _Entry, sheets: dict[str, _Signature], now: float) -> bool:
         """Notes the sheets that a manifest turned out to name, and says whether they have stopped changing."""

@@ -2,19 +2,29 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.controller.fault_log import log_fault, logging_faults
 from orchestrator.controller.folder.scanner import UNCLOSED_AFTER, Scan, Scanner
 from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, resolve, wait_for
+from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Decisions
 from orchestrator.core.engine.inputs import FolderBusy, FolderSeen
+from orchestrator.host import files
 from orchestrator.model.errors import UserError
 from orchestrator.model.faults import internal_error
 from orchestrator.model.folder import FolderView, Step
 
+T = TypeVar("T")
+
 RESCAN_INTERVAL = 5.0
+SILENT_AFTER = 5.0
+_HINTS_STOP_WITHIN = 2.0
 _MIN_GAP = 0.02
 _MENTION_GIT_AFTER = 2.0
 _SYNC_TIMEOUT = UNCLOSED_AFTER + 2
@@ -76,18 +86,43 @@ class Watcher:
                 waiters = list(self._waiters)  # only a scan that began after they asked will do
                 scan = await self._scan(match_all_globs=any(waiter.first_scan_at is None for waiter in waiters))
                 with logging_faults("changes are found by the rescan alone"):
-                    await asyncio.to_thread(hints.arm, scan.view or self._delivered)
-                await self._act_on(scan, waiters)
+                    await self._in_folder(partial(hints.arm, scan.view or self._delivered))
+                await self._act_on(scan, [waiter for waiter in waiters if waiter in self._waiters])
                 if scan.view or scan.busy:
                     self._has_looked.set()
                 await asyncio.sleep(_MIN_GAP)
         finally:
-            hints.stop()
+            await asyncio.wait([in_own_thread(hints.stop)], timeout=_HINTS_STOP_WITHIN)
+
+    async def _in_folder(self, call: Callable[[], T]) -> T:
+        """Makes a call that uses the folder in a thread, and reports it if the folder's server does not answer."""
+        outcome = in_own_thread(call)
+        await asyncio.wait([outcome], timeout=SILENT_AFTER)
+        while not outcome.done():
+            # A large folder takes long too, so only the silence of a call that is always quick counts.
+            probe = in_own_thread(partial(files.wait_for_servers, self.root))
+            await asyncio.wait([outcome], timeout=SILENT_AFTER)
+            while not (probe.done() or outcome.done()):
+                await self._report_silence()
+                await asyncio.wait([outcome], timeout=RETRY_INTERVAL)
+        return outcome.result()
+
+    async def _report_silence(self) -> None:
+        """Says that the folder does not answer, and lets go of all that waits for a pass."""
+        message = f"the file system of {self.root} does not answer"
+        notice = f"{message}; jobs stay as they are, and changes wait for it"
+        self._delivered = None
+        if self._loop.core and self._loop.core.folder_status != notice:
+            with suppress(UserError):
+                await self._loop.submit(FolderBusy(notice))
+        self._has_looked.set()
+        while self._waiters:
+            resolve(self._waiters.pop().steps, UserError(message, "nothing was changed; try again when it is back"))
 
     async def _scan(self, match_all_globs: bool) -> Scan:
         """Scans the folder in a thread, and looks up the groups of the users that it names."""
         try:
-            scan = await asyncio.to_thread(self._scanner.scan, match_all_globs=match_all_globs)
+            scan = await self._in_folder(partial(self._scanner.scan, match_all_globs=match_all_globs))
             if scan.view:
                 await self._loop.memberships.prepare_for_folder(scan.view)
             return scan

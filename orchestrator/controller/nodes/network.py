@@ -16,6 +16,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.node.api import Handler
 
 _STALLED_AFTER = 60.0
+_MOST_PATIENCE = 480.0
 _WORK_INTERVAL = 0.5
 
 
@@ -78,10 +79,16 @@ class NetworkService:
             await asyncio.sleep(_WORK_INTERVAL)
 
     async def _watch_for_stalls(self) -> None:
+        """Has the helpers started again if none of our own messages comes back through them."""
+        patience = _STALLED_AFTER
         while True:
             began = time.monotonic()
-            await asyncio.sleep(_STALLED_AFTER)
-            is_our_own_stall = time.monotonic() - began > 1.1 * _STALLED_AFTER
-            if self.hub.echoed_at < began and not is_our_own_stall:
+            await asyncio.sleep(patience)
+            is_our_own_stall = time.monotonic() - began > 1.1 * patience
+            if self.hub.echoed_at >= began:
+                patience = _STALLED_AFTER
+            elif not is_our_own_stall:
                 for helper in self._helpers:
                     helper.kill()
+                # On a slow machine they may only have been starting, and would never get any further.
+                patience = min(2 * patience, _MOST_PATIENCE)
