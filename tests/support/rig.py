@@ -142,7 +142,10 @@ class Rig:
     def restore(self, backup, is_marked=False, connects=True):
         """Puts an old database back: by hand, or as `orchestrator restore` does, which marks it."""
         backup.backup(self.store.connection)
-        self.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1) if is_marked else None)
+        if is_marked:
+            self.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1))
+        else:
+            self.load()
         self.core.folder_seen(self.now, self.view())
         self.exchange(connects)
 

@@ -4,7 +4,6 @@ import sys
 
 import click
 
-from orchestrator.cli.doctor.examination import Examination
 from orchestrator.cli.doctor.findings import Finding, Report, Result, report_of
 from orchestrator.cli.options import STATE_FOLDER, Parsed, output_option
 from orchestrator.cli.output import coloured, print_data, printable
@@ -36,6 +35,8 @@ def doctor(tries_nodes: bool, timeout: float, output: str, state: str | None) ->
 
     It works without a controller, and notifies nobody.
     """
+    from orchestrator.cli.doctor.examination import Examination
+
     report = report_of(Examination(state, min(max(timeout, 1), _LONGEST_TIMEOUT), tries_nodes).run())
     if output == "table":
         click.echo("\n".join(_lines(report)))

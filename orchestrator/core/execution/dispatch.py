@@ -28,8 +28,8 @@ from orchestrator.model.spec.resources import ResourceRequest, Resources, Unit
 from orchestrator.model.spec.specs import TaskKind
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
-AHEAD_SECONDS = 0.15
-MAX_AHEAD_PER_SLOT = 128
+AHEAD_SECONDS = 0.3
+MAX_AHEAD_PER_SLOT = 256
 
 
 def usable_allocations(world: World, job: Job) -> dict[Node, NodeAllocation]:
