@@ -20,8 +20,10 @@ IDLE_SECONDS = 24
 LISTENING = ["--listen", "127.0.0.1:0", "--no-local-node"]
 
 
-def invite(bench: Bench) -> None:
-    (bench.folder / "join").write_text(bench.call("node", "invite", "remote"))
+def invite(bench: Bench, name: str = "remote") -> packets.Endpoint:
+    (path := bench.folder / "join").write_text(bench.call("node", "invite", name))
+    with open(path, "rb") as stream:
+        return read_invitation("join", stream).endpoint
 
 
 def local_rate() -> float:
@@ -79,10 +81,9 @@ async def idle_node(endpoint: packets.Endpoint, name: str) -> None:
 
 
 async def idle_cost(bench: Bench, process: psutil.Process, nodes: int) -> None:
-    with open(bench.folder / "join", "rb") as stream:
-        _, endpoint = read_invitation("join", stream)
+    endpoints = [invite(bench, f"n{number}") for number in range(nodes)]
     tasks = []
-    for number in range(nodes):
+    for number, endpoint in enumerate(endpoints):
         tasks.append(asyncio.create_task(idle_node(endpoint, f"n{number}")))
         await asyncio.sleep(0.05)
     await asyncio.sleep(5)
@@ -100,7 +101,6 @@ def idle_nodes() -> None:
     for nodes in (0, IDLE_NODES):
         bench = scratch()
         with bench.serving(*LISTENING) as controller:
-            invite(bench)
             asyncio.run(idle_cost(bench, controller, nodes))
 
 

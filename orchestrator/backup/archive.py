@@ -27,7 +27,7 @@ from orchestrator.store.migrations import MIGRATIONS
 
 FORMAT = 1
 CLUSTER_ID = f"{layout.CLUSTER}/id"
-SMALL_FILES = (CLUSTER_ID, f"{layout.CLUSTER}/authority.pem", layout.TOKEN_KEY, layout.EPOCH)
+SMALL_FILES = (CLUSTER_ID, f"{layout.CLUSTER}/authority.pem", layout.INVITATIONS, layout.TOKEN_KEY, layout.EPOCH)
 
 _HEADER = "backup.json"
 _LARGEST_HEADER = 2**16
@@ -35,6 +35,7 @@ _PIECE = 2**20
 _COMPRESSION = 3  # gzip's default of 9 is several times slower, for a file that is little smaller
 _TOKEN_OR_LOG = re.compile(
     rf"{layout.TOKENS}/{layout.TOKEN_FILE}|{layout.LOGS}/[0-9]{{1,20}}/[0-9]{{1,20}}/{layout.LOG_FILE}"
+    rf"|{layout.FETCHED_LOGS}/[0-9]{{1,20}}/{layout.FETCHED_NODE}/(?:{layout.LOG_FILE}|{layout.FETCHED_MARK})"
 )
 _DECODING_ERRORS = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, msgspec.DecodeError)
 

@@ -30,29 +30,38 @@ class Logs:
     """The logs in a state folder. No link below `logs` is followed, and only regular files are opened."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._folder = state_dir / layout.LOGS
+        self._state_dir = state_dir
         self.count = 0
         self.skipped: list[str] = []  # what has the name of a log or of its folder, but cannot be taken as one
 
     def members(self) -> Iterator[Member]:
-        if not self._folder.exists():
+        for path, folder, owner in self._folders(layout.LOGS, _NUMBER):
+            yield from self._files_in(folder, path, owner, layout.LOG_FILE)
+        for path, folder, owner in self._folders(layout.FETCHED_LOGS, layout.FETCHED_NODE):
+            # The mark comes first, so that it vouches for no log that is fetched while this runs.
+            yield from self._files_in(folder, path, owner, layout.FETCHED_MARK)
+            yield from self._files_in(folder, path, owner, layout.LOG_FILE)
+
+    def _folders(self, name: str, pattern: str) -> Iterator[tuple[str, int, int]]:
+        """Yields the path, the descriptor and the job folder's owner of each matching folder in each job's folder."""
+        if not (self._state_dir / name).exists():
             return
-        top = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        top = os.open(self._state_dir / name, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for job_path, job_folder in self._entries(top, layout.LOGS, _NUMBER, is_folder=True):
+            for job_path, job_folder in self._entries(top, name, _NUMBER, is_folder=True):
                 owner = os.fstat(job_folder).st_uid
-                for path, folder in self._entries(job_folder, job_path, _NUMBER, is_folder=True):
-                    yield from self._logs_in(folder, path, owner)
+                for path, folder in self._entries(job_folder, job_path, pattern, is_folder=True):
+                    yield path, folder, owner
         finally:
             os.close(top)
 
-    def _logs_in(self, folder: int, folder_path: str, owner: int) -> Iterator[Member]:
-        for path, descriptor in self._entries(folder, folder_path, layout.LOG_FILE, is_folder=False):
+    def _files_in(self, folder: int, folder_path: str, owner: int, pattern: str) -> Iterator[Member]:
+        for path, descriptor in self._entries(folder, folder_path, pattern, is_folder=False):
             status = os.fstat(descriptor)
             if status.st_uid != owner:  # it may be a hard link to a file that the job's owner cannot read
                 self.skipped.append(path)
                 continue
-            self.count += 1
+            self.count += pattern == layout.LOG_FILE
             with _OfFixedLength(io.FileIO(descriptor, closefd=False)) as content:
                 yield Member(path, status.st_size, status.st_mtime, _user_name(owner), content)
 

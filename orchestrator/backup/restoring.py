@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from orchestrator.backup import archive, destination
 from orchestrator.backup.archive import Header, Member
 from orchestrator.host import files, hardware, users
@@ -18,6 +20,7 @@ from orchestrator.host.syncing import sync_file_system
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.store.database import FILE_NAME, sync_path
+from orchestrator.store.invitation_file import merge_invitations, read_invitations
 from orchestrator.store.restore_mark import RestoreMark, last_restore_epoch, write_restore_mark
 
 _LONGEST_ID = 1000
@@ -84,7 +87,8 @@ class _Restore:
             sync_path(self._database)
             sync_file_system(self._staging)
             self._move_in_keys()
-            self._move_in_logs()
+            self._merge_invitations()
+            self._result.job_logs = len(self._move_in_logs() | self._move_in_fetched_logs())
         finally:
             shutil.rmtree(self._staging, ignore_errors=True)
         self._set_aside_journals()
@@ -127,17 +131,39 @@ class _Restore:
                 is_moved = _move_if_absent(self._staging / name, self._state_dir / name)
                 (self._result.entries if is_moved else self._result.kept).append(name)
 
-    def _move_in_logs(self) -> None:
-        """Puts back the logs of each job that has none. Root does not write in a folder that is already a user's."""
+    def _merge_invitations(self) -> None:
+        """Adds the backup's invitations to those of a folder that has kept its keys. Either may have revoked one."""
+        if backed_up := read_invitations(self._staging):
+            merged = merge_invitations(read_invitations(self._state_dir), backed_up)
+            files.write_durably(self._state_dir / layout.INVITATIONS, msgspec.json.encode(merged))
+
+    def _move_in_fetched_logs(self) -> set[str]:
+        """Puts back what the folder lacks of the logs of provisioned nodes, and returns those jobs' ids."""
+        job_ids = set()
+        for unpacked in sorted(self._staging.glob(f"{layout.FETCHED_LOGS}/*/*")):
+            target = self._state_dir / unpacked.relative_to(self._staging)
+            for folder in (target.parent.parent, target.parent):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            if _move_if_absent(unpacked, target):
+                job_ids.add(target.parent.name)
+        if job_ids:
+            sync_file_system(self._state_dir)
+        return job_ids
+
+    def _move_in_logs(self) -> set[str]:
+        """Puts back the logs of each job that has none, and returns those jobs' ids.
+
+        Root does not write in a folder that is already a user's.
+        """
         if not (unpacked := self._staging / layout.LOGS).exists():
-            return
+            return set()
         files.make_state_subfolder(self._state_dir, layout.LOGS)
         logs = self._state_dir / layout.LOGS
-        moved = [_move_if_absent(unpacked / name, logs / name) for name in os.listdir(unpacked)]
+        moved = {name for name in os.listdir(unpacked) if _move_if_absent(unpacked / name, logs / name)}
         files.sync_folder(logs)
-        self._result.job_logs = sum(moved)
-        if not all(moved):
+        if os.listdir(unpacked):
             self._result.kept.append(layout.LOGS)
+        return moved
 
     def _set_aside_journals(self) -> None:
         """Renames the lost database's journals, which SQLite would otherwise apply to the restored one."""

@@ -53,7 +53,7 @@ def snapshot_of(state_dir: Path) -> Iterator[Snapshot]:
 
 
 def _copy(state_dir: Path, path: Path) -> tuple[int, int]:
-    """Copies and checks the database. Returns its format and its epoch."""
+    """Copies and checks the database. Returns its format and the highest epoch that it knows."""
     with closing(sqlite3.connect(path, isolation_level=None)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("PRAGMA synchronous = OFF")
@@ -66,7 +66,9 @@ def _copy(state_dir: Path, path: Path) -> tuple[int, int]:
         if detail := find_damage(copy, with_indexes=True):
             raise _damaged(state_dir, detail)
         (state_format,) = copy.execute("PRAGMA user_version").fetchone()
-        return state_format, Reader(copy).header().epoch
+        header = Reader(copy).header()
+        superseded_by = header.recovery_hold.superseded_by if header.recovery_hold else 0
+        return state_format, max(header.epoch, superseded_by)
 
 
 @contextmanager

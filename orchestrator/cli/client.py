@@ -18,6 +18,7 @@ from orchestrator.model.errors import (
     UserError,
     controller_went_away,
 )
+from orchestrator.model.invitations import Invitation
 from orchestrator.model.protocol.commands import (
     AskNode,
     ControllerStatus,
@@ -25,6 +26,7 @@ from orchestrator.model.protocol.commands import (
     Explain,
     GetLog,
     GetLogEnds,
+    ListInvitations,
     Query,
     QueryArgument,
     Reply,
@@ -112,6 +114,10 @@ def ask_node(state_dir: Path, request: AskNode) -> FilesChecked:
 
 def manage_tokens(state_dir: Path, request: TokenCommand) -> TokenReply:
     return _call(state_dir, request, TokenReply, _STATUS_TIMEOUT)
+
+
+def list_invitations(state_dir: Path) -> list[Invitation]:
+    return _call(state_dir, ListInvitations(), list[Invitation], _STATUS_TIMEOUT)
 
 
 def query(state_dir: Path, name: str, arguments: list[QueryArgument]) -> bytes:

@@ -14,6 +14,7 @@ from orchestrator.model.values import format_duration, format_priority, format_s
 
 if TYPE_CHECKING:
     from orchestrator.views.cluster import EventView, FileView
+    from orchestrator.views.invitations import InvitationView
     from orchestrator.views.jobs import JobStatus, JobView
     from orchestrator.views.nodes import NodeView
     from orchestrator.views.outdated import OutdatedGroup
@@ -251,9 +252,25 @@ REVISIONS: Table[RevisionView] = Table(
     },
     "revision,time,cause,commit,dirty",
 )
+INVITATIONS: Table[InvitationView] = Table(
+    {
+        "node": Column(lambda invitation: invitation.node),
+        "id": Column(lambda invitation: invitation.id),
+        "state": Column(lambda invitation: invitation.state),
+        "created": _time(lambda invitation: invitation.created_at),
+        "createdBy": Column(lambda invitation: invitation.created_by),
+        "addresses": Column(lambda invitation: invitation.addresses, ",".join),
+        "firstUsed": _time(lambda invitation: invitation.first_used_at),
+        "revoked": _time(lambda invitation: invitation.revoked_at),
+        "revokedBy": Column(lambda invitation: invitation.revoked_by),
+    },
+    "node,id,state,created,firstUsed",
+    if_any=("revoked",),
+)
 BY_KIND: dict[str, Table[Any]] = {
     "jobs": JOBS,
     "nodes": NODES,
+    "invitations": INVITATIONS,
     "pools": POOLS,
     "templates": TEMPLATES,
     "files": FILES,

@@ -1,4 +1,4 @@
-"""`get`: lists of jobs, sub-tasks, nodes, pools, templates, files, events and revisions."""
+"""`get`: lists of jobs, sub-tasks, nodes, invitations, pools, templates, files, events and revisions."""
 
 import re
 import sys
@@ -36,10 +36,12 @@ from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
 
 _KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "pools", "templates", "files", "events", "revisions"]
+_KINDS += ["invitations"]
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
     "nodes": [state.value for state in NodeState],
+    "invitations": ["Unused", "Used", "Revoked"],
     "files": ["Applied", "Base", "Invalid", "Missing", "Skipped"],
 }
 _WATCH_INTERVAL = 0.25
@@ -63,7 +65,7 @@ class _Query(Struct, frozen=True):
 @click.command()
 @click.argument(
     "kind",
-    metavar="jobs|job|tasks|nodes|pools|templates|files|events|revisions",
+    metavar="jobs|job|tasks|nodes|pools|templates|files|events|revisions|invitations",
     type=click.Choice(_KINDS, case_sensitive=False),
 )
 @click.argument(
@@ -95,7 +97,7 @@ def get(
     output: str,
     state_dir: Path,
 ) -> None:
-    """List jobs, a job's tasks or revisions, nodes, pools, templates, the folder's files, or events.
+    """List jobs, a job's tasks or revisions, nodes, invitations, pools, templates, the folder's files, or events.
 
     \b
       orchestrator get jobs --state-is failed --sort -priority
@@ -109,7 +111,9 @@ def get(
     if target is None and kind in ("job", "tasks", "task", "revisions"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
-    if (target and kind in ("files", "pools", "templates")) or (target and target.task and kind != "tasks"):
+    if (target and kind in ("files", "pools", "templates", "invitations")) or (
+        target and target.task and kind != "tasks"
+    ):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
     if item is not None and kind != "tasks":
         raise click.UsageError("--item selects sub-tasks: orchestrator get tasks JOB --item KEY")
@@ -205,6 +209,11 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
         from orchestrator.views.pools import pool_views
 
         return pool_views(reader, client.controller_status(state_dir) is not None)
+    if query.kind == "invitations":
+        from orchestrator.cli.invitations import list_invitations
+        from orchestrator.views.invitations import invitation_views
+
+        return invitation_views(list_invitations(state_dir))
     if query.kind == "templates":
         from orchestrator.views.templates import template_views
 

@@ -1,6 +1,7 @@
 """`node`: taking nodes online and offline, and bringing other machines in."""
 
 import os
+import re
 import stat
 import sys
 from pathlib import Path
@@ -18,11 +19,12 @@ from orchestrator.model.spec.windows import parse_time_offline
 from orchestrator.model.values import check_name
 
 _names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
+_name_argument = click.argument("name", type=Parsed("name", check_name, keep=True))
 
 
 @click.group(context_settings={"token_normalize_func": str.lower})
 def node() -> None:
-    """Take nodes online or offline, or bring another machine in."""
+    """Take nodes online or offline, bring another machine in, or shut one out."""
 
 
 @node.command()
@@ -49,16 +51,45 @@ def offline(names: tuple[str, ...], force: bool, duration: str | None, state_dir
     say("\n".join(client.send(state_dir, command).messages))
 
 
+def _tls_address(text: str) -> str:
+    found = re.fullmatch(r"(?:tls://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", text)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise UserError(f'"{text}" is not HOST:PORT', "write it like standby.example:8786")
+    return f"tls://{found[1]}:{found[2]}"
+
+
 @node.command()
-@click.argument("name", type=Parsed("name", check_name, keep=True))
+@_name_argument
+@click.option(
+    "--address",
+    "addresses",
+    multiple=True,
+    type=Parsed("HOST:PORT", _tls_address),
+    help="A further address at which the node looks for its controller, such as a standby's. It may be repeated.",
+)
 @state_option
-def invite(name: str, state_dir: Path) -> None:
-    """Print the file with which a machine joins as NAME. It holds a key to the whole cluster."""
-    (text,) = client.send(state_dir, commands.Invite(name)).messages
+def invite(name: str, addresses: tuple[str, ...], state_dir: Path) -> None:
+    """Print the file with which a machine joins as NAME. It holds that node's key."""
+    (text,) = client.send(state_dir, commands.Invite(name, list(addresses))).messages
     if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
         _keep_private(sys.stdout.fileno(), "the file")
     click.echo(text)
     say(f"Take this to {name} by a private way, and run there: orchestrator node join FILE")
+
+
+@node.command()
+@_name_argument
+@click.option("--id", "invitation_id", metavar="ID", help="Only this one of its invitations, from `get invitations`.")
+@click.option("--unseen", is_flag=True, help="Go ahead although no invitation for NAME is listed.")
+@state_option
+def revoke(name: str, invitation_id: str | None, unseen: bool, state_dir: Path) -> None:
+    """Shut out the invitations that have been made for NAME, at once.
+
+    Tasks that are running there are not stopped, so drain a machine first if you still trust it.
+    """
+    from orchestrator.cli.invitations import revoke_invitations
+
+    say("\n".join(revoke_invitations(state_dir, commands.RevokeInvitation(name, invitation_id, unseen))))
 
 
 @node.command()
@@ -74,7 +105,7 @@ def join(stream: BinaryIO, cores: int | None, state_dir: Path) -> None:
     from orchestrator.controller.nodes.dask_helpers import require_dask
 
     require_dask()
-    name, endpoint = read_invitation(stream.name, stream)
+    invitation = read_invitation(stream.name, stream)
     if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
         _keep_private(stream.fileno(), stream.name)
 
@@ -82,7 +113,7 @@ def join(stream: BinaryIO, cores: int | None, state_dir: Path) -> None:
 
     log_to_stderr()
     try:
-        run_node(name, endpoint, cores, state_dir / layout.node_folder(endpoint.cluster, name))
+        run_node(invitation, cores, state_dir / layout.node_folder(invitation.endpoint.cluster, invitation.node))
     except UserError as error:
         raise UserError(f"{stream.name}: {error.message}", error.remedy) from None
 

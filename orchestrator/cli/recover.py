@@ -42,6 +42,8 @@ def recover(confirm: bool, output: str, state_dir: Path) -> None:
         view = recovery_view(reader, hold)
     if output != "table":
         print_data(view, output)
+    elif hold and hold.superseded_by:
+        say(f"{hold.message[0].upper()}{hold.message[1:]}.")
     elif view.hold:
         _print(view, view.hold, has_controller)
     if not hold:
@@ -53,7 +55,7 @@ def recover(confirm: bool, output: str, state_dir: Path) -> None:
         )
     elif confirm:
         _confirm(state_dir, has_controller)
-    else:
+    elif not hold.superseded_by:
         _advise(has_controller, bool(view.items))
 
 

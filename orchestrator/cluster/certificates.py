@@ -11,10 +11,12 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orchestrator.cluster.packets import Credentials
 from orchestrator.host.files import write_durably
+from orchestrator.model.invitations import LONGEST_COMMON_NAME, NodeCertificate
 
 _LIFETIME = timedelta(days=20 * 365)  # nothing renews them, and a cluster must not stop one morning
 _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
+_NAME_URI = "urn:orchestrator:name:"  # a common name is too short for some nodes' names
 
 
 class Authority:
@@ -39,13 +41,32 @@ class Authority:
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if is_server else ExtendedKeyUsageOID.CLIENT_AUTH
         draft = _draft(_name(name), key, self._certificate.subject, self._key)
         draft = draft.add_extension(x509.BasicConstraints(False, None), critical=True)
+        whole_name = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_NAME_URI + name)])
+        draft = draft.add_extension(whole_name, critical=False)
         certificate = draft.add_extension(x509.ExtendedKeyUsage([purpose]), False).sign(self._key, hashes.SHA256())
         authority, own = (one.public_bytes(_PEM).decode() for one in (self._certificate, certificate))
         return Credentials(authority, own, _key_text(key))
 
 
+def read_certificate(encoded: bytes | str) -> NodeCertificate:
+    """Reads a certificate of a cluster's authority, given as DER bytes or PEM text. Raises ValueError."""
+    if isinstance(encoded, str):
+        certificate = x509.load_pem_x509_certificate(encoded.encode())
+    else:
+        certificate = x509.load_der_x509_certificate(encoded)
+    serial = f"{certificate.serial_number:040x}"
+    issued_at = (certificate.not_valid_before_utc + _CLOCK_SKEW).timestamp()
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        (common_name,) = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        return NodeCertificate(serial, str(common_name.value), issued_at, is_first_release=True)
+    (uri,) = names.get_values_for_type(x509.UniformResourceIdentifier)
+    return NodeCertificate(serial, uri.removeprefix(_NAME_URI), issued_at)
+
+
 def _name(text: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text[:64])])
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text[:LONGEST_COMMON_NAME])])
 
 
 def _draft(

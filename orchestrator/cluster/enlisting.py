@@ -45,9 +45,9 @@ def worker_plugin(cluster: str) -> Any:
     return _ForWorkers(plugin_name(cluster), _SCOUT, "plugin_for_worker", cluster, topic(cluster, NOTICES))
 
 
-def scheduler_plugin(cluster: str) -> Any:
+def scheduler_plugin(cluster: str, epoch: int = 0) -> Any:
     """Returns a plugin that becomes a `Steward` in the scheduler, and registers the workers' plugin itself."""
     name = plugin_name(cluster)
-    farewell = topic(cluster, TO_ALL), msgpack.encode(ControllerRestarted("", ""))
+    farewell = topic(cluster, TO_ALL), msgpack.encode(ControllerRestarted("", "", epoch=epoch))
     arguments = name, pickle.dumps(worker_plugin(cluster)), topic(cluster, ""), topic(cluster, WORK), farewell
     return _ForScheduler(name, _STEWARD, "Steward", *arguments)

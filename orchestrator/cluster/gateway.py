@@ -17,7 +17,7 @@ async def _pass_on(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send:
     if endpoint.credentials is None:
         topics.subscribe(NOTICES, lambda text: send(Notice(text.decode(errors="replace"))))
         await topics.confirm_subscriptions()
-        await _enlist_workers(topics.client, endpoint.cluster, send)
+        await _enlist_workers(topics.client, endpoint, send)
     topics.subscribe(TO_CONTROLLER, send)
     send("")
 
@@ -32,16 +32,16 @@ async def _pass_on(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send:
         publisher.cancel()
 
 
-async def _enlist_workers(client: Any, cluster: str, send: Send) -> None:
+async def _enlist_workers(client: Any, endpoint: Endpoint, send: Send) -> None:
     try:
-        await client.register_plugin(enlisting.scheduler_plugin(cluster))
+        await client.register_plugin(enlisting.scheduler_plugin(endpoint.cluster, endpoint.epoch))
     except OSError:
         raise
     except Exception as error:
         consequences = "it will keep our packets in its event log, and may close as idle while our tasks run"
         send(Notice(f"the Dask scheduler does not take our plugin ({error}); {consequences}"))
         try:
-            await client.register_plugin(enlisting.worker_plugin(cluster))
+            await client.register_plugin(enlisting.worker_plugin(endpoint.cluster))
         except Exception as error:
             send(Notice(f"not every Dask worker could be made a node ({error})"))
 

@@ -8,15 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import dask
+from msgspec.structs import replace
 
-from orchestrator.cluster.packets import Endpoint
+from orchestrator.cluster.certificates import read_certificate
+from orchestrator.cluster.invitations import JoinFile
 from orchestrator.cluster.relay import Relay, log
 from orchestrator.cluster.topics import QUIET, DaskDialer, security_of
 from orchestrator.host import hardware, users
 from orchestrator.model.errors import UserError
 
 
-def run_node(name: str, endpoint: Endpoint, cores: int | None, folder: Path) -> None:
+def run_node(invitation: JoinFile, cores: int | None, folder: Path) -> None:
+    name, endpoint, other_addresses = invitation
+    assert endpoint.credentials
     dask.config.set(QUIET)
     for logger in ("tornado", "asyncio", *logging.root.manager.loggerDict):
         # The relay says what matters, once.
@@ -24,14 +28,19 @@ def run_node(name: str, endpoint: Endpoint, cores: int | None, folder: Path) -> 
     security = security_of(endpoint.credentials)
     try:
         security.get_connection_args("client")
-    except ssl.SSLError:
+        certificate = read_certificate(endpoint.credentials.certificate)
+    except (ssl.SSLError, ValueError):
         raise UserError("its certificates are damaged", "ask for a new invitation") from None
-    dialer = DaskDialer(endpoint, security)
+    if not certificate.is_for(name):
+        message = f"this invitation is for {certificate.node}, and is not good for the name {name}"
+        raise UserError(message, f"on the controller's machine, make another: orchestrator node invite {name} > FILE")
+    addresses = [endpoint.address, *other_addresses]
+    dialers = [DaskDialer(replace(endpoint, address=address), security) for address in addresses]
     found = hardware.of_node(cores)
-    log.info("joining %s as %s, with %s; state in %s", endpoint.address, name, found.size, folder)
+    log.info("joining %s as %s, with %s; state in %s", " or ".join(addresses), name, found.size, folder)
 
     async def until_signalled() -> None:
-        relay = asyncio.create_task(Relay(name, folder, found, users.task_environment()).run(dialer))
+        relay = asyncio.create_task(Relay(name, folder, found, users.task_environment()).run(*dialers))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, relay.cancel)
         with suppress(asyncio.CancelledError):

@@ -1,4 +1,4 @@
-"""What a relay keeps in its node's state folder: a lock, the machine's id, and the socket for tasks' commands."""
+"""What a relay keeps in its node's state folder: a lock, the machine's id, an epoch, and the socket for commands."""
 
 import asyncio
 import errno
@@ -28,6 +28,8 @@ class NodeFolder:
         self._handler = handler
         self.machine = secrets.token_hex(8)  # it outlives the folder, or the controller would take us for a rival
         self.is_machine_saved = False
+        self.epoch = 0  # the highest of any controller that the node has met
+        self._saved_epoch = 0
         self.health_error = ""
         self._lock: int | None = None
         self._api = AsyncExitStack()
@@ -38,12 +40,26 @@ class NodeFolder:
         with suppress(OSError):
             self.machine = (self._path / layout.MACHINE_ID).read_text(errors="replace").strip() or self.machine
             self.is_machine_saved = True
+        self.epoch = self._saved_epoch = self._read_epoch()
         try:
             await self._restore()
         except OSError as error:
             if error.errno not in _MAY_PASS:
                 raise
             self._note(error)
+
+    @property
+    def is_epoch_saved(self) -> bool:
+        return self._saved_epoch == self.epoch
+
+    def raise_epoch(self, epoch: int) -> None:
+        """Remembers an epoch if it is the highest yet. If the disk does not take it, `keep` tries again."""
+        if epoch > self.epoch:
+            self.epoch = epoch
+            try:
+                self._save_epoch()
+            except OSError as error:
+                self._note(error)
 
     async def keep(self) -> None:
         """Restores what goes missing, until it is canceled. Raises UserError if another process takes the folder."""
@@ -75,6 +91,8 @@ class NodeFolder:
         if not (self._path / layout.MACHINE_ID).exists():
             files.write_durably(self._path / layout.MACHINE_ID, self.machine.encode())
         self.is_machine_saved = True
+        if not self.is_epoch_saved or (self.epoch and not (self._path / layout.CONTROLLER_EPOCH).exists()):
+            self._save_epoch()
         files.ignore_in_git(self._path)
         if self._socket is None or not self._holds(layout.CONTROLLER_SOCKET, self._socket):
             self._socket = None
@@ -82,6 +100,20 @@ class NodeFolder:
             listener = self._api.enter_context(sockets.listen_for_commands(self._path / layout.CONTROLLER_SOCKET))
             self._socket = (self._path / layout.CONTROLLER_SOCKET).stat()
             await self._api.enter_async_context(serving_api(listener, self._handler))
+
+    def _read_epoch(self) -> int:
+        path = self._path / layout.CONTROLLER_EPOCH
+        try:
+            return int(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return 0
+        except ValueError:
+            remedy = "make sure that no superseded controller is running, and delete that file"
+            raise UserError(f"{path} is damaged", remedy) from None
+
+    def _save_epoch(self) -> None:
+        files.write_durably(self._path / layout.CONTROLLER_EPOCH, str(self.epoch).encode())
+        self._saved_epoch = self.epoch
 
     def _has_lock(self) -> bool:
         return self._lock is not None and self._holds(layout.RELAY_LOCK, os.fstat(self._lock))

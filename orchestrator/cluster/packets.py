@@ -4,6 +4,9 @@ A transport may lose, repeat or reorder anything, so a session numbers its data 
 of turn. To the runner and the core that is a dropped connection, which the next hello makes up for. Data also counts
 the calls or responses that went before it, so the loss of one of those ends the session by the next ping, and the
 caller is told. A packet of an unknown kind is dropped.
+
+Every packet carries an epoch: a controller's own, or the highest that a node has met. A node ignores a lower one, and a
+controller that sees a higher one has been superseded.
 """
 
 from msgspec import Struct, field
@@ -28,7 +31,11 @@ def plugin_name(cluster: str) -> str:
     return f"orchestrator-{cluster}"
 
 
-class Packet(Struct, frozen=True, tag=True):
+class _WithEpoch(Struct, frozen=True, kw_only=True):
+    epoch: int = 0  # the first release omits it
+
+
+class Packet(_WithEpoch, frozen=True, tag=True):
     node: str
     session: str
 
@@ -90,7 +97,15 @@ class Echo(Packet, frozen=True):
     """A packet from the controller to itself. While it comes back, the transport works."""
 
 
-Upward = JoinRequest | Data | Close | NoRunner | Call | Echo
+class EpochQuestion(Packet, frozen=True):
+    """Asks a controller for its epoch. It disturbs no session, and the first release does not answer it."""
+
+
+class EpochAnswer(Packet, frozen=True):
+    pass
+
+
+Upward = JoinRequest | Data | Close | NoRunner | Call | Echo | EpochQuestion
 Downward = Refuse | Open | Data | Close | Response | ControllerRestarted
 
 
@@ -121,3 +136,5 @@ class Endpoint(Struct, frozen=True, tag=True):
     address: str
     cluster: str
     credentials: Credentials | None
+    epoch: int = 0  # the controller's, for its helpers
+    gateway_serial: str = ""  # for our own scheduler: the one certificate that may do anything there

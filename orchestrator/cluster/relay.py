@@ -6,17 +6,19 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import DecodeError, json, msgpack
+from msgspec.structs import replace
 
 from orchestrator.cluster import packets
+from orchestrator.cluster.epoch_finder import EpochFinder
 from orchestrator.cluster.node_folder import NodeFolder
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, Downward, channel_of
-from orchestrator.cluster.transport import Connection, Dialer
+from orchestrator.cluster.transport import Connection, Dialer, NodeRefused
 from orchestrator.host import files
 from orchestrator.model import layout
 from orchestrator.model.errors import CHECK_OUTCOME, ErrorCode, UserError
@@ -31,6 +33,7 @@ log = logging.getLogger("orchestrator")
 
 _RETRY_INTERVAL = 0.5
 _JOIN_INTERVALS = (0.5, 1, 2, 4, 8, 15)  # then it dials again, in case it is the line that is dead
+_LONGEST_WAIT_AT_OLD = 2  # on someone else's scheduler a newer controller may answer too, but more slowly
 _PIECE = 2**18
 _UNANSWERED = Refusal(
     "this node lost touch with its controller before it answered", CHECK_OUTCOME, ErrorCode.NO_CONTROLLER
@@ -47,7 +50,11 @@ class Relay:
         self._welcome = Welcome(name, hardware.host, str(folder), environment)
         self._starter = RunnerStarter(folder / layout.runner_folder(name), self._report_no_runner)
         self._session = ""
-        self._said = ""
+        self._said: set[str] = set()  # since the node last joined
+        self._joined_at: str | None = None  # the address, unless something has been said since
+        self._address = ""
+        self._finder = EpochFinder(name, lambda: self._folder.epoch)
+        self._unusable: set[Dialer] = set()  # those that have refused the node's certificate, or are another cluster's
         self._runner_faults: set[str] = set()  # those that this session has reported
         self._connection: Connection | None = None  # while a session is open
         self._inbox: asyncio.Queue[Downward] = asyncio.Queue()
@@ -60,32 +67,55 @@ class Relay:
         process = self._starter.process
         return (process is not None and process.poll() is None) or files.lock_holder(self._runner_lock) is not None
 
-    async def run(self, dialer: Dialer) -> None:
-        """Keeps the node connected until it is canceled. Raises UserError if the node is refused for good."""
+    async def run(self, *dialers: Dialer) -> None:
+        """Keeps the node connected to its newest controller. Raises UserError if the node is refused for good."""
         async with aclosing(self._folder):
             await self._folder.open()
-            await _until_one_ends(self._folder.keep(), self._keep_dialing(dialer))
+            await _until_one_ends(self._folder.keep(), self._keep_dialing(dialers))
 
-    async def _keep_dialing(self, dialer: Dialer) -> None:
-        while True:
-            await self._dial(dialer)
+    async def _keep_dialing(self, dialers: Sequence[Dialer]) -> None:
+        for next_in_turn in itertools.cycle(dialers):
+            dialer = await self._newest_of(dialers) or next_in_turn
+            lookouts = [self._leave_for_newer(other) for other in dialers if other is not dialer]
+            await _until_one_ends(self._dial(dialer, len(dialers)), *lookouts)
             await asyncio.sleep(_RETRY_INTERVAL)
 
-    async def _dial(self, dialer: Dialer) -> None:
+    async def _newest_of(self, dialers: Sequence[Dialer]) -> Dialer | None:
+        """Chooses among several addresses, if one answers with the highest epoch that the node knows."""
+        epochs = await self._finder.survey(dialers) if len(dialers) > 1 else {}
+        self._folder.raise_epoch(max(epochs.values(), default=0))
+        return next((dialer for dialer in dialers if epochs.get(dialer) == self._folder.epoch), None)
+
+    async def _leave_for_newer(self, dialer: Dialer) -> None:
+        self._folder.raise_epoch(await self._finder.await_newer(dialer))
+        self._note(f"there is a newer controller at {dialer.address}; running tasks go on")
+
+    async def _dial(self, dialer: Dialer, addresses: int) -> None:
+        self._address = dialer.address
         try:
             async with dialer.connect() as connection:
+                self._unusable.discard(dialer)
                 self._inbox = asyncio.Queue()
                 for channel in (channel_of(self._name), TO_ALL):
                     connection.subscribe(channel, self._receive)
                 await _until_one_ends(connection.run(), self._hold_sessions(connection))
-        except UserError:
-            raise
+        except NodeRefused as error:
+            if error.epoch >= self._folder.epoch:
+                raise
+            self._note_superseded()
+        except UserError as error:
+            self._unusable.add(dialer)
+            if len(self._unusable) == addresses:
+                raise
+            self._note(f"{error.message}; it tries the other addresses")
         except Exception:  # Dask has no one class for a failed connection
             self._note(f"cannot reach {dialer.address}; running tasks go on, and it keeps trying")
 
     def _receive(self, payload: bytes) -> None:
         with suppress(DecodeError):
             packet = _decoder.decode(payload)
+            if self._connection and packet.epoch < self._folder.epoch:
+                return  # it must not even count as a sign of life
             if isinstance(packet, packets.ControllerRestarted) or packet.session == self._session:
                 self._inbox.put_nowait(packet)
 
@@ -110,18 +140,30 @@ class Relay:
         request = packets.JoinRequest(
             self._name, self._session, PROTOCOL, self._folder.machine, msgpack.encode(self._hardware)
         )
+        has_met_old = False
         for interval in _JOIN_INTERVALS:
-            connection.publish(TO_CONTROLLER, msgpack.encode(request))
+            if has_met_old and interval > _LONGEST_WAIT_AT_OLD:
+                break
+            self._publish(connection, request)
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval):
                     while not isinstance(packet := await self._inbox.get(), packets.ControllerRestarted):
-                        if isinstance(packet, packets.Open) and packet.session == self._session:
-                            return packet
-                        if isinstance(packet, packets.Refuse) and packet.is_final:
-                            raise UserError(f"the controller refuses this node: {packet.message}")
-                        if isinstance(packet, packets.Refuse):
-                            self._note(f"the controller does not take this node yet: {packet.message}")
+                        if packet.epoch < self._folder.epoch:
+                            has_met_old = True
+                            self._note_superseded()
+                        elif opened := self._take_answer(packet):
+                            return opened
+                    self._folder.raise_epoch(packet.epoch)
         return None
+
+    def _take_answer(self, packet: Downward) -> packets.Open | None:
+        """Returns the packet if it opens the session that was asked for. Raises NodeRefused for a final refusal."""
+        self._folder.raise_epoch(packet.epoch)
+        if isinstance(packet, packets.Refuse) and packet.is_final:
+            raise NodeRefused(f"the controller refuses this node: {packet.message}", "", packet.epoch)
+        if isinstance(packet, packets.Refuse):
+            self._note(f"the controller does not take this node yet: {packet.message}")
+        return packet if isinstance(packet, packets.Open) and packet.session == self._session else None
 
     async def _converse(self, timeout: float) -> None:
         # The controller is heard from the start, since it may end the session while there is no runner yet.
@@ -131,7 +173,10 @@ class Relay:
 
     async def _join_runner(self, orders: asyncio.Queue[bytes]) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=await self._reach_runner())
-        self._note(f"{self._name} has joined")
+        if self._joined_at != self._address:
+            log.info("%s has joined", self._name)
+        self._joined_at = self._address
+        self._said.clear()
 
         async def deliver() -> None:
             while True:
@@ -144,7 +189,8 @@ class Relay:
 
     async def _reach_runner(self) -> socket.socket:
         self._runner_faults.clear()
-        while not self._folder.is_machine_saved:  # its file tells a runner that this is a joined node
+        # One file tells a runner that this is a joined node. The other must outlast whatever this session starts.
+        while not (self._folder.is_machine_saved and self._folder.is_epoch_saved):
             self._report_no_runner(self._folder.health_error)
             await asyncio.sleep(_RETRY_INTERVAL)
         return await self._starter.connect()
@@ -152,7 +198,7 @@ class Relay:
     def _report_no_runner(self, why: str) -> None:
         if why not in self._runner_faults:
             self._runner_faults.add(why)
-            self._said = ""
+            self._joined_at = None
             log.warning("%s takes no work for now: %s", self._name, why)
             self._send(packets.NoRunner(self._name, self._session, why))
 
@@ -175,6 +221,11 @@ class Relay:
             was_frozen = time.monotonic() - heard_at > timeout
             heard_at = time.monotonic()
             match packet:
+                case _ if packet.epoch < self._folder.epoch:
+                    pass
+                case _ if packet.epoch > self._folder.epoch:
+                    self._folder.raise_epoch(packet.epoch)
+                    return
                 case packets.Data() if packet.number == expected and packet.calls <= responses and not was_frozen:
                     expected += 1
                     orders.put_nowait(packet.data)
@@ -197,11 +248,18 @@ class Relay:
 
     def _send(self, packet: packets.Upward) -> None:
         assert self._connection
-        self._connection.publish(TO_CONTROLLER, msgpack.encode(packet))
+        self._publish(self._connection, packet)
+
+    def _publish(self, connection: Connection, packet: packets.Upward) -> None:
+        connection.publish(TO_CONTROLLER, msgpack.encode(replace(packet, epoch=self._folder.epoch)))
+
+    def _note_superseded(self) -> None:
+        self._note(f"refusing the controller at {self._address}, as this node has met a newer one; running tasks go on")
 
     def _note(self, message: str) -> None:
-        if message != self._said:
-            self._said = message
+        if message not in self._said:
+            self._said.add(message)
+            self._joined_at = None
             log.info("%s", message)
 
 

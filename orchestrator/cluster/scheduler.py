@@ -7,7 +7,9 @@ from typing import Any
 
 import dask
 from distributed import Scheduler
+from distributed.comm import parse_address
 
+from orchestrator.cluster.guarded_listener import Guard, GuardedListener
 from orchestrator.cluster.helper import Send, drop_privileges, run_helper
 from orchestrator.cluster.packets import Endpoint, Envelope, Notice
 from orchestrator.cluster.topics import security_of
@@ -22,19 +24,29 @@ _NOTHING_ELSE = {
 }
 
 
-async def _serve(endpoint: Endpoint, _: AsyncIterator[Envelope], send: Send) -> None:
+class _GuardedScheduler(Scheduler):  # type: ignore[misc]
+    guard: Guard
+
+    async def listen(self, address: str, **options: Any) -> None:
+        _, place = parse_address(address)
+        self.listeners.append(await GuardedListener(self.guard, place, self.handle_comm, self.deserialize, **options))
+
+
+async def _serve(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send: Send) -> None:
     limit = descriptors.raise_limit()  # each node keeps two connections open, and this process has no children
     dask.config.set(_NOTHING_ELSE)
     security = security_of(endpoint.credentials, "scheduler")
-    scheduler: Any = Scheduler(
+    scheduler = _GuardedScheduler(
         host=endpoint.address, security=security, dashboard=False, dashboard_address="127.0.0.1:0"
     )
+    scheduler.guard = Guard(endpoint, send)
     scheduler.http_server.stop()
     await scheduler
     drop_privileges()
     send("")
     _warn_when_full(limit, send)
-    await scheduler.finished()
+    async for envelope in envelopes:
+        scheduler.guard.receive(envelope.payload)
 
 
 def _warn_when_full(limit: int, send: Send) -> None:

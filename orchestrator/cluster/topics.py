@@ -12,7 +12,10 @@ from distributed import Client, Security
 from distributed.comm import get_address_host_port
 from distributed.versions import VersionMismatchWarning
 
+from orchestrator.cluster.admission import REFUSAL
 from orchestrator.cluster.packets import Credentials, Endpoint, topic
+from orchestrator.cluster.plain_messages import read_plain_message
+from orchestrator.cluster.transport import NodeRefused
 from orchestrator.host.descriptors import nameless_file
 from orchestrator.model.errors import UserError
 
@@ -48,15 +51,21 @@ def security_of(credentials: Credentials | None, role: str = "client") -> Any:
 
 
 async def try_certificates(endpoint: Endpoint, security: Any) -> None:
-    """Raises SSLError if either end refuses the other. Dask writes before it reads, and so often misses a refusal."""
+    """Raises SSLError if either end's TLS refuses the other, and NodeRefused if the invitation has been revoked.
+
+    Dask writes before it reads, and so often misses a refusal.
+    """
     host, port = get_address_host_port(endpoint.address)
     async with asyncio.timeout(_CONNECT_WITHIN):
         context = security.get_connection_args("client")["ssl_context"]
         reader, writer = await asyncio.open_connection(host, port, ssl=context)
         try:
-            await reader.read(1)
+            handshake = await read_plain_message(reader.readexactly)
         finally:
             writer.transport.abort()
+    if isinstance(handshake, dict) and REFUSAL in handshake:
+        why, epoch = handshake[REFUSAL]
+        raise NodeRefused(f"the controller refuses this node: {why}", "ask for a new invitation", epoch)
 
 
 class Topics:

@@ -9,6 +9,16 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from orchestrator.model.errors import UserError
+
+
+class NodeRefused(UserError):
+    """A controller refuses the node for good. That counts only if the node has met no newer one."""
+
+    def __init__(self, message: str, remedy: str, epoch: int) -> None:
+        super().__init__(message, remedy)
+        self.epoch = epoch
+
 
 class Transport(Protocol):
     """The controller's end. It lasts as long as the controller, and reconnects by itself."""

@@ -142,13 +142,13 @@ class _Controller:
         self.loop.on_saved.append(lambda _: self.requests.backups.follow_cluster())
         self.trouble = TroubleWatch(self.loop, self.requests.health_error, self.requests.notifier)
         self.network = settings.network and NetworkService(
-            settings.network, settings.state_dir, self.loop, self.requests.handle
+            settings.network, settings.state_dir, self.loop, self.requests.handle_from_node
         )
         if network := self.network:
             self.requests.network = network
             self.loop.on_saved.append(lambda decisions: network.hub.send(decisions.orders))
             self.loop.on_reset.append(network.hub.hang_up)
-        self.provisioning = ProvisioningService(settings.state_dir, self.loop, self.requests.handle)
+        self.provisioning = ProvisioningService(settings.state_dir, self.loop, self.requests.handle_from_node)
         if settings.folder:
             self.requests.provisioning = self.provisioning
             self.loop.on_saved.append(self.provisioning.carry_out)

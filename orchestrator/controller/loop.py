@@ -215,6 +215,8 @@ class Loop:
         assert self.core
         self.cluster = self.core.cluster
         hold = self.core.recovery_hold
+        if hold and hold.superseded_by and hold.message != self._recovery_hold:
+            log.error("%s", hold.message)
         self._recovery_hold = hold.message if hold else ""
         if log.isEnabledFor(logging.INFO):
             for event in decisions.changes.events:

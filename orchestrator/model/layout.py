@@ -3,8 +3,11 @@
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
 CLUSTER = "cluster"
+INVITATIONS = f"{CLUSTER}/invitations.json"
 DEPLOYERS = f"{CLUSTER}/deployers"
 FETCHED_LOGS = "fetched-logs"
+FETCHED_NODE = "[a-z0-9][a-z0-9._-]{0,254}"  # the pattern of the names in a job's folder there
+FETCHED_MARK = "fetched-below"  # in each node's folder there
 TOKEN_KEY = "tokens.key"
 TOKENS = "tokens"
 TOKEN_FILE = "[0-9a-f]{64}"  # the pattern of the names in that folder
@@ -27,6 +30,7 @@ DEPLOYER_LOCK = "deployer.lock"
 DEPLOYER_SOCKET = "deployer.sock"
 # A node that has joined from another machine has a folder like this one, with no database, and with:
 MACHINE_ID = "machine-id"
+CONTROLLER_EPOCH = "controller-epoch"
 RELAY_LOCK = "relay.lock"
 
 API = "/api/v1"

@@ -15,6 +15,7 @@ from orchestrator.views.tasks import select_tasks
 class HoldView(Answer):
     since: str
     findings: list[str]
+    superseded: bool  # a newer controller has taken over, so the hold cannot be confirmed
 
 
 class JobInDoubt(Answer):
@@ -53,7 +54,7 @@ class RecoveryView(Answer):
 
 
 def hold_view(hold: RecoveryHold | None) -> HoldView | None:
-    return HoldView(iso_time(hold.since), hold.findings) if hold else None
+    return HoldView(iso_time(hold.since), hold.findings, bool(hold.superseded_by)) if hold else None
 
 
 def recovery_view(reader: Reader, hold: RecoveryHold | None) -> RecoveryView:

@@ -21,6 +21,7 @@ from orchestrator.views.answers import Answer, Listing, Page
 from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import first_subtask_attempts
 from orchestrator.views.formats import report_csv, report_excel_csv
+from orchestrator.views.invitations import invitation_views
 from orchestrator.views.jobs import JobView, explanation_view, find_job, job_summary, job_view
 from orchestrator.views.nodes import node_views
 from orchestrator.views.pools import pool_views
@@ -82,6 +83,7 @@ class Api:
         handlers["jobs/{job}/previews/{task}/{index}"] = partial(preview_routes.previews, self._requests)
         handlers["jobs/{job}/previews/{task}/{index}/{output}"] = partial(preview_routes.image, self._requests)
         handlers["tokens"] = self._tokens
+        handlers["invitations"] = self._invitations
         handlers["jobs/{job}/revisions/{revision}"] = self._revision
         checked: dict[str, _Handler] = {
             path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()
@@ -128,6 +130,11 @@ class Api:
     async def _tokens(self, request: web.Request) -> web.Response:
         tokens = self._requests.tokens.visible_to(await self._requests.requester(user_of(request)))
         return _json(Listing([token_view(token) for token in tokens]).as_data())
+
+    async def _invitations(self, request: web.Request) -> web.Response:
+        invitations = await self._requests.answer(commands.ListInvitations(), user_of(request))
+        assert isinstance(invitations, list)
+        return _json(Listing(invitation_views(invitations)).as_data())
 
     async def _report(self, request: web.Request) -> web.Response:
         by = asking.choice(request, "by", GROUPINGS, "owner")

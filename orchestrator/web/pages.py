@@ -11,6 +11,7 @@ from orchestrator.model.errors import NotFound, UserError
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
+from orchestrator.views.invitations import InvitationView, invitation_views
 from orchestrator.views.jobs import find_job
 from orchestrator.web import assets, folder_page, job_list_page, job_pages, node_pages, report_page, subtask_page
 from orchestrator.web.asking import user_of
@@ -43,6 +44,7 @@ class Pages:
             "channels": controller.channels,
             "backup": controller.backup,
             "tokens": self._requests.tokens.visible_to(requester) if name == "folder" else [],
+            "invitations": self._invitations() if name == "nodes" and requester.is_admin else [],
             "explanation": await self._explanation(request) if name == "job" else None,
         }
 
@@ -65,6 +67,12 @@ class Pages:
         except UserError as error:  # the state cannot be read, so the page must do without it
             text = render("error.html", request, frame | {"invalid_files": 0, "held_removals": 0, "error": error})
             return web.Response(text=text, status=refusal_of(error).status, content_type="text/html")
+
+    def _invitations(self) -> list[InvitationView]:
+        try:
+            return invitation_views(self._requests.invitations.entries(self._requests.network))
+        except UserError:  # the list is damaged, which must not hide the nodes
+            return []
 
     async def _explanation(self, request: web.Request) -> Explanation | None:
         """Asks why the job waits. Other jobs get None, to spare the controller the work."""

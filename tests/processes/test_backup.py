@@ -13,10 +13,13 @@ import sys
 import tarfile
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.backup.archive import BadBackup, verify_archive
+from orchestrator.controller.provisioning.fetched_logs import FetchedLogs
+from orchestrator.model.protocol.messages import ReadLog
 from orchestrator.store.backup_records import last_good_backup
 from orchestrator.store.restore_mark import RestoreMark, read_restore_mark, write_restore_mark
 from tests.support.manifests import job, task
@@ -74,6 +77,34 @@ def repack(path, change=lambda name, data: data, extra=None):
         for entry, data in [*members, *([(extra, b"")] if extra else [])]:
             entry.size = len(data)
             archive.addfile(entry, io.BytesIO(data))
+
+
+def test_the_logs_of_released_nodes_come_back_and_are_found_under_their_jobs_old_id(workspace, state):
+    attempt = SimpleNamespace(id=7, job_id=100_009, logged_under=9, node="Cloud-1")
+    copies = FetchedLogs(state, 9, attempt.node)
+    copies.write(attempt, "stdout", 0, b"the only copy")
+    copies.mark_fetched(8)
+    workspace.cli("backup", "saved.tar.gz", "--logs")
+    workspace.cli("restore", "saved.tar.gz", "--state", new := workspace.path / "new")
+    found = FetchedLogs.of(new, attempt)
+    assert (found.fetched_below, found.read(ReadLog(0, "", "logs/9/0/7.stdout", 0, 99)).data) == (8, b"the only copy")
+    assert stat.S_IMODE((new / "fetched-logs").stat().st_mode) == 0o700
+
+
+def test_revocations_are_restored_and_those_of_the_folder_are_kept_too(workspace, state):
+    def revoked():
+        return [one["node"] for one in workspace.json("get", "invitations", "--state-is", "revoked")["items"]]
+
+    workspace.cli("node", "revoke", "a", "--unseen")
+    workspace.cli("backup", "saved.tar.gz")
+    (state / "cluster/invitations.json").unlink()
+    workspace.cli("node", "revoke", "b", "--unseen")
+    (state / "state.db").unlink()
+    workspace.cli("restore", "saved.tar.gz")
+    assert revoked() == ["a", "b"]
+    workspace.use_state(workspace.path / "new")
+    assert "revoked since the backup work again" in workspace.cli("restore", "saved.tar.gz").stderr
+    assert revoked() == ["a"]
 
 
 def test_a_state_of_the_first_release_comes_back_as_it_was(workspace, state):

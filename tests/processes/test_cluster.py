@@ -275,9 +275,7 @@ def test_a_joined_node_that_is_declared_local_is_cut_loose_before_any_order_goes
 
 def test_topics_carry_bytes_both_ways_in_order(workspace):
     """What the relay and the hub assume of Dask."""
-    network = Network(workspace)
-    endpoint = endpoint_of(network.invite("a"))
-    until(lambda: "listening for nodes" in workspace.log, "the scheduler")
+    endpoint = Endpoint(DaskCluster(workspace).address, "0" * 16, None)
     payloads = [b"", b"\0\xff", os.urandom(2**21), *(bytes([number]) for number in range(100))]
 
     async def there_and_back():

@@ -134,7 +134,7 @@ def test_one_user_cannot_change_or_read_anothers_job_or_set_policy(workspace):
     assert SECRET in cli_as(workspace, ONE, "get", "files")
     for refused in ("cancel j", "get job j -o json", "describe job j", "logs j", "export j", "explain j"):
         assert "only its owner or an administrator" in cli_as(workspace, OTHER, *refused.split(), status=1)
-    for refused in ("node offline a", "node invite x", "prune --confirm", "plan ."):
+    for refused in ("node offline a", "node invite x", "node revoke a", "get invitations", "prune --confirm", "plan ."):
         assert "administrator" in cli_as(workspace, OTHER, *refused.split(), status=1)
     for allowed in ("get events", "get files", "status -o json"):
         assert SECRET not in cli_as(workspace, OTHER, *allowed.split())
@@ -239,6 +239,29 @@ def test_a_task_writes_a_sheet_and_reads_a_list_file_with_its_owners_rights(work
     assert not Path(workspace.lines("path")[0]).exists()
     (failed,) = [one for one in workspace.subtasks() if one["state"] == "Failed"]
     assert failed["message"] == "wrote the sheet stolen.txt, which cannot be read: Permission denied"
+
+
+@pytest.mark.slow
+def test_a_node_is_believed_only_of_the_users_whose_jobs_it_holds(workspace):
+    Network(workspace).join("a", cores=2)
+    on_node = ("--state", next((workspace.path / "machines/nodes").iterdir()))
+    put_as(workspace, ONE, job("j", task(command=wait_for_file("go")), env={"KEY": SECRET}), "j.yaml")
+    workspace.has_running()
+    cli_as(workspace, ONE, "modify", "j", "--progress", 10, *on_node)
+    assert "holds no job of root" in workspace.cli("cancel", "j", *on_node, status=1).stderr
+
+    workspace.put(job("roots", task(command=wait_for_file("go"))))
+    workspace.has_running(name="roots")
+    (workspace.path / "other.yaml").write_text(text_of(job("other", owner=OTHER)))
+    for refused, said in [
+        ("cancel j", f"j belongs to {ONE}"),
+        ("logs j", "only its owner"),
+        ("submit other.yaml", "cannot run a job as another user"),
+    ]:
+        assert said in workspace.cli(*refused.split(), *on_node, status=1).stderr
+    assert SECRET not in workspace.cli("get", "jobs", "-o", "json", *on_node).stdout
+    assert "administrator" in cli_as(workspace, ONE, "node", "offline", "a", *on_node, status=1)
+    workspace.cli("node", "offline", "a", *on_node)
 
 
 def test_a_user_sees_what_their_own_job_ran_and_no_other_user_does(workspace):

@@ -42,8 +42,8 @@ class Network:
     def serve(self):
         self.workspace.serve(options=["--listen", f"{HOST}:{self.port}", "--no-local-node"])
 
-    def invite(self, name, port=None):
-        text = self.workspace.cli("node", "invite", name).stdout
+    def invite(self, name, port=None, options=()):
+        text = self.workspace.cli("node", "invite", name, *options).stdout
         (path := self.workspace.path / f"{name}.join").write_text(
             text.replace(f":{self.port}", f":{port or self.port}")
         )

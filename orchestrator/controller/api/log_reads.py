@@ -99,7 +99,7 @@ class LogReads:
         """Reads a log of a provisioned node that has gone, from the copy that was fetched before it went."""
         from orchestrator.controller.provisioning.fetched_logs import FetchedLogs
 
-        copies = FetchedLogs(self._loop.storage.state_dir, attempt.job_id, attempt.node)
+        copies = FetchedLogs.of(self._loop.storage.state_dir, attempt)
         if attempt.id >= copies.fetched_below:
             core = self._loop.core
             if core and core.has_released(attempt.node):

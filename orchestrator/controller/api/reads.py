@@ -26,6 +26,11 @@ _EVENT_ARGUMENTS = 3
 
 def read_for(user: str, is_admin: bool, reader: Reader, query: str, arguments: list[QueryArgument]) -> object:
     """Answers one query with what that user may see."""
+    return read_with_rights(Requester(user, is_admin), reader, query, arguments)
+
+
+def read_with_rights(requester: Requester, reader: Reader, query: str, arguments: list[QueryArgument]) -> object:
+    """Answers one query with what a requester may see."""
     try:
         name = QueryName(query)
     except ValueError:
@@ -34,7 +39,7 @@ def read_for(user: str, is_admin: bool, reader: Reader, query: str, arguments: l
     if name is QueryName.EVENTS:  # an older command leaves out the arguments that have defaults
         arguments = arguments + [None] * (_EVENT_ARGUMENTS - len(arguments))
     try:
-        return _answer(reader, _Visibility(Requester(user, is_admin), reader), name, arguments)
+        return _answer(reader, _Visibility(requester, reader), name, arguments)
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError, StopIteration):
         remedy = "the job may have just been purged"
         raise UserError(f'the query "{query}" does not take those arguments', remedy) from None

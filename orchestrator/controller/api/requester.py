@@ -9,10 +9,11 @@ from orchestrator.model.records.jobs import JobRecord, not_yours
 class Requester:
     user: str
     is_admin: bool
+    acts_for: frozenset[str] = frozenset()  # on a node, the owners of the jobs that run there as this user
 
     def may_access(self, record: JobRecord) -> bool:
         """Says whether the user owns the job or is an administrator."""
-        return self.is_admin or record.source.belongs_to(self.user)
+        return self.is_admin or any(map(record.source.belongs_to, (self.user, *self.acts_for)))
 
     def require_access(self, record: JobRecord, verb: str) -> None:
         """Raises NotPermitted unless the user owns the job or is an administrator."""

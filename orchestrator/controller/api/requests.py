@@ -5,7 +5,7 @@ import itertools
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,12 @@ from typing import TypeVar
 
 import msgspec
 
+from orchestrator.controller.api import node_rights
 from orchestrator.controller.api.file_commands import FileCommands
+from orchestrator.controller.api.invitation_commands import InvitationCommands
 from orchestrator.controller.api.log_reads import LogReads
 from orchestrator.controller.api.named_tokens import NamedTokens
-from orchestrator.controller.api.reads import UsersReader, read_for
+from orchestrator.controller.api.reads import UsersReader, read_for, read_with_rights
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.backups import Backups
 from orchestrator.controller.checkouts import CheckoutFollower
@@ -83,12 +85,29 @@ class Requests:
         self.notifier = Notifier(loop, self.logs)
         self.backups = Backups(state_dir, loop, self.notifier.report_trouble)
         self.tokens = NamedTokens(state_dir)
+        self.invitations = InvitationCommands(state_dir)
         self._file_commands = FileCommands(loop, self.file_checks, self._read)
 
     async def handle(self, body: bytes, user: str) -> tuple[int, bytes]:
-        """Answers a request from the socket or from a node, with an HTTP status and a JSON body."""
+        """Answers a request from the socket, with an HTTP status and a JSON body."""
+        return await self._handle(body, lambda request: self.answer(request, user))
+
+    async def handle_from_node(self, node: str, body: bytes, user: str) -> tuple[int, bytes]:
+        """Answers a request that a node passes on, within the rights that the node's jobs give it."""
+        return await self._handle(body, partial(self._answer_node, node, user))
+
+    async def _answer_node(self, node: str, user: str, request: commands.Request) -> object:
+        requester = node_rights.requester_on(node, user, self._loop)
+        match confined := await self._read(partial(node_rights.confine, request, node, requester)):
+            case commands.Status():
+                return self.status()
+            case commands.Query(name=name, arguments=arguments):
+                return await self._read(lambda reader: read_with_rights(requester, reader, name, arguments))
+        return await self.answer(confined, user)
+
+    async def _handle(self, body: bytes, respond: Callable[[commands.Request], Awaitable[object]]) -> tuple[int, bytes]:
         try:
-            answer = await self.answer(_decoder.decode(body), user)
+            answer = await respond(_decoder.decode(body))
         except UserError as error:
             return _refuse(error, body)
         except (msgspec.DecodeError, sqlite3.ProgrammingError, RecursionError) as error:
@@ -143,16 +162,10 @@ class Requests:
                 return await self.logs.ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
-            case commands.Invite() | commands.AskNode() | commands.TestChannel() | commands.Sync(confirm=True) if (
-                not is_admin
-            ):
+            case commands.AskNode() | commands.TestChannel() | commands.Sync(confirm=True) if not is_admin:
                 raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
-            case commands.Invite():
-                if self.network is None:
-                    raise UserError(
-                        "the controller takes no nodes over the network", "start it with --listen HOST:PORT"
-                    )
-                return commands.Reply(messages=[self.network.invite(request.node)])
+            case commands.Invite() | commands.ListInvitations() | commands.RevokeInvitation():
+                return await self.invitations.answer(request, Requester(user, is_admin), self.network)
             case commands.Sync():
                 return await self._sync(request, user)
             case commands.TestChannel():

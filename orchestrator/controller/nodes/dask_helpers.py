@@ -71,6 +71,10 @@ class Helper:
         self._process: subprocess.Popen[bytes] | None = None
         self._failures = 0
 
+    def publish(self, channel: str, payload: bytes) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(encode_frames([Envelope(channel, payload)]))
+
     def kill(self) -> None:
         if self._process:
             self._process.kill()
@@ -136,7 +140,3 @@ class Gateway(Helper):
     def listen(self, on_payload: Callable[[bytes], None], on_ready: Callable[[bool], None]) -> None:
         self.on_packet = on_payload
         self.on_ready = on_ready
-
-    def publish(self, channel: str, payload: bytes) -> None:
-        if self._writer and not self._writer.is_closing():
-            self._writer.write(encode_frames([Envelope(channel, payload)]))

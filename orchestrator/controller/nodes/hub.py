@@ -4,13 +4,14 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from msgspec import DecodeError, msgpack
+from msgspec.structs import replace
 
 from orchestrator.cluster import packets
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, JoinRequest, Upward, channel_of
@@ -24,11 +25,14 @@ from orchestrator.model.faults import InternalError
 from orchestrator.model.protocol.messages import PROTOCOL, DropLogs, Hello, Order, Ping
 from orchestrator.model.spec.resources import Hardware
 from orchestrator.model.values import NAME_PATTERN
-from orchestrator.node.api import Handler
+from orchestrator.store.restore_mark import last_restore_epoch
+
+NodeHandler = Callable[[str, bytes, str], Awaitable[tuple[int, bytes]]]  # is given a node, a request and its user
 
 _PINGS_PER_TIMEOUT = 5
 _LONGEST_TICK = 1.0
 _CALLS_REMEMBERED = 1024
+_FURTHEST_EPOCH_AHEAD = 100 * 365 * 86400 * 10**6  # no clock is so wrong, and restores need room above it
 _NAME = re.compile(NAME_PATTERN)
 _decoder: msgpack.Decoder[Upward] = msgpack.Decoder(Upward)
 
@@ -57,11 +61,12 @@ class Hub:
     Each deployer has a hub of its own, which is given its key and serves only its nodes.
     """
 
-    def __init__(self, transport: Transport, loop: Loop, handler: Handler, deployer: str = "") -> None:
+    def __init__(self, transport: Transport, loop: Loop, handler: NodeHandler, deployer: str = "") -> None:
         self._deployer = deployer
         self._transport = transport
         self._loop = loop
         self._handler = handler
+        self.epoch = last_restore_epoch(loop.storage.state_dir)
         # These four go by the nodes' names in lower case.
         self._sessions: dict[str, _Session] = {}
         self._silence: dict[str, float] = {}  # in seconds
@@ -90,6 +95,11 @@ class Hub:
 
     def drop_logs(self, job_ids: list[int]) -> None:
         self.send({node: [DropLogs(job_ids)] for node in self._sessions})
+
+    def shut_out(self, node: str, why: str) -> None:
+        """Ends a node's session, if it has one, and records why."""
+        self._close(node.lower())
+        self._complain(node.lower(), why)
 
     def hang_up(self) -> None:
         for key in list(self._sessions):
@@ -134,9 +144,20 @@ class Hub:
             return
         key = packet.node.lower()
         session = self._sessions.get(key)
+        if packet.epoch > self.epoch:
+            self._note_superseded(packet)
         match packet:
-            case packets.Echo() if self._awaits_echo:  # a burst of them after a stall counts once
-                self._count_silence()
+            case packets.EpochQuestion():
+                self._publish(channel_of(key), packets.EpochAnswer(key, packet.session))
+                if packet.epoch > self.epoch:  # it has left, perhaps without a word
+                    self._close(key)
+            case JoinRequest() if packet.epoch > self.epoch:
+                why = "it has met a newer controller, and refuses this one"
+                self._refuse(packet, why, is_final=False)
+            case _ if packet.epoch > self.epoch:
+                self._close(key)
+            case packets.Echo() if self._awaits_echo and packet.epoch == self.epoch:
+                self._count_silence()  # a burst of them after a stall counts once
             case JoinRequest() if self._deployer and not self._serves(key):
                 pass  # it has been released, and is on its way out
             case JoinRequest() if _NAME.fullmatch(key) and key not in self._joining:
@@ -156,6 +177,15 @@ class Hub:
                 self._start(self._answer(session, packet))
             case packets.Data() | packets.Close() if session and session.id == packet.session:
                 self._close(key)
+
+    def _note_superseded(self, packet: packets.Packet) -> None:
+        """Has the core start nothing more, since a node or a shared scheduler has shown a newer controller's epoch."""
+        core = self._loop.core
+        if core is None or packet.epoch > time.time_ns() // 1000 + _FURTHEST_EPOCH_AHEAD:
+            return
+        if core.recovery_hold is None or packet.epoch > core.recovery_hold.superseded_by:
+            node = packet.node if _NAME.fullmatch(packet.node) else ""
+            self._loop.submit(inputs.Superseded(packet.epoch, node)).add_done_callback(_ignore_outcome)
 
     def _serves(self, node: str) -> bool:
         return self._loop.core is not None and self._loop.core.deployer_of(node) == self._deployer
@@ -254,7 +284,7 @@ class Hub:
             runner_connection.send([DropLogs(purged)])
 
     async def _answer(self, session: _Session, call: packets.Call) -> None:
-        status, body = await self._handler(call.body, call.user)
+        status, body = await self._handler(session.runner_connection.node, call.body, call.user)
         self._publish(channel_of(call.node), packets.Response(call.node, call.session, call.id, status, body))
         session.responses_sent += 1
 
@@ -262,7 +292,7 @@ class Hub:
         self._loop.submit(news).add_done_callback(_ignore_outcome)
 
     def _publish(self, channel: str, packet: packets.Packet) -> None:
-        self._transport.publish(channel, msgpack.encode(packet))
+        self._transport.publish(channel, msgpack.encode(replace(packet, epoch=self.epoch)))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))

@@ -1,19 +1,27 @@
 """The controller's way onto Dask: a scheduler of its own or someone else's, and the keys that go with its own."""
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.cluster.invitations import invitation_text
+from msgspec.structs import replace
+
+from orchestrator.cluster.invitations import ADDRESS_PATTERN, invitation_text
 from orchestrator.cluster.packets import WORK, Endpoint
 from orchestrator.controller.loop import Loop, log
 from orchestrator.controller.nodes.dask_helpers import Gateway, Helper, listening_address, require_dask
-from orchestrator.controller.nodes.hub import Hub
+from orchestrator.controller.nodes.hub import Hub, NodeHandler
+from orchestrator.controller.nodes.invitation_list import InvitationList
+from orchestrator.controller.nodes.scheduler_helper import SchedulerHelper
 from orchestrator.host import files
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.node.api import Handler
+from orchestrator.model.invitations import Invitation
+from orchestrator.model.protocol.commands import Invite
+from orchestrator.model.values import check_name
+from orchestrator.store.restore_mark import last_restore_epoch
 
 _STALLED_AFTER = 60.0
 _MOST_PATIENCE = 480.0
@@ -27,7 +35,7 @@ class Network:
 
 
 class NetworkService:
-    def __init__(self, network: Network, state_dir: Path, loop: Loop, handler: Handler) -> None:
+    def __init__(self, network: Network, state_dir: Path, loop: Loop, handler: NodeHandler) -> None:
         require_dask()
         from orchestrator.cluster.certificates import Authority
 
@@ -35,11 +43,19 @@ class NetworkService:
         # Topics and nodes' folders carry it, so that no runner mistakes another state's grants for this one's.
         self._cluster = files.lasting_token(folder / "id")
         self.address = listening_address(*network.listen) if network.listen else network.dask or ""
+        self._epoch = last_restore_epoch(state_dir)
+        if network.listen and not (folder / "authority.pem").exists():
+            (state_dir / layout.INVITATIONS).unlink(missing_ok=True)  # none of them is good with a new authority
         self._authority = Authority(folder / "authority.pem") if network.listen else None
-        self._gateway = Gateway(self._endpoint("controller"), folder / "dask.log")
+        self.invitations = InvitationList(state_dir) if network.listen else None
+        gateway = self._endpoint("controller")
+        self._gateway = Gateway(gateway, folder / "dask.log")
+        self._scheduler: SchedulerHelper | None = None
         self._helpers: list[Helper] = [self._gateway]
-        if self._authority:
-            self._helpers.append(Helper("scheduler", self._endpoint("scheduler", is_server=True), folder / "dask.log"))
+        if self.invitations:
+            scheduler = replace(self._endpoint("scheduler", is_server=True), gateway_serial=_serial_of(gateway))
+            self._scheduler = SchedulerHelper(scheduler, folder / "dask.log", self.invitations)
+            self._helpers.append(self._scheduler)
         elif not self.address.startswith("tls://"):
             log.warning("%s is not a tls:// address: whoever can reach it can run commands as any user", self.address)
         self._loop = loop
@@ -50,10 +66,31 @@ class NetworkService:
         connecting = "" if self.hub.is_listening else f"not connected to the Dask scheduler at {self.address}"
         return next((helper.health_error for helper in reversed(self._helpers) if helper.health_error), connecting)
 
-    def invite(self, node: str) -> str:
-        if self._authority is None:
+    def invite(self, command: Invite, user: str) -> str:
+        """Records a new invitation, and returns its text."""
+        if self.invitations is None:
             raise UserError("this controller takes its nodes from an existing Dask cluster", "start a worker there")
-        return invitation_text(node, self._endpoint(node))
+        check_name(command.node)
+        if not all(re.fullmatch(ADDRESS_PATTERN, address) for address in command.addresses):
+            raise UserError("one of those is not an address", "write it like tls://10.0.0.1:8786")
+        endpoint = self._endpoint(command.node)
+        addresses = list(dict.fromkeys([self.address, *command.addresses]))
+        invitation = Invitation(_serial_of(endpoint), command.node, time.time(), user, addresses)
+        self.invitations.add(invitation)
+        try:
+            self.invitations.save()
+        except UserError:
+            self.invitations.forget(invitation)
+            raise
+        return invitation_text(command.node, endpoint, addresses[1:])
+
+    async def shut_out(self, revoked: list[Invitation], user: str) -> None:
+        """Closes the connections and the sessions that invitations had before they were revoked."""
+        used = [invitation for invitation in revoked if invitation.first_used_at]
+        if self._scheduler and used:
+            await self._scheduler.expel([invitation.serial for invitation in used])
+            for invitation in used:
+                self.hub.shut_out(invitation.node, f"{user} revoked the invitation {invitation.id}")
 
     async def run(self) -> None:
         duties = [*(helper.run() for helper in self._helpers), self.hub.run(), self._watch_for_stalls()]
@@ -62,9 +99,8 @@ class NetworkService:
         await asyncio.gather(*duties)
 
     def _endpoint(self, name: str, is_server: bool = False) -> Endpoint:
-        return Endpoint(
-            self.address, self._cluster, self._authority.issue(name, is_server) if self._authority else None
-        )
+        credentials = self._authority.issue(name, is_server) if self._authority else None
+        return Endpoint(self.address, self._cluster, credentials, self._epoch)
 
     async def _report_work(self) -> None:
         """Tells someone else's scheduler whether we have work, since it counts only Dask's tasks against idleness."""
@@ -92,3 +128,10 @@ class NetworkService:
                     helper.kill()
                 # On a slow machine they may only have been starting, and would never get any further.
                 patience = min(2 * patience, _MOST_PATIENCE)
+
+
+def _serial_of(endpoint: Endpoint) -> str:
+    from orchestrator.cluster.certificates import read_certificate
+
+    assert endpoint.credentials
+    return read_certificate(endpoint.credentials.certificate).serial

@@ -9,8 +9,6 @@ from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece, ReadLog
 from orchestrator.model.records.jobs import Attempt
 
-_MARK = "fetched-below"
-
 
 class FetchedLogs:
     """One job's logs from one node. A stream that stayed empty has no file."""
@@ -19,11 +17,19 @@ class FetchedLogs:
         self._root = state_dir / layout.FETCHED_LOGS
         self._folder = self._root / str(job_id) / node.lower()
 
+    @classmethod
+    def of(cls, state_dir: Path, attempt: Attempt) -> "FetchedLogs":
+        """Returns the copies that have an attempt's logs. Those from before a recovery are under its job's old id."""
+        copies = cls(state_dir, attempt.job_id, attempt.node)
+        if attempt.logged_under and attempt.id >= copies.fetched_below:
+            return cls(state_dir, attempt.logged_under, attempt.node)
+        return copies
+
     @property
     def fetched_below(self) -> int:
         """The id below which every attempt's logs are here."""
         with suppress(OSError, ValueError):
-            return int((self._folder / _MARK).read_text())
+            return int((self._folder / layout.FETCHED_MARK).read_text())
         return 0
 
     def write(self, attempt: Attempt, stream: str, offset: int, data: bytes) -> None:
@@ -39,7 +45,7 @@ class FetchedLogs:
     def mark_fetched(self, below: int) -> None:
         """Records that the logs of all attempts below an id have been written."""
         self._make_folder()
-        files.write_durably(self._folder / _MARK, str(below).encode())
+        files.write_durably(self._folder / layout.FETCHED_MARK, str(below).encode())
 
     def read(self, order: ReadLog) -> LogPiece:
         """Reads a piece of a log, or the ends of many, given the paths that they had on their node."""

@@ -12,7 +12,6 @@ from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.nodes.hub import Hub
 from orchestrator.controller.provisioning.fetched_logs import FetchedLogs
 from orchestrator.core.engine import inputs
-from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.deployers import Deployment, LogsToFetch
 from orchestrator.model.protocol.log_ends import END_LENGTH
@@ -21,6 +20,7 @@ from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.states import Reason
 from orchestrator.store.database import open_for_reading
 from orchestrator.store.reader import Reader
+from orchestrator.views.logs import log_path
 
 _CHECK_INTERVAL = 0.5
 _RETRY_INTERVAL = 15.0
@@ -88,7 +88,7 @@ class _Copier:
         done = 0
         while some := logs[done : done + _LOGS_IN_ONE_QUESTION]:
             # Most logs are so short that their end is the whole.
-            paths = [layout.log_file(attempt.job_id, attempt.id, stream) for attempt, stream in some]
+            paths = [log_path(attempt, stream) for attempt, stream in some]
             piece = await self._ask(ReadLog(0, self._account, "", 0, END_LENGTH, paths))
             if not piece.ends:
                 raise UserError(piece.fault or "its runner did not list them")
@@ -102,7 +102,7 @@ class _Copier:
             done += len(piece.ends)
 
     async def _copy_in_pieces(self, attempt: Attempt, stream: str) -> None:
-        path = layout.log_file(attempt.job_id, attempt.id, stream)
+        path = log_path(attempt, stream)
         offset = 0
         while True:
             piece = await self._ask(ReadLog(0, self._account, path, offset, MAX_LOG_PIECE))

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from orchestrator.controller.fault_log import log_fault
 from orchestrator.controller.loop import RETRY_INTERVAL, Loop, wait_for
 from orchestrator.controller.nodes.connection import RunnerConnection
-from orchestrator.controller.nodes.hub import Hub
+from orchestrator.controller.nodes.hub import Hub, NodeHandler
 from orchestrator.core.engine import Decisions
 from orchestrator.model import layout
-from orchestrator.node.api import Handler
 
 if TYPE_CHECKING:
     from orchestrator.controller.provisioning.link import DeployerLink
@@ -26,7 +25,7 @@ class _Deployer(NamedTuple):
 
 
 class ProvisioningService:
-    def __init__(self, state_dir: Path, loop: Loop, handler: Handler) -> None:
+    def __init__(self, state_dir: Path, loop: Loop, handler: NodeHandler) -> None:
         self._state_dir = state_dir
         self._loop = loop
         self._handler = handler

@@ -129,6 +129,8 @@ class Core:
                 from orchestrator.core.provisioning.reports import note_logs_fetched
 
                 note_logs_fetched(self._world, given.node, given.last_allocation)
+            case inputs.Superseded():
+                recovery.hold_as_superseded(self._begin(now, CONTROLLER), given.epoch, given.node)
             case inputs.NodeRefused():
                 self.node_refused(now, given.node, given.why)
             case inputs.NodeLost():
@@ -292,6 +294,14 @@ class Core:
         provisioned = self._world.node_table.provisioned
         node = provisioned.get(name) or next((one for one in provisioned.values() if one.key == name.lower()), None)
         return node.provisioned.deployer if node else ""
+
+    def jobs_held_by(self, name: str) -> set[int]:
+        """Returns the ids of the jobs that have an allocation on a node, or had one when it was lost."""
+        node = self._world.nodes.get(name)
+        if node is None:
+            return set()
+        present = {allocation.record.job_id for allocation in node.allocations.values()}
+        return present | {lost.allocation.job_id for lost in node.record.lost}
 
     def has_joined(self, name: str) -> bool:
         return name in self._world.nodes and self._world.nodes[name].record.joined is not None

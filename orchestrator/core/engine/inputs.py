@@ -122,6 +122,14 @@ class LogsFetched(Input[None]):
 
 
 @dataclass(frozen=True)
+class Superseded(Input[None]):
+    """There is a controller with a higher epoch. `node` has met it, or is empty if it was heard directly."""
+
+    epoch: int
+    node: str
+
+
+@dataclass(frozen=True)
 class NodeInput(Input[T]):
     node: str
 

@@ -14,9 +14,10 @@ from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.learning import LogReader
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.protocol.messages import Ended, Hello, Leave, ReadWork, Returned
-from orchestrator.model.records.cluster import Evidence, NodeAccount, RecoveryHold
+from orchestrator.model.records.cluster import SUPERSEDED_REMEDY, Evidence, NodeAccount, RecoveryHold
 from orchestrator.model.records.jobs import Origin
 from orchestrator.model.states import Reason
 
@@ -27,11 +28,12 @@ _IDS_PER_SECOND = 1_000_000  # more than any controller grants, so the wall cloc
 def hold(world: World, evidence: Evidence) -> None:
     """Begins the hold, or adds to its reasons."""
     current = world.header.recovery_hold
-    if current is None:
-        current = RecoveryHold(world.now.wall, list(evidence.findings), _knows_nodes(world), _mark_nodes(world))
-        world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, current.message)
-        world.node_table.invalidate_states()
-        world.request_review_of_all()
+    is_going_back = current is not None and 0 < current.superseded_by < evidence.restore_epoch
+    if current is None or is_going_back:
+        # The controller that superseded this one had a node of its own, and may have invited others.
+        knows_nodes = _knows_nodes(world) and not is_going_back
+        current = RecoveryHold(world.now.wall, list(evidence.findings), knows_nodes, _mark_nodes(world))
+        _announce(world, current)
     findings = list(dict.fromkeys([*current.findings, *evidence.findings]))
     if evidence.restore_epoch:
         # The backup may have been made during an earlier hold, and what nodes had told then is out of date.
@@ -39,6 +41,25 @@ def hold(world: World, evidence: Evidence) -> None:
         world.header_state.note_restored(evidence.restore_epoch)
     world.header_state.set_recovery_hold(replace(current, findings=findings[:_FINDINGS_KEPT]))
     world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
+
+
+def hold_as_superseded(world: World, epoch: int, node: str) -> None:
+    """Begins a hold that cannot be confirmed, because a newer controller may be running the same work."""
+    current = world.header.recovery_hold or RecoveryHold(world.now.wall, [], False, _mark_nodes(world))
+    if epoch <= current.superseded_by:
+        return
+    witness = f"node {node} has met" if node else "its Dask scheduler also has"
+    finding = f"{witness} a newer controller, which was restored from a backup"
+    findings = list(dict.fromkeys([finding, *current.findings]))[:_FINDINGS_KEPT]
+    superseded = replace(current, findings=findings, superseded_by=epoch)
+    world.header_state.set_recovery_hold(superseded)
+    _announce(world, superseded)
+
+
+def _announce(world: World, begun: RecoveryHold) -> None:
+    world.note_about("Cluster", "state", EventReason.RECOVERY_HOLD, begun.message)
+    world.node_table.invalidate_states()
+    world.request_review_of_all()
 
 
 def _knows_nodes(world: World) -> bool:
@@ -109,6 +130,8 @@ def confirm(world: World, user: str) -> str:
     header = world.header
     if header.recovery_hold is None:
         return "there is no recovery hold"
+    if header.recovery_hold.superseded_by:
+        raise UserError(f"this controller is superseded: {header.recovery_hold.findings[0]}", SUPERSEDED_REMEDY)
     has_gaps = header.recovery_hold.has_gaps
     if has_gaps:
         _put_in_doubt(world, header.recovery_hold)
@@ -160,6 +183,8 @@ def clear_out_if_stopped(world: World, job: Job) -> None:
 def why_held(world: World) -> Why | None:
     if world.header.recovery_hold is None:
         return None
+    if world.header.recovery_hold.superseded_by:
+        return Why(Reason.RECOVERY_HOLD, "this controller is superseded by a newer one, and starts nothing")
     return Why(Reason.RECOVERY_HOLD, "waits for an administrator to end the recovery hold; see: orchestrator recover")
 
 

@@ -145,8 +145,21 @@ class Explain(Command, frozen=True):
     job: str
 
 
-class Invite(Command, frozen=True):
+class Invite(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     node: str
+    addresses: list[str] = []  # besides the controller's own
+
+
+class ListInvitations(Command, frozen=True):
+    pass
+
+
+class RevokeInvitation(Command, frozen=True):
+    """Revokes every invitation that has been made for a name, or only the one with this id."""
+
+    node: str
+    id: str | None = None
+    unseen: bool = False  # the name need have no invitation on record
 
 
 class TestChannel(Command, frozen=True):
@@ -223,13 +236,13 @@ class RevokeToken(Command, frozen=True):
 
 JobChange = SubmitDraft | AddTask | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
 JobCommand = RunJobs | Follow | Submit | JobChange | SetNodeState | Recover
-PublicCommand = (
-    Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | SetNodeState | Sync | Recover
-)
+_Administration = SetNodeState | Sync | Recover | RevokeInvitation
+PublicCommand = Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | _Administration
+InvitationCommand = Invite | ListInvitations | RevokeInvitation
 # These are not public: if a token could make another, revoking it would not end its use.
 TokenCommand = CreateToken | ListTokens | RevokeToken
 _Read = Status | Diagnose | Explain | Query | GetLog | GetLogEnds
-Request = JobCommand | TokenCommand | _Read | Check | AskNode | Sync | Invite | TestChannel
+Request = JobCommand | TokenCommand | _Read | Check | AskNode | Sync | InvitationCommand | TestChannel
 
 
 class FilesReport(Struct, rename="camel"):

@@ -107,6 +107,12 @@ class UnknownJob(Struct, frozen=True):
     work: LearnedWork = LearnedWork()
 
 
+SUPERSEDED_REMEDY = (
+    "stop it; or, to go back to this machine, stop both controllers, and restore a backup of the newer one here"
+    " (if that is lost, of this one)"
+)
+
+
 class RecoveryHold(Struct, frozen=True):
     since: float
     findings: list[str]
@@ -114,6 +120,7 @@ class RecoveryHold(Struct, frozen=True):
     nodes: dict[str, NodeAccount] = {}
     learned: dict[int, LearnedWork] = {}  # by job id
     unknown_jobs: list[UnknownJob] = []
+    superseded_by: int = 0  # the epoch of a newer controller. Only a restore ends such a hold
 
     @property
     def has_gaps(self) -> bool:
@@ -122,6 +129,8 @@ class RecoveryHold(Struct, frozen=True):
 
     @property
     def message(self) -> str:
+        if self.superseded_by:
+            return f"this controller is superseded, and starts nothing: {self.findings[0]}; {SUPERSEDED_REMEDY}"
         return (
             "recovery hold: nothing starts, as the database seems to have been deleted or restored from a backup"
             f" ({self.findings[0]}); to see what might run a second time: orchestrator recover"
