@@ -11,8 +11,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from orchestrator.host.open_flags import O_PATH
 from orchestrator.host.users import Account, NoAccount, account_named
 
@@ -222,6 +220,8 @@ def can_take_files(path: str) -> bool:
 
 
 def network_file_system(path: Path) -> str | None:
+    import psutil  # it is slow to import, and commands that only read do not need it
+
     real = path.resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
     kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
@@ -230,6 +230,8 @@ def network_file_system(path: Path) -> str | None:
 
 def network_mounts() -> tuple[str, ...]:
     """Returns the folders, each with a final slash, at which a file system is mounted whose server may hang."""
+    import psutil
+
     mounts = psutil.disk_partitions(all=True)
     may_hang = (mount for mount in mounts if mount.fstype in _NETWORK_FILE_SYSTEMS or mount.fstype.startswith("fuse."))
     return tuple(os.path.join(mount.mountpoint, "") for mount in may_hang)

@@ -124,6 +124,8 @@ class TestWithANodeThatIsAway:
         assert "what is in doubt and not rerunnable fails" in confirm(rig)
         rig.restart()
         assert rig.outcomes()["once/1"] == rig.outcomes()["once/2"] == ("Failed", "InDoubt")
+        rig.put(job("j", task("once", sweep="1-2", rerunnable=False, command="edited"), task("plain")))
+        assert rig.outcomes()["once/1"] == ("Failed", "InDoubt")
         rig.do("Requeue", "j/once/1")
         rig.runners["far"].reboot()
         assert sorted(rig.drain()) == ["j/once/1", "j/plain", "new/t"]

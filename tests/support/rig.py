@@ -146,8 +146,11 @@ class Rig:
             self.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1))
         else:
             self.load()
-        self.core.folder_seen(self.now, self.view())
-        self.exchange(connects)
+        if connects:
+            self.scan()
+        else:
+            self.core.folder_seen(self.now, self.view())
+            self.exchange(connects=False)
 
     def reboot(self, spared=()):
         """Reboots the controller's machine, and every node but those named."""

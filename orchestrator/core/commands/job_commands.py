@@ -187,6 +187,7 @@ def _requeue(world: World, job: Job, command: commands.Requeue, user: str, reque
         chosen = _failed_alike(world, job, command.target)
     job.status.set_in_doubt(False)
     queued = sum(requeueing.requeue(world, job, [task], numbers) for task, numbers in chosen.items())
+    queued += sum(requeueing.requeue(world, job, [task], numbers, Reason.IN_DOUBT) for task, numbers in chosen.items())
     phrases = [_queued_again(queued, command.target)]
     is_changed = bool(queued)
     if queued or job.has_work or job.is_open_ended:

@@ -24,7 +24,8 @@ def requeue_because(reason: Reason) -> Change:
     return requeue_if(lambda status: status.reason is reason)
 
 
-requeue_failed = requeue_if(lambda status: status.state is State.FAILED)
+# Work in doubt must be asked for by name, so neither an edit nor another `run` queues it.
+requeue_failed = requeue_if(lambda status: status.state is State.FAILED and status.reason is not Reason.IN_DOUBT)
 requeue_finished = requeue_if(lambda status: status.state is State.FINISHED)
 requeue_ended = requeue_if(lambda status: True)
 # For outdated work and what is downstream of it. What lacked one of its outputs can then run too.
@@ -34,8 +35,11 @@ requeue_for_outdated = requeue_if(
 
 
 def requeue_unsuccessful(status: SubtaskStatus) -> SubtaskStatus:
-    """Queues a sub-task that failed or was canceled. One that was only to remake its temporary outputs still is."""
-    if status.state in (State.FAILED, State.CANCELED) and not status.removed:
+    """Queues a sub-task that failed or was canceled, unless it is in doubt.
+
+    One that was only to remake its temporary outputs still is.
+    """
+    if status.state in (State.FAILED, State.CANCELED) and not status.removed and status.reason is not Reason.IN_DOUBT:
         return replace(afresh(status), remakes=status.remakes)
     return status
 
