@@ -7,8 +7,6 @@ from pathlib import Path
 
 import click
 
-from orchestrator.backup.restoring import restore_backup
-from orchestrator.backup.writing import write_backup
 from orchestrator.cli.options import state_option
 from orchestrator.cli.output import complain, say, short_time
 from orchestrator.model import layout
@@ -40,6 +38,8 @@ def backup(file: Path, with_logs: bool, state_dir: Path) -> None:
     A controller may be running, and is not paused. FILE is a .tar.gz that only you can read. It may replace an earlier
     backup, but no other file.
     """
+    from orchestrator.backup.writing import write_backup
+
     if (state_dir / layout.MACHINE_ID).exists():
         raise UserError(f"{state_dir} is a node's folder, and has no database", "run this on the controller's machine")
     _require_access(state_dir)
@@ -64,6 +64,8 @@ def restore(file: Path, state_dir: Path) -> None:
 
     The folder must be missing or empty, or have lost its database. The next controller starts in the recovery hold.
     """
+    from orchestrator.backup.restoring import restore_backup
+
     _require_access(state_dir)
     restored = restore_backup(file, state_dir)
     logs = f", with the logs of {pluralize(restored.job_logs, 'job')}" if restored.job_logs else ""

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from msgspec import DecodeError, msgpack
 
@@ -28,6 +28,7 @@ _SEGMENT_SIZE = 4 * 2**20
 _SEGMENT_AGE = 86400.0
 _PAGE_SIZE = 2**16
 _LENGTH_SIZE = 4
+_LONGEST_RECORD = 2**28
 _decoder: msgpack.Decoder[WorkRecord] = msgpack.Decoder(WorkRecord)
 
 
@@ -51,7 +52,7 @@ class WorkLog:
         """Returns a text that changes when the log is lost, or an empty one if there can be no log at present."""
         path = self._folder / _NAME_FILE
         with suppress(OSError):
-            if not path.exists():
+            if not (path.exists() and path.stat().st_size):  # a power cut may have left it empty
                 self._close_segment()  # it has been deleted too
                 self._folder.mkdir(mode=0o700, exist_ok=True)
                 path.write_text(secrets.token_hex(8))
@@ -82,14 +83,19 @@ class WorkLog:
         deleted_through = first.last_earlier_grant if first.number > 1 else 0
         before = [segment.number for segment in segments if segment.last_earlier_grant < order.first_id]
         position = order.position or Position(max(before, default=0), 0)
+        is_damaged = False
         for segment in segments:
             if segment.number >= position.segment:
                 offset = position.offset if segment.number == position.segment else 0
-                records, end = _read_page(segment.path, offset)
+                try:
+                    records, end = _read_page(segment.path, offset)
+                except (OSError, DecodeError):
+                    is_damaged = True
+                    continue
                 position = Position(segment.number, end)
                 if records:
-                    return LogExcerpt(records, position, False, deleted_through)
-        return LogExcerpt([], position, True, deleted_through)
+                    return LogExcerpt(records, position, False, deleted_through, is_damaged)
+        return LogExcerpt([], position, True, deleted_through, is_damaged)
 
     def _open_segment(self) -> int:
         if self._descriptor is not None:
@@ -137,16 +143,28 @@ class WorkLog:
 
 
 def _read_page(path: Path, offset: int) -> tuple[list[WorkRecord], int]:
-    """Returns some records from an offset, and where they end. One that is cut short or damaged ends the segment."""
-    records = []
+    """Returns some records from an offset, and where they end. Raises OSError, or DecodeError if none is readable."""
+    records: list[WorkRecord] = []
     end = offset
-    with suppress(OSError, DecodeError), open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+    with open(path, "rb") as file:
         file.seek(offset)
-        while end < offset + _PAGE_SIZE:
-            length = int.from_bytes(file.read(_LENGTH_SIZE))
-            if end + _LENGTH_SIZE + length > size:
-                break
-            records.append(_decoder.decode(file.read(length)))
-            end = file.tell()
+        try:
+            while end < offset + _PAGE_SIZE and (record := _read_record(file)):
+                records.append(record)
+                end = file.tell()
+        except DecodeError:
+            if not records:
+                raise
     return records, end
+
+
+def _read_record(file: BinaryIO) -> WorkRecord | None:
+    """Returns None at the end of a segment, where a crash may have left part of a record, or zeros."""
+    header = file.read(_LENGTH_SIZE)
+    length = int.from_bytes(header)
+    if len(header) < _LENGTH_SIZE or (length == 0 and not any(file.read())):
+        return None
+    if length > _LONGEST_RECORD:
+        raise DecodeError("a record's length is damaged")
+    body = file.read(length)
+    return _decoder.decode(body) if len(body) == length else None

@@ -27,13 +27,21 @@ def run_runner(folder, ids, retention=None):
     return log
 
 
-def read_all(log, first_id=0):
-    """Returns the ids in a log, the number of its pages, and the id up to which it may have been deleted."""
+def pages_of(log, first_id=0):
     pages = [log.read(ReadWork(first_id))]
     while not pages[-1].is_last:
         pages.append(log.read(ReadWork(first_id, pages[-1].position)))
-    ids = [one.attempt_id for page in pages for record in page.records for one in record.subtasks]
-    return ids, len(pages), pages[-1].deleted_through
+    return pages
+
+
+def ids_in(pages):
+    return [one.attempt_id for page in pages for record in page.records for one in record.subtasks]
+
+
+def read_all(log, first_id=0):
+    """Returns the ids in a log, the number of its pages, and the id up to which it may have been deleted."""
+    pages = pages_of(log, first_id)
+    return ids_in(pages), len(pages), pages[-1].deleted_through
 
 
 def test_a_long_log_is_read_whole_in_pages_and_a_record_may_be_larger_than_a_page(tmp_path):
@@ -57,12 +65,23 @@ def test_segments_that_cannot_have_a_wanted_attempt_are_skipped(tmp_path, first_
     assert read_all(log, first_id)[0] == expected
 
 
-@pytest.mark.parametrize("tail", [b"\0", b"\0\0\0\x40half", b"\0" * 64, b"\xff" * 64])
+@pytest.mark.parametrize("tail", [b"\0", b"\0\0\0\x40half", b"\0" * 64])
 def test_what_a_crash_leaves_at_the_end_of_a_segment_hides_nothing_else(tmp_path, tail):
     run_runner(tmp_path, [1, 2])
     with open(tmp_path / "work/1-2", "ab") as segment:
         segment.write(tail)
-    assert read_all(run_runner(tmp_path, [3]))[0] == [1, 2, 3]
+    pages = pages_of(run_runner(tmp_path, [3]))
+    assert (ids_in(pages), any(page.is_damaged for page in pages)) == ([1, 2, 3], False)
+
+
+@pytest.mark.parametrize("offset", [0, 4], ids=["its length", "its body"])
+def test_a_damaged_record_is_reported_and_the_other_records_before_it_and_segments_after_it_are_read(tmp_path, offset):
+    run_runner(tmp_path, [1, 2, 3])
+    data = bytearray((segment := tmp_path / "work/1-3").read_bytes())
+    data[len(data) // 3 + offset] = 0xC1
+    segment.write_bytes(data)
+    pages = pages_of(run_runner(tmp_path, [4]))
+    assert (ids_in(pages), any(page.is_damaged for page in pages)) == ([1, 4], True)
 
 
 def test_old_segments_are_deleted_and_the_log_then_says_how_far_back_it_reaches(tmp_path):
@@ -81,6 +100,8 @@ def test_its_name_lasts_until_its_folder_is_lost(tmp_path):
     assert log.name() not in (name, "")
     log.append(launch(3))
     assert read_all(log)[0] == [3]
+    (tmp_path / "work/name").write_text("")  # as a power cut can leave it
+    assert log.name() != ""
 
 
 def test_a_real_runner_keeps_one_that_only_its_own_user_can_read(workspace):

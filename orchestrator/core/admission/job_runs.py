@@ -188,6 +188,15 @@ def rerun(world: World, previous: Job, requester: str) -> Job:
     return job
 
 
+def repeat_run(world: World, previous: Job, why: str) -> Job:
+    """Starts a run that has taken place already, and that a restore has lost. No filter is asked about it again."""
+    change = unvalidated_run(previous, previous.versions.declared)
+    effective = effective_spec.with_stops(previous.versions.effective, change.accepted.document["spec"])
+    job = start_run(world, change._replace(accepted=Accepted(effective)), previous.record.source, previous, why)
+    job.admission.set_manifest_removed(previous.record.manifest_removed)
+    return job
+
+
 def start_run(
     world: World, change: Change, source: Source, previous: Job | None = None, why: str = "", is_draft: bool = False
 ) -> Job:

@@ -170,7 +170,7 @@ def _rerun_part(world: World, job: Job, command: commands.Rerun, user: str, requ
         wanted = overrides.overlay(job.versions.declared, job.versions.overrides)
         effective_spec.run_admission(world, wanted, job.versions.overrides, job.record, requester)
     rerun = requeueing.rerun_outdated if command.outdated else requeueing.rerun
-    job.status.set_in_doubt(False)
+    job.status.lift_doubt([task.record.name for task in chosen])
     queued = rerun(world, job, chosen)
     if not queued:
         raise _NoChange(_queued_again(0, command.target))
@@ -185,7 +185,7 @@ def _requeue(world: World, job: Job, command: commands.Requeue, user: str, reque
     chosen = _to_run_again(world, job, command.target)
     if command.alike:
         chosen = _failed_alike(world, job, command.target)
-    job.status.set_in_doubt(False)
+    job.status.lift_doubt([task.record.name for task in chosen])
     queued = sum(requeueing.requeue(world, job, [task], numbers) for task, numbers in chosen.items())
     queued += sum(requeueing.requeue(world, job, [task], numbers, Reason.IN_DOUBT) for task, numbers in chosen.items())
     phrases = [_queued_again(queued, command.target)]

@@ -13,7 +13,7 @@ from orchestrator.core.commands import job_commands, previews
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
-from orchestrator.core.learning import reading, replay
+from orchestrator.core.learning import doubts, reading
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
 from orchestrator.core.reconciler import confirming, cron, folder_pass
 from orchestrator.core.scheduler import activation_filters
@@ -450,7 +450,7 @@ class Core:
             job_review.settle(world, with_pass)
             cron.start_due_runs(world)
         if world.learning.is_summary_due:
-            replay.summarize(world)
+            doubts.summarize(world)
         if uses_deployers and with_pass:
             _provision(world)
         elif world.provisioning.review_at is not None:

@@ -22,7 +22,7 @@ from orchestrator.core.execution.dispatch import dispatch
 from orchestrator.core.execution.results import outdate_for_parent
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain import wait_reasons
-from orchestrator.core.learning import replay
+from orchestrator.core.learning import doubts, replay
 from orchestrator.core.nodes import availability, quarantine, recovery
 from orchestrator.core.placement.packing import could_start
 from orchestrator.core.scheduler import activation_filters
@@ -86,9 +86,9 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
                 _prepare(world, job)
                 world.reviews.withdraw(job.id)
                 if job.record.name in world.learning.unapplied:
-                    replay.apply_to(world, job)
-                if job.record.is_in_doubt and job.record.is_admitted:
-                    replay.fail_work_in_doubt(job)
+                    replay.apply_to(world, job.record.name)
+                if job.record.tasks_in_doubt or world.header.runs_in_doubt:
+                    doubts.fail_work_in_doubt(world, job)
                 if job.tasks_with_lookahead:
                     rendered_requests.fill_lookaheads(world, job, passed_over)
                     update_queue(world, job)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import msgspec
 
+from orchestrator.core.admission import job_runs
 from orchestrator.core.reconciler import cron
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
@@ -13,31 +14,58 @@ from orchestrator.model.records.item_keys import key_text_of
 from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.model.records.numbering import Numbering
 
+_MOST_RUNS_SEARCHED = 200
+
 
 def find_record(world: World, version: TaskVersion) -> JobRecord | None:
-    """Returns the job itself if the database has it, or else the job that its manifest has since made again."""
+    """Returns the job itself if the database has it, or else the run that stands for it."""
     same_id = world.find_record(str(version.job_id))
     if same_id and _is_like(same_id, version) and same_id.submitted_at <= version.submitted_at:
         return same_id
-    again = None if version.is_submitted else world.run_for(version.job, version.scheduled_time, version.run)
-    if again is None or again.source.origin is Origin.SUBMIT or not _is_like(again, version):
+    return next((run for run in _runs_like(world, version) if run.stands_for == version.job_id), None)
+
+
+def load_job(world: World, version: TaskVersion) -> Job | None:
+    """Loads the job of a record. If the database has lost that job, a run is chosen or made to stand for it."""
+    if record := find_record(world, version):
+        return world.job_by_id(record.id)
+    job = None if version.is_submitted else _stand_in_for(world, version)
+    if job:
+        job.admission.stand_for(version.job_id)
+    return job
+
+
+def _stand_in_for(world: World, version: TaskVersion) -> Job | None:
+    runs = _runs_like(world, version)
+    is_held = world.header.recovery_hold is not None
+    if not runs:
+        time = version.scheduled_time
+        if time is None or not is_held or world.run_for(version.job, time, None):
+            return None
+        return cron.start_forgotten_run(world, version.job, time)
+    newest = runs[0]
+    if any((run.stands_for or 0) > version.job_id for run in runs):  # a later run has taken this one's place
         return None
-    # A run that the database had before this one began is an earlier run, unless both are for one scheduled time.
-    return again if again.submitted_at >= version.submitted_at or version.scheduled_time is not None else None
+    is_made_since = newest.submitted_at > version.submitted_at or newest.id > version.job_id
+    if is_made_since and newest.stands_for is None:
+        # After the hold, a run that follows another is one that somebody has asked for, and must really run.
+        return world.job_by_id(newest.id) if is_held or len(runs) == 1 else None
+    is_latest = (latest := world.newest_record(version.job)) is not None and latest.id == newest.id
+    previous = world.job_by_id(newest.id) if is_held and is_latest and newest.is_admitted else None
+    return previous and job_runs.repeat_run(world, previous, "rerun since the backup")
+
+
+def _runs_like(world: World, version: TaskVersion) -> list[JobRecord]:
+    """Lists the runs of a manifest that have a record's name, `run`, scheduled time and owner, newest first."""
+    by_id = {run.id: run for run in world.archive.latest_runs(version.job, _MOST_RUNS_SEARCHED)}
+    by_id |= {job_id: world.jobs[job_id].record for job_id in world.job_table.runs_of(version.job)}
+    runs = (by_id[job_id] for job_id in sorted(by_id, reverse=True))
+    return [run for run in runs if _is_like(run, version) and run.source.origin is not Origin.SUBMIT]
 
 
 def _is_like(record: JobRecord, version: TaskVersion) -> bool:
     is_same_run = (record.run, record.scheduled_time) == (version.run, version.scheduled_time)
     return is_same_run and record.name == version.job and record.source.owner == version.owner
-
-
-def load_job(world: World, version: TaskVersion) -> Job | None:
-    """Loads the job of a record. During the hold, a scheduled run that the database lacks is made first."""
-    record = find_record(world, version)
-    if record is None and version.scheduled_time is not None and world.header.recovery_hold:
-        cron.start_forgotten_run(world, version.job, version.scheduled_time)
-        record = find_record(world, version)
-    return world.job_by_id(record.id) if record else None
 
 
 def find_task(job: Job, version: TaskVersion) -> Task | None:

@@ -1,7 +1,7 @@
 """Takes the pages of a node's work log, and joins each launch with its result."""
 
 from orchestrator.core.execution import node_allocations, results
-from orchestrator.core.learning import matching, replay
+from orchestrator.core.learning import replay
 from orchestrator.core.nodes import recovery
 from orchestrator.core.state.learning import LogReader, NodeAttempt
 from orchestrator.core.state.node import Node
@@ -22,6 +22,7 @@ def take_page(world: World, name: str, page: WorkPage) -> None:
         return
     reader.position = page.excerpt.position
     reader.is_awaiting_page = False
+    reader.has_met_damage |= page.excerpt.is_damaged
     found: list[NodeAttempt] = []
     for record in page.excerpt.records:
         if isinstance(record, Launched):
@@ -34,7 +35,7 @@ def take_page(world: World, name: str, page: WorkPage) -> None:
     if not page.excerpt.is_last:
         recovery.ask_for_work(world, node)
         return
-    is_whole = reader.is_same_log and page.excerpt.deleted_through < reader.first_id
+    is_whole = reader.is_same_log and not reader.has_met_damage and page.excerpt.deleted_through < reader.first_id
     if is_whole:
         _withdraw_never_launched(world, node, reader, page)
     _close_ended_allocations(world, node, page)
@@ -45,12 +46,8 @@ def take_page(world: World, name: str, page: WorkPage) -> None:
 def _apply(world: World, attempts: list[NodeAttempt]) -> None:
     for attempt in attempts:
         world.learning.add(attempt)
-    versions = dict.fromkeys(attempt.launch.task for attempt in attempts)
-    for version in sorted(versions, key=lambda version: version.job_id):  # a schedule's runs are made in their order
-        if job := matching.load_job(world, version):
-            with Blame("Job", job.id):
-                replay.apply_to(world, job)
-                job.request_review()
+    for name in dict.fromkeys(attempt.launch.task.job for attempt in attempts):
+        replay.apply_to(world, name)
 
 
 def _note_launch(node: Node, reader: LogReader, launch: Launched) -> None:

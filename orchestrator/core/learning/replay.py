@@ -5,33 +5,42 @@ from msgspec.structs import replace
 from orchestrator.core.execution import results
 from orchestrator.core.learning import adoption, matching, staleness
 from orchestrator.core.learning.attempts import is_known, new_attempt, start_over
-from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.learning import NodeAttempt, Unapplied
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
+from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Ended, Ending, Returned
 from orchestrator.model.records import metering
-from orchestrator.model.records.cluster import LearnedWork, UnknownJob
+from orchestrator.model.records.cluster import LearnedWork
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import FAILED_UPSTREAM, Outdating, Reason, State
 
-_MOST_UNKNOWN_JOBS = 1000
 # After the hold, a sub-task that has failed for one of these reasons still takes the word of a node that returns.
 _UNDECIDED = {Reason.IN_DOUBT, Reason.NODE_LOST, *FAILED_UPSTREAM}
 
 
-def apply_to(world: World, job: Job) -> None:
-    """Applies the waiting attempts that belong to a job, as far as it has their tasks and items."""
-    if not job.record.is_admitted:
-        return
-    for version, waiting in list(world.learning.unapplied.get(job.record.name, {}).items()):
-        task = matching.find_task(job, version)
-        if task and task.numbering is not waiting.tried_with and matching.find_record(world, version) is job.record:
-            _apply_to_task(world, job, task, waiting)
+def apply_to(world: World, name: str) -> None:
+    """Applies the waiting attempts of the jobs that have a name, as far as those have their tasks and items."""
+    versions = world.learning.unapplied.get(name, {})
+    for version in sorted(versions, key=lambda version: version.job_id):  # lost runs are made again in their order
+        waiting = versions[version]
+        job = matching.load_job(world, version)
+        task = matching.find_task(job, version) if job and job.record.is_admitted else None
+        if job and task and task.numbering is not waiting.tried_with:
+            with Blame("Job", job.id):
+                _apply_to_task(world, job, task, waiting)
+                _finish_if_all_succeeded(job)
             if not waiting.attempts:
                 world.learning.drop(version)
+
+
+def _finish_if_all_succeeded(job: Job) -> None:
+    """Takes back the cancel of a run that seemed to be still at work when its successor was made again."""
+    stop_request = job.record.stop_request
+    if stop_request and stop_request.reason is Reason.SUPERSEDED and job.counts.finished == job.counts.total:
+        job.status.clear_stop_request()
 
 
 def _apply_to_task(world: World, job: Job, task: Task, waiting: Unapplied) -> None:
@@ -53,7 +62,7 @@ def _apply_to_task(world: World, job: Job, task: Task, waiting: Unapplied) -> No
                 continue
             if is_corrected:
                 results.outdate(world, job, task, (number, number), Outdating.ROW_CORRECTED)
-            learned += _counted(told)
+            learned += count_of(told)
             if told.result is None or task.subtasks[number].state is State.FINISHED:
                 renewed.append((number, attempt_id))
         del waiting.attempts[attempt_id]
@@ -114,7 +123,8 @@ def _take_result(world: World, job: Job, task: Task, number: int, told: NodeAtte
     results.take_result(world, attempt, replace(result, id=attempt.id), is_learned=True)
 
 
-def _counted(told: NodeAttempt) -> LearnedWork:
+def count_of(told: NodeAttempt) -> LearnedWork:
+    """Returns one attempt as a count."""
     if told.result is None:
         return LearnedWork(adopted=1)
     return LearnedWork(succeeded=1) if told.result.ending is Ending.SUCCEEDED else LearnedWork(unsuccessful=1)
@@ -126,30 +136,3 @@ def _note_learned(world: World, job: Job, task: Task, learned: LearnedWork) -> N
         world.header_state.set_recovery_hold(replace(hold, learned=hold.learned | {job.id: total}))
     else:
         world.note(job, EventReason.LEARNED, f"a node's work log has attempts of {task.record.name}: {learned}")
-
-
-def fail_work_in_doubt(job: Job) -> None:
-    """Fails the waiting sub-tasks that are not rerunnable, since a node that has not reported may have run them."""
-    for task in job.work_tasks.values():
-        if task.spec and not task.spec.rerunnable and task.subtasks.counts[State.QUEUED]:
-            job.change(task, subtask_transitions.fail_as_in_doubt)
-
-
-def summarize(world: World) -> None:
-    """Lists in the hold the jobs that nodes have run and the database lacks. After the hold they are forgotten."""
-    learning = world.learning
-    hold = world.header.recovery_hold
-    unknown: dict[int, UnknownJob] = {}
-    for versions in list(learning.unapplied.values()):
-        for version, waiting in list(versions.items()):
-            if matching.find_record(world, version) is None:
-                job = unknown.get(version.job_id) or UnknownJob(version.job_id, version.job, version.owner)
-                unknown[job.id] = replace(job, work=sum(map(_counted, waiting.attempts.values()), job.work))
-                if hold is None:
-                    learning.drop(version)
-    if hold:
-        jobs = [unknown[job_id] for job_id in sorted(unknown)[-_MOST_UNKNOWN_JOBS:]]
-        world.header_state.set_recovery_hold(replace(hold, unknown_jobs=jobs))
-    else:
-        learning.latest_ids.clear()
-    learning.is_summary_due = False

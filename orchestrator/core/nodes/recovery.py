@@ -37,7 +37,7 @@ def hold(world: World, evidence: Evidence) -> None:
     findings = list(dict.fromkeys([*current.findings, *evidence.findings]))
     if evidence.restore_epoch:
         # The backup may have been made during an earlier hold, and what nodes had told then is out of date.
-        current = replace(current, nodes=dict.fromkeys(current.nodes, NodeAccount.AWAITED))
+        current = replace(current, since=world.now.wall, nodes=dict.fromkeys(current.nodes, NodeAccount.AWAITED))
         world.header_state.note_restored(evidence.restore_epoch)
     world.header_state.set_recovery_hold(replace(current, findings=findings[:_FINDINGS_KEPT]))
     world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
@@ -143,7 +143,7 @@ def confirm(world: World, user: str) -> str:
     world.note_about("Cluster", "state", EventReason.RECOVERED, f"{user} ended the recovery hold")
     world.node_table.invalidate_states()
     start_again(world)
-    if has_gaps and any(job.record.is_in_doubt for job in world.jobs.values()):
+    if has_gaps and any(job.record.tasks_in_doubt for job in world.jobs.values()):
         return "the recovery hold has ended, and work goes on, but what is in doubt and not rerunnable fails"
     return "the recovery hold has ended, and work goes on"
 
@@ -154,9 +154,8 @@ def _put_in_doubt(world: World, ended: RecoveryHold) -> None:
     for job in world.jobs.values():
         record = job.record
         is_new = record.source.origin is Origin.SUBMIT and record.submitted_at >= ended.since
-        runs_once = any(task.spec and not task.spec.rerunnable for task in job.work_tasks.values())
-        if runs_once and job.has_work and not (is_new or timetables.awaits_first_time(world, job)):
-            job.status.set_in_doubt(True)
+        if job.has_work and not (is_new or timetables.awaits_first_time(world, job)):
+            job.status.put_in_doubt(job.tasks_that_run_once)
 
 
 def start_again(world: World) -> None:

@@ -35,6 +35,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
 def _answer(world: World, node: Node, hello: messages.Hello) -> None:
     name = node.name
     world.node_table.deferred.pop(name, None)
+    world.learning.give_up_unadopted(name, world.now.wall)
     world.learning.stop_reading(name)
     node.busy = None
     node.strays = set()

@@ -109,13 +109,13 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
     return job
 
 
-def start_forgotten_run(world: World, name: str, time: float) -> None:
+def start_forgotten_run(world: World, name: str, time: float) -> Job | None:
     """Makes the run for a scheduled time that a node has worked on, if the database still has that time to come."""
     record = world.newest_record(name)
     job = world.job_by_id(record.id) if record and _is_in_folder(world, name) else None
     table = job.record.timetable if job else None
-    if job is None or table is None or world.run_for(name, time, None):
-        return
+    if job is None or table is None or not job.record.is_admitted:
+        return None
     with Blame("Job", job.id):
         if time in table.queued:
             while job.schedule.take_queued_time() != time:
@@ -124,12 +124,14 @@ def start_forgotten_run(world: World, name: str, time: float) -> None:
             job.schedule.set_next_time(table.schedule.next_after(time))
             job.schedule.note_served(time)
         else:
-            return
+            return None
         if _is_first(world, job):
             _start_first(world, job, time)
         else:
-            job = _start(world.because("schedule"), job, time)
+            job = job_runs.repeat_run(world, job, f"for {timetables.text_of(world, job, time)}")
+            _give_time(world, job, time)
         world.schedules.index(job.record)
+    return job
 
 
 def _is_first(world: World, job: Job) -> bool:
@@ -147,7 +149,7 @@ def _give_time(world: World, job: Job, time: float) -> None:
     timetables.give_time(world, job, time)
     job.outlook.note_from_schedule()
     if time <= (world.header.in_doubt_until or 0) and world.header.recovery_hold is None:
-        job.status.set_in_doubt(True)
+        job.status.put_in_doubt(job.tasks_that_run_once)
 
 
 def _overlaps(world: World, job: Job) -> bool:

@@ -54,6 +54,11 @@ class HeaderState:
         self._header.unlearned_from = min(attempt_id, self._header.unlearned_from or attempt_id)
         self._save()
 
+    def set_runs_in_doubt(self, runs: list[tuple[str, str | None]]) -> None:
+        if runs != self._header.runs_in_doubt:
+            self._header.runs_in_doubt = runs
+            self._save()
+
     def set_in_doubt_until(self, time: float) -> None:
         self._header.in_doubt_until = time
         self._save()

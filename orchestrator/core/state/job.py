@@ -205,6 +205,11 @@ class Job:
         return self.record.is_configuring or self.runs_until_stopped
 
     @property
+    def tasks_that_run_once(self) -> list[str]:
+        """The names of its tasks that are not rerunnable."""
+        return [name for name, task in self.work_tasks.items() if task.spec and not task.spec.rerunnable]
+
+    @property
     def waiting_state(self) -> State:
         record = self.record
         return State.QUEUED if record.is_admitted else State.CONFIGURING if record.is_configuring else State.SUBMITTED

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.model.protocol.messages import Ended, Started
+from orchestrator.model.protocol.messages import Ended, Ending, Started
 from orchestrator.model.protocol.work_records import GrantedSubtask, Launched, Position, TaskVersion
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.spec.resources import Resources
@@ -28,6 +28,7 @@ class LogReader:
     is_same_log: bool  # as that of which the database knows
     position: Position | None = None
     is_awaiting_page: bool = False
+    has_met_damage: bool = False
     launched: dict[int, NodeAttempt] = field(default_factory=dict)  # those with no result so far, by id
 
 
@@ -72,6 +73,15 @@ class Learning:
 
     def start_reading(self, node: str, reader: LogReader) -> None:
         self.readers[node] = reader
+
+    def give_up_unadopted(self, node: str, now: float) -> None:
+        """Counts as stopped what a node holds and no job has adopted, since answering its hello will stop that."""
+        if node not in self.readers:
+            return
+        for waiting in (waiting for versions in self.unapplied.values() for waiting in versions.values()):
+            for key, one in waiting.attempts.items():
+                if one.node == node and one.result is None:
+                    waiting.attempts[key] = one._replace(result=Ended(key, Ending.STOPPED, one.launch.at, now))
 
     def stop_reading(self, node: str) -> None:
         """Forgets a node's reader, and what the node was said to hold."""

@@ -339,6 +339,7 @@ class LogExcerpt(Struct, frozen=True):
     position: Position  # of the next record
     is_last: bool
     deleted_through: int = 0  # attempts up to this id may have been deleted for their age
+    is_damaged: bool = False  # some records could not be read
 
 
 class WorkPage(Message, frozen=True):

@@ -149,6 +149,7 @@ class Header(Struct):
     recovery_hold: RecoveryHold | None = None
     restore_epoch: int = 0  # of the last restore for which a hold has begun
     unlearned_from: int | None = None  # a node with no record may have run attempts from this id on
+    runs_in_doubt: list[tuple[str, str | None]] = []  # the name and `run` of lost jobs whose manifests may come back
     in_doubt_until: float | None = None  # a run for a scheduled time up to this may have taken place unrecorded
     boot: str = ""  # monotonic times in other records belong to this boot
     clock_offset: float | None = None  # the wall time at which that boot's monotonic clock read 0

@@ -196,6 +196,7 @@ class JobRecord(Struct, omit_defaults=True):
     manifest_removed: bool = False
     revision: int = 0  # counts the changes to its manifest in force
     keeps_revisions: bool = False  # false once they have been purged, and for a job of format 1
+    stands_for: int | None = None  # the id of the run that a restore has lost, and whose attempts count for this one
     ran_revision: int | None = None  # the one with which it ended, if it has been edited and has run nothing since
 
     # Schedule
@@ -214,7 +215,7 @@ class JobRecord(Struct, omit_defaults=True):
     has_new_results: bool = False  # since the jobs that depend on it were last told
     checks_due: tuple[CheckPurpose, ...] = ()  # checks of its files that have been requested, and not yet answered
     release_failure: str = ""
-    is_in_doubt: bool = False  # since a recovery: its work that is not rerunnable fails, until someone requeues it
+    tasks_in_doubt: list[str] = []  # after a recovery: their sub-tasks are to fail as InDoubt, as soon as they exist
     purged: bool = False  # attempts, events and logs are gone; what succeeded is remembered
 
     # Run-time account

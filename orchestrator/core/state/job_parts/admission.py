@@ -34,6 +34,10 @@ class JobAdmission(JobPart):
         self._record.ran_revision = revision
         self._job.mark_unsaved()
 
+    def stand_for(self, lost_job_id: int) -> None:
+        self._record.stands_for = lost_job_id
+        self._job.request_review()
+
     def set_manifest_removed(self, is_removed: bool) -> None:
         self._record.manifest_removed = is_removed
         self._job.request_review()

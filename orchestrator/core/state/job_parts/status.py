@@ -1,5 +1,7 @@
 """Changes a job's state, the reason for it, its stop request and its progress."""
 
+from collections.abc import Collection
+
 from orchestrator.core.state.job_parts.base import JobPart
 from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.states import ENDED, JOB_TRANSITIONS, IllegalTransition, Reason, State
@@ -17,14 +19,16 @@ class JobStatus(JobPart):
             raise IllegalTransition(f"job {record.id}", record.state, state)
         record.state = state
         record.ended_at = now if state in ENDED else None
-        if state in ENDED:
-            record.is_in_doubt = False
         self._job.mark_unsaved()
 
-    def set_in_doubt(self, is_in_doubt: bool) -> None:
-        if is_in_doubt != self._record.is_in_doubt:
-            self._record.is_in_doubt = is_in_doubt
-            self._job.request_review()
+    def put_in_doubt(self, tasks: list[str]) -> None:
+        self._record.tasks_in_doubt = tasks
+        self._job.request_review()
+
+    def lift_doubt(self, tasks: Collection[str]) -> None:
+        if self._record.tasks_in_doubt:
+            self._record.tasks_in_doubt = [name for name in self._record.tasks_in_doubt if name not in tasks]
+            self._job.mark_unsaved()
 
     def set_reason(self, reason: Reason, message: str) -> None:
         if (reason, message) != (self._record.reason, self._record.message):

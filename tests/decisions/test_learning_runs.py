@@ -1,0 +1,176 @@
+"""Learning where a name has several runs, and the limits of what is in doubt."""
+
+import pytest
+
+from tests.decisions.test_learning import FINISHED, confirm, nodes, restore
+from tests.support.manifests import cluster, job, task
+
+
+@pytest.fixture
+def rig(make_rig):
+    rig = make_rig(cores=1)
+    rig.join("far")
+    return rig
+
+
+def test_the_second_of_two_lost_runs_has_its_own_results(rig):
+    backup = rig.back_up()
+    rig.put(job("j", task(retries=0, requiredNodes="far")))
+    rig.do("Cancel", "j")
+    rig.let_stops_happen()
+    rig.advance(1)
+    rig.do("Rerun", "j")
+    rig.drain()
+    assert rig.state() == FINISHED
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.drain() == []
+
+
+def test_a_lost_rerun_is_adopted_and_not_taken_for_the_run_before_it(rig):
+    backup = rig.back_up()
+    rig.put(job("j", task(sweep="1-4", rerunnable=False)))
+    rig.drain()
+    rig.advance(1)
+    rig.do("Rerun", "j")
+    restore(rig, backup)
+    confirm(rig)
+    assert ([h.stop_grace for h in rig.processes], rig.state()[0]) == ([None, None], "Running")
+
+
+def test_a_late_node_does_not_satisfy_a_rerun_that_was_asked_for_after_the_hold(rig):
+    backup = rig.back_up()
+    rig.put(job("j", task(requiredNodes="far")))
+    rig.drain()
+    rig.cut_off("far")
+    restore(rig, backup)
+    confirm(rig)
+    rig.advance(60)
+    rig.do("Cancel", "j")
+    rig.do("Rerun", "j")
+    rig.bring_back("far")
+    assert rig.drain() == ["j/t"], rig.state()
+
+
+def test_asking_for_one_task_leaves_the_items_to_come_of_another_in_doubt(rig):
+    backup = rig.back_up()
+    rig.sheets["s.csv"] = "id\na\nb"
+    rig.put(
+        job(
+            "j",
+            task("split"),
+            task("other"),
+            task("pay", rerunnable=False, sweep={"file": "s.csv", "from": "split"}),
+            requestedNodes="far",
+        )
+    )
+    rig.drain()
+    rig.cut_off("far")
+    restore(rig, backup)
+    rig.put(
+        job("j", task("split"), task("other"), task("pay", rerunnable=False, sweep={"file": "s.csv", "from": "split"}))
+    )
+    confirm(rig)
+    rig.do("Requeue", "j/other")
+    assert not [x for x in rig.drain() if "pay" in x]
+
+
+def test_a_job_submitted_during_an_earlier_hold_is_in_doubt_after_the_next_restore(rig):
+    restore(rig, rig.back_up())
+    rig.submit(job("s", task(sweep="1-2", rerunnable=False)))
+    backup = rig.back_up()
+    confirm(rig)
+    rig.drain()
+    rig.cut_off("far")
+    restore(rig, backup)
+    assert nodes(rig)["far"] == "Awaited"
+    confirm(rig)
+    assert rig.drain() == []
+
+
+@pytest.mark.parametrize("first", ["node", "far"])
+def test_a_scheduled_run_that_was_active_in_the_backup_ends_finished(rig, first):
+    rig.put(job("j", task(sweep="1-2"), schedule={"cron": "0 * * * *"}))
+    rig.advance(3600)
+    backup = rig.back_up()
+    rig.drain()
+    rig.advance(3600)
+    rig.drain()
+    rig.advance(1)
+    rig.restore(backup, is_marked=True, connects=False)
+    for n in (first, "far" if first == "node" else "node"):
+        rig.connect([n])
+        rig.exchange(connects=False)
+    confirm(rig)
+    assert [r.state for r in rig.store.jobs()] == ["Finished", "Finished"]
+
+
+def test_work_that_is_stopped_while_its_job_awaits_a_filter_does_not_start_again(rig):
+    rig.filters["check"] = lambda call: 0
+    rig.put(cluster(submissionFilter={"command": "check"}))
+    assert not rig.faults()
+    backup = rig.back_up()
+    rig.put(job("j", task(rerunnable=False)))
+    assert rig.running == ["j/t"]
+    rig.filters["check"] = lambda call: None
+    restore(rig, backup)
+    confirm(rig)
+    rig.let_stops_happen()
+    rig.filters["check"] = lambda call: 0
+    rig.advance(1)
+    rig.drain()
+    assert [held.label for held in rig.starts] == ["j/t"]
+
+
+def test_a_manifest_that_is_mended_after_the_hold_is_in_doubt(rig):
+    backup = rig.back_up()
+    manifest = job("j", task(rerunnable=False))
+    rig.put(manifest)
+    rig.drain()
+    rig.files["j.yaml"] = "{{{"
+    restore(rig, backup)
+    confirm(rig)
+    rig.put(manifest)
+    assert rig.drain() == []
+
+
+def test_rows_that_are_added_after_the_hold_are_not_in_doubt(rig):
+    rig.put_sheet("id\na")
+    rig.put(job("j", task(sweep={"file": "s.csv", "key": "id"}, rerunnable=False), task("long")))
+    backup = rig.back_up()
+    rig.cut_off("far")
+    restore(rig, backup)
+    confirm(rig)
+    rig.bring_back("far")
+    rig.advance(86400)
+    rig.put_sheet("id\na\nb")
+    assert rig.outcomes()["t/2"][1] != "InDoubt"
+
+
+def test_a_requeue_since_the_backup_is_learned_from_a_node_that_was_given_up(rig):
+    rig.put(job("j", task(requiredNodes="far")))
+    backup = rig.back_up()
+    rig.fail("j/t")
+    rig.do("Requeue", "j")
+    rig.drain()
+    rig.cut_off("far")
+    restore(rig, backup)
+    rig.lose("far")
+    rig.bring_back("far")
+    confirm(rig)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+
+
+def test_every_lost_run_of_a_schedule_and_of_its_child_ends_finished(make_rig):
+    rig = make_rig(cores=1)
+    hourly = {"cron": "0 * * * *"}
+    rig.put(
+        job("p", task(), schedule=hourly), job("j", task(), schedule=hourly, dependsOn=[{"job": "p", "sameRun": True}])
+    )
+    backup = rig.back_up()
+    for _ in range(3):
+        rig.advance(3600)
+        rig.drain()
+    restore(rig, backup)
+    confirm(rig)
+    assert (rig.drain(), [r.state for r in rig.store.jobs()]) == ([], ["Finished"] * 6)
