@@ -174,3 +174,14 @@ def test_every_lost_run_of_a_schedule_and_of_its_child_ends_finished(make_rig):
     restore(rig, backup)
     confirm(rig)
     assert (rig.drain(), [r.state for r in rig.store.jobs()]) == ([], ["Finished"] * 6)
+
+
+def test_a_job_that_one_restore_made_again_is_the_same_run_after_a_second_restore_of_that_backup(rig):
+    backup = rig.back_up()
+    rig.put(job("j", task(sweep="1-8", rerunnable=False)))
+    for index in (1, 3):
+        rig.end(f"j/t/{index}")
+        restore(rig, backup)
+        confirm(rig)
+    rig.drain()
+    assert (rig.state(), len(rig.starts), len(list(rig.store.jobs()))) == (FINISHED, 8, 1)

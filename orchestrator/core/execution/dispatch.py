@@ -219,4 +219,5 @@ def _version_of(job: Job, task: Task) -> TaskVersion:
         scheduled_time=record.scheduled_time,
         is_submitted=record.source.origin is Origin.SUBMIT,
         is_rerunnable=task.spec.rerunnable,
+        stands_for=record.stands_for,
     )

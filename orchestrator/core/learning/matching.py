@@ -22,7 +22,7 @@ def find_record(world: World, version: TaskVersion) -> JobRecord | None:
     same_id = world.find_record(str(version.job_id))
     if same_id and _is_like(same_id, version) and same_id.submitted_at <= version.submitted_at:
         return same_id
-    return next((run for run in _runs_like(world, version) if run.stands_for == version.job_id), None)
+    return next((run for run in _runs_like(world, version) if run.stands_for == version.first_job_id), None)
 
 
 def load_job(world: World, version: TaskVersion) -> Job | None:
@@ -31,7 +31,7 @@ def load_job(world: World, version: TaskVersion) -> Job | None:
         return world.job_by_id(record.id)
     job = None if version.is_submitted else _stand_in_for(world, version)
     if job:
-        job.admission.stand_for(version.job_id)
+        job.admission.stand_for(version.first_job_id)
     return job
 
 
@@ -44,9 +44,9 @@ def _stand_in_for(world: World, version: TaskVersion) -> Job | None:
             return None
         return cron.start_forgotten_run(world, version.job, time)
     newest = runs[0]
-    if any((run.stands_for or 0) > version.job_id for run in runs):  # a later run has taken this one's place
+    if any((run.stands_for or 0) > version.first_job_id for run in runs):  # a later run has taken this one's place
         return None
-    is_made_since = newest.submitted_at > version.submitted_at or newest.id > version.job_id
+    is_made_since = newest.submitted_at > version.submitted_at or newest.id > version.first_job_id
     if is_made_since and newest.stands_for is None:
         # After the hold, a run that follows another is one that somebody has asked for, and must really run.
         return world.job_by_id(newest.id) if is_held or len(runs) == 1 else None

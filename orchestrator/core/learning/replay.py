@@ -24,7 +24,9 @@ _UNDECIDED = {Reason.IN_DOUBT, Reason.NODE_LOST, *FAILED_UPSTREAM}
 def apply_to(world: World, name: str) -> None:
     """Applies the waiting attempts of the jobs that have a name, as far as those have their tasks and items."""
     versions = world.learning.unapplied.get(name, {})
-    for version in sorted(versions, key=lambda version: version.job_id):  # lost runs are made again in their order
+    for version in sorted(
+        versions, key=lambda version: (version.first_job_id, version.job_id)
+    ):  # lost runs are made again in their order
         waiting = versions[version]
         job = matching.load_job(world, version)
         task = matching.find_task(job, version) if job and job.record.is_admitted else None

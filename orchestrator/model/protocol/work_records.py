@@ -24,6 +24,12 @@ class TaskVersion(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     scheduled_time: float | None = None
     is_submitted: bool = False  # by `submit`, so no manifest can bring the job back
     is_rerunnable: bool = True
+    stands_for: int | None = None  # the job's id before an earlier restore
+
+    @property
+    def first_job_id(self) -> int:
+        """The id by which the run is known across all restores."""
+        return self.stands_for or self.job_id
 
 
 class GrantedSubtask(Struct, frozen=True, array_like=True, gc=False):
