@@ -208,9 +208,7 @@ def test_clocks_and_nodes_that_are_away(workspace):
     assert found.of("node", "never").startswith("warning: has not joined")
 
     (folder,) = workspace.path.glob("machines/nodes/right-*")
-    on_a_node = doctor(workspace, "--state", folder, status=1)
-    assert on_a_node.of("clock", "fast") == found.of("clock", "fast")
-    assert on_a_node.of("integrity").startswith("skipped")
+    assert "on the controller's machine" in workspace.cli("doctor", "--state", folder, status=1).stdout
 
 
 @slow

@@ -15,7 +15,8 @@ _NODE = r"(?:\.orchestrator|machines/nodes/[^/]+)/"
 _KNOWN_FILE = re.compile(
     _NODE + r"(?:\.gitignore|state\.db(?:-wal|-shm)?|controller\.(?:lock|sock)|tokens\.key|machine-id|relay\.lock"
     r"|watermark"
-    r"|cluster/(?:id|authority\.pem|dask\.log)|runners/[^/]+/(?:spool|runner\.(?:lock|log|sock)|hosts-\w+|digests)"
+    r"|cluster/(?:id|authority\.pem|dask\.log|invitations\.json)"
+    r"|runners/[^/]+/(?:spool|runner\.(?:lock|log|sock)|hosts-\w+|digests|work/(?:name|\d+-\d+))"
     r"|logs/\d+/\d+/(?P<attempt>\d+)\.std(?:out|err))|tmp/dask-scratch-space/[\w-]+\.(?:dir)?lock"
 )
 

@@ -71,7 +71,7 @@ def test_a_thousand_nodes_fit_one_page_in_each_grouping_with_their_names_whole(w
     expect(headings).to_contain_text(["Unreachable 999 nodes", "Online 1 node, 1 of 2 cores in use"])
     expect(page.locator(".heat a")).to_have_count(1000)
     assert page.locator(".heat b").all_inner_texts()[2:4] == ["node1", "node2"]
-    assert page.evaluate("document.body.scrollHeight") < 4000
+    assert page.locator("#versions").bounding_box()["y"] < 4000  # it follows the last of the nodes
     page.get_by_role("link", name="By group").click()
     expect(headings).to_contain_text(["rack0 500 nodes", "rack1 500 nodes", "No group 1 node"])
     page.get_by_role("link", name="By template").click()
