@@ -56,11 +56,13 @@ def class_guest(image, tmp_path_factory, user):
 
 class TestUnderTheShippedUnits:
     @pytest.fixture(scope="class", params=["batch", "root"])
-    def user(self, request):
+    @classmethod
+    def user(cls, request):
         return request.param
 
     @pytest.fixture(scope="class")
-    def controller(self, class_guest, user):
+    @classmethod
+    def controller(cls, class_guest, user):
         controller = install_controller(class_guest, as_root=user == "root")
         controller.put(BOTH)
         node_limits(controller)
@@ -172,11 +174,13 @@ class TestUnderTheShippedUnits:
 
 class TestElsewhere:
     @pytest.fixture(scope="class")
-    def user(self):
+    @classmethod
+    def user(cls):
         return "batch"
 
     @pytest.fixture(scope="class")
-    def controller(self, class_guest):
+    @classmethod
+    def controller(cls, class_guest):
         controller = install_controller(class_guest)
         controller.put(BOTH)
         node_limits(controller)
