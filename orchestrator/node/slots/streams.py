@@ -18,6 +18,7 @@ from orchestrator.node.slots.masking import Masker
 
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _REWRITE = os.O_RDWR | os.O_CREAT | os.O_TRUNC  # for a capped log, which only the slot writes
+_ROOM_CHECK_INTERVAL = 0.01  # so that a series of very short attempts does not pay for it each time
 _RUNNERS_LOG = 2  # the slot's own standard error, which a task can reach through a link to /dev/stderr
 
 
@@ -38,6 +39,7 @@ class Streams:
         self._way_to_state = way_to_state
         self._logs_folder = f"{way_to_state}/{layout.LOGS}"
         self.logs = AttemptLogs(slot)
+        self._check_room_at = 0.0
         self._own: list[int] = []
         self._masked_files: list[int] = []  # a task's own, which the slot writes for it
         self.capped: list[CappedLog] = []
@@ -49,9 +51,8 @@ class Streams:
             by_stream = {
                 stream: self.logs.open(stream, self._reachable(path), flags) for stream, path in launch.logs.items()
             }
-            shown = f"{self._state_dir}/{layout.LOGS}"
-            if by_stream and (why := log_store.why_short_of_space(self._logs_folder, shown)):
-                raise NotStarted(None, why)
+            if by_stream and time.monotonic() >= self._check_room_at:
+                self._check_room()
         except OSError as error:
             raise self.not_written(error) from None
         if is_piped:
@@ -96,6 +97,12 @@ class Streams:
     def close_own_files(self) -> None:
         while self._own:
             os.close(self._own.pop())
+
+    def _check_room(self) -> None:
+        """Raises NotStarted if the disk is too full for an attempt's output."""
+        if why := log_store.why_short_of_space(self._logs_folder, f"{self._state_dir}/{layout.LOGS}"):
+            raise NotStarted(None, why)
+        self._check_room_at = time.monotonic() + _ROOM_CHECK_INTERVAL
 
     def _reachable(self, path: str) -> str:
         return self._way_to_state + path[len(self._state_dir) :]
