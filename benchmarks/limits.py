@@ -23,7 +23,7 @@ def sweep_rate(subtasks: int, enforce: list[str], **task: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--subtasks", type=int, default=10_000)
+    parser.add_argument("--subtasks", type=int, default=8_000)
     options = parser.parse_args()
     rate_with = partial(sweep_rate, options.subtasks)
     print(f"A no-op sweep of {options.subtasks:,}, in sub-tasks a second, as medians of {options.rounds} rounds")
