@@ -78,7 +78,8 @@ def check_that_tasks_outlive(controller, unit, interrupt, nodes):
     warnings = guest.journal(unit).count("Found left-over process")
     interrupt(guest, unit, ledgers)
     finish_gated_sweeps(controller, ledgers)
-    if interrupt is not stop:  # a runner whose tasks have ended may exit
+    has_the_tasks = (unit == "orchestrator") == (nodes == ["guest"])
+    if has_the_tasks and interrupt is not stop:  # a runner whose tasks have ended may exit
         assert guest.journal(unit).count("Found left-over process") > warnings
     assert "Traceback" not in guest.journal(unit)
 
