@@ -36,7 +36,10 @@ class Ledger:
 
     def count(self, word):
         """Returns how often each index has noted the word."""
-        entries = map(str.split, self.guest.lines(self.path))
+        # A power cut can leave zeros in place of a line whose sync had not returned.
+        text = self.guest.read(self.path).replace("\0", "")
+        entries = [line.split() for line in text.splitlines()]
+        assert all(len(entry) == 2 for entry in entries), repr(text)
         return Counter(int(index) for noted, index in entries if noted == word)
 
     def reaches(self, word, number):
