@@ -15,6 +15,8 @@ from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
 from orchestrator.core.learning import doubts, reading
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
+from orchestrator.core.provisioning import origins
+from orchestrator.core.provisioning import steps as provisioning
 from orchestrator.core.reconciler import confirming, cron, folder_pass
 from orchestrator.core.scheduler import activation_filters
 from orchestrator.core.state import history, subtask_transitions
@@ -40,7 +42,6 @@ from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.resources import Hardware, Machine
 from orchestrator.model.states import Reason, State
 
-# Provisioning is imported where it is used, so that a cluster without it starts no slower.
 if TYPE_CHECKING:
     from orchestrator.model.protocol.deployers import Deployment
 
@@ -122,13 +123,9 @@ class Core:
             case inputs.FilterAnswered():
                 self.filter_answered(now, given.result)
             case inputs.DeployerHeard():
-                from orchestrator.core.provisioning.reports import take_report
-
-                take_report(self._begin(now, "deployer"), given.deployer, given.report)
+                provisioning.take_report(self._begin(now, "deployer"), given.deployer, given.report)
             case inputs.LogsFetched():
-                from orchestrator.core.provisioning.reports import note_logs_fetched
-
-                note_logs_fetched(self._world, given.node, given.last_allocation)
+                provisioning.note_logs_fetched(self._world, given.node, given.last_allocation)
             case inputs.Superseded():
                 recovery.hold_as_superseded(self._begin(now, CONTROLLER), given.epoch, given.node)
             case inputs.NodeRefused():
@@ -271,29 +268,19 @@ class Core:
     @property
     def deployments(self) -> dict[str, "Deployment"]:
         """What each deployer that has nodes is to be asked, by its key."""
-        if not self._world.node_table.provisioned:
-            return {}
-        from orchestrator.core.provisioning.deployments import deployments
-
-        return deployments(self._world)
+        return provisioning.deployments(self._world)
 
     def expected_from(self, deployer: str) -> list[str]:
         """Returns the expected nodes that are from one deployer or, given an empty key, from none."""
-        keys = {name: node.provisioned.deployer for name, node in self._world.node_table.provisioned.items()}
-        return [name for name in self.expected_nodes if keys.get(name, "") == deployer]
+        return origins.those_from(self._world, deployer, self.expected_nodes)
 
     def has_released(self, name: str) -> bool:
         """Says whether a name is that of a provisioned node which has been given back."""
-        template, _, number = name.lower().rpartition("-")
-        known = self._world.header.provisioning.get(template)
-        is_ours = known is not None and number.isdecimal() and int(number) < known.next_number
-        return is_ours and name not in self._world.nodes
+        return origins.was_released(self._world, name)
 
     def deployer_of(self, name: str) -> str:
         """Returns the key of the deployer that a node is from, or an empty string. Letter case makes no difference."""
-        provisioned = self._world.node_table.provisioned
-        node = provisioned.get(name) or next((one for one in provisioned.values() if one.key == name.lower()), None)
-        return node.provisioned.deployer if node else ""
+        return origins.deployer_of(self._world, name)
 
     def jobs_held_by(self, name: str) -> set[int]:
         """Returns the ids of the jobs that have an allocation on a node, or had one when it was lost."""
@@ -400,8 +387,7 @@ class Core:
             return quarantine.explain(quarantined)
         found = world.find_job(job)
         permissions.require_own(world, found.record, user, "read")
-        if world.uses_deployers:
-            _follow_provisioning_templates(world)  # with no controller, this core has made no decision
+        provisioning.follow_templates(world)  # with no controller, this core has made no decision
         return explain(world, found, user)
 
     def folder_seen(self, now: Now, view: FolderView, confirm: bool = False) -> list[Step]:
@@ -423,7 +409,7 @@ class Core:
             lost_nodes.lose(self._world, self._world.nodes[name])
 
     def node_connected(self, now: Now, name: str, hello: Hello) -> None:
-        sessions.hear(self._begin(now, f"node {name}"), name, hello)
+        self.node_reported(now, name, hello)
 
     def node_reported(self, now: Now, name: str, message: Hello | Reports | WorkPage) -> None:
         world = self._begin(now, f"node {name}")
@@ -442,8 +428,7 @@ class Core:
         if world.learning.unapplied and world.node_table.deferred:
             job_review.settle(world, with_pass=False)  # what a job has yet to adopt would be stopped as unknown
         sessions.hear_deferred(world)
-        if uses_deployers := world.uses_deployers:
-            _follow_provisioning_templates(world)
+        provisioning.follow_templates(world)
         job_review.settle(world, with_pass)
         cron.start_due_runs(world)
         while world.reviews:  # a new run may end at once, with another queued behind it
@@ -451,10 +436,9 @@ class Core:
             cron.start_due_runs(world)
         if world.learning.is_summary_due:
             doubts.summarize(world)
-        if uses_deployers and with_pass:
-            _provision(world)
-        elif world.provisioning.review_at is not None:
-            world.provisioning.cancel_review()
+        if provisioning.request_and_release(world, with_pass):
+            job_review.settle(world)
+            provisioning.note_use(world)
         _raise_alerts(world)
         calls = world.filter_calls.take_changes()
         decided = world.empty_outbox()
@@ -492,20 +476,6 @@ class Core:
             for job in (world.jobs[job_id] for job_id in world.job_table.runs_of(name)):
                 job.request_review()
                 names += [parent for parent in job.spec.depends_on if parent not in world.mode.scope]
-
-
-def _follow_provisioning_templates(world: World) -> None:
-    from orchestrator.core.provisioning.review import follow_templates
-
-    follow_templates(world)
-
-
-def _provision(world: World) -> None:
-    from orchestrator.core.provisioning.review import note_use, review
-
-    review(world)
-    job_review.settle(world)
-    note_use(world)
 
 
 def _raise_alerts(world: World) -> None:
