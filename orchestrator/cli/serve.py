@@ -14,6 +14,8 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Sync
 from orchestrator.views.cluster import held_removals
 
+_PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
 
 def _host_and_port(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:tls://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", text.strip())
@@ -40,6 +42,9 @@ def _http_address(text: str) -> tuple[str, int] | None:
     metavar="ADDRESS|off",
     help="Where to serve the dashboard. Default: 127.0.0.1:8470, or a free port if that is taken.",
 )
+@click.option("--tls", is_flag=True, help="Serve HTTPS, with a private certificate unless --tls-cert gives one.")
+@click.option("--tls-cert", type=_PEM_FILE, help="Serve HTTPS with this certificate and chain, and follow renewals.")
+@click.option("--tls-key", type=_PEM_FILE, help="The certificate's key. Default: the file of --tls-cert.")
 @click.option("--no-local-node", is_flag=True, help="Run nothing on this machine unless a local Node is declared.")
 @click.option(
     "--listen", type=Parsed("HOST:PORT", _host_and_port), help="Let invited machines join here, with mutual TLS."
@@ -50,6 +55,9 @@ def serve(
     folder: str,
     cores: int | None,
     http: str | None,
+    tls: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
     no_local_node: bool,
     listen: tuple[str, int] | None,
     dask: str | None,
@@ -66,7 +74,7 @@ def serve(
     from orchestrator.controller.loop import log
     from orchestrator.controller.nodes.network import Network
     from orchestrator.host.service_manager import ServiceManager
-    from orchestrator.web.server import USUAL_ADDRESS, frontend
+    from orchestrator.web.server import USUAL_ADDRESS, Tls, frontend
 
     if listen and dask:
         raise click.UsageError("choose one of --listen and --dask")
@@ -74,6 +82,11 @@ def serve(
         raise click.BadParameter("write it like tls://10.0.0.1:8786", param_hint="--dask")
     settings = Settings(state_dir, cores, folder, not no_local_node, Network(listen, dask) if listen or dask else None)
     address = USUAL_ADDRESS if http is None else _http_address(http)
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    https = Tls(tls_cert, tls_key) if tls or tls_cert else None
+    if https and address is None:
+        raise click.UsageError("with --http off there is nothing to serve over TLS")
     log_to_stderr()
     manager = ServiceManager()
 
@@ -81,7 +94,7 @@ def serve(
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        dashboard = partial(frontend, state_dir, address, http is None)
+        dashboard = partial(frontend, state_dir, address, http is None, https)
         await run_controller(settings, stop, lambda _handler: manager.report_ready(), dashboard)
 
     asyncio.run(until_signalled())

@@ -1,7 +1,7 @@
 """Decides whose request it is, and turns away those that a browser was tricked into making."""
 
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -31,19 +31,19 @@ _HEADERS = {
 _SIGN_IN_ASSETS = ("/static/dashboard.css", "/static/logo.svg", "/static/theme.js")
 
 
-def guard(authenticator: Authenticator, names: Collection[str]) -> Middleware:
-    """Returns the middleware that checks each request. `names` are the host names to answer to, in lower case."""
+def guard(authenticator: Authenticator, own_names: Callable[[], Collection[str]]) -> Middleware:
+    """Returns the middleware that checks each request. `own_names` gives the host names to answer to, in lower case."""
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not _is_our_host(request, names):
+        if not _is_our_host(request, own_names()):
             message = "this dashboard does not answer to that host name"
             return refuse(Refusal(message, "use the link that status prints", ErrorCode.WRONG_HOST))
         if request.path == HEALTH_ROUTE or request.rel_url.raw_path in _SIGN_IN_ASSETS:
             return await handler(request)
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         token = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token")
-        by_cookie = authenticator.check_cookie(request.cookies.get(authenticator.cookie_name, ""))
+        by_cookie = authenticator.check_cookie(request.cookies.get(_cookie_name(request, authenticator), ""))
         access = by_cookie if token is None else authenticator.check_token(token)
         is_page = request.method == "GET" and not request.path.startswith((layout.API, METRICS_ROUTE))
         if is_page and "token" in request.query and (isinstance(access, Access) or isinstance(by_cookie, Access)):
@@ -101,9 +101,20 @@ def _without_token(request: web.Request, authenticator: Authenticator, access: A
     place = request.rel_url.with_query([(key, value) for key, value in request.query.items() if key != "token"])
     response = web.Response(status=303, headers={"Location": "/" + str(place).lstrip("/\\")})
     if isinstance(access, Access):
-        cookie = authenticator.cookie_for(access)
-        response.set_cookie(authenticator.cookie_name, cookie, max_age=_COOKIE_KEPT_FOR, httponly=True, samesite="Lax")
+        response.set_cookie(
+            _cookie_name(request, authenticator),
+            authenticator.cookie_for(access),
+            max_age=_COOKIE_KEPT_FOR,
+            secure=request.secure,
+            httponly=True,
+            samesite="Lax",
+        )
     return response
+
+
+def _cookie_name(request: web.Request, authenticator: Authenticator) -> str:
+    """Names the cookie. A browser lets only this host set one with the prefix, and only over HTTPS."""
+    return f"__Host-{authenticator.cookie_name}" if request.secure else authenticator.cookie_name
 
 
 def _is_our_host(request: web.Request, names: Collection[str]) -> bool:

@@ -1,11 +1,13 @@
 """Puts the HTTP server together."""
 
+import asyncio
 import ipaddress
 import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 
@@ -21,15 +23,25 @@ from orchestrator.web.pages import Pages
 from orchestrator.web.submitting.routes import SubmitRoutes
 from orchestrator.web.tokens import Tokens
 
+if TYPE_CHECKING:
+    from orchestrator.web.tls import ServerCertificate
+
 USUAL_ADDRESS = "127.0.0.1", 8470
 
 _LOGGED_TOKEN_LIFETIME = 900  # others may come to read the log
 _MAX_REQUEST = 2**25
 
 
+class Tls(NamedTuple):
+    """The files of the site's certificate. Without them, the server makes a private one."""
+
+    certificate_file: Path | None = None
+    key_file: Path | None = None  # by default, the key is in the certificate's file
+
+
 @asynccontextmanager
 async def frontend(
-    state_dir: Path, address: tuple[str, int] | None, may_move: bool, requests: Requests, loop: Loop
+    state_dir: Path, address: tuple[str, int] | None, may_move: bool, tls: Tls | None, requests: Requests, loop: Loop
 ) -> AsyncIterator[list[web.RouteDef]]:
     """Serves the dashboard, and yields the routes that the socket serves too.
 
@@ -49,8 +61,16 @@ async def frontend(
     bound = ipaddress.ip_address(bound_host)
     host = socket.gethostname() if bound.is_unspecified else wanted_host
     names = [host] if bound.is_loopback else [host, socket.gethostname(), socket.getfqdn()]
+    names = [name.lower() for name in names]
+    certificate = _certificate(tls, state_dir, names) if tls else None
+    if certificate:
+        host = _certified_host(certificate, names)
+
+    def own_names() -> list[str]:
+        return [*names, *certificate.names] if certificate else names
+
     application = web.Application(
-        middlewares=[guard.guard(Authenticator(tokens, requests.tokens), [name.lower() for name in names])],
+        middlewares=[guard.guard(Authenticator(tokens, requests.tokens), own_names)],
         client_max_size=_MAX_REQUEST,
     )
     application.on_response_prepare.append(guard.add_headers)
@@ -58,10 +78,12 @@ async def frontend(
     application.add_routes(SubmitRoutes(requests).routes())
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
-    await web.SockSite(runner, listener).start()
+    await web.SockSite(runner, listener, ssl_context=certificate.context if certificate else None).start()
 
     def link_with(token: str) -> str:
-        return f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}"
+        link = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/?token={token}"
+        fingerprint = certificate.private_fingerprint if certificate else None
+        return f"{link}#sha256={fingerprint}" if fingerprint else link  # `&` would end a command in a shell
 
     def link_for(user: str, lifetime: float) -> str:
         return link_with(tokens.issue("link", user, lifetime))
@@ -69,12 +91,36 @@ async def frontend(
     requests.link_for = link_for
     requests.tokens.link_with = link_with
     log.info("dashboard: %s", link_for(loop.machine.user, _LOGGED_TOKEN_LIFETIME))
-    if not bound.is_loopback:
-        log.warning("the dashboard is plain HTTP: whoever can read this network's traffic can take its tokens")
+    if not bound.is_loopback and not certificate:
+        log.warning(
+            "the dashboard is plain HTTP: whoever can read this network's traffic can take its tokens; add --tls"
+        )
+    renewals = asyncio.create_task(certificate.follow_renewals()) if certificate else None
     try:
         yield shared
     finally:
+        if renewals:
+            renewals.cancel()
         await runner.cleanup()
+
+
+def _certificate(tls: Tls, state_dir: Path, names: list[str]) -> "ServerCertificate":
+    from orchestrator.web.tls import ServerCertificate, private_certificate  # cryptography is slow to import
+
+    if tls.certificate_file:
+        return ServerCertificate(tls.certificate_file, tls.key_file or tls.certificate_file)
+    return private_certificate(state_dir, [*names, socket.gethostname().lower()])
+
+
+def _certified_host(certificate: "ServerCertificate", names: list[str]) -> str:
+    """Chooses the host for links: the first of the machine's names that the certificate has, or else one of its own."""
+    valid = [name for name in names if certificate.is_valid_for(name)]
+    if valid:
+        return valid[0]
+    if certificate.private_fingerprint:
+        log.warning("the certificate was not made for %s, so only `orchestrator login` will accept it there", names[0])
+        return names[0]
+    return next((name for name in certificate.names if "*" not in name), names[0])
 
 
 def _listen(host: str, port: int, may_move: bool) -> socket.socket:
