@@ -27,7 +27,8 @@ from orchestrator.store.migrations import MIGRATIONS
 
 FORMAT = 1
 CLUSTER_ID = f"{layout.CLUSTER}/id"
-SMALL_FILES = (CLUSTER_ID, f"{layout.CLUSTER}/authority.pem", layout.INVITATIONS, layout.TOKEN_KEY, layout.EPOCH)
+AUTHORITY = f"{layout.CLUSTER}/authority.pem"
+SMALL_FILES = (CLUSTER_ID, AUTHORITY, layout.INVITATIONS, layout.TOKEN_KEY, layout.EPOCH)
 
 _HEADER = "backup.json"
 _LARGEST_HEADER = 2**16

@@ -34,6 +34,11 @@ class Restored:
     kept: list[str] = field(default_factory=list)  # what the folder had already, and so was left as it is
     missing_accounts: list[str] = field(default_factory=list)  # their logs are root's now
 
+    @property
+    def has_old_authority(self) -> bool:
+        """Whether the certificate authority is the backup's, because the folder had none."""
+        return layout.CLUSTER in self.entries or archive.AUTHORITY in self.entries
+
 
 def restore_backup(path: Path, state_dir: Path) -> Restored:
     """Restores a backup into a folder that has no database. Raises UserError or OSError."""
@@ -45,6 +50,7 @@ def restore_backup(path: Path, state_dir: Path) -> Restored:
     if files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
         raise destination.in_use(state_dir)
     destination.require_no_state(state_dir)
+    read_invitations(state_dir)  # if the folder's own list is damaged, that must show before anything is changed
     cluster_ids: list[bytes] = []
     header = archive.verify_archive(path, look)
     for cluster_id in cluster_ids:
@@ -87,7 +93,8 @@ class _Restore:
             sync_path(self._database)
             sync_file_system(self._staging)
             self._move_in_keys()
-            self._merge_invitations()
+            if layout.CLUSTER in self._result.kept:
+                self._complete_cluster_folder()
             self._result.job_logs = len(self._move_in_logs() | self._move_in_fetched_logs())
         finally:
             shutil.rmtree(self._staging, ignore_errors=True)
@@ -131,9 +138,16 @@ class _Restore:
                 is_moved = _move_if_absent(self._staging / name, self._state_dir / name)
                 (self._result.entries if is_moved else self._result.kept).append(name)
 
-    def _merge_invitations(self) -> None:
-        """Adds the backup's invitations to those of a folder that has kept its keys. Either may have revoked one."""
-        if backed_up := read_invitations(self._staging):
+    def _complete_cluster_folder(self) -> None:
+        """Adds what the state's own `cluster` folder lacks of the identity, the authority and the invitations."""
+        for name in (archive.CLUSTER_ID, archive.AUTHORITY):
+            if (self._staging / name).exists() and _move_if_absent(self._staging / name, self._state_dir / name):
+                self._result.entries.append(name)
+        files.sync_folder(self._state_dir / layout.CLUSTER)
+        left_over = self._staging / archive.AUTHORITY
+        if left_over.exists() and left_over.read_bytes() != (self._state_dir / archive.AUTHORITY).read_bytes():
+            return  # the authority has been replaced since, so none of the backup's invitations works
+        if backed_up := read_invitations(self._staging):  # either list may have revoked one
             merged = merge_invitations(read_invitations(self._state_dir), backed_up)
             files.write_durably(self._state_dir / layout.INVITATIONS, msgspec.json.encode(merged))
 

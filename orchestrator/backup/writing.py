@@ -18,6 +18,7 @@ from orchestrator.model import layout
 from orchestrator.model.backups import Backup
 from orchestrator.model.errors import UserError
 from orchestrator.store.database import FILE_NAME
+from orchestrator.store.invitation_file import read_invitations
 from orchestrator.store.restore_mark import last_restore_epoch
 
 DRAFT_SUFFIX = ".partial"
@@ -37,6 +38,7 @@ def write_backup(state_dir: Path, target: Path, with_logs: bool, is_automatic: b
     require_outside(state_dir, target)
     if os.path.lexists(target) and (is_automatic or not _is_backup(target)):
         raise UserError(f"{target} exists, and is not an earlier backup to replace", "choose another name")
+    read_invitations(state_dir)  # a damaged list must not take the place of a good backup's
     draft = target.with_name(f".{target.name[:200]}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
     logs = Logs(state_dir)
     with snapshot_of(state_dir) as snapshot:

@@ -77,7 +77,7 @@ def restore(file: Path, state_dir: Path) -> None:
     if layout.TOKENS in restored.entries:
         message = "named tokens that were revoked since the backup work again"
         complain(message, "see: orchestrator token list", "warning")
-    if layout.CLUSTER in restored.entries and (state_dir / layout.INVITATIONS).exists():
+    if restored.has_old_authority and (state_dir / layout.INVITATIONS).exists():
         message = "invitations that were revoked since the backup work again"
         complain(message, "see: orchestrator get invitations", "warning")
     say(f"Start the controller, which begins in the recovery hold: orchestrator serve DIR {_state_flag(state_dir)}")

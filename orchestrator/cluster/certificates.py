@@ -11,6 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orchestrator.cluster.packets import Credentials
 from orchestrator.host.files import write_durably
+from orchestrator.model.errors import UserError
 from orchestrator.model.invitations import LONGEST_COMMON_NAME, NodeCertificate
 
 _LIFETIME = timedelta(days=20 * 365)  # nothing renews them, and a cluster must not stop one morning
@@ -21,7 +22,7 @@ _NAME_URI = "urn:orchestrator:name:"  # a common name is too short for some node
 
 class Authority:
     def __init__(self, path: Path) -> None:
-        """Loads the authority from its file, which is created if it is not there."""
+        """Loads the authority from its file, which is created if it is not there. Raises UserError if it is damaged."""
         if not os.path.exists(path):
             key = ec.generate_private_key(ec.SECP256R1())
             usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # to sign certificates
@@ -30,10 +31,14 @@ class Authority:
             certificate = draft.add_extension(usage, critical=True).sign(key, hashes.SHA256())
             write_durably(path, (_key_text(key) + certificate.public_bytes(_PEM).decode()).encode())
         pem = path.read_bytes()
-        loaded = serialization.load_pem_private_key(pem, None)
+        try:
+            loaded = serialization.load_pem_private_key(pem, None)
+            self._certificate = x509.load_pem_x509_certificate(pem)
+        except ValueError:
+            remedy = "put it back from a backup; or delete it, and give every node a new invitation"
+            raise UserError(f"{path} is damaged", remedy) from None
         assert isinstance(loaded, ec.EllipticCurvePrivateKey)
         self._key = loaded
-        self._certificate = x509.load_pem_x509_certificate(pem)
 
     def issue(self, name: str, is_server: bool = False) -> Credentials:
         """Makes a key and its certificate. Only the scheduler's is a server's, so that no node can pose as it."""

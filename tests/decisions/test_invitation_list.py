@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from orchestrator.cluster.certificates import Authority
 from orchestrator.controller.nodes.invitation_list import InvitationList
 from orchestrator.model.errors import NotFound, UserError
 from orchestrator.model.invitations import Invitation, NodeCertificate
@@ -40,3 +41,12 @@ def test_a_damaged_list_is_not_taken_for_an_empty_one(tmp_path):
     (tmp_path / "cluster/invitations.json").write_text('[{"serial')
     with pytest.raises(UserError, match="is damaged"):
         InvitationList(tmp_path)
+
+
+@pytest.mark.parametrize("kept", [0, 0.5], ids=["empty", "cut short"])
+def test_a_damaged_authority_is_named_and_not_replaced(tmp_path, kept):
+    Authority(path := tmp_path / "authority.pem")
+    path.write_bytes(damaged := path.read_bytes()[: int(path.stat().st_size * kept)])
+    with pytest.raises(UserError, match=r"authority\.pem is damaged"):
+        Authority(path)
+    assert path.read_bytes() == damaged

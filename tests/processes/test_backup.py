@@ -176,9 +176,39 @@ def test_keys_that_were_replaced_since_the_backup_stay(workspace, state, saved):
     assert (state / "tokens.key").read_bytes() == KEYS["tokens.key"]
 
 
+@pytest.mark.parametrize("missing", [["cluster/authority.pem"], ["cluster/id", "cluster/authority.pem"]])
+def test_keys_that_are_missing_from_the_clusters_folder_come_back(workspace, state, saved, missing):
+    for name in ("state.db", *missing):
+        (state / name).unlink()
+    workspace.cli("restore", saved)
+    assert {name: (state / name).read_bytes() for name in KEYS} == KEYS
+
+
+def test_the_invitations_of_an_authority_that_has_been_replaced_are_not_listed_again(workspace, state):
+    workspace.cli("node", "revoke", "a", "--unseen")
+    workspace.cli("backup", "saved.tar.gz")
+    for name in ("state.db", "cluster/invitations.json"):
+        (state / name).unlink()
+    (state / "cluster/authority.pem").write_text("newer")
+    workspace.cli("restore", "saved.tar.gz")
+    assert workspace.json("get", "invitations")["items"] == []
+
+
+def test_a_damaged_list_of_invitations_does_not_replace_a_good_backup(workspace, state, saved):
+    before = saved.read_bytes()
+    (state / "cluster/invitations.json").write_text("[")
+    assert "invitations.json is damaged" in workspace.cli("backup", saved, status=1).stderr
+    assert saved.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("name", "complaint"),
-    [("state.db", "already has a database"), ("thesis.tex", "thesis.tex"), ("cluster/id", "another cluster")],
+    [
+        ("state.db", "already has a database"),
+        ("thesis.tex", "thesis.tex"),
+        ("cluster/id", "another cluster"),
+        ("cluster/invitations.json", "is damaged"),
+    ],
 )
 def test_a_folder_that_is_taken_is_refused_and_left_alone(workspace, saved, name, complaint):
     (path := workspace.path / "new" / name).parent.mkdir(parents=True)
