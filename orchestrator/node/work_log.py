@@ -3,12 +3,17 @@
 It is a folder of segments to which records are appended. Each runner starts a new segment, so a record that a crash
 cut short is always the last of its file. A segment is named `NUMBER-GRANT`, where no earlier segment has an attempt
 with a higher id than GRANT.
+
+A record is its body's length, a CRC-32 of that length, a CRC-32 of the body, and the body in MessagePack. The length
+has a checksum of its own because a damaged length would otherwise look like a record that a crash cut short.
 """
 
 import os
 import re
 import secrets
+import struct
 import time
+from binascii import crc32
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +22,6 @@ from typing import BinaryIO, NamedTuple
 from msgspec import DecodeError, msgpack
 
 from orchestrator.host import descriptors, files
-from orchestrator.model.protocol.frames import encode_frames
 from orchestrator.model.protocol.messages import LogExcerpt, ReadWork, WorkRecord
 from orchestrator.model.protocol.work_records import Position
 
@@ -28,7 +32,7 @@ _SEGMENT_SIZE = 4 * 2**20
 _SEGMENT_AGE = 86400.0
 _PAGE_SIZE = 2**16
 _LENGTH_SIZE = 4
-_LONGEST_RECORD = 2**28
+_HEADER = struct.Struct("!III")
 _decoder: msgpack.Decoder[WorkRecord] = msgpack.Decoder(WorkRecord)
 
 
@@ -61,7 +65,7 @@ class WorkLog:
 
     def append(self, record: WorkRecord, must_sync: bool = False) -> str:
         """Writes a record down. Returns why it could not, or an empty string."""
-        data = encode_frames([record])
+        data = _encode_record(record)
         try:
             descriptor = self._open_segment()
             if os.write(descriptor, data) < len(data):
@@ -158,13 +162,22 @@ def _read_page(path: Path, offset: int) -> tuple[list[WorkRecord], int]:
     return records, end
 
 
+def _encode_record(record: WorkRecord) -> bytes:
+    body = msgpack.encode(record)
+    return _HEADER.pack(len(body), crc32(len(body).to_bytes(_LENGTH_SIZE)), crc32(body)) + body
+
+
 def _read_record(file: BinaryIO) -> WorkRecord | None:
     """Returns None at the end of a segment, where a crash may have left part of a record, or zeros."""
-    header = file.read(_LENGTH_SIZE)
-    length = int.from_bytes(header)
-    if len(header) < _LENGTH_SIZE or (length == 0 and not any(file.read())):
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size or (not any(header) and not any(file.read())):
         return None
-    if length > _LONGEST_RECORD:
+    length, length_checksum, body_checksum = _HEADER.unpack(header)
+    if crc32(header[:_LENGTH_SIZE]) != length_checksum:
         raise DecodeError("a record's length is damaged")
     body = file.read(length)
-    return _decoder.decode(body) if len(body) == length else None
+    if len(body) < length:
+        return None
+    if crc32(body) != body_checksum:
+        raise DecodeError("a record's body is damaged")
+    return _decoder.decode(body)

@@ -65,23 +65,31 @@ def test_segments_that_cannot_have_a_wanted_attempt_are_skipped(tmp_path, first_
     assert read_all(log, first_id)[0] == expected
 
 
-@pytest.mark.parametrize("tail", [b"\0", b"\0\0\0\x40half", b"\0" * 64])
+@pytest.mark.parametrize("tail", ["a byte", "half a record", "zeros"])
 def test_what_a_crash_leaves_at_the_end_of_a_segment_hides_nothing_else(tmp_path, tail):
     run_runner(tmp_path, [1, 2])
-    with open(tmp_path / "work/1-2", "ab") as segment:
-        segment.write(tail)
+    data = (segment := tmp_path / "work/1-2").read_bytes()
+    segment.write_bytes(data + {"a byte": data[:1], "half a record": data[: len(data) // 4], "zeros": bytes(64)}[tail])
     pages = pages_of(run_runner(tmp_path, [3]))
     assert (ids_in(pages), any(page.is_damaged for page in pages)) == ([1, 2, 3], False)
 
 
-@pytest.mark.parametrize("offset", [0, 4], ids=["its length", "its body"])
+@pytest.mark.parametrize("offset", [0, 12], ids=["its length", "its body"])
 def test_a_damaged_record_is_reported_and_the_other_records_before_it_and_segments_after_it_are_read(tmp_path, offset):
     run_runner(tmp_path, [1, 2, 3])
     data = bytearray((segment := tmp_path / "work/1-3").read_bytes())
-    data[len(data) // 3 + offset] = 0xC1
+    data[len(data) // 3 + offset] ^= 0xFF
     segment.write_bytes(data)
     pages = pages_of(run_runner(tmp_path, [4]))
     assert (ids_in(pages), any(page.is_damaged for page in pages)) == ([1, 4], True)
+
+
+def test_no_changed_byte_goes_unnoticed(tmp_path):
+    log = run_runner(tmp_path, [1, 2])
+    data = (segment := tmp_path / "work/1-2").read_bytes()
+    for offset, byte in enumerate(data):
+        segment.write_bytes(data[:offset] + bytes([byte ^ 1]) + data[offset + 1 :])
+        assert any(page.is_damaged for page in pages_of(log)), offset
 
 
 def test_old_segments_are_deleted_and_the_log_then_says_how_far_back_it_reaches(tmp_path):
