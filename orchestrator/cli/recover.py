@@ -66,6 +66,7 @@ def _print(view: RecoveryView, hold: HoldView, has_controller: bool) -> None:
     for account, sentence in _NODE_SENTENCES.items():
         if names := [node.name for node in view.nodes if node.state is account]:
             say(f"{sentence}: {', '.join(names)}")
+    say("Nodes that first joined after the backup may be missing here. Wait for them, or their work can run twice.")
     _print_learned("Their records have these attempts, which now count:", view.learned)
     _print_learned(
         "They also worked for these jobs, which are not known here and are not taken over:", view.unknown_jobs
@@ -73,7 +74,7 @@ def _print(view: RecoveryView, hold: HoldView, has_controller: bool) -> None:
     if not has_controller:
         say("Any manifest that the database does not know will run as a new job, and is not listed here.")
     if not view.items:
-        say("No work is in doubt.")
+        say("No work is in doubt." if has_controller else "No job that the database knows is in doubt.")
         return
     say("These jobs have work left that may have run, although no node has told of it:")
     rows = [(one.id, one.name, one.owner, one.sub_tasks, one.not_rerunnable, _note(one)) for one in view.items]

@@ -12,8 +12,8 @@ PAY = job("j", task(sweep="1-6", rerunnable=False))
 FINISHED = ("Finished", "Succeeded")
 
 
-@pytest.fixture
-def rig(make_rig):
+@pytest.fixture(name="rig")
+def two_node_rig(make_rig):
     """Two nodes of one core, of which `far` is on another machine."""
     rig = make_rig(cores=1)
     rig.join("far")

@@ -2,15 +2,9 @@
 
 import pytest
 
-from tests.decisions.test_learning import FINISHED, confirm, nodes, restore
+from orchestrator.store.expired_logs import jobs_with_expired_logs
+from tests.decisions.test_learning import FINISHED, confirm, nodes, restore, two_node_rig  # noqa: F401
 from tests.support.manifests import cluster, job, task
-
-
-@pytest.fixture
-def rig(make_rig):
-    rig = make_rig(cores=1)
-    rig.join("far")
-    return rig
 
 
 def test_the_second_of_two_lost_runs_has_its_own_results(rig):
@@ -185,3 +179,33 @@ def test_a_job_that_one_restore_made_again_is_the_same_run_after_a_second_restor
         confirm(rig)
     rig.drain()
     assert (rig.state(), len(rig.starts), len(list(rig.store.jobs()))) == (FINISHED, 8, 1)
+
+
+def test_going_back_to_a_state_that_has_the_job_which_a_standby_made_again_goes_on_with_that_job(rig):
+    standbys = rig.back_up()
+    rig.put(job("j", task(sweep="1-8")))
+    rig.end("j/t/1")
+    old_machines = rig.back_up()
+    restore(rig, standbys)
+    confirm(rig)
+    for index in (2, 3, 4):
+        rig.end(f"j/t/{index}")
+    restore(rig, old_machines)
+    confirm(rig)
+    rig.drain()
+    assert (rig.state(), len(rig.starts), [run.id for run in rig.store.jobs()]) == (FINISHED, 8, [1])
+    assert jobs_with_expired_logs(rig.store, [100_000], rig.now.wall + 1) == []
+
+
+def test_the_logs_of_lost_jobs_expire_from_the_end_of_the_hold_and_not_before_the_job_that_took_them_over(rig):
+    backup = rig.back_up()
+    rig.submit(job("unknown"))
+    rig.put(job("j"))
+    rig.drain()
+    restore(rig, backup)
+    confirm(rig)
+    ids = [1, 2, rig.store.newest_run("j").id]
+    assert jobs_with_expired_logs(rig.store, ids, rig.now.wall - 1) == []
+    assert jobs_with_expired_logs(rig.store, ids, rig.now.wall + 1) == [1]
+    rig.store.purge(rig.now.wall + 1)
+    assert sorted(jobs_with_expired_logs(rig.store, ids, rig.now.wall + 1)) == ids

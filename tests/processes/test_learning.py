@@ -2,7 +2,10 @@
 
 import shutil
 
-from tests.support.manifests import job, task
+import pytest
+
+from tests.support.manifests import cluster, job, task
+from tests.support.network import Network
 from tests.support.workspace import until, wait_for_file
 
 PAY = job(
@@ -39,11 +42,13 @@ def test_a_job_that_came_after_the_backup_goes_on_where_it_was_with_its_logs(wor
     until(lambda: len(workspace.lines("ledger")) == 4)
     lose_database(workspace)
     workspace.cli("restore", "b.tar.gz")
+    assert "No work is in doubt" not in workspace.cli("recover").stderr  # no node has been asked
     workspace.serve(cores=1)
     report = report_of(workspace)
     [learned] = report["learned"]
     assert (learned["name"], learned["succeeded"], learned["adopted"], report["items"]) == ("j", 3, 1, [])
     assert learned["id"] > 100_000
+    assert "first joined after the backup may be missing" in workspace.cli("recover").stderr
     assert "No work is in doubt." in workspace.cli("recover", "--confirm").stderr
     (workspace.jobs / "go").touch()
     workspace.reaches("Finished")
@@ -71,3 +76,38 @@ def test_when_the_nodes_records_are_lost_too_work_that_is_not_rerunnable_waits_t
     assert ({one["reason"] for one in workspace.subtasks()}, len(workspace.lines("ledger"))) == ({"InDoubt"}, 6)
     workspace.cli("requeue", "j/t/2")
     until(lambda: workspace.lines("ledger")[6:] == ["2"])
+
+
+@pytest.mark.slow
+def test_a_node_that_joins_again_keeps_the_logs_of_learned_attempts(workspace):
+    network = Network(workspace)
+    network.join("a")
+    workspace.cli("backup", "b.tar.gz")
+    workspace.put(job("j", task(command="echo paid")))
+    workspace.reaches("Finished")
+    lose_database(workspace)
+    workspace.cli("restore", "b.tar.gz")
+    network.serve()
+    report_of(workspace)
+    workspace.cli("recover", "--confirm")
+    workspace.stop()
+    network.serve()
+    workspace.put(job("next"))
+    workspace.reaches("Finished", "next")  # so the node has obeyed all that it was told when it joined
+    assert workspace.cli("logs", "j").stdout == "paid\n"
+
+
+def test_the_logs_of_a_lost_job_are_purged_after_the_history_retention(workspace):
+    workspace.run(job("first"))
+    workspace.cli("backup", "b.tar.gz")
+    (workspace.state / "state.db").unlink()
+    lost = [workspace.state / "logs/7", workspace.state / "fetched-logs/8"]
+    for folder in lost:
+        folder.mkdir(parents=True)
+    workspace.cli("restore", "b.tar.gz")
+    workspace.put(cluster(historyRetention="1s"))
+    workspace.serve()
+    report_of(workspace)
+    assert all(folder.exists() for folder in lost)
+    workspace.cli("recover", "--confirm")
+    until(lambda: not any(folder.exists() for folder in lost), "the purge")

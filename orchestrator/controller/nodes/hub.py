@@ -25,6 +25,7 @@ from orchestrator.model.faults import InternalError
 from orchestrator.model.protocol.messages import PROTOCOL, DropLogs, Hello, Order, Ping
 from orchestrator.model.spec.resources import Hardware
 from orchestrator.model.values import NAME_PATTERN
+from orchestrator.store.expired_logs import jobs_with_expired_logs
 from orchestrator.store.restore_mark import last_restore_epoch
 
 NodeHandler = Callable[[str, bytes, str], Awaitable[tuple[int, bytes]]]  # is given a node, a request and its user
@@ -279,8 +280,8 @@ class Hub:
         # A database that has forgotten work would take that work's logs for purged.
         if core is None or not core.is_abreast_of(runner_connection.node, hello):
             return
-        records = ((job_id, self._loop.store.record(job_id)) for job_id in hello.logged_jobs)
-        if purged := [job_id for job_id, record in records if record is None or record.purged]:
+        ended_before = time.time() - core.cluster.history_retention
+        if purged := jobs_with_expired_logs(self._loop.store, hello.logged_jobs, ended_before):
             runner_connection.send([DropLogs(purged)])
 
     async def _answer(self, session: _Session, call: packets.Call) -> None:

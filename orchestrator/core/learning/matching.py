@@ -22,15 +22,23 @@ def find_record(world: World, version: TaskVersion) -> JobRecord | None:
     same_id = world.find_record(str(version.job_id))
     if same_id and _is_like(same_id, version) and same_id.submitted_at <= version.submitted_at:
         return same_id
-    return next((run for run in _runs_like(world, version) if run.stands_for == version.first_job_id), None)
+    return next((run for run in _runs_like(world, version) if _is_same_run(run, version)), None)
+
+
+def _is_same_run(run: JobRecord, version: TaskVersion) -> bool:
+    """Says whether a run stands for a record's job, or is the job that another controller had to make again."""
+    is_original = run.id == version.stands_for and run.submitted_at <= version.submitted_at
+    return is_original or run.stands_for == version.first_job_id
 
 
 def load_job(world: World, version: TaskVersion) -> Job | None:
     """Loads the job of a record. If the database has lost that job, a run is chosen or made to stand for it."""
     if record := find_record(world, version):
-        return world.job_by_id(record.id)
-    job = None if version.is_submitted else _stand_in_for(world, version)
-    if job:
+        job = world.job_by_id(record.id)
+    else:
+        job = None if version.is_submitted else _stand_in_for(world, version)
+    is_under_another_id = record is None or record.id != version.job_id
+    if job and is_under_another_id and job.record.stands_for is None:
         job.admission.stand_for(version.first_job_id)
     return job
 

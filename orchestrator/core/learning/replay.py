@@ -24,9 +24,8 @@ _UNDECIDED = {Reason.IN_DOUBT, Reason.NODE_LOST, *FAILED_UPSTREAM}
 def apply_to(world: World, name: str) -> None:
     """Applies the waiting attempts of the jobs that have a name, as far as those have their tasks and items."""
     versions = world.learning.unapplied.get(name, {})
-    for version in sorted(
-        versions, key=lambda version: (version.first_job_id, version.job_id)
-    ):  # lost runs are made again in their order
+    # Lost runs are made again in their order.
+    for version in sorted(versions, key=lambda version: (version.first_job_id, version.job_id)):
         waiting = versions[version]
         job = matching.load_job(world, version)
         task = matching.find_task(job, version) if job and job.record.is_admitted else None
@@ -100,7 +99,11 @@ def _was_given_up(world: World, status: SubtaskStatus, told: NodeAttempt) -> boo
 
 
 def _forget_overtaken(world: World, job: Job, task: Task, number: int, told: NodeAttempt) -> None:
-    """Forgets an earlier attempt that the database shows as active, as the lost controller went on to grant another."""
+    """Withdraws a sub-task's active attempt if a node tells of a later attempt at the same sub-task.
+
+    The later one shows that the active one ended after the backup was made. How it ended is not known, so its count
+    is taken back, and `start_over` then counts it as a failure.
+    """
     active = task.active_attempts.get(number)
     if active and not is_known(active, told):
         results.returned(world, Returned(active.id))
