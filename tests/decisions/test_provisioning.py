@@ -104,6 +104,49 @@ class TestGrowing:
         rig.put(cluster(activationFilter={"command": "gate"}), job("j", sweep(9)))
         assert (rig.wait(60), rig.status()["reason"]) == ([], "WaitingForFilter")
 
+    @pytest.mark.parametrize(("exit_code", "size", "kept"), [(1, 1, 1), (1, 9, 1), (2, 1, 2), (2, 9, 1)])
+    def test_jobs_that_a_filter_goes_on_refusing_keep_only_the_room_to_ask_it(self, rig, exit_code, size, kept):
+        rig.filters["gate"] = lambda call: exit_code
+        rig.put(burst(idleFor="20s"), cluster(activationFilter={"command": "gate"}))
+        rig.put(away(sweep(size, cores=2)), away(sweep(9, cores=2), name="next"))
+        rig.start(*rig.wait(2))
+        assert (len(rig.wait(90)), rig.events("Provisioning")) == (
+            kept,
+            ["asks its deployer for 2 nodes for waiting work"],
+        )
+        rig.filters["gate"] = lambda call: 0
+        rig.wait(10)
+        rig.start(*(name for name in rig.requested if name not in rig.remote))
+        assert (len(rig.wait(2)), rig.state()) == (5, ("Running", "Running"))
+
+    def test_a_running_job_that_its_filter_denies_more_does_not_have_nodes_requested_over_and_over(self, rig):
+        rig.filters["gate"] = lambda call: 0
+        rig.put(burst(idleFor="20s"), cluster(activationFilter={"command": "gate"}), away(sweep(9, cores=2)))
+        rig.start(*rig.wait(2))
+        rig.filters["gate"] = lambda call: 2
+        rig.start(*rig.wait(2)[1:])
+        assert (len(rig.wait(90)), len(rig.events("Provisioning"))) == (2, 2)
+
+    @pytest.mark.parametrize(
+        ("document", "nodes"),
+        [
+            (away(sweep(9)), 1),
+            (away(sweep(9), resources={"min": 3}), 2),
+            (away(task(sweep={"values": [1, 2, 3]}, cores="{{ 1 + index % 2 }}")), 1),
+        ],
+    )
+    def test_a_job_that_may_not_grow_gets_only_the_nodes_that_it_starts_on(self, rig, document, nodes):
+        rig.put(cluster(scheduling={"grow": False}), document)
+        rig.start(*rig.wait(2))
+        assert (len(rig.wait(60)), len(rig.allocation())) == (nodes, nodes)
+
+    def test_a_wide_job_is_not_starved_by_small_ones_if_min_keeps_enough_nodes(self, rig):
+        rig.put(burst(min=3, max=3), away(sweep(1, cores=2), name="first"))
+        rig.start(*rig.wait(2))
+        rig.put(away(task(cores=6, spread=True)), away(sweep(50, cores=2), name="small"))
+        rig.end("first/t/1")
+        assert rig.running == ["j/t"]
+
     def test_small_jobs_share_a_node(self, rig):
         rig.put(*(away(name=name) for name in "abc"))
         assert rig.wait(2) == ["burst-1", "burst-2"]

@@ -6,7 +6,7 @@ from itertools import islice, repeat
 
 from orchestrator.core.execution import licenses
 from orchestrator.core.placement.eligibility import why_not
-from orchestrator.core.placement.packing import Caps, Layout, kind_of, offer_of
+from orchestrator.core.placement.packing import NO_CAPS, Caps, Layout, fits, kind_of, offer_of
 from orchestrator.core.placement.provisionable import may_need_several
 from orchestrator.core.placement.units import ResourcesByNode, is_running, least_units, wanted_units
 from orchestrator.core.scheduler import activation_filters, queue_order
@@ -23,9 +23,14 @@ _FIRST_TRY = 8  # nodes; most jobs need no more, and there may be a thousand
 def nodes_in_demand(world: World, coming: list[Node]) -> set[Node]:
     """Returns the nodes that waiting work would use, among the open ones and those that are `coming`, best first."""
     paper = _Paper(world, coming)
-    if coming:
-        for job in sorted((job for job in world.jobs.values() if _wants_more(world, job)), key=queue_order.key_of):
-            with Blame("Job", job.id):
+    asking = (world.jobs[job_id] for job_id in world.scheduler.activations if job_id in world.jobs)
+    refused = {job for job in asking if activation_filters.why_waiting(world, job)}
+    waiting = [job for job in world.jobs.values() if _wants_more(world, job)] if coming else []
+    for job in sorted([*refused, *waiting], key=queue_order.key_of):
+        with Blame("Job", job.id):
+            if job in refused:
+                paper.lay_out_refused(job)
+            else:
                 paper.lay_out(job)
     return paper.used
 
@@ -47,7 +52,8 @@ class _Paper:
     def __init__(self, world: World, coming: list[Node]) -> None:
         self._world = world
         self._coming = {node: node.free for node in coming}
-        self._open = {node: node.free for node in world.nodes.values() if node.is_open and node.free.cores}
+        lasting_first = sorted(world.nodes.values(), key=lambda node: node.record.provisioned is not None)
+        self._open = {node: node.free for node in lasting_first if node.is_open and node.free.cores}
         self._promised_licenses: Counter[str] = Counter()
         self._turned_down: set[object] = set()  # what is left only shrinks, so a like job would fare no better
         self.used: set[Node] = set()
@@ -62,9 +68,31 @@ class _Paper:
         units = licenses.most_units(self._world, job, self._promised_licenses)
         layouts = (self._on_enough_nodes(job, group, Caps(units)) for group in self._groups(job) if units is not None)
         if layout := next(filter(None, layouts), None):
-            self._take(job, layout)
+            self._promised_licenses.update(licenses.lacking(job, layout.units))
+            self._take(extra_of(job, layout))
         else:
             self._turned_down.add(shape)
+
+    def lay_out_refused(self, job: Job) -> None:
+        """Takes, of the open nodes, the least that keeps a job's activation filter being asked.
+
+        A filter is asked only while there is room for its job, and its refusal is forgotten with that room. If the last
+        such node were released, the job would seem to lack only nodes, and they would be requested again.
+        """
+        offers = {node: offer_of(job, node, free) for node, free in self._open.items() if not why_not(job, node)}
+        if least := self._least_layout(job, offers, NO_CAPS):
+            self._take(least.sizes)
+        if is_running(job):
+            return
+        # The scheduler keeps for this job all that it could use, so the jobs behind it would not get such a new node.
+        most = Layout(self._world, job, offers)
+        most.pack(frugal=True)
+        if most.could_use_more:
+            self._coming = {
+                node: free
+                for node, free in self._coming.items()
+                if why_not(job, node) or not self._least_layout(job, {node: free}, NO_CAPS)
+            }
 
     def _groups(self, job: Job) -> list[str]:
         """Returns the groups of which a job must keep within one, or only an empty name if it need not."""
@@ -98,16 +126,24 @@ class _Paper:
                     yield node, offer_of(job, node, free)
 
     def _layout(self, job: Job, limits: ResourcesByNode, caps: Caps) -> Layout | None:
-        layout = Layout(self._world, job, limits, caps)
+        world = self._world
+        # More would be wasted if the job's filter refuses it, or if it starts on the first nodes and may not grow.
+        if not is_running(job) and (world.activation_filters(job) or not world.cluster.scheduling.grow):
+            return self._least_layout(job, limits, caps)
+        layout = Layout(world, job, limits, caps)
         has_work = bool(layout.pack(frugal=True)) | _place_unschedulable(job, layout)
         layout.pad(wanted_units(job))
         return (
             layout if (has_work or job.active_attempts or not job.ready) and layout.units >= least_units(job) else None
         )
 
-    def _take(self, job: Job, layout: Layout) -> None:
-        self._promised_licenses.update(licenses.lacking(job, layout.units))
-        for node, size in extra_of(job, layout).items():
+    def _least_layout(self, job: Job, limits: ResourcesByNode, caps: Caps) -> Layout | None:
+        """Lays out one ready sub-task, and the job's minimum allocation."""
+        layouts = (fits(self._world, job, limits, needs, caps) for needs in job.ready or (None,))
+        return next(filter(None, layouts), None)
+
+    def _take(self, sizes: ResourcesByNode) -> None:
+        for node, size in sizes.items():
             left = self._coming if node in self._coming else self._open
             if node in left:
                 self.used.add(node)
