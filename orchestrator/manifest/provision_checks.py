@@ -33,7 +33,7 @@ def check_provision(document: Document, root: Node, findings: Findings) -> None:
 
     if "." not in provision.deployer or not all(part.isidentifier() for part in provision.deployer.split(".")):
         known = suggest(provision.deployer, short_deployer_names())
-        remedy = f"{known}; write any other with its module, like dask_cloudprovider.aws.EC2Cluster"
+        remedy = f"write it with its module, like dask_cloudprovider.aws.EC2Cluster; {known}"
         findings.error(at("deployer"), "invalid-value", f'"{provision.deployer}" does not name a deployer', remedy)
     if provision.min > provision.max:
         findings.error(at("min"), "invalid-value", "min is more than max", "lower min, or raise max")

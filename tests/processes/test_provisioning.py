@@ -8,7 +8,7 @@ import pytest
 from tests.support.manifests import cluster, job, task
 from tests.support.network import HOST, at_startup, free_port
 from tests.support.provisioning import LOCAL_OPTIONS, RECORDED, Burst
-from tests.support.workspace import is_alive, until
+from tests.support.workspace import is_alive, until, wait_for_file
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,33 @@ class Cluster:
         if name not in ("scale", "close", "scheduler_address", "security"):
             raise AttributeError(name)
         return getattr(self._local, name)
+"""
+# Deployers whose calls never return.
+STUCK = """
+import asyncio
+import pathlib
+
+from counted import Cluster
+from orchestrator.cluster.deploying import patience
+
+patience.CALL_ENDS_WITHIN = 1
+
+
+class Closed(Cluster):
+    async def close(self):
+        await self._local.close()
+        pathlib.Path("closed").touch()
+
+
+class AtStart(Closed):
+    def __await__(self):
+        return asyncio.Event().wait().__await__()
+
+
+class AtRequest(Closed):
+    async def scale(self, number):
+        if number:
+            await asyncio.Event().wait()
 """
 WORKERS_LACK_US = """
 import sys
@@ -142,11 +169,53 @@ def test_a_deployer_that_is_killed_is_replaced_and_the_lost_log_is_explained(wor
     assert workspace.lines("started") == ["burst-1", "burst-2"]
 
 
+def test_a_deployer_that_was_killed_while_no_controller_ran_is_reported(workspace):
+    burst = Burst(workspace, min=1, idleFor="1h")
+    until(lambda: workspace.node_reasons() == {"burst-1": "Ready"}, "the node")
+    workspace.kill()
+    (deployer,) = burst.deployers()
+    deployer.kill()
+    burst.serve()
+    until(lambda: "may have left machines" in workspace.cli("get", "templates").stdout, "the failure")
+
+
+@pytest.mark.parametrize("how", ["the deployer is terminated", "the worker is closed"])
+def test_a_node_that_goes_stops_its_tasks_and_leaves_no_files(workspace, how):
+    from distributed import Client
+
+    port = free_port()
+    burst = Burst(workspace, max=1, options=LOCAL_OPTIONS | {"scheduler_port": port, "security": False})
+    workspace.put(job("j", ONCE | {"command": f"echo $$ >> started; {wait_for_file('go')}"}))
+    (pid,) = until(lambda: workspace.lines("started"), "the task")
+    if "deployer" in how:
+        burst.deployers()[0].terminate()
+    else:
+        with Client(f"tcp://{HOST}:{port}", set_as_default=False) as client:
+            client.retire_workers(list(client.nthreads()), close_workers=True)
+    workspace.reaches("Failed")
+    until(lambda: not is_alive(int(pid)), "the task to be stopped")
+    burst.is_gone()
+    assert list(workspace.path.glob("tmpdir/*/orchestrator-*")) == []
+
+
+@pytest.mark.parametrize("deployer", ["stuck.AtStart", "stuck.AtRequest"])
+def test_a_deployer_that_hangs_is_closed_once_its_nodes_are_given_up(workspace, deployer):
+    workspace.env |= at_startup(workspace, "site", "")
+    (workspace.path / "site/counted.py").write_text(COUNTED)
+    (workspace.path / "site/stuck.py").write_text(STUCK)
+    burst = Burst(workspace, deployer=deployer, startTimeout="4s")
+    workspace.put(job("j"))
+    assert "did not join within 4s" in burst.failure()
+    workspace.cli("cancel", "j")
+    burst.is_gone()
+    assert (workspace.path / "home/closed").exists()
+
+
 @pytest.mark.parametrize(
     ("provision", "words"),
     [
         ({"deployer": "missing.Cluster"}, "missing.Cluster cannot be imported"),
-        ({"options": LOCAL_OPTIONS | {"protocol": "nonsense"}}, "the deployer could not be started"),
+        ({"options": LOCAL_OPTIONS | {"protocol": "nonsense"}}, "Caused by ValueError: unknown address scheme"),
         ({"deployer": "SSHCluster", "options": {"hosts": [HOST, HOST]}}, "cannot be given certificates"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import inspect
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from distributed.utils import import_term
 
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import CountedFleet, Fleet, SpecFleet
+from orchestrator.cluster.deploying.patience import in_time
 from orchestrator.model.protocol.deployers import Deploy
 from orchestrator.model.spec.provisions import wall_time_in
 
@@ -26,13 +28,18 @@ _NO_TLS = "give Dask's own configuration certificates and require-encryption, or
 
 async def start_fleet(deploy: Deploy) -> Fleet:
     """Starts a deployer and its scheduler. Raises DeployerFailed."""
-    with failing_as(f"{deploy.deployer} cannot be imported in the controller's Python"):
+    with failing_as(f"the deployer {deploy.deployer} cannot be imported in the controller's Python"):
         deployer = import_term(deploy.deployer)
     with failing_as("the deployer could not be started"):
         options = _with_defaults(deployer, deploy.options)
         cluster = deployer(**options, asynchronous=True)
         fleet = SpecFleet(cluster) if isinstance(cluster, SpecCluster) else CountedFleet(cluster)
-        await cluster
+        try:
+            await cluster
+        except BaseException:  # it may have started a machine for its scheduler
+            with suppress(Exception):
+                await in_time(fleet.close())
+            raise
     if deploy.options.get("security") is not False and not cluster.scheduler_address.startswith(_ENCRYPTED):
         await fleet.close()
         raise DeployerFailed("the deployer's scheduler does not use TLS", _NO_TLS)

@@ -22,5 +22,13 @@ def failing_as(summary: str) -> Iterator[None]:
     except DeployerFailed:
         raise
     except Exception as error:
-        detail = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
-        raise DeployerFailed(summary, detail[:_LONGEST_DETAIL]) from error
+        raise DeployerFailed(summary, _describe(error)[:_LONGEST_DETAIL]) from error
+
+
+def _describe(error: BaseException) -> str:
+    """Words an exception and its first cause. Dask wraps that in others, which say only that something failed."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    texts = (f"{type(one).__name__}: {one}".strip().removesuffix(":") for one in (error, chain[-1]))
+    return " ".join(" Caused by ".join(dict.fromkeys(texts)).split())

@@ -2,6 +2,8 @@
 
 import asyncio
 import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,11 @@ class _NamedNodePlugin(NodePlugin):
     def node_name(self, worker: Any) -> str:
         return self._node
 
+    async def teardown(self, worker: Any) -> None:
+        await super().teardown(worker)
+        if not worker.lifetime_restart:  # or else the next worker becomes the same node
+            await _end_node(self.folder_on(worker), self._node)
+
 
 def allocation_age() -> float:
     """Returns the seconds since the worker's batch script began. A batch system gives that a session of its own."""
@@ -34,7 +41,8 @@ async def become_node(cluster: str, node: str, dask_worker: Any) -> None:
 
 def has_runner(cluster: str, node: str, dask_worker: Any) -> bool:
     """Says whether work may be running here. With no controller, a runner stays only while it has some."""
-    return _has_runner(_NamedNodePlugin(cluster, node).folder_on(dask_worker), node)
+    folder = _NamedNodePlugin(cluster, node).folder_on(dask_worker)
+    return files.lock_holder(_runner_lock(folder, node)) is not None
 
 
 async def clear_out(cluster: str, node: str, dask_worker: Any) -> None:
@@ -42,11 +50,21 @@ async def clear_out(cluster: str, node: str, dask_worker: Any) -> None:
     folder = _NamedNodePlugin(cluster, node).folder_on(dask_worker)
     if plugin_name(cluster) in dask_worker.plugins:
         await dask_worker.plugin_remove(plugin_name(cluster))
-    async with asyncio.timeout(_RUNNER_EXITS_WITHIN):
-        while _has_runner(folder, node):
-            await asyncio.sleep(_CHECK_INTERVAL)
+    await _end_node(folder, node)
+
+
+async def _end_node(folder: Path, node: str) -> None:
+    """Stops what still runs on a node that cannot return, since the controller gives that work to another."""
+    lock = _runner_lock(folder, node)
+    kill_at = time.monotonic() + _RUNNER_EXITS_WITHIN
+    while (runner := files.lock_holder(lock)) and time.monotonic() < kill_at:
+        await asyncio.sleep(_CHECK_INTERVAL)
+    with suppress(OSError):
+        # A lock's holder is found by the inode alone, which a file on another disk may share.
+        if runner and lock.read_text() == str(runner):
+            processes.send_signal([runner])  # its slots then stop their tasks
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-def _has_runner(folder: Path, node: str) -> bool:
-    return files.lock_holder(folder / layout.runner_folder(node) / layout.RUNNER_LOCK) is not None
+def _runner_lock(folder: Path, node: str) -> Path:
+    return folder / layout.runner_folder(node) / layout.RUNNER_LOCK

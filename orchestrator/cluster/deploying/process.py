@@ -15,6 +15,7 @@ from msgspec import DecodeError, msgpack
 from orchestrator.cluster.deploying.building import start_fleet
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import Fleet
+from orchestrator.cluster.deploying.patience import in_time, while_wanted
 from orchestrator.cluster.deploying.workers import Roster, Worker
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, ControllerRestarted, Endpoint, Envelope
 from orchestrator.cluster.topics import QUIET, Topics
@@ -30,7 +31,6 @@ _TICK = 0.5
 _RUNNER_CHECK_INTERVAL = 5.0
 _FIRST_CALL_WITHIN = 10.0
 _RESULTS_KEPT_FOR = 3600.0  # with no controller, after a node's last task has ended
-_CLOSES_WITHIN = 120.0
 _FAREWELL = msgpack.encode(ControllerRestarted("", ""))
 _SETTINGS = QUIET | {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
@@ -73,12 +73,14 @@ class _Process:
         server.close()
         self._finish()
         await self._close(fault)
+        (self._folder / layout.DEPLOYER_SOCKET).unlink(missing_ok=True)  # one that is left shows a crash
 
     async def _serve(self, order: asyncio.Future[Deploy]) -> None:
         await asyncio.wait([order], timeout=_FIRST_CALL_WITHIN)
         if not order.done():
             return
-        fleet = self._fleet = await start_fleet(order.result())
+        with failing_as("the deployer could not be started"):
+            fleet = self._fleet = await while_wanted(start_fleet(order.result()), self._is_wanted)
         with failing_as("the deployer's scheduler was lost"):
             endpoint = Endpoint(fleet.cluster.scheduler_address, secrets.token_hex(8), None)
             topics = self._topics = Topics(endpoint, getattr(fleet.cluster, "security", None))
@@ -92,6 +94,11 @@ class _Process:
             for duty in done:
                 duty.result()
 
+    def _is_wanted(self) -> bool:
+        """Says whether a controller wants nodes from this process, or may yet come back and do so."""
+        is_abandoned = self._controller is None and time.monotonic() > self._alone_since + self._want.idle_for
+        return not (self._is_finishing or is_abandoned)
+
     async def _close(self, fault: Fault | None) -> None:
         self._send(DeployerReport(has_ended=True, fault=fault))
         await asyncio.gather(*(worker.life for worker in self._workers.values()), return_exceptions=True)
@@ -99,7 +106,7 @@ class _Process:
             await self._topics.close()
         if self._fleet:
             try:
-                await asyncio.wait_for(self._fleet.close(), _CLOSES_WITHIN)
+                await in_time(self._fleet.close())
             except Exception:
                 log.exception("the deployer could not be closed")
         if self._controller:

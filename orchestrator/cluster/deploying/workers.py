@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from orchestrator.cluster.deploying import on_worker
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import Fleet
+from orchestrator.cluster.deploying.patience import in_time, while_wanted
 from orchestrator.model.protocol.deployers import Fault, WorkerReport
 
 log = logging.getLogger("orchestrator")
@@ -86,9 +87,8 @@ class Worker:
     async def _live(self) -> None:
         fault = None
         try:
-            # A request is never interrupted, or the batch system could have a job whose id we never learned.
             with failing_as("the deployer could not start a node"):
-                await self._roster.fleet.start(self._node)
+                await while_wanted(self._roster.fleet.start(self._node), lambda: self._is_wanted)
             with failing_as("a worker could not become a node; its Python may lack orchestrator"):
                 await self._serve()
         except DeployerFailed as error:
@@ -130,7 +130,7 @@ class Worker:
                     await roster.run_on(address, on_worker.clear_out, roster.cluster, self._node)
         for pause in _STOP_PAUSES:
             try:
-                await roster.fleet.stop(self._node)
+                await in_time(roster.fleet.stop(self._node))
                 break
             except Exception:
                 log.exception("%s could not be given back, and its machine may still be running", self._node)

@@ -28,7 +28,10 @@ _RETRY_INTERVAL = 1.0
 
 
 class DeployerLink:
-    """`is_inherited` says that an earlier controller requested the nodes, so that a new process would not have them."""
+    """Starts or finds one deployer's process, and passes messages between it and the core.
+
+    `is_inherited` says that an earlier controller requested the nodes, so that a new process would not have them.
+    """
 
     def __init__(self, key: str, state_dir: Path, loop: Loop, is_inherited: bool) -> None:
         self._key = key
@@ -70,7 +73,7 @@ class DeployerLink:
         """Returns when the process has exited, and the core knows that its nodes have gone with it."""
         try:
             connection = await self._reach()
-            fault = await self._converse(connection) if connection else None
+            fault = await self._converse(connection) if connection else self._trace_of_crash()
         except UserError as error:
             fault = Fault(error.message, error.remedy)
         except OSError as error:
@@ -94,6 +97,14 @@ class DeployerLink:
                     return None
                 self._start()
             await asyncio.sleep(_CONNECT_INTERVAL)
+
+    def _trace_of_crash(self) -> Fault | None:
+        """Returns a fault if a process that has gone did not close its deployer, which its socket shows."""
+        return self._crash if (self._folder / layout.DEPLOYER_SOCKET).exists() else None
+
+    @property
+    def _crash(self) -> Fault:
+        return Fault("the deployer's process ended unexpectedly, and may have left machines", f"see {self._log_file}")
 
     def _is_running(self) -> bool:
         is_ours_running = self._process is not None and self._process.poll() is None
@@ -128,7 +139,7 @@ class DeployerLink:
                             return message.fault
                         else:
                             await self._take(message)
-            return Fault("the deployer's process ended unexpectedly", f"see {self._log_file}")
+            return self._crash
         finally:
             self._writer.close()
             self._writer = None
