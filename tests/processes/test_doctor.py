@@ -15,8 +15,9 @@ from orchestrator.host import installation
 from tests.processes.test_users import ONE, OTHER, SECRET, cli_as, put_as
 from tests.processes.test_users import workspace as shared_workspace  # noqa: F401
 from tests.support import workspace as workspaces
-from tests.support.manifests import cluster, job, node, task, template
+from tests.support.manifests import cluster, job, job_template, node, task, template
 from tests.support.network import HOST, Network, free_port
+from tests.support.provisioning import Burst
 from tests.support.receivers import HookServer, MailServer
 from tests.support.workspace import needs_program, until, wait_for_file
 
@@ -272,6 +273,13 @@ def test_a_busy_node_is_left_alone_and_its_trial_is_withdrawn(workspace):
 
 
 @slow
+def test_a_trial_that_policy_refuses_is_a_warning(workspace):
+    serve(workspace, node("here"), job_template("default", constraints={"priority": {"min": "Normal"}}))
+    found = doctor(workspace, "--nodes", status=0)
+    assert found.of("task", "here").startswith("warning: policy refused the job")
+
+
+@slow
 def test_limits_that_a_node_cannot_enforce_and_probes_that_do_not_work(workspace):
     def desk(name, probe):
         return template(name, nodes=[name], availability={"userActivity": {"probe": probe}})
@@ -299,6 +307,22 @@ def test_a_desktop_that_no_probe_can_read(workspace):
     serve(workspace, desks, node("desk"))
     until(lambda: "no probe can read" in workspace.cli("get", "nodes").stdout, "the probes")
     assert "fault: counts as in use, since no probe can read" in doctor(workspace, status=1).of("desktop", "desk")
+
+
+@slow
+def test_a_deployer_that_keeps_failing_is_a_fault_and_having_no_node_yet_is_not(workspace):
+    burst = Burst(workspace, deployer="missing.Cluster")
+    until(lambda: workspace.cli("sync", status=None).returncode == 0, "the controller's socket")
+    found = doctor(workspace, "--nodes", status=0)
+    assert found.of("provision", "burst") == "ok: has 0 of 2 nodes"
+    assert (found.of("node"), found.of("task")[:7]) == ("", "skipped")
+    workspace.put(job("j"))
+    burst.failure()
+    workspace.cli("hold", "j")
+    assert "No module named 'missing'" in doctor(workspace, status=None).of("provision", "burst")
+    workspace.cli("resume", "j")
+    until(lambda: workspace.log.count("ProvisioningFailed") > 1, "a second failure")
+    assert doctor(workspace, status=1).of("provision", "burst").startswith("fault: has failed")
 
 
 @slow

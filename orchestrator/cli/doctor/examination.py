@@ -11,7 +11,14 @@ from typing import NamedTuple, TypeVar
 from msgspec import DecodeError
 
 from orchestrator.cli import client
-from orchestrator.cli.doctor import channel_checks, controller_checks, node_checks, state_checks, trials
+from orchestrator.cli.doctor import (
+    channel_checks,
+    controller_checks,
+    node_checks,
+    provisioning_checks,
+    state_checks,
+    trials,
+)
 from orchestrator.cli.doctor.findings import Check, Finding
 from orchestrator.cli.options import find_state, open_reader
 from orchestrator.controller.evidence import hold_to_expect
@@ -27,6 +34,7 @@ from orchestrator.model.values import format_duration
 from orchestrator.notify.probing import probe_channels
 from orchestrator.store.damage import is_damage
 from orchestrator.store.database import FILE_NAME
+from orchestrator.views.provisioning import ProvisioningStatus, provisioning_by_template
 from orchestrator.views.recovery import hold_view
 from orchestrator.views.status import StatusView, status_view
 
@@ -40,6 +48,7 @@ class _Stored(NamedTuple):
     status: StatusView
     cluster: ClusterSpec
     nodes: list[NodeRecord]
+    provisioning: dict[str, ProvisioningStatus]  # by template
 
 
 class Examination:
@@ -109,7 +118,8 @@ class Examination:
             if self._controller is None:
                 status.recovery_hold = hold_view(hold_to_expect(self._state_dir, reader))
             header = reader.header()
-            return _Stored(status, cluster_spec(header.cluster, header.cluster_folder), reader.nodes())
+            cluster = cluster_spec(header.cluster, header.cluster_folder)
+            return _Stored(status, cluster, reader.nodes(), provisioning_by_template(reader))
 
     def _check_integrity(self) -> None:
         check = Check("integrity")
@@ -131,7 +141,10 @@ class Examination:
         self._findings += controller_checks.work(stored.status)
         if stored.status.folder:
             self._add(Check("folder"), stored.status.folder, partial(controller_checks.folder, stored.status))
+        if diagnosis and not stored.nodes and not any(template.max for template in stored.provisioning.values()):
+            self._findings.append(node_checks.NO_NODES)
         self._findings += node_checks.nodes(stored.nodes, stored.cluster, stored.status.folder, controller, diagnosis)
+        self._findings += provisioning_checks.templates(stored.provisioning)
         faults = diagnosis.channel_faults if diagnosis else {}
         if controller is None:
             faults = probe_channels(stored.cluster.notifications, min(self._timeout, CONTROLLER_PATIENCE))
@@ -145,6 +158,8 @@ class Examination:
             self._findings.append(check.skipped("it needs a controller of this release that has no trouble"))
         else:
             folder = controller.folder or "/"
+            if not stored.nodes:
+                self._findings.append(check.skipped("there is no node to try, and none is started for this"))
             self._findings += trials.try_nodes(self._state_dir, folder, stored.nodes, diagnosis, self._timeout)
 
     def _add(self, check: Check, what: str, make_findings: Callable[[], list[Finding]]) -> None:

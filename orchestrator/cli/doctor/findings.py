@@ -15,7 +15,7 @@ class Result(StrEnum):
 
 class Finding(Answer):
     check: str
-    subject: str | None  # a node or a channel
+    subject: str | None  # a node, a template or a channel
     result: Result
     message: str
     help: str

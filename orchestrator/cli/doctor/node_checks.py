@@ -12,11 +12,13 @@ from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.states import NodeState
 from orchestrator.model.values import format_duration, pluralize
 
+NO_NODES = Check("node").warning("there is none, so jobs wait", "see: orchestrator node invite --help")
+
 _ORDER = ("node", "version", "clock", "folder", "accounts", "enforcement", "desktop")
 _SET_OFFLINE = ("ByHand", "DesiredState")
+_CLOSED_BY_POLICY = ("WindowClosed", "WindowClosing", "UserActive")
 _CLOCK_WARNING = 2.0
 _CLOCK_FAULT = 60.0
-_SEE_ITS_LOG = "check the machine, the network, and the log of `orchestrator node join` there"
 
 
 def nodes(
@@ -32,8 +34,6 @@ def nodes(
         findings.append(Check("enforcement").warning(message, "set enforce: [memory, cores] in the Cluster"))
     if diagnosis is None:
         findings.append(Check("node").skipped("only a running controller of this release can ask the nodes"))
-    elif not records:
-        findings.append(Check("node").warning("there is none, so jobs wait", "see: orchestrator node invite --help"))
     wanted = versions.as_reported(controller.version) if controller else installation.version()
     for node in records:
         if node.runner_version:
@@ -65,7 +65,9 @@ def _of_one_node(node: NodeRecord, cluster: ClusterSpec, folder: str | None, dia
 def _presence(node: NodeRecord, report: NodeReport | None) -> Finding:
     check = Check("node", node.name)
     describe = f"see: orchestrator describe node {node.name}"
-    remedy = _SEE_ITS_LOG if node.joined else "see runner.log, in its folder under runners in the state folder"
+    remedy = _where_to_look(node)
+    if node.reason == "Provisioning":
+        return check.skipped("has been requested from its template's deployer, and has yet to join")
     if report is None or node.state is NodeState.UNREACHABLE:
         message = "is not connected" if node.state is NodeState.ONLINE else node.message
         if node.reason == "NotJoined":
@@ -79,9 +81,16 @@ def _presence(node: NodeRecord, report: NodeReport | None) -> Finding:
         return check.fault("is connected, but its runner does not answer", remedy)
     if node.health_error:
         return check.fault(f"is paused: {node.health_error}", "it resumes by itself once that is mended")
-    if node.state is not NodeState.ONLINE and node.reason not in ("WindowClosed", "WindowClosing", "UserActive"):
+    if node.state is not NodeState.ONLINE and node.reason not in _CLOSED_BY_POLICY:
         return check.warning(f"takes no work: it {node.message}", describe)
     return check.ok("answers")
+
+
+def _where_to_look(node: NodeRecord) -> str:
+    if node.joined is None:
+        return "see runner.log, in its folder under runners in the state folder"
+    agent = "its Dask worker" if node.joined.is_worker else "`orchestrator node join` there"
+    return f"check the machine, the network, and the log of {agent}"
 
 
 def _version(node: NodeRecord, runner: str, wanted: str) -> Finding:
