@@ -9,6 +9,7 @@ import select
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 import msgspec
@@ -22,7 +23,10 @@ _NICENESS = 10
 
 
 def main() -> NoReturn:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=BackupOrder)
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):  # the controller has gone before it gave the order
+        sys.exit(1)
+    order = msgspec.json.decode(line, type=BackupOrder)
     os.nice(_NICENESS)
     outcome = BackupOutcome()
     threading.Thread(target=_watch, args=(order, outcome), daemon=True).start()
@@ -51,7 +55,8 @@ def _watch(order: BackupOrder, outcome: BackupOutcome) -> NoReturn:
 
 
 def _answer(outcome: BackupOutcome) -> NoReturn:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(outcome) + b"\n")
+    with suppress(BrokenPipeError):  # the controller has just gone
+        os.write(sys.stdout.fileno(), msgspec.json.encode(outcome) + b"\n")
     os._exit(0)  # the other thread may be waiting for a mount
 
 

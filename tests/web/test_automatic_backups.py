@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from datetime import datetime
 
 import pytest
@@ -150,3 +152,8 @@ def test_no_backup_is_made_of_a_database_that_has_forgotten_work(workspace):
     assert (backup_processes(workspace), (workspace.path / "backups").exists()) == ([], False)
     workspace.cli("recover", "--confirm")
     until(lambda: shown(workspace)["time"])
+
+
+def test_a_backups_process_ends_quietly_if_the_controller_dies_before_it_gives_the_order():
+    ended = subprocess.run([sys.executable, "-m", "orchestrator.backup"], input=b"", capture_output=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (1, b"", b"")
