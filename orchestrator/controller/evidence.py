@@ -14,6 +14,7 @@ from orchestrator.model.records.cluster import Evidence, Header, RecoveryHold
 from orchestrator.model.records.transfers import Changes
 from orchestrator.node import ledger
 from orchestrator.node.log_store import logged_jobs
+from orchestrator.store.invitation_file import read_invitations
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import RemoteReader
 from orchestrator.store.restore_mark import RestoreMark, read_restore_mark
@@ -23,6 +24,7 @@ _WATERMARK = "watermark"
 _LEAST_JOB_IDS_SKIPPED = 100_000
 _JOB_IDS_SKIPPED_A_SECOND = 1
 _MICROSECONDS = 1e6
+_JOINS_WITHIN = 60.0  # an invitation is marked as used a little before its node is in the database
 
 
 class _Counters(NamedTuple):
@@ -91,7 +93,15 @@ def find_evidence(state_dir: Path, reader: Reader) -> Evidence | None:
     if not findings:
         return None
     next_ids = (max(marked.next_job_id, last_job + 1), max(marked.next_grant_id, last_grant + 1))
-    return Evidence(findings, *next_ids, restore_epoch=restore.epoch if restore else 0)
+    if restore is None:
+        return Evidence(findings, *next_ids)
+    return Evidence(findings, *next_ids, restore.epoch, _nodes_joined_since(state_dir, restore.backup_time))
+
+
+def _nodes_joined_since(state_dir: Path, backup_time: float) -> list[str]:
+    """Returns the nodes that a backup may lack, as far as the state folder's list of invitations shows them."""
+    since = backup_time - _JOINS_WITHIN
+    return [one.node for one in read_invitations(state_dir) if one.first_used_at and one.first_used_at > since]
 
 
 def _job_ids_to_skip(restore: RestoreMark) -> int:

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
+from orchestrator.model.records.cluster import Evidence
 from orchestrator.views.recovery import recovery_view
 from tests.support.manifests import job, task
 from tests.support.simulated_runner import FakeWorkLog
@@ -285,3 +286,22 @@ def test_a_success_counts_although_its_node_was_given_up_during_the_hold(rig):
     assert rig.outcomes() == {"t": ("Failed", "NodeLost")}
     rig.bring_back("far")
     assert rig.state() == FINISHED
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_node_that_is_known_to_have_joined_after_the_backup_is_awaited(rig, comes_back):
+    backup = rig.back_up()
+    rig.join("late")
+    rig.put(job("j", task(sweep="1-3", rerunnable=False)))
+    rig.drain()
+    rig.cut_off("late")
+    rig.advance(1)
+    backup.backup(rig.store.connection)
+    rig.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1, new_nodes=["LATE", "FAR"]))
+    rig.scan()
+    assert nodes(rig) == {"LATE": "Awaited", "far": "Reported", "node": "Reported"}
+    if comes_back:
+        rig.bring_back("late")
+        assert nodes(rig) == {"late": "Reported", "far": "Reported", "node": "Reported"}
+    confirm(rig)
+    assert (rig.drain(), rig.state()[0]) == ([], "Finished" if comes_back else "Failed")

@@ -111,3 +111,18 @@ def test_the_logs_of_a_lost_job_are_purged_after_the_history_retention(workspace
     assert all(folder.exists() for folder in lost)
     workspace.cli("recover", "--confirm")
     until(lambda: not any(folder.exists() for folder in lost), "the purge")
+
+
+@pytest.mark.slow
+def test_a_node_whose_invitation_was_first_used_after_the_backup_is_awaited(workspace):
+    network = Network(workspace)
+    workspace.cli("backup", "b.tar.gz")
+    network.invite("unused")
+    network.join("late")
+    network.nodes["late"].terminate()
+    lose_database(workspace)
+    workspace.cli("restore", "b.tar.gz")
+    network.serve()
+    assert workspace.json("recover")["nodes"] == [{"name": "late", "state": "Awaited"}]
+    network.start("late")
+    assert report_of(workspace)["nodes"] == [{"name": "late", "state": "Reported"}]

@@ -37,7 +37,8 @@ def hold(world: World, evidence: Evidence) -> None:
     findings = list(dict.fromkeys([*current.findings, *evidence.findings]))
     if evidence.restore_epoch:
         # The backup may have been made during an earlier hold, and what nodes had told then is out of date.
-        current = replace(current, since=world.now.wall, nodes=dict.fromkeys(current.nodes, NodeAccount.AWAITED))
+        names = {name.lower(): name for name in [*evidence.new_nodes, *current.nodes]}.values()
+        current = replace(current, since=world.now.wall, nodes=dict.fromkeys(names, NodeAccount.AWAITED))
         world.header_state.note_restored(evidence.restore_epoch)
     world.header_state.set_recovery_hold(replace(current, findings=findings[:_FINDINGS_KEPT]))
     world.header_state.skip_ids_below(evidence.next_job_id, evidence.next_grant_id)
@@ -122,7 +123,9 @@ def expects_work_logs(world: World) -> bool:
 def note_account(world: World, node: Node, account: NodeAccount) -> None:
     current = world.header.recovery_hold
     if current and current.nodes.get(node.name) is not account:
-        world.header_state.set_recovery_hold(replace(current, nodes=current.nodes | {node.name: account}))
+        # The node may have been awaited under its invitation's name, which can be in another letter case.
+        others = {name: told for name, told in current.nodes.items() if name.lower() != node.key}
+        world.header_state.set_recovery_hold(replace(current, nodes=others | {node.name: account}))
 
 
 def confirm(world: World, user: str) -> str:

@@ -72,6 +72,7 @@ class Evidence(Struct, frozen=True):
     next_job_id: int
     next_grant_id: int
     restore_epoch: int = 0  # of the restore that has made the database go back, if one has
+    new_nodes: list[str] = []  # those whose invitations were first used after that backup was made
 
 
 class NodeAccount(StrEnum):
