@@ -1,6 +1,7 @@
 """What a restored database learns from its nodes' work logs, and what stays in doubt."""
 
 import pytest
+from msgspec.structs import replace
 
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
@@ -305,3 +306,17 @@ def test_a_node_that_is_known_to_have_joined_after_the_backup_is_awaited(rig, co
         assert nodes(rig) == {"late": "Reported", "far": "Reported", "node": "Reported"}
     confirm(rig)
     assert (rig.drain(), rig.state()[0]) == ([], "Finished" if comes_back else "Failed")
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_after_a_move_the_work_that_the_old_machines_own_node_may_have_run_is_in_doubt(rig, restarts):
+    backup = rig.back_up()
+    rig.put(job("j", task(sweep="1-2", rerunnable=False)))
+    rig.drain()
+    rig.machine = replace(rig.machine, name="standby")
+    restore(rig, backup)
+    for _ in range(restarts):
+        rig.restart()
+    assert nodes(rig) == {"far": "Reported", "node": "Awaited", "standby": "Reported"}
+    confirm(rig)
+    assert (rig.drain(), sorted(rig.outcomes().values())) == ([], [("Failed", "InDoubt"), FINISHED])
