@@ -326,6 +326,15 @@ def test_a_deployer_that_keeps_failing_is_a_fault_and_having_no_node_yet_is_not(
 
 
 @slow
+def test_a_provisioned_node_is_asked_and_tried_like_any_other(workspace):
+    Burst(workspace, min=1)
+    until(lambda: workspace.node_reasons() == {"burst-1": "Ready"}, "the node")
+    found = doctor(workspace, "--nodes", status=0)
+    for check in ("node", "version", "clock", "folder", "accounts", "task"):
+        assert found.of(check, "burst-1").startswith("ok")
+
+
+@slow
 def test_channels_are_tried_and_nothing_is_sent(workspace):
     with closing(MailServer(workspace.path)) as mail, closing(HookServer()) as hook:
         workspace.env["SSL_CERT_FILE"] = str(mail.ca_file)

@@ -298,8 +298,7 @@ class Requests:
         return commands.Reply(messages=[f"{step.action} {step.kind} {step.name}: {step.message}" for step in steps])
 
     def _runner_of(self, node: str) -> RunnerConnection | None:
-        remote = self.network.hub.runner_connection(node) if self.network else None
-        return remote or self._links.runner_connection(node)
+        return self._remote_connection(node) or self._links.runner_connection(node)
 
     def _runner_with_logs(self, attempt: Attempt) -> RunnerConnection | None:
         if not attempt.is_remote:
