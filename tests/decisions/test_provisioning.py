@@ -437,6 +437,26 @@ class TestFailures:
         rig.start(*rig.wait(11))
         assert (rig.placed, [*rig.node_states()]) == ({"j/t": "burst-2"}, ["burst-2", "node"])
 
+    def test_a_job_whose_node_prep_fails_tries_other_nodes_until_too_many_are_excluded(self, rig):
+        rig.put(away(task("prep", type="NodePrep"), task(), maxExcludedNodes=1))
+        for expected in ("WaitingForNodes", "TooManyExcludedNodes"):
+            rig.start(rig.wait(2)[-1])
+            rig.drain(failing=rig.requested)
+            assert rig.status()["reason"] == expected
+
+    def test_a_node_whose_worker_has_gone_is_not_said_to_have_been_silent(self, rig):
+        rig.put(away())
+        rig.start(*rig.wait(2))
+        rig.report("burst-1", WorkerReport(has_ended=True))
+        assert rig.events("Unreachable")[-1] == "went away with its deployer's worker"
+
+    def test_explain_asks_for_no_help_while_another_template_is_starting_the_node(self, rig):
+        rig.put(burst("a"), job("j", task(cores=2)))
+        rig.wait(2)
+        self.fail_all(rig)
+        assert rig.wait(2) == ["burst-1"]
+        assert rig.explain()["help"].startswith("nothing is needed")
+
     def test_a_node_that_is_taken_offline_is_replaced(self, rig):
         rig.put(burst(min=1))
         rig.start(*rig.wait(2))

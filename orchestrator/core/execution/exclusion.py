@@ -3,6 +3,7 @@
 from orchestrator.core.execution.stopping import evict_allocation, stop_job
 from orchestrator.core.placement.eligibility import is_excluded
 from orchestrator.core.placement.packing import could_start
+from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import held_units, least_units
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
@@ -25,7 +26,7 @@ def exclude_automatically(world: World, job: Job, node: str, why: str) -> None:
     if len(record.excluded_automatically) > limit:
         message = f"more nodes were excluded than maxExcludedNodes, {limit}, allows; the last because {why}"
         stop_job(world, job, StopRequest(State.FAILED, Reason.TOO_MANY_EXCLUDED_NODES, message))
-    elif could_run and not could_start(world, job, now=False):
+    elif could_run and not _has_nodes_left(world, job):
         stop_job(world, job, _all_excluded(why))
 
 
@@ -51,9 +52,14 @@ def _is_shut_out(world: World, job: Job) -> bool:
     record = job.record
     excluded = job.record.excluded_automatically
     is_waiting = excluded and job.ready and not (record.stop_request or job.active_attempts or job.retries_due)
-    if not is_waiting or could_start(world, job, now=False):
+    if not is_waiting or _has_nodes_left(world, job):
         return False
     return could_start(world, job.without_automatic_exclusions(), now=False)
+
+
+def _has_nodes_left(world: World, job: Job) -> bool:
+    """Says whether the job could start on nodes that it is not excluded from, or on ones that could be provisioned."""
+    return could_start(world, job, now=False) or bool(templates_for(world, job, job.ready))
 
 
 def _all_excluded(why: str) -> StopRequest:

@@ -75,10 +75,10 @@ def explain(world: World, job: Job, user: str) -> Explanation:
         message += f"; {activation.message}"
     wants_nodes = job.may_start_work and (is_waiting or job.queue_key) and world.provisioning.templates
     templates = template_verdicts(world, job, world.is_admin(user)) if wants_nodes else []
-    if record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == BACKING_OFF for verdict in templates):
-        advice = "an administrator can put right what the deployer reports; it is tried again by itself"
-    elif record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == "Starting" for verdict in templates):
+    if record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == "Starting" for verdict in templates):
         advice = "nothing is needed: it starts when enough nodes have joined"
+    elif record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == BACKING_OFF for verdict in templates):
+        advice = "an administrator can put right what the deployer reports; it is tried again by itself"
     starts_at = _within_calendar(_estimated_start(world, job)) if is_waiting else record.started_at
     never_starts = is_waiting and record.reason is Reason.NEVER_FITS
     return Explanation(

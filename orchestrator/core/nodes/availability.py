@@ -176,6 +176,8 @@ def _why_away(node: Node) -> tuple[str, str]:
         return "Provisioning", "has been requested from its template's deployer"
     if node.record.joined is None:
         return "NotJoined", f"has not joined; see: orchestrator node invite {node.name}"
+    if node.record.provisioned and node.record.provisioned.has_ended:
+        return "Lost", "went away with its deployer's worker"
     if node.record.lost_at is not None:
         return "Lost", "was silent for longer than nodeTimeout"
     return "Disconnected", "is not connected; its work stays there for nodeTimeout"
