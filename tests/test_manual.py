@@ -139,7 +139,7 @@ def documented_options(name):
 def test_each_option_is_documented_beside_its_command(name):
     parameters = commands_by_name()[name].params
     options = [parameter.opts for parameter in parameters if parameter.param_type_name == "option"]
-    documented = documented_options(name) | {"--state"}  # every command takes it, so the page describes it once
+    documented = documented_options(name) | {"--state", "--server"}  # the page describes them once, for all
     assert [spellings for spellings in options if documented.isdisjoint(spellings)] == []
 
 

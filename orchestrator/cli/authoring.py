@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import STATE_FOLDER, open_reader, output_option, state_option
+from orchestrator.cli.options import STATE_FOLDER, job_folder_option, open_reader, output_option, state_option
 from orchestrator.cli.output import (
     github_annotation,
     print_as_is,
@@ -22,6 +22,7 @@ from orchestrator.cli.output import (
     printable,
     say,
 )
+from orchestrator.cli.server_state import ServerState
 from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.model.errors import UserError
 from orchestrator.model.values import pluralize
@@ -93,6 +94,8 @@ def init(folder: Path, state_dir: Path) -> None:
 
 def _is_first_manifest(folder: Path, state_dir: Path) -> bool:
     """Says whether a new Cluster in this folder could neither clash with another nor change how other jobs run."""
+    if isinstance(state_dir, ServerState):  # it takes its Cluster from its own folder
+        return False
     if any(path.suffix.lower() in (".yaml", ".yml") for path in folder.rglob("*")):
         return False
     folder = folder.resolve()
@@ -149,16 +152,19 @@ def validate(paths: tuple[str, ...], output: str, strict: bool, state_dir: Path)
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(allow_dash=True, readable=False))
 @click.option("--limit", type=click.IntRange(0, 10**15), metavar="N", help="Print only the first N.")
+@job_folder_option
 @set_option
 @output_option
 @state_option
-def expand(path: str, limit: int | None, settings: tuple[str, ...], output: str, state_dir: Path) -> None:
+def expand(
+    path: str, limit: int | None, folder: str | None, settings: tuple[str, ...], output: str, state_dir: Path
+) -> None:
     """Print the commands exactly as they would run, and a scheduled job's next five times."""
     from orchestrator.cli.loading import load_offers
     from orchestrator.controller.expansion import coming_times, default_timezone, expansions
 
     reader = open_reader(state_dir)
-    offers = load_offers([path], state_dir, parse_settings(settings))
+    offers = load_offers([path], state_dir, parse_settings(settings), folder)
     jobs = [submitted for submitted in offers if submitted.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")

@@ -22,7 +22,7 @@ def check(job: str, output: str, state_dir: Path) -> None:
     It uses the running controller, or else one of its own. It exits with 1 if any work is outdated, or could not be
     checked.
     """
-    from orchestrator.cli.running import send_to_any_controller
+    from orchestrator.cli.following import send_to_any_controller
 
     reply = send_to_any_controller(state_dir, job, Check(Target(job)))
     report = reply.files

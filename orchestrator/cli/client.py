@@ -1,4 +1,4 @@
-"""Talks to the controller over the socket in the state folder."""
+"""The typed requests that commands send to their controller, on this machine or on another."""
 
 import os
 from collections.abc import Callable
@@ -7,17 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model import layout
-from orchestrator.model.errors import (
-    HTTP_STATUSES,
-    BadRequest,
-    ErrorCode,
-    NoController,
-    NotFound,
-    NotPermitted,
-    UserError,
-    controller_went_away,
-)
+from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.invitations import Invitation
 from orchestrator.model.protocol.commands import (
     AskNode,
@@ -27,11 +19,15 @@ from orchestrator.model.protocol.commands import (
     GetLog,
     GetLogEnds,
     ListInvitations,
+    Plan,
+    PlanReply,
     Query,
     QueryArgument,
+    Read,
     Reply,
     Request,
     Status,
+    Submit,
     TokenCommand,
 )
 from orchestrator.model.protocol.explanation import Explanation
@@ -39,42 +35,23 @@ from orchestrator.model.protocol.inspections import Diagnosis
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import FilesChecked, LogPiece
 from orchestrator.model.protocol.named_tokens import TokenReply
+from orchestrator.model.protocol.routes import INTERNAL_ROUTE
+from orchestrator.transport.base import ANSWER_WITHIN, Transport, refusal_as_error
+from orchestrator.transport.local import LocalTransport
 
 T = TypeVar("T")
-
-_STATUS_TIMEOUT = 60.0
 
 # Gives a request to a controller in this process, and returns an HTTP status and a JSON body.
 DirectCall = Callable[[bytes], tuple[int, bytes]]
 
 
-class ControllerFault(UserError):
-    """The controller met an internal error or a damaged database."""
-
-    code = ErrorCode.INTERNAL_ERROR
-
-
-_ERRORS_BY_STATUS = {
-    HTTP_STATUSES[kind.code]: kind for kind in (BadRequest, NotPermitted, NotFound, ControllerFault, NoController)
-}
-
-
-def is_locked(state_dir: Path) -> bool:
-    """Says whether a controller holds the state's lock, which it takes long before it can answer on a large state."""
-    from orchestrator.host.files import lock_holder
-
-    return lock_holder(state_dir / layout.CONTROLLER_LOCK) is not None
-
-
-def no_controller(state_dir: Path) -> NoController:
-    if is_locked(state_dir):
-        return NoController(f"the controller for {state_dir} is starting or stopping", "try again in a moment")
-    is_anothers = os.path.isdir(state_dir) and not os.access(state_dir, os.W_OK)
-    remedy = "ask an administrator to start it" if is_anothers else "start one with: orchestrator serve DIR"
-    return NoController(f"no controller is running for {state_dir}", remedy)
+def transport_to(state_dir: Path) -> Transport:
+    return state_dir.transport if isinstance(state_dir, ServerState) else LocalTransport(state_dir)
 
 
 def send(state_dir: Path, request: Request, direct: DirectCall | None = None) -> Reply:
+    if isinstance(state_dir, ServerState) and isinstance(request, Submit) and request.idempotency_key is None:
+        request = msgspec.structs.replace(request, idempotency_key=os.urandom(16).hex())
     try:
         return _call(state_dir, msgspec.structs.replace(request, is_checked=True), Reply, timeout=None, direct=direct)
     except KeyboardInterrupt:
@@ -84,44 +61,56 @@ def send(state_dir: Path, request: Request, direct: DirectCall | None = None) ->
 
 
 def explain(state_dir: Path, job: str) -> Explanation:
-    return _call(state_dir, Explain(job), Explanation, _STATUS_TIMEOUT)
+    return _call(state_dir, Explain(job), Explanation, ANSWER_WITHIN)
 
 
 def controller_status(
     state_dir: Path, token_lifetime: float | None = None, direct: DirectCall | None = None
 ) -> ControllerStatus | None:
+    """Returns None if no controller is running. For a server it raises, since nothing can be done without one."""
     try:
-        return _call(state_dir, Status(token_lifetime), ControllerStatus, _STATUS_TIMEOUT, direct)
+        return _call(state_dir, Status(token_lifetime), ControllerStatus, ANSWER_WITHIN, direct)
     except NoController:
+        if isinstance(state_dir, ServerState):
+            raise
         return None
 
 
+def server_status(state_dir: Path) -> ControllerStatus | None:
+    """Returns the controller's status if it is reached as a server. Of this machine there is no need to ask."""
+    return controller_status(state_dir) if isinstance(state_dir, ServerState) else None
+
+
 def diagnose(state_dir: Path) -> Diagnosis:
-    return _call(state_dir, Diagnose(), Diagnosis, _STATUS_TIMEOUT)
+    return _call(state_dir, Diagnose(), Diagnosis, ANSWER_WITHIN)
 
 
 def get_log(state_dir: Path, request: GetLog) -> LogPiece:
-    return _call(state_dir, request, LogPiece, _STATUS_TIMEOUT)
+    return _call(state_dir, request, LogPiece, ANSWER_WITHIN)
 
 
 def get_log_ends(state_dir: Path, request: GetLogEnds) -> dict[int, LogEnd]:
-    return _call(state_dir, request, dict[int, LogEnd], _STATUS_TIMEOUT)
+    return _call(state_dir, request, dict[int, LogEnd], ANSWER_WITHIN)
 
 
 def ask_node(state_dir: Path, request: AskNode) -> FilesChecked:
     return _call(state_dir, request, FilesChecked, timeout=None)
 
 
+def plan(state_dir: Path, folder: str) -> PlanReply:
+    return _call(state_dir, Plan(folder), PlanReply, timeout=None)
+
+
 def manage_tokens(state_dir: Path, request: TokenCommand) -> TokenReply:
-    return _call(state_dir, request, TokenReply, _STATUS_TIMEOUT)
+    return _call(state_dir, request, TokenReply, ANSWER_WITHIN)
 
 
 def list_invitations(state_dir: Path) -> list[Invitation]:
-    return _call(state_dir, ListInvitations(), list[Invitation], _STATUS_TIMEOUT)
+    return _call(state_dir, ListInvitations(), list[Invitation], ANSWER_WITHIN)
 
 
 def query(state_dir: Path, name: str, arguments: list[QueryArgument]) -> bytes:
-    return _exchange(state_dir, Query(name, arguments), _STATUS_TIMEOUT)
+    return _exchange(state_dir, Query(name, arguments), ANSWER_WITHIN)
 
 
 def _call(
@@ -133,37 +122,11 @@ def _call(
 def _exchange(state_dir: Path, request: Request, timeout: float | None, direct: DirectCall | None = None) -> bytes:
     """Returns the controller's answer as JSON, or raises its refusal."""
     encoded = msgspec.json.encode(request)
-    status, body = direct(encoded) if direct else _post(state_dir, encoded, timeout)
-    if status == 200:
+    if direct:
+        status, body = direct(encoded)
+        if status != 200:
+            raise refusal_as_error(status, body)
         return body
-    refusal = msgspec.json.decode(body)
-    raise _ERRORS_BY_STATUS.get(status, UserError)(refusal["message"], refusal["remedy"])
-
-
-def _post(state_dir: Path, request: bytes, timeout: float | None) -> tuple[int, bytes]:
-    from orchestrator.host import sockets
-
-    try:
-        connected = sockets.connect(state_dir / layout.CONTROLLER_SOCKET)
-    except (FileNotFoundError, ConnectionRefusedError):
-        raise no_controller(state_dir) from None
-    except PermissionError:
-        raise UserError(f"{state_dir} belongs to another user", "run this as the controller's user") from None
-    import http.client  # slow, and not needed to find that there is no controller
-
-    connection = http.client.HTTPConnection("localhost")
-    connection.sock = connected
-    try:
-        connected.settimeout(timeout)
-        connection.request("POST", layout.COMMAND_ROUTE, request)
-        response = connection.getresponse()
-        body = response.read()
-    except (OSError, http.client.HTTPException):
-        raise controller_went_away() from None
-    finally:
-        connection.close()
-    if response.status == layout.UNAVAILABLE and not body:
-        raise NoController("this node has no connection to its controller", "see the log of `orchestrator node join`")
-    if response.status != 200 and response.headers.get_content_type() != "application/json":
-        raise UserError(f"the controller answered: {response.status} {response.reason}", "see its log")
-    return response.status, body
+    route = INTERNAL_ROUTE if isinstance(state_dir, ServerState) else layout.COMMAND_ROUTE
+    has_key = isinstance(request, Submit) and request.idempotency_key is not None
+    return transport_to(state_dir).post(route, encoded, timeout, is_repeatable=has_key or isinstance(request, Read))

@@ -34,7 +34,7 @@ def _send(state_dir: Path, command: commands.JobCommand) -> None:
     for message in reply.messages:
         say(message)
     if reply.is_submission:
-        report_verdicts(once_admitted_or_refused(open_reader(state_dir), reply.job_ids))
+        report_verdicts(once_admitted_or_refused(state_dir, reply.job_ids))
 
 
 @click.command()
@@ -80,7 +80,7 @@ def rerun(target: Target, item: str | None, outdated: bool, dry_run: bool, outpu
     """Run again even what succeeded, and everything downstream. A whole job gets a new id."""
     target = narrowed_to_item(target, item)
     if dry_run:
-        from orchestrator.cli.running import send_to_any_controller
+        from orchestrator.cli.following import send_to_any_controller
 
         command = commands.Rerun(target, outdated, dry_run=True)
         _print_preview(send_to_any_controller(state_dir, target.job, command), output)

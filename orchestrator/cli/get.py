@@ -1,5 +1,6 @@
 """`get`: lists of jobs, sub-tasks, nodes, invitations, pools, templates, files, events and revisions."""
 
+import math
 import re
 import sys
 import time
@@ -280,6 +281,9 @@ def _print(reader: Reader, state_dir: Path, query: _Query, items: Iterable[Answe
 
 
 def _watch(state_dir: Path, query: _Query) -> None:
+    from orchestrator.cli.wait import ControllerProbe
+
+    probe = ControllerProbe(state_dir, _WATCH_INTERVAL)
     shown = None
     try:
         while True:
@@ -297,6 +301,8 @@ def _watch(state_dir: Path, query: _Query) -> None:
                     last_id = max(item.id for item in items if isinstance(item, cluster.EventView))
                     query = replace(query, after_event=last_id, limit=None)
             reader.close()
-            time.sleep(_WATCH_INTERVAL)
+            # Invitations are kept beside the database, so the controller does not report their changes.
+            until = time.monotonic() + _WATCH_INTERVAL if query.kind == "invitations" else math.inf
+            probe.wait(only_events=is_log, until=until)
     except KeyboardInterrupt:
         sys.exit(0)

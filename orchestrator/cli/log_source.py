@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.cli import client
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model import layout
 from orchestrator.model.errors import LogGone, UserError
 from orchestrator.model.protocol.commands import GetLog, GetLogEnds
@@ -15,6 +16,8 @@ from orchestrator.views.logs import log_path
 
 
 def log_source(state_dir: Path, job: JobRecord) -> "LogSource":
+    if isinstance(state_dir, ServerState):
+        return LogSource(state_dir, is_direct=False)
     from orchestrator.host import users
 
     is_on_a_node = os.path.exists(state_dir / layout.MACHINE_ID)
@@ -43,12 +46,8 @@ class LogSource:
 
         It forgets the ends of that stream that it fetched before.
         """
-        from orchestrator.host.log_files import read_ends
-
         local = [attempt for attempt in attempts if self._is_direct and not attempt.is_remote]
-        paths = (log_path(attempt, stream) for attempt in local)
-        found = read_ends(str(self._state_dir), paths, length, (attempt.stamp_of(stream) for attempt in local))
-        ends = {attempt.id: end for attempt, end in zip(local, found, strict=True) if end}
+        ends = self._read_ends(local, stream, length) if local else {}
         if others := [attempt for attempt in attempts if attempt.id not in ends]:
             ends |= self._ask_for_ends(others, stream, length)
         self._ends[stream] = ends
@@ -56,6 +55,13 @@ class LogSource:
     def is_known_empty(self, attempt: Attempt, stream: str) -> bool:
         end = self._ends.get(stream, {}).get(attempt.id)
         return end is not None and not end.size
+
+    def _read_ends(self, attempts: list[Attempt], stream: str, length: int) -> dict[int, LogEnd]:
+        from orchestrator.host.log_files import read_ends
+
+        paths = (log_path(attempt, stream) for attempt in attempts)
+        found = read_ends(str(self._state_dir), paths, length, (attempt.stamp_of(stream) for attempt in attempts))
+        return {attempt.id: end for attempt, end in zip(attempts, found, strict=True) if end}
 
     def _ask_for_ends(self, attempts: list[Attempt], stream: str, length: int) -> dict[int, LogEnd]:
         first = attempts[0]
@@ -69,9 +75,9 @@ class LogSource:
             return {}
 
     def _read_piece(self, attempt: Attempt, stream: str, offset: int, length: int) -> tuple[int, bytes]:
-        from orchestrator.host import log_files
-
         if self._is_direct and not attempt.is_remote:
+            from orchestrator.host import log_files
+
             with suppress(PermissionError):
                 path = str(self._state_dir / log_path(attempt, stream))
                 return log_files.read_piece(path, offset, length, attempt.stamp_of(stream))

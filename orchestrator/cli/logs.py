@@ -1,6 +1,7 @@
 """`logs`: what sub-tasks wrote."""
 
 import graphlib
+import math
 import sys
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ import click
 from orchestrator.cli.log_source import LogSource, log_source
 from orchestrator.cli.options import item_option, narrowed_to_item, open_reader, state_option, target_argument
 from orchestrator.cli.output import complain, say
+from orchestrator.cli.server_state import ServerState
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
 from orchestrator.model.errors import LogGone, UserError
 from orchestrator.model.protocol.log_ends import END_LENGTH
@@ -23,6 +25,8 @@ from orchestrator.views.attempt_batches import attempts_in_batches
 from orchestrator.views.jobs import find_job
 from orchestrator.views.logs import Log
 from orchestrator.views.tasks import TaskView, select_tasks
+
+_SERVER_INTERVAL = 0.5  # between looks at a running attempt's log
 
 
 @click.command()
@@ -145,6 +149,7 @@ class _Printer:
 
 def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int | None, printer: _Printer) -> None:
     probe = ControllerProbe(state_dir)
+    interval = _SERVER_INTERVAL if isinstance(state_dir, ServerState) else POLL_INTERVAL
     by_name = {task.name: task for task in tasks}
     for name in graphlib.TopologicalSorter({task.name: task.depends_on for task in tasks}).static_order():
         if name not in by_name:
@@ -153,13 +158,15 @@ def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int 
             if status.state in ENDED and not status.attempts:
                 continue
             for number in range(first, last + 1):
-                while not _print_so_far(reader, by_name[name], number, wanted, printer):
+                while (state := _print_so_far(reader, by_name[name], number, wanted, printer)) is not None:
                     probe.check()
-                    time.sleep(POLL_INTERVAL)
+                    # A node does not tell the controller when a log grows.
+                    until = time.monotonic() + interval if state is State.RUNNING else math.inf
+                    probe.wait([by_name[name].job.id], until=until)
 
 
-def _print_so_far(reader: Reader, task: TaskView, number: int, wanted: int | None, printer: _Printer) -> bool:
-    """Prints what a sub-task has written since the last look, and returns whether it has ended."""
+def _print_so_far(reader: Reader, task: TaskView, number: int, wanted: int | None, printer: _Printer) -> State | None:
+    """Prints what a sub-task has written since the last look. Returns its state, or None if it has ended."""
     job_id = task.job.id
     task_id = task.stored.record.id
     with reader.read_transaction():
@@ -173,4 +180,4 @@ def _print_so_far(reader: Reader, task: TaskView, number: int, wanted: int | Non
     chosen = since_last_look if is_resuming else _choose(attempts, wanted)
     for attempt in chosen:
         printer.print_new(task, attempt)
-    return status.state in ENDED or status.removed
+    return None if status.state in ENDED or status.removed else status.state

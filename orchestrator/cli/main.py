@@ -22,6 +22,7 @@ _SECTIONS = {
     "convert.export",
     "Change them": "control.cancel control.finish control.requeue check.check control.rerun control.hold "
     "control.resume control.modify",
+    "Work from another machine": "login.login login.logout",
     "Move from HPC Pack": "convert.import_ hpc.group.hpc",
     "Manage the cluster": "doctor.command.doctor node.node notify.notify token.token backup.backup "
     "backup.restore recover.recover simulate.simulate",

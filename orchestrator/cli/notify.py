@@ -8,6 +8,7 @@ from orchestrator.cli import client
 from orchestrator.cli.options import open_reader, state_option
 from orchestrator.cli.output import say
 from orchestrator.model.protocol.commands import TestChannel
+from orchestrator.transport.local import no_controller
 
 
 @click.group()
@@ -24,9 +25,9 @@ def test(channel: str, to: tuple[str, ...], state_dir: Path) -> None:
 
     It uses the running controller, or else one of its own.
     """
-    from orchestrator.cli.running import Follower
+    from orchestrator.cli.following import follower_for
 
     if open_reader(state_dir).header().cluster is None and client.controller_status(state_dir) is None:
-        raise client.no_controller(state_dir)  # before a controller makes a state where there is none
-    with Follower(state_dir, cores=None) as follower:
+        raise no_controller(state_dir)  # before a controller makes a state where there is none
+    with follower_for(state_dir, cores=None) as follower:
         say("\n".join(follower.send(TestChannel(channel, list(to))).messages))

@@ -6,13 +6,17 @@ from functools import partial
 from pathlib import Path
 
 import click
+from msgspec.structs import astuple
 
 from orchestrator.cli import client
-from orchestrator.cli.options import folder_argument, open_reader, output_option, state_option
+from orchestrator.cli.options import open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, print_diagnostics, print_table, printable, say
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model.diagnostics import Diagnostic, has_errors
 from orchestrator.model.folder import Step
+from orchestrator.model.protocol.commands import PlanReply
 from orchestrator.store.reader import Reader
+from orchestrator.transport.places import path_on_cluster
 from orchestrator.views.answers import Answer
 from orchestrator.views.cluster import DiagnosticView, diagnostic_view
 from orchestrator.views.jobs import conditions, describe_override
@@ -38,7 +42,7 @@ class PlanView(Answer):
 
 
 @click.command()
-@folder_argument
+@click.argument("folder", metavar="DIR")
 @click.option(
     "--against",
     metavar="OLD_DIR",
@@ -49,16 +53,13 @@ class PlanView(Answer):
 @state_option
 def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None:
     """Show what `serve` would do with a folder, without doing it, and what changed files would outdate."""
-    from orchestrator.controller import planning
-
     if against:
-        steps, diagnostics, notice = _compare(folder, os.path.abspath(against), state_dir)
+        steps, diagnostics, notice = _compare(_existing(folder), os.path.abspath(against), state_dir)
         notes = []
     else:
-        reader = open_reader(state_dir)
-        ask_controller = partial(client.ask_node, state_dir) if client.controller_status(state_dir) else None
-        steps, diagnostics, notice, about_files = planning.plan(folder, state_dir, reader, ask_controller)
-        notes = _notes(reader) + [Note("Job", name, note) for name, some in about_files.items() for note in some]
+        steps, diagnostics, notice, about_files = astuple(_plan(folder, state_dir))
+        notes = _notes(open_reader(state_dir))
+        notes += [Note("Job", name, note) for name, some in about_files.items() for note in some]
     if output != "table":
         found = [diagnostic_view(diagnostic) for diagnostic in diagnostics]
         items = [PlannedStep(step.action, step.kind, step.name, step.message) for step in steps]
@@ -76,6 +77,21 @@ def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None
     if notice:
         complain(notice, severity="warning")
     sys.exit(1 if has_errors(diagnostics) else 0)
+
+
+def _existing(folder: str) -> str:
+    if not os.path.isdir(folder):
+        raise click.BadParameter(f"there is no folder {folder}", param_hint="DIR")
+    return os.path.abspath(folder)
+
+
+def _plan(folder: str, state_dir: Path) -> PlanReply:
+    if isinstance(state_dir, ServerState):  # the plan depends on who owns the files there
+        return client.plan(state_dir, path_on_cluster(folder))
+    from orchestrator.controller import planning
+
+    ask_controller = partial(client.ask_node, state_dir) if client.controller_status(state_dir) else None
+    return PlanReply(*planning.plan(_existing(folder), state_dir, open_reader(state_dir), ask_controller))
 
 
 def _compare(folder: str, old_folder: str, state_dir: Path) -> tuple[list[Step], list[Diagnostic], str]:

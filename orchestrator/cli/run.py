@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli.options import cores_option, open_reader, output_option, state_option
+from orchestrator.cli.options import cores_option, job_folder_option, open_reader, output_option, state_option
 from orchestrator.cli.output import print_items
 from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.model.errors import UserError
@@ -18,6 +18,7 @@ from orchestrator.views.jobs import job_view
 @cores_option
 @click.option("--rerun", is_flag=True, help="Run everything afresh, even what has succeeded.")
 @click.option("--outdated", is_flag=True, help="Also run the finished work that is outdated, and what is downstream.")
+@job_folder_option
 @set_option
 @output_option
 @state_option
@@ -26,6 +27,7 @@ def run(
     cores: int | None,
     rerun: bool,
     outdated: bool,
+    folder: str | None,
     settings: tuple[str, ...],
     output: str,
     state_dir: Path,
@@ -35,19 +37,20 @@ def run(
     It uses the running controller, or else one of its own. Ctrl-C cancels the jobs, and a second Ctrl-C kills their
     tasks at once.
     """
-    from orchestrator.cli.running import Follower
+    from orchestrator.cli.following import follower_for
     from orchestrator.cli.summary import print_summary
     from orchestrator.model.protocol.commands import RunJobs
 
-    with Follower(state_dir, cores) as follower:
+    with follower_for(state_dir, cores) as follower:
         from orchestrator.cli.loading import load_offers  # slow, so a runner starts meanwhile
 
-        offers = load_offers(paths, state_dir, parse_settings(settings))
+        offers = load_offers(paths, state_dir, parse_settings(settings), folder)
         if not any(offer.document["kind"] == "Job" for offer in offers):
             raise UserError("these files hold no job", "`orchestrator init` writes one")
         jobs = follower.run(RunJobs(offers, rerun, outdated))
     reader = open_reader(state_dir)
     arguments = [*paths, *(word for setting in settings for word in ("--set", setting))]
+    arguments += ["--folder", folder] if folder else []
     print_summary(reader, state_dir, jobs, follower.began, arguments)
     if output != "table":
         print_items((job_view(reader, job) for job in jobs), output)

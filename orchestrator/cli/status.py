@@ -8,8 +8,10 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, printable, short_time
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model.values import format_duration, parse_duration, pluralize
 from orchestrator.store.damage import noted_damage
+from orchestrator.transport.local import is_locked
 from orchestrator.views.recovery import hold_view
 from orchestrator.views.status import BackupView, ChannelView, StatusView, status_view
 
@@ -36,6 +38,9 @@ def status(token_lifetime: float, output: str, state_dir: Path) -> None:
             from orchestrator.controller.evidence import hold_to_expect
 
             view.recovery_hold = hold_view(hold_to_expect(state_dir, reader))
+    if controller and isinstance(state_dir, ServerState):
+        view.state = controller.state_dir
+        view.dashboard = f"{state_dir.server.url}/"  # no token can get another
     if output == "table":
         click.echo("\n".join(printable(f"{label + ':':12}{text}") for label, text in _lines(view)))
     else:
@@ -55,7 +60,7 @@ def _lines(view: StatusView) -> list[tuple[str, str]]:
             lines.append(("Network", controller.address))
         if controller.trouble:
             lines.append(("Trouble", controller.trouble))
-    elif client.is_locked(Path(view.state)):
+    elif is_locked(Path(view.state)):
         lines = [("Controller", "one is starting or stopping; try again in a moment")]
     else:
         lines = [("Controller", "none is running; start one with: orchestrator serve DIR")]

@@ -10,17 +10,25 @@ from msgspec.structs import replace
 
 from orchestrator.cli import client
 from orchestrator.cli.convert import is_xml, job_from_xml, manifest_of
-from orchestrator.cli.options import Parsed, open_reader, output_option, state_option, target_argument
+from orchestrator.cli.options import (
+    Parsed,
+    job_folder_option,
+    open_reader,
+    output_option,
+    state_option,
+    target_argument,
+)
 from orchestrator.cli.output import complain, print_items
 from orchestrator.cli.settings import parse_settings, set_option
 from orchestrator.cli.verdicts import once_admitted_or_refused, report_verdicts
 from orchestrator.manifest.composing import command_job, renamed, with_templating
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.commands import Submit, SubmittedManifest
+from orchestrator.model.protocol.commands import LONGEST_KEY, Submit, SubmittedManifest
 from orchestrator.model.spec.frame_lists import looks_like_count
 from orchestrator.model.spec.sweeps import parse_sweep
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_new_priority
+from orchestrator.transport.places import path_on_cluster
 from orchestrator.views.jobs import job_view
 from orchestrator.views.manifests import copy_of
 
@@ -35,12 +43,24 @@ class _CommandAfterDashes(click.Command):
         return super().parse_args(ctx, args)
 
 
+def _check_key(key: str) -> None:
+    if not 1 <= len(key) <= LONGEST_KEY:
+        raise UserError("the key is empty or too long", f"give 1 to {LONGEST_KEY} characters")
+
+
 @click.command(cls=_CommandAfterDashes)
 @click.argument("words", metavar="FILE | -- COMMAND", nargs=-1, required=True)
 @click.option("--name", help="The job's name. Default for a command: job-ID.")
 @click.option("--sweep", type=Parsed("range", parse_sweep, keep=True), help="Run the command for each index: 1-100.")
 @click.option("--cores", type=click.IntRange(1, 10**9), metavar="N", help="Cores for each sub-task of the command.")
 @click.option("--priority", type=Parsed("priority", parse_new_priority, keep=True), help="Such as Highest or 2500.")
+@job_folder_option
+@click.option(
+    "--idempotency-key",
+    "key",
+    type=Parsed("key", _check_key, keep=True),
+    help="If you have already submitted with this key, print those jobs' ids and make no more.",
+)
 @set_option
 @output_option
 @state_option
@@ -50,6 +70,8 @@ def submit(
     sweep: str | None,
     cores: int | None,
     priority: str | None,
+    folder: str | None,
+    key: str | None,
     settings: tuple[str, ...],
     output: str,
     state_dir: Path,
@@ -76,20 +98,17 @@ def submit(
         document = validated(document, settings=changes)
         if sweep and looks_like_count(sweep):
             complain(f"--sweep {sweep} is one frame, and not a count", f"for that many, write 1-{sweep}", "warning")
-        offers = [SubmittedManifest(document if name else document | {"metadata": {}}, os.getcwd())]
+        offers = [SubmittedManifest(document if name else document | {"metadata": {}}, folder or path_on_cluster("."))]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")
     elif is_xml(words[0]):
         document = job_from_xml(open_reader(state_dir), words[0])
         if name or changes:
             document = validated(renamed(document, name) if name else document, settings=changes)
-        _submit(
-            state_dir,
-            Submit([SubmittedManifest(document, os.path.dirname(os.path.abspath(words[0])))], not name),
-            output,
-        )
+        offers = [SubmittedManifest(document, folder or path_on_cluster(os.path.dirname(os.path.abspath(words[0]))))]
+        _submit(state_dir, Submit(offers, names_may_repeat=not name, idempotency_key=key), output)
     else:
-        offers = load_offers(words, state_dir, changes)
+        offers = load_offers(words, state_dir, changes, folder)
         if any(offer.document["kind"] != "Job" for offer in offers):
             raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
         if name and len(offers) > 1:
@@ -97,7 +116,7 @@ def submit(
         if name:
             only = offers[0]
             offers = [replace(only, document=validated(renamed(only.document, name)), file=None)]
-    _submit(state_dir, Submit(offers), output)
+    _submit(state_dir, Submit(offers, idempotency_key=key), output)
 
 
 @click.command()
@@ -121,8 +140,8 @@ def _submit(state_dir: Path, command: Submit, output: str) -> NoReturn:
     job_ids = client.send(state_dir, command).job_ids
     if output == "table":
         click.echo("\n".join(map(str, job_ids)))
-    reader = open_reader(state_dir)
-    records = once_admitted_or_refused(reader, job_ids)
+    records = once_admitted_or_refused(state_dir, job_ids)
     if output != "table":
+        reader = open_reader(state_dir)
         print_items((job_view(reader, record) for record in records), output)
     report_verdicts(records)

@@ -2,23 +2,26 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import NoReturn
 
+from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import complain, say
-from orchestrator.cli.wait import POLL_INTERVAL
+from orchestrator.cli.wait import ControllerProbe
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import State
-from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import find_job
 from orchestrator.views.verdicts import VERDICT_WITHIN, is_with_filter
 
 
-def once_admitted_or_refused(reader: Reader, job_ids: list[int]) -> list[JobRecord]:
+def once_admitted_or_refused(state_dir: Path, job_ids: list[int]) -> list[JobRecord]:
+    reader = open_reader(state_dir)
+    probe = ControllerProbe(state_dir)
     give_up_at = time.monotonic() + VERDICT_WITHIN
     records = []
     for job_id in job_ids:
         while is_with_filter(record := find_job(reader, str(job_id))) and time.monotonic() < give_up_at:
-            time.sleep(POLL_INTERVAL)
+            probe.wait([job_id], until=give_up_at)
         records.append(record)
     return records
 

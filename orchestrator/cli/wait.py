@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +12,15 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import JOB, Parsed, complete_job, open_reader, state_option
 from orchestrator.cli.output import complain, say
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import Sync
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import ENDED, State
 from orchestrator.model.values import format_duration, parse_duration
 from orchestrator.store.reader import Reader
+from orchestrator.transport.changes import Changes
+from orchestrator.transport.local import is_locked, no_controller
 from orchestrator.views.jobs import conditions, find_job, look_up
 
 POLL_INTERVAL = 0.05
@@ -27,25 +31,45 @@ _START_WITHIN = 2.0
 
 
 class ControllerProbe:
-    """Ends a wait when there is no controller, but gives one that is starting or restarting time to answer."""
+    """Waits for a controller's changes. It gives up when there is none, but not while one starts or restarts."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, interval: float = POLL_INTERVAL) -> None:
         self._state_dir = state_dir
+        self._changes = Changes(client.transport_to(state_dir), interval)
         self._check_at = 0.0
         self._give_up_at = time.monotonic() + _START_WITHIN
         self._is_there = False
 
     def check(self, is_last_chance: bool = False) -> bool:
         """Says whether a controller is there. Raises NoController when it has been away too long."""
+        if isinstance(self._state_dir, ServerState):
+            return True  # every request to a server waits for it to come back, and raises if it does not
         now = time.monotonic()
         if now >= self._check_at or not self._is_there:
             self._check_at = now + _CHECK_INTERVAL
             self._is_there = client.controller_status(self._state_dir) is not None
         if self._is_there:
             self._give_up_at = now + _RESTART_WITHIN
-        elif is_last_chance or (now >= self._give_up_at and not client.is_locked(self._state_dir)):
-            raise client.no_controller(self._state_dir)
+        elif is_last_chance or (now >= self._give_up_at and not is_locked(self._state_dir)):
+            raise no_controller(self._state_dir)
         return self._is_there
+
+    def wait(
+        self,
+        job_ids: Collection[int] = (),
+        only_events: bool = False,
+        until: float = math.inf,
+        give_up_at: float = math.inf,
+    ) -> None:
+        """Waits as `Changes.wait` does. It also returns if this machine's controller is away, for `check` to judge."""
+        try:
+            self._changes.wait(job_ids, only_events, until, give_up_at)
+        except NoController:
+            if isinstance(self._state_dir, ServerState):
+                raise
+            if self._is_there:
+                self._give_up_at = time.monotonic() + _RESTART_WITHIN
+            self._is_there = False
 
 
 @click.command()
@@ -72,7 +96,7 @@ def wait(jobs: tuple[str, ...], timeout: float | None, state_dir: Path) -> None:
         if is_late:
             say(f"Timed out after {format_duration(timeout or 0)}.")
             break
-        time.sleep(POLL_INTERVAL)
+        probe.wait([record.id for record in records], only_events=True, until=deadline, give_up_at=deadline)
     for warning in _refused_edits(reader, records):
         if warning not in warnings:
             complain(warning, severity="warning")

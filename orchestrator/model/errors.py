@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import TypedDict
 
 
 class ErrorCode(StrEnum):
@@ -12,6 +13,7 @@ class ErrorCode(StrEnum):
     NOT_PERMITTED = "NotPermitted"
     NOT_FOUND = "NotFound"
     REFUSED = "Refused"
+    TOO_LARGE = "TooLarge"
     WRONG_HOST = "WrongHost"
     INTERNAL_ERROR = "InternalError"
     NO_CONTROLLER = "NoController"
@@ -26,10 +28,20 @@ HTTP_STATUSES = {
     ErrorCode.NOT_PERMITTED: 403,
     ErrorCode.NOT_FOUND: 404,
     ErrorCode.REFUSED: 409,
+    ErrorCode.TOO_LARGE: 413,
     ErrorCode.WRONG_HOST: 421,
     ErrorCode.INTERNAL_ERROR: 500,
     ErrorCode.NO_CONTROLLER: 503,
 }
+
+
+class Problem(TypedDict):
+    """A diagnostic of a manifest that came in a request, and so has no place in a file."""
+
+    severity: str
+    code: str
+    message: str
+    help: str
 
 
 class UserError(Exception):
@@ -42,6 +54,7 @@ class UserError(Exception):
         self.message = message
         self.remedy = remedy
         self.spec_field = spec_field  # the field under a manifest's `spec` that the error is about, if any
+        self.diagnostics: list[Problem] = []  # all that is wrong with a manifest, if the error is about one
 
 
 class BadRequest(UserError):
@@ -58,6 +71,10 @@ class LogGone(NotFound):
     """A task's own file no longer holds an attempt's output."""
 
 
+class NotAuthenticated(UserError):
+    code = ErrorCode.NOT_AUTHENTICATED
+
+
 class NotPermitted(UserError):
     code = ErrorCode.NOT_PERMITTED
 
@@ -66,6 +83,15 @@ class NoController(UserError):
     """No controller is running, or it went away before it answered."""
 
     code = ErrorCode.NO_CONTROLLER
+
+
+def error_with_status(status: int, message: str, remedy: str) -> UserError:
+    """Returns the error for which a controller answers with this HTTP status."""
+    code = next((code for code, its_status in HTTP_STATUSES.items() if its_status == status), ErrorCode.REFUSED)
+    kinds = (BadRequest, NotAuthenticated, NotPermitted, NotFound, NoController)
+    error = next((kind for kind in kinds if kind.code is code), UserError)(message, remedy)
+    error.code = code
+    return error
 
 
 def describe_exception(error: BaseException) -> str:
@@ -102,6 +128,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def controller_went_away() -> NoController:
     return NoController("the controller went away before it answered", CHECK_OUTCOME)
+
+
+def request_too_large(most_bytes: int) -> UserError:
+    message = f"the request is larger than {most_bytes // 2**20} MiB"
+    remedy = "split the job, or submit it on the controller's machine"
+    return error_with_status(HTTP_STATUSES[ErrorCode.TOO_LARGE], message, remedy)
 
 
 def no_such_task(job: str, task: str, known: Iterable[str]) -> NotFound:

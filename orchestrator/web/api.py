@@ -20,6 +20,7 @@ from orchestrator.views import cluster
 from orchestrator.views.answers import Answer, Listing, Page
 from orchestrator.views.attempts import AttemptDetails
 from orchestrator.views.details import first_subtask_attempts
+from orchestrator.views.ended import ended_view
 from orchestrator.views.formats import report_csv, report_excel_csv
 from orchestrator.views.invitations import invitation_views
 from orchestrator.views.jobs import JobView, explanation_view, find_job, job_summary, job_view
@@ -33,23 +34,12 @@ from orchestrator.views.subtasks import SubtaskView, subtask_views
 from orchestrator.views.tasks import select_tasks, select_with_removed
 from orchestrator.views.templates import template_views
 from orchestrator.views.tokens import token_view
-from orchestrator.web import asking, log_routes, preview_routes
+from orchestrator.web import asking, log_routes, openapi, preview_routes, remote_commands
 from orchestrator.web.asking import user_of
+from orchestrator.web.changes import ChangeFeed
 from orchestrator.web.guard import refuse
+from orchestrator.web.operations import MOST_ITEMS, OPERATIONS, REPORT_FORMATS, USUAL_ITEMS, Operation
 
-_USUAL_ITEMS = 1000
-_MOST_ITEMS = 10_000
-_PARAMETERS = {
-    "jobs": "state owner search sort offset limit",
-    "jobs/{job}/tasks": "task state outdated offset limit",
-    "jobs/{job}/events": "after limit",
-    "jobs/{job}/logs/{task}/{index}": "stream attempt offset length download",
-    "jobs/{job}/logs/{task}/{index}/search": "text stream attempt offset limit",
-    "jobs/{job}/previews/{task}/{index}": "attempt",
-    "jobs/{job}/previews/{task}/{index}/{output}": "attempt",
-    "events": "after limit",
-    "report": "since by format",
-}
 _commands: msgspec.json.Decoder[commands.PublicCommand] = msgspec.json.Decoder(commands.PublicCommand)
 
 _View = Callable[[Reader, web.Request], Answer]
@@ -60,12 +50,14 @@ class Api:
     def __init__(self, requests: Requests, state_dir: Path) -> None:
         self._requests = requests
         self._state_dir = state_dir
+        self.changes = ChangeFeed()
 
     def routes(self) -> list[web.RouteDef]:
         views: dict[str, _View] = {
             "jobs": _jobs,
             "jobs/{job}": lambda reader, request: job_view(reader, find_job(reader, request.match_info["job"])),
             "jobs/{job}/tasks": _subtasks,
+            "jobs/{job}/ended": lambda reader, request: ended_view(reader, find_job(reader, request.match_info["job"])),
             "jobs/{job}/attempts/{task}/{index}": _attempts,
             "jobs/{job}/events": _events,
             "jobs/{job}/revisions": _revisions,
@@ -85,8 +77,10 @@ class Api:
         handlers["tokens"] = self._tokens
         handlers["invitations"] = self._invitations
         handlers["jobs/{job}/revisions/{revision}"] = self._revision
+        handlers["changes"] = self.changes.answer
+        handlers["openapi.json"] = _description
         checked: dict[str, _Handler] = {
-            path: partial(_with_known_parameters, path, handler) for path, handler in handlers.items()
+            path: partial(_with_known_parameters, OPERATIONS[path], handler) for path, handler in handlers.items()
         }
         checked["{rest:.*}"] = _no_route
         return [web.get(f"{layout.API}/{path}", partial(_or_refusal, handler)) for path, handler in checked.items()]
@@ -100,9 +94,12 @@ class Api:
     async def command(self, request: web.Request) -> web.StreamResponse:
         return await _or_refusal(self._command, request)
 
+    async def remote_command(self, request: web.Request) -> web.StreamResponse:
+        return await _or_refusal(partial(remote_commands.answer, self._requests), request)
+
     async def _command(self, request: web.Request) -> web.Response:
         try:
-            command = _commands.decode(await request.read())
+            command = _commands.decode(await asking.body(request))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise BadRequest(f"this is not a command: {error}", "see the manual's page on the API") from None
         unchecked = msgspec.structs.replace(command, is_checked=False)
@@ -138,7 +135,7 @@ class Api:
 
     async def _report(self, request: web.Request) -> web.Response:
         by = asking.choice(request, "by", GROUPINGS, "owner")
-        style = asking.choice(request, "format", ("json", "csv", "excel-csv"), "json")
+        style = asking.choice(request, "format", REPORT_FORMATS, "json")
         try:
             period = parse_duration(request.query.get("since", "7d"))
         except UserError as error:
@@ -160,12 +157,16 @@ async def _or_refusal(handler: _Handler, request: web.Request) -> web.StreamResp
         return refuse(refusal_of(error))
 
 
-async def _with_known_parameters(path: str, handler: _Handler, request: web.Request) -> web.StreamResponse:
+async def _with_known_parameters(operation: Operation, handler: _Handler, request: web.Request) -> web.StreamResponse:
     """Refuses unknown parameters, since a misspelt filter would get an answer that looks right."""
-    known = _PARAMETERS.get(path, "").split()
+    known = operation.parameters
     for name in request.query.keys() - {*known, "token"}:
         raise BadRequest(f'there is no parameter "{name[:40]}" here', suggest(name, known))
     return await handler(request)
+
+
+async def _description(_: web.Request) -> web.StreamResponse:
+    return _json(openapi.description())
 
 
 async def _no_route(request: web.Request) -> web.StreamResponse:
@@ -177,7 +178,7 @@ def _json(data: object) -> web.Response:
 
 
 def _limit(request: web.Request) -> int:
-    return asking.number(request, "limit", _USUAL_ITEMS, most=_MOST_ITEMS)
+    return asking.number(request, "limit", USUAL_ITEMS, most=MOST_ITEMS)
 
 
 def _jobs(reader: Reader, request: web.Request) -> Page[JobView]:

@@ -6,12 +6,15 @@ from collections.abc import Collection
 from aiohttp import web
 
 from orchestrator.host import users
-from orchestrator.model.errors import BadRequest, suggest
+from orchestrator.model.errors import BadRequest, request_too_large, suggest
+from orchestrator.model.protocol.routes import MAX_REQUEST
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import HELD, SORTS, JobPage
 from orchestrator.views.tasks import TaskView
 from orchestrator.web.guard import USER
+
+LARGEST_NUMBER = 10**15
 
 
 def user_of(request: web.Request) -> str:
@@ -19,7 +22,15 @@ def user_of(request: web.Request) -> str:
     return str(request[USER]) if USER in request else users.peer_name(request.get_extra_info("socket"))
 
 
-def number(request: web.Request, name: str, default: int, least: int = 0, most: int = 10**15) -> int:
+async def body(request: web.Request) -> bytes:
+    """Reads the body. The guard refuses one that says it is too large, and this one that only turns out to be."""
+    try:
+        return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise request_too_large(MAX_REQUEST) from None
+
+
+def number(request: web.Request, name: str, default: int, least: int = 0, most: int = LARGEST_NUMBER) -> int:
     text = request.match_info.get(name) or request.query.get(name) or str(default)
     if not re.fullmatch("-?[0-9]{1,16}", text) or not least <= int(text) <= most:
         raise BadRequest(f'{name} cannot be "{text[:40]}"', f"give a whole number from {least:,} to {most:,}")
@@ -28,7 +39,7 @@ def number(request: web.Request, name: str, default: int, least: int = 0, most: 
 
 def index(request: web.Request, name: str = "index") -> int:
     """Returns a sub-task's index, which is negative for some frames."""
-    return number(request, name, 1, least=-(10**15))
+    return number(request, name, 1, least=-LARGEST_NUMBER)
 
 
 def choices(request: web.Request, name: str, known: Collection[str]) -> list[str]:
@@ -42,6 +53,10 @@ def choices(request: web.Request, name: str, known: Collection[str]) -> list[str
 
 def choice(request: web.Request, name: str, known: Collection[str], default: str) -> str:
     return next(iter(choices(request, name, known)), default)
+
+
+def is_true(request: web.Request, name: str) -> bool:
+    return choice(request, name, ("true", "false"), "false") == "true"
 
 
 def states(request: web.Request) -> list[str]:
@@ -64,7 +79,7 @@ def job_total(page: JobPage, states: Collection[str]) -> int:
 def narrowed(task: TaskView, request: web.Request) -> TaskView:
     """Returns those of a task's sub-tasks that the parameters `state` and `outdated` select."""
     chosen = task.only(states(request))
-    return chosen.only_outdated() if choice(request, "outdated", ("true", "false"), "") == "true" else chosen
+    return chosen.only_outdated() if is_true(request, "outdated") else chosen
 
 
 def sort(request: web.Request, default: str) -> str:

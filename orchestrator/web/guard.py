@@ -9,9 +9,11 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from orchestrator.controller.api.requests import refusal_of
 from orchestrator.model import layout
-from orchestrator.model.errors import ErrorCode
+from orchestrator.model.errors import ErrorCode, NotPermitted, request_too_large
 from orchestrator.model.protocol.commands import Refusal
+from orchestrator.model.protocol.routes import INTERNAL_ROUTE, MAX_REQUEST
 from orchestrator.web.access import Access, Authenticator
 from orchestrator.web.rendering import IS_READ_ONLY, render
 from orchestrator.web.tokens import Fault
@@ -52,6 +54,8 @@ def guard(authenticator: Authenticator, own_names: Callable[[], Collection[str]]
             return _unauthenticated(request, access, is_page)
         if refusal := _refusal_of_change(request, access, has_token=token is not None):
             return refuse(refusal)
+        if (request.content_length or 0) > MAX_REQUEST:
+            return refuse(refusal_of(request_too_large(MAX_REQUEST)))
         request[USER] = access.user
         request[IS_READ_ONLY] = access.is_read_only
         with authenticator.until_revoked(access, request.transport):
@@ -74,6 +78,10 @@ def refuse(refusal: Refusal) -> web.Response:
     return web.json_response(msgspec.to_builtins(refusal), status=refusal.status)
 
 
+def read_only_error() -> NotPermitted:
+    return NotPermitted("this token is read-only", "use one that was made without --read-only")
+
+
 def _refusal_of_change(request: web.Request, access: Access, has_token: bool) -> Refusal | None:
     """Refuses a request that may change something, unless it is entitled to. No GET or HEAD changes anything."""
     if request.method in ("GET", "HEAD"):
@@ -81,8 +89,8 @@ def _refusal_of_change(request: web.Request, access: Access, has_token: bool) ->
     if not _is_from_our_page(request, may_be_a_program=has_token):
         message = "this request did not come from the dashboard"
         return Refusal(message, "a program must send a token, not a cookie", ErrorCode.NOT_PERMITTED)
-    if access.is_read_only:
-        return Refusal("this token is read-only", "use one that was made without --read-only", ErrorCode.NOT_PERMITTED)
+    if access.is_read_only and request.rel_url.raw_path != INTERNAL_ROUTE:  # its handler tells reads from changes
+        return refusal_of(read_only_error())
     return None
 
 

@@ -16,15 +16,16 @@ from orchestrator.web import asking, streaming
 from orchestrator.web.asking import user_of
 from orchestrator.web.job_context import named_task
 
+MOST_MATCHES = 1000
+
 _USUAL_MATCHES = 100
-_MOST_MATCHES = 1000
 _SEARCHED_AT_ONCE = 2**24  # bytes, so that a search soon answers, and ends when its client stops asking
 
 
 async def log(requests: Requests, request: web.Request) -> web.StreamResponse:
     """Answers with a log's bytes, or with the part of them that `offset` and `length` select."""
-    offset = asking.number(request, "offset", 0, least=-(10**15))
-    is_download = asking.choice(request, "download", ("true", "false"), "false") == "true"
+    offset = asking.number(request, "offset", 0, least=-asking.LARGEST_NUMBER)
+    is_download = asking.is_true(request, "download")
     order = await requests.read_as(user_of(request), partial(_log_order, request))
     read = partial(_read, requests, order, user_of(request))
     size = (await read(0, 0)).size
@@ -43,7 +44,7 @@ async def search(requests: Requests, request: web.Request) -> web.StreamResponse
     if not 1 <= len(text) <= LONGEST_SEARCH or re.search("[\r\n]", text):
         raise BadRequest("text must say what to search for", f"give one line of 1 to {LONGEST_SEARCH} characters")
     start = asking.number(request, "offset", 0)
-    finder = LogSearch(text, start, asking.number(request, "limit", _USUAL_MATCHES, least=1, most=_MOST_MATCHES))
+    finder = LogSearch(text, start, asking.number(request, "limit", _USUAL_MATCHES, least=1, most=MOST_MATCHES))
     order = await requests.read_as(user_of(request), partial(_log_order, request))
     while finder.wants_more and finder.offset - start < _SEARCHED_AT_ONCE:
         piece = await _read(requests, order, user_of(request), finder.offset, MAX_LOG_PIECE)

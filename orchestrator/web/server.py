@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -10,14 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from orchestrator.controller.api.requests import Requests
 from orchestrator.controller.loop import Loop, log
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
+from orchestrator.model.protocol.routes import INTERNAL_ROUTE, MAX_REQUEST
 from orchestrator.web import guard
 from orchestrator.web.access import Authenticator
 from orchestrator.web.api import Api
+from orchestrator.web.connections import Connections
 from orchestrator.web.metrics import Metrics
 from orchestrator.web.pages import Pages
 from orchestrator.web.submitting.routes import SubmitRoutes
@@ -29,7 +33,10 @@ if TYPE_CHECKING:
 USUAL_ADDRESS = "127.0.0.1", 8470
 
 _LOGGED_TOKEN_LIFETIME = 900  # others may come to read the log
-_MAX_REQUEST = 2**25
+
+# Anyone who can connect could otherwise fill the log, with a traceback for each request that is not HTTP.
+_http_log = logging.getLogger("aiohttp.server.orchestrator")
+_http_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class Tls(NamedTuple):
@@ -49,7 +56,7 @@ async def frontend(
     """
     api = Api(requests, state_dir)
     metrics = Metrics(requests)
-    loop.on_saved.append(metrics.count)
+    loop.on_saved += [metrics.count, api.changes.note]
     shared = [*api.routes(), web.get(guard.METRICS_ROUTE, metrics.answer), web.get(guard.HEALTH_ROUTE, api.health)]
     if address is None:
         yield shared
@@ -69,16 +76,20 @@ async def frontend(
     def own_names() -> list[str]:
         return [*names, *certificate.names] if certificate else names
 
+    connections = Connections()
     application = web.Application(
-        middlewares=[guard.guard(Authenticator(tokens, requests.tokens), own_names)],
-        client_max_size=_MAX_REQUEST,
+        middlewares=[connections.watch, guard.guard(Authenticator(tokens, requests.tokens), own_names)],
+        client_max_size=MAX_REQUEST,
     )
     application.on_response_prepare.append(guard.add_headers)
     application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
     application.add_routes(SubmitRoutes(requests).routes())
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2)
+    application.router.add_post(INTERNAL_ROUTE, api.remote_command)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2, logger=_http_log)
     await runner.setup()
-    await web.SockSite(runner, listener, ssl_context=certificate.context if certificate else None).start()
+    assert runner.server
+    tls_context = certificate.context if certificate else None
+    tasks = [asyncio.create_task(connections.serve(listener, runner.server, tls_context))]
 
     def link_with(token: str) -> str:
         link = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/?token={token}"
@@ -95,12 +106,14 @@ async def frontend(
         log.warning(
             "the dashboard is plain HTTP: whoever can read this network's traffic can take its tokens; add --tls"
         )
-    renewals = asyncio.create_task(certificate.follow_renewals()) if certificate else None
+    if certificate:
+        tasks.append(asyncio.create_task(certificate.follow_renewals()))
     try:
         yield shared
     finally:
-        if renewals:
-            renewals.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         await runner.cleanup()
 
 

@@ -49,6 +49,7 @@ def test_a_private_certificate_is_kept_and_its_fingerprint_is_in_the_link(worksp
     assert serve(workspace, "--tls").fragment == link.fragment
 
 
+@pytest.mark.slow
 def test_a_renewed_certificate_is_used_once_both_of_its_files_are_there(workspace):
     authority, context = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(context)

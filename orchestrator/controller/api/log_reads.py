@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -24,6 +25,8 @@ from orchestrator.views.logs import log_path
 ANY_CONTENTS = FileStamp(None, sys.float_info.max)  # every file fits it, so a read finds only whether it is gone
 
 _LOG_PIECE_WITHIN = 30.0
+_RUNNER_CONNECTS_WITHIN = 10.0  # of the controller's start
+_RUNNER_POLL_INTERVAL = 0.05
 
 
 class LogReads:
@@ -38,6 +41,7 @@ class LogReads:
         self._loop = loop
         self._read = read
         self._connection_to = connection_to
+        self._started_at = time.monotonic()
 
     async def piece(self, request: commands.GetLog, user: str) -> LogPiece:
         """Fetches a piece of a log. The node reads it as the job's owner, who decides what the path leads to."""
@@ -83,7 +87,15 @@ class LogReads:
         attempts = await self._read(partial(wanted_attempts, request))
         return await log_ends(request, attempts, self._loop.machine.account_for(record.source.owner), self._read_log)
 
+    @property
+    def _expects_local_runner(self) -> bool:
+        """Whether this machine's runner is about to connect. A client that outlasts a restart asks before it has."""
+        core = self._loop.core
+        return bool(core and core.local_nodes) and time.monotonic() < self._started_at + _RUNNER_CONNECTS_WITHIN
+
     async def _read_log(self, attempt: Attempt, order: ReadLog) -> LogPiece:
+        while not (attempt.is_remote or self._connection_to(attempt)) and self._expects_local_runner:
+            await asyncio.sleep(_RUNNER_POLL_INTERVAL)
         runner_connection = self._connection_to(attempt)
         if runner_connection is None and attempt.is_remote:
             return await self._read_without_node(attempt, order)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from orchestrator.controller.api import node_rights
+from orchestrator.controller.api import node_rights, plans
 from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.invitation_commands import InvitationCommands
 from orchestrator.controller.api.log_reads import LogReads
@@ -107,12 +107,11 @@ class Requests:
 
     async def _handle(self, body: bytes, respond: Callable[[commands.Request], Awaitable[object]]) -> tuple[int, bytes]:
         try:
-            answer = await respond(_decoder.decode(body))
+            answer = await respond(decode_request(body))
         except UserError as error:
             return _refuse(error, body)
         except (msgspec.DecodeError, sqlite3.ProgrammingError, RecursionError) as error:
-            message = f"the controller does not understand this request: {error}"
-            return _refuse(BadRequest(message, "if you have upgraded, restart the controller"), body)
+            return _refuse(_not_understood(error), body)
         except Exception as error:
             return _refuse(self.explain_fault(error), body)
         return 200, msgspec.json.encode(answer)
@@ -145,7 +144,7 @@ class Requests:
         match request:
             case commands.Status():
                 link = self.link_for(user, request.token_lifetime) if self.link_for and request.token_lifetime else None
-                return self.status(link or None, is_admin)
+                return msgspec.structs.replace(self.status(link or None, is_admin), user=user)
             case commands.Diagnose():
                 from orchestrator.controller.api.diagnosis import diagnose  # `run` starts faster without it
 
@@ -162,7 +161,9 @@ class Requests:
                 return await self.logs.ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
-            case commands.AskNode() | commands.TestChannel() | commands.Sync(confirm=True) if not is_admin:
+            case commands.AskNode() | commands.Plan() | commands.TestChannel() | commands.Sync(confirm=True) if (
+                not is_admin
+            ):
                 raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
             case commands.Invite() | commands.ListInvitations() | commands.RevokeInvitation():
                 return await self.invitations.answer(request, Requester(user, is_admin), self.network)
@@ -174,6 +175,8 @@ class Requests:
                 return await self.notifier.test(request, user)
             case commands.AskNode():
                 return await self._file_commands.ask_node(request)
+            case commands.Plan():
+                return await plans.plan(request.folder, self._state_dir, self._file_commands.ask_node)
             case commands.Check():
                 await self._prepare_for(commands.Rerun(request.target), user)
                 return await self._file_commands.check(request, user)
@@ -212,13 +215,19 @@ class Requests:
 
     def status(self, link: str | None = None, is_admin: bool = False) -> commands.ControllerStatus:
         found = self.health_error()
-        health_error = found.message if found else ""
-        folder = self._watcher.root if self._watcher else None
-        address = self.network.address if self.network else None
-        channels = self.notifier.statuses(is_admin)
-        backup = self.backups.status(is_admin)
         return commands.ControllerStatus(
-            os.getpid(), folder, self._started_at, health_error, address, link, channels, backup, self._version
+            pid=os.getpid(),
+            folder=self._watcher.root if self._watcher else None,
+            started_at=self._started_at,
+            health_error=found.message if found else "",
+            address=self.network.address if self.network else None,
+            dashboard=link,
+            channels=self.notifier.statuses(is_admin),
+            backup=self.backups.status(is_admin),
+            version=self._version,
+            state_dir=str(self._state_dir),
+            host=self._loop.machine.name,
+            time=time.time(),
         )
 
     async def _read(self, query: Callable[[Reader], T]) -> T:
@@ -321,9 +330,22 @@ class Requests:
         raise service.unreachable(node)
 
 
+def decode_request(body: bytes) -> commands.Request:
+    """Returns the request that a body holds. Raises BadRequest."""
+    try:
+        return _decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _not_understood(error) from None
+
+
+def _not_understood(error: Exception) -> BadRequest:
+    message = f"the controller does not understand this request: {error}"
+    return BadRequest(message, "if you have upgraded, restart the controller")
+
+
 def refusal_of(error: UserError) -> commands.Refusal:
     """Returns the API's answer to a request that ended in this error."""
-    return commands.Refusal(error.message, error.remedy, error.code)
+    return commands.Refusal(error.message, error.remedy, error.code, error.diagnostics or msgspec.UNSET)
 
 
 def _refuse(error: UserError, request: bytes) -> tuple[int, bytes]:

@@ -6,13 +6,16 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from orchestrator.model.backups import BackupStatus
 from orchestrator.model.checkouts import Blobs
-from orchestrator.model.errors import HTTP_STATUSES, ErrorCode
+from orchestrator.model.diagnostics import Diagnostic
+from orchestrator.model.errors import HTTP_STATUSES, ErrorCode, Problem
+from orchestrator.model.folder import Step
 from orchestrator.model.protocol.messages import CheckFiles
 from orchestrator.model.records.removals import Removal
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.targets import Target
 
 LONGEST_LIFETIME = 1e10  # of a token
+LONGEST_KEY = 200  # of idempotency
 
 _MOST_LOG_ENDS = 1000
 _Whole = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -55,7 +58,7 @@ class Submit(Command, frozen=True, omit_defaults=True):  # an earlier controller
     names_may_repeat: bool = False  # one that is taken gets the job's id added
     is_draft: bool = False  # the jobs stay Configuring
     scheduled_time: Annotated[float, Meta(gt=0, lt=1e11)] | None = None  # of the run that is being copied
-    idempotency_key: Annotated[str, Meta(min_length=1, max_length=200)] | None = None  # with it, a retry is safe
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=LONGEST_KEY)] | None = None  # for safe retries
 
 
 class SubmitDraft(Command, frozen=True):
@@ -210,6 +213,12 @@ class AskNode(Command, frozen=True):
     order: CheckFiles
 
 
+class Plan(Command, frozen=True):
+    """Asks what a pass over a folder on the controller's machine would do. It changes nothing."""
+
+    folder: str
+
+
 class Diagnose(Command, frozen=True):
     """Has the controller inspect its nodes and try its channels, for `doctor`. It changes nothing."""
 
@@ -241,8 +250,9 @@ PublicCommand = Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resu
 InvitationCommand = Invite | ListInvitations | RevokeInvitation
 # These are not public: if a token could make another, revoking it would not end its use.
 TokenCommand = CreateToken | ListTokens | RevokeToken
-_Read = Status | Diagnose | Explain | Query | GetLog | GetLogEnds
-Request = JobCommand | TokenCommand | _Read | Check | AskNode | Sync | InvitationCommand | TestChannel
+# These change nothing, and tell only what the user may see. They are safe to repeat, and open to a read-only token.
+Read = Status | Explain | Query | GetLog | GetLogEnds | ListTokens | ListInvitations
+Request = JobCommand | TokenCommand | Read | Diagnose | Plan | Check | AskNode | Sync | InvitationCommand | TestChannel
 
 
 class FilesReport(Struct, rename="camel"):
@@ -281,12 +291,20 @@ class Reply(Struct, frozen=True, rename="camel"):
     would_run: list[WouldRun] | UnsetType = UNSET  # for a dry run
 
 
+class PlanReply(Struct, frozen=True):
+    steps: list[Step]
+    diagnostics: list[Diagnostic]
+    notice: str
+    notes: dict[str, list[str]]  # about their files, by the jobs' names
+
+
 class Refusal(Struct, frozen=True):
     """The answer to a request that was not carried out."""
 
     message: str
     remedy: str
     code: ErrorCode
+    diagnostics: list[Problem] | UnsetType = UNSET  # of a manifest that is not valid
 
     @property
     def status(self) -> int:
@@ -313,4 +331,9 @@ class ControllerStatus(Struct, frozen=True):
     dashboard: str | None = None
     channels: list[ChannelStatus] = []
     backup: BackupStatus | None = None
-    version: str = ""  # empty in the first release
+    version: str = ""  # empty in the first release, like the rest
+    # What a command on another machine cannot find out by itself:
+    state_dir: str = ""
+    host: str = ""
+    time: float = 0
+    user: str = ""  # who asked

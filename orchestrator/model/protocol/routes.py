@@ -1,0 +1,18 @@
+"""What the HTTP server and its clients agree on, besides the commands and the views."""
+
+from msgspec import Struct
+
+from orchestrator.model.layout import API
+
+CHANGES_ROUTE = f"{API}/changes"
+# The command line's own requests, which on the controller's machine go to the socket.
+INTERNAL_ROUTE = f"{API}/internal"
+
+MAX_REQUEST = 2**25  # bytes
+MOST_WATCHED_JOBS = 200  # in one request for changes
+
+
+class Position(Struct):
+    """How far the controller has got. Pass `cursor` as `after` to wait for what follows."""
+
+    cursor: str
