@@ -13,6 +13,9 @@ CORES = 16
 PASSES = 40
 POLICIES = {
     "Queued, Easy, Graceful (the defaults)": {},
+    "FairShare": {"order": "FairShare"},
+    "Responsive": {"order": "Responsive"},
+    "a limit of 1,000 cores for each user": {"limits": {"default": {"cores": 1000}}},
     "Predictive, TaskLevel": {"backfill": "Predictive", "preemption": "TaskLevel"},
     "Balanced": {"mode": "Balanced"},
     "pools, no backfill": {"pools": {"default": 1, "other": 1}, "backfill": "None"},

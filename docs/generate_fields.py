@@ -86,6 +86,9 @@ FURTHER_READING = {
         "maxLogSize": "environment.md#limiting-logs",
         "nodeTimeout": "../guides/cluster.md#when-a-node-goes-silent",
         "scheduling": "../concepts/scheduling.md",
+        "scheduling.fairShare": "../guides/sharing.md#fair-share",
+        "scheduling.limits": "../guides/sharing.md#limits-for-each-user",
+        "scheduling.order": "../guides/sharing.md",
         "submissionFilter": "../guides/filters.md#submission",
     },
     "Node": {"cores": "../guides/nodes.md#what-a-machine-offers"},
@@ -105,6 +108,7 @@ FORMAT_NAMES = {
     "exit-codes": "exit codes",
     "file-size": "bytes or size",
     "filter-timeout": "duration",
+    "half-life": "duration",
     "hold-duration": "duration",
     "interval": "duration",
     "iso-time": "time",
@@ -119,6 +123,7 @@ FORMAT_NAMES = {
     "size": "size",
     "time-of-day": "time of day",
     "timezone": "time zone",
+    "user-limit": "integer or `Unlimited`",
 }
 
 # Where a field takes text, a number or a boolean is read as the text that was typed.

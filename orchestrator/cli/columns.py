@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.views.outdated import OutdatedGroup
     from orchestrator.views.pools import PoolView
     from orchestrator.views.revisions import RevisionView
+    from orchestrator.views.shares import ShareView
     from orchestrator.views.subtasks import AttemptView, SubtaskGroup, SubtaskView
     from orchestrator.views.task_usage import TaskUsage
     from orchestrator.views.templates import TemplateView
@@ -208,6 +209,26 @@ POOLS: Table[PoolView] = Table(
     },
     "name,weight,guaranteedCores,usedCores,borrowedCores,runningJobs,queuedJobs,templates",
 )
+SHARES: Table[ShareView] = Table(
+    {
+        "rank": Column(lambda share: share.rank),
+        "project": Column(lambda share: share.project or None),
+        "user": Column(lambda share: share.user),
+        "projectWeight": Column(lambda share: share.project_weight),
+        "weight": Column(lambda share: share.weight),
+        "entitlement": Column(lambda share: share.entitlement, "{:.1%}".format),
+        "use": Column(lambda share: share.use, "{:.1%}".format),
+        "coreHours": Column(lambda share: share.core_hours, "{:,.2f}".format),
+        "gpuHours": Column(lambda share: share.gpu_hours, "{:,.2f}".format),
+        "cores": Column(lambda share: share.cores),
+        "gpus": Column(lambda share: share.gpus),
+        "runningJobs": Column(lambda share: share.running_jobs),
+        "queuedJobs": Column(lambda share: share.queued_jobs),
+        "limits": Column(lambda share: share.limits.text or None),
+    },
+    "rank,project,user,entitlement,use,coreHours,cores,runningJobs,queuedJobs",
+    if_any=("gpuHours", "gpus", "limits"),
+)
 TEMPLATES: Table[TemplateView] = Table(
     {
         "name": Column(lambda template: template.name),
@@ -272,6 +293,7 @@ BY_KIND: dict[str, Table[Any]] = {
     "nodes": NODES,
     "invitations": INVITATIONS,
     "pools": POOLS,
+    "shares": SHARES,
     "templates": TEMPLATES,
     "files": FILES,
     "events": EVENTS,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.options import open_reader, state_option, target_argument
+from orchestrator.cli.options import Parsed, complete_job, open_reader, state_option
 from orchestrator.cli.output import complain, print_as_is, print_data, print_items
 from orchestrator.model.errors import UserError, no_such_task
 from orchestrator.model.folder import object_key
@@ -18,7 +18,7 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
-from orchestrator.model.targets import Target, as_job_id
+from orchestrator.model.targets import Target, as_job_id, parse_target
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
 from orchestrator.views.jobs import email_channel_of, find_job, id_of_job, name_of_job, timezone_of
@@ -153,7 +153,10 @@ def _was_exported_here(reader: Reader, element: "Element") -> bool:
 
 
 @click.command()
-@target_argument
+@click.argument(
+    "target", metavar="JOB[/TASK]", required=False, type=Parsed("job", parse_target), shell_complete=complete_job
+)
+@click.option("--swf", is_flag=True, help="Print the history of all jobs instead, as a trace for `simulate`.")
 @click.option(
     "--revision",
     type=click.IntRange(1, 10**15),
@@ -162,9 +165,16 @@ def _was_exported_here(reader: Reader, element: "Element") -> bool:
 )
 @_format_option("yaml", "json", "xml")
 @state_option
-def export(target: Target, revision: int | None, output: str, state_dir: Path) -> None:
-    """Print the manifest of a JOB or a JOB/TASK, or its XML for HPC Pack."""
+def export(target: Target | None, swf: bool, revision: int | None, output: str, state_dir: Path) -> None:
+    """Print the manifest of a JOB or a JOB/TASK, its XML for HPC Pack, or the history as a trace."""
+    if swf and (target or revision or output != "yaml"):
+        raise click.UsageError("--swf prints the whole history, so it takes no JOB, --revision or --format")
+    if target is None and not swf:
+        raise click.UsageError("name the job: orchestrator export JOB")
     reader = open_reader(state_dir)
+    if target is None:
+        _print_trace(reader)
+        return
     job, document = manifest_of(reader, target, revision, with_sheets=output != "json")
     if output != "xml":
         print_data(without_sheets(as_written(document) if output == "yaml" else document), output)
@@ -184,6 +194,18 @@ def export(target: Target, revision: int | None, output: str, state_dir: Path) -
         document = document | {"spec": inherited | {"failDependentTasks": False}}
     click.echo(xml, nl=False)
     print_warnings(export_warnings(document, xml, partial(name_of_job, reader), run.timezone, run.email_channel))
+
+
+def _print_trace(reader: Reader) -> None:
+    from orchestrator.views.workload import jobs_that_ran, trace_lines
+
+    jobs = jobs_that_ran(reader)
+    if not jobs:
+        raise UserError(
+            "the history holds no job that has run and ended", "see what there is with: orchestrator get jobs"
+        )
+    cores = sum(node.size.cores for node in reader.nodes())
+    print_as_is(f"{line}\n" for line in trace_lines(jobs, cores))
 
 
 def run_of(reader: Reader, job: JobRecord) -> "Run":

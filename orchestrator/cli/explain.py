@@ -45,7 +45,8 @@ def _print(explanation: Explanation) -> None:
     click.echo(f"{heading} {printable(reason_with_message(explanation.reason, explanation.message))}")
     if explanation.state in (State.SUBMITTED, State.QUEUED):
         if explanation.position:
-            click.echo(f"Place in the queue: {explanation.position:,}")
+            why = f" ({explanation.why_this_place})" if explanation.why_this_place else ""
+            click.echo(printable(f"Place in the queue: {explanation.position:,}{why}"))
         click.echo(f"Estimated start: {_start(explanation)}")
     if explanation.help:
         click.echo(printable(f"What would help: {explanation.help}"))

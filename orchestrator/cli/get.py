@@ -1,4 +1,4 @@
-"""`get`: lists of jobs, sub-tasks, nodes, invitations, pools, templates, files, events and revisions."""
+"""`get`: lists of jobs, sub-tasks, nodes, invitations, pools, shares, templates, files, events and revisions."""
 
 import math
 import re
@@ -37,7 +37,7 @@ from orchestrator.views.answers import Answer
 from orchestrator.views.jobs import find_job, job_summary, job_view
 
 _KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "pools", "templates", "files", "events", "revisions"]
-_KINDS += ["invitations"]
+_KINDS += ["invitations", "shares"]
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
@@ -66,7 +66,7 @@ class _Query(Struct, frozen=True):
 @click.command()
 @click.argument(
     "kind",
-    metavar="jobs|job|tasks|nodes|pools|templates|files|events|revisions|invitations",
+    metavar="jobs|job|tasks|nodes|pools|shares|templates|files|events|revisions|invitations",
     type=click.Choice(_KINDS, case_sensitive=False),
 )
 @click.argument(
@@ -98,7 +98,7 @@ def get(
     output: str,
     state_dir: Path,
 ) -> None:
-    """List jobs, a job's tasks or revisions, nodes, invitations, pools, templates, the folder's files, or events.
+    """List jobs, a job's tasks or revisions, nodes, invitations, pools, shares, templates, files, or events.
 
     \b
       orchestrator get jobs --state-is failed --sort -priority
@@ -112,7 +112,7 @@ def get(
     if target is None and kind in ("job", "tasks", "task", "revisions"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
-    if (target and kind in ("files", "pools", "templates", "invitations")) or (
+    if (target and kind in ("files", "pools", "shares", "templates", "invitations")) or (
         target and target.task and kind != "tasks"
     ):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
@@ -210,6 +210,10 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
         from orchestrator.views.pools import pool_views
 
         return pool_views(reader, client.controller_status(state_dir) is not None)
+    if query.kind == "shares":
+        from orchestrator.views.shares import share_views
+
+        return share_views(reader, time.time())
     if query.kind == "invitations":
         from orchestrator.cli.invitations import list_invitations
         from orchestrator.views.invitations import invitation_views

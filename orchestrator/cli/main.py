@@ -25,7 +25,7 @@ _SECTIONS = {
     "Work from another machine": "login.login login.logout",
     "Move from HPC Pack": "convert.import_ hpc.group.hpc",
     "Manage the cluster": "doctor.command.doctor node.node notify.notify token.token backup.backup "
-    "backup.restore recover.recover simulate.simulate",
+    "backup.restore recover.recover simulating.command.simulate",
 }
 _PLACES = {place.rpartition(".")[2].rstrip("_"): place for places in _SECTIONS.values() for place in places.split()}
 

@@ -31,6 +31,7 @@ _WAITING_REMEDIES = {
     Reason.HELD: "take desiredState or holdUntil out of its manifest, or leave it to `orchestrator serve`",
     Reason.SCHEDULED: "leave it to `orchestrator serve`; or add --rerun, to run it now for its latest time",
     Reason.NEVER_FITS: "ask for less, or let it use more: other nodes, a larger Node or, with none declared, --cores",
+    Reason.USER_LIMIT: "its owner's other jobs must start or end first",
     Reason.TEMPLATE_MISSING: "give `run` that template's manifest too",
     Reason.PARENT_MISSING: "give `run` that job's manifest too; if only that run is missing, edit dependsOn",
 }
@@ -53,6 +54,8 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
             say("  help: the database is missing work that has run; see: orchestrator recover")
         elif job.reason is Reason.NEVER_FITS and RUNTIME_PURPOSE in job.message:
             say("  help: install that runtime, and put it on PATH")
+        elif job.reason is Reason.NEVER_FITS and " has a limit of " in job.message:
+            say("  help: ask for less, or raise that limit in the Cluster's scheduling.limits")
         elif job.state in (State.SUBMITTED, State.QUEUED) and job.reason is not Reason.INTERNAL_ERROR:
             say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
         has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure

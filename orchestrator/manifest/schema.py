@@ -138,6 +138,11 @@ def _check_license_count(number: str | int) -> None:
         raise UserError(f'"{number}" is not a number of licences', "write 1 or more, or PerUnit")
 
 
+def _check_user_limit(number: str | int) -> None:
+    if str(number).lower() != "unlimited" and not (type(number) is int and number >= 0):
+        raise UserError(f'"{number}" is not a limit', "write 0 or more, or Unlimited")
+
+
 def _duration_between(least: str, most: str) -> Callable[[str | int], None]:
     def check(value: str | int) -> None:
         if not values.parse_duration(least) <= values.parse_duration(value) <= values.parse_duration(most):
@@ -172,6 +177,8 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "start-timeout": _duration_between("1s", "30d"),
     "wall-time": _duration_between("1s", "366d"),
     "node-timeout": _duration_between("1s", "1d"),
+    "half-life": _duration_between("1s", "3650d"),
+    "user-limit": _check_user_limit,
     "license-count": _check_license_count,
     "iso-time": values.parse_time,
     "memory": values.parse_memory,

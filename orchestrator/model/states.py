@@ -69,6 +69,7 @@ class Reason(StrEnum):
     WAITING_FOR_FILTER = "WaitingForFilter"
     WAITING_FOR_LICENSE = "WaitingForLicense"
     WAITING_FOR_PREEMPTION = "WaitingForPreemption"
+    USER_LIMIT = "UserLimit"
     NOT_SUBMITTED = "NotSubmitted"
     BLOCKED_BY_FILTER = "BlockedByFilter"
     TEMPLATE_MISSING = "TemplateMissing"

@@ -1,81 +1,61 @@
-"""Feeds a trace to the core, instant by instant, and measures the waits."""
+"""Feeds a trace to the scheduler, instant by instant, and notes how long each job waits."""
 
 import heapq
 import math
 from collections import deque
 from collections.abc import Callable
-from statistics import fmean
 from typing import NamedTuple
 
-from orchestrator.model.spec.policy import Backfill
+from orchestrator.core.engine import Now
+from orchestrator.model.spec.policy import Backfill, Order
 from orchestrator.model.spec.specs import Document
-from orchestrator.simulation.stand_ins import PaperCluster, RunningAttempt, manifest
+from orchestrator.simulation.stand_ins import PaperCluster, manifest
 from orchestrator.simulation.trace import Trace, TraceJob
 
-_SHORTEST_COUNTED = 10.0  # seconds; bounds the slowdown of very short jobs
 _NO_LIMIT = 10**9
 
 
-class Results(NamedTuple):
-    jobs: int
-    mean_wait: float
-    max_wait: float
-    mean_bounded_slowdown: float
-    utilization: float
+class Policy(NamedTuple):
+    order: Order = Order.SUBMITTED
+    backfill: Backfill = Backfill.EASY
 
 
-class _Ending(NamedTuple):
-    at: float
-    attempt: RunningAttempt
+class Wait(NamedTuple):
+    job: TraceJob
+    seconds: float
 
 
-def replay(trace: Trace, backfill: Backfill, on_start: Callable[[int], object] = lambda number: None) -> Results:
-    waits = waits_of(trace, backfill, on_start)
-    slowdowns = (max(1, (wait + job.duration) / max(job.duration, _SHORTEST_COUNTED)) for job, wait in waits)
-    span = max(job.submitted + wait + job.duration for job, wait in waits) - trace.jobs[0].submitted
-    return Results(
-        jobs=len(waits),
-        mean_wait=fmean(wait for _, wait in waits),
-        max_wait=max(wait for _, wait in waits),
-        mean_bounded_slowdown=fmean(slowdowns),
-        utilization=sum(job.cores * job.duration for job in trace.jobs) / (trace.cores * span),
-    )
-
-
-def waits_of(trace: Trace, backfill: Backfill, on_start: Callable[[int], object]) -> list[tuple[TraceJob, float]]:
-    """Replays a trace, and returns each job with its wait, in the order in which the jobs start."""
-    # All priorities are equal, so there is nothing to preempt.
-    scheduling = {"backfill": backfill.value, "backfillLookAhead": _NO_LIMIT, "preemption": "None"}
-    settings = [
-        manifest("Cluster", "cluster", {"scheduling": scheduling}),
+def settings_for(trace: Trace, policy: Policy, **other_scheduling: object) -> list[Document]:
+    """Returns the manifests of a cluster that is like the trace's machine."""
+    scheduling = {"order": policy.order.value, "backfill": policy.backfill.value, "backfillLookAhead": _NO_LIMIT}
+    return [
+        manifest("Cluster", "cluster", {"scheduling": scheduling | other_scheduling}),
         manifest("Node", "machine", {"local": True, "cores": trace.cores}),
     ]
-    cluster = PaperCluster(settings, trace.jobs[0].submitted)
+
+
+def replay(trace: Trace, policy: Policy, on_start: Callable[[int], object] = lambda number: None) -> list[Wait]:
+    """Replays a trace, and returns each job with its wait, in the order in which the jobs start."""
+    # All priorities are equal and each job has one size, so none is ever preempted, grown or shrunk.
+    settings = settings_for(trace, policy, preemption="None", grow=False, shrink=False)
+    scheduler = PaperCluster(settings, trace.jobs[0].submitted).core.rigid_jobs()
     arrivals = deque(trace.jobs)
     queued: dict[int, TraceJob] = {}
-    endings: list[_Ending] = []  # a heap
+    endings: list[tuple[float, int]] = []  # a heap of times and job ids
     waits = []
     while arrivals or endings:
-        now = min(arrivals[0].submitted if arrivals else math.inf, endings[0].at if endings else math.inf)
-        cluster.move_to(now)
-        ended = []
-        while endings and endings[0].at == now:
-            ended.append(heapq.heappop(endings).attempt)
-        if ended:
-            cluster.succeed(ended)
+        now = min(arrivals[0].submitted if arrivals else math.inf, endings[0][0] if endings else math.inf)
+        scheduler.move_to(Now(now, now))
+        while endings and endings[0][0] == now:
+            _, job_id = heapq.heappop(endings)
+            scheduler.finish(job_id)
         while arrivals and arrivals[0].submitted == now:
             job = arrivals.popleft()
-            job_id = cluster.submit(_manifest_of(job, len(trace.jobs) - len(arrivals)), job.owner)
-            queued[job_id] = job
-        for attempt in cluster.decide():
-            job = queued.pop(attempt.job_id)
-            waits.append((job, now - job.submitted))
-            heapq.heappush(endings, _Ending(now + job.duration, attempt))
+            queued[scheduler.submit(job.owner, job.project, job.cores, job.run_time)] = job
+        for job_id in scheduler.start_what_fits():
+            job = queued.pop(job_id)
+            waits.append(Wait(job, now - job.submitted))
+            heapq.heappush(endings, (now + job.duration, job_id))
             on_start(len(waits))
     assert not queued, "the scheduler left jobs waiting on an empty machine"
     return waits
-
-
-def _manifest_of(job: TraceJob, number: int) -> Document:
-    task = {"name": "work", "command": "work", "cores": job.cores}
-    return manifest("Job", f"job-{number}", {"runTime": f"{job.run_time:.6f}s", "tasks": [task]})

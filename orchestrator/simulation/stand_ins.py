@@ -67,7 +67,7 @@ class RunningAttempt(NamedTuple):
 class PaperRunner:
     """A runner that takes no time. It never says that an attempt has started, so it can give back any at once.
 
-    It stands in for `node.decisions`, whose turns would make a replay slower. `test_paper_runner.py` compares the two.
+    It stands in for `node.decisions`, whose turns would count in a benchmark. `test_paper_runner.py` compares the two.
     """
 
     def __init__(self) -> None:

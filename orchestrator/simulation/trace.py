@@ -5,7 +5,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _LARGEST = 10**12
 _SIZE_HEADER = re.compile(
     r";\s*max\s?(?P<unit>procs|nodes)\s*[:=]\s*(?P<size>[0-9]{1,9})(?![0-9]|[.,][0-9])", re.IGNORECASE
 )
+_USER_NOTE = re.compile(r';\s*note:\s*user\s+(?P<number>[0-9]+)\s+is\s+"(?P<name>.{1,100})"$', re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]{1,2})?")
 
 
@@ -39,6 +40,7 @@ class _Field(IntEnum):
     REQUESTED_TIME = 9
     STATUS = 11
     USER = 12
+    GROUP = 13
 
 
 class TraceJob(NamedTuple):
@@ -47,12 +49,15 @@ class TraceJob(NamedTuple):
     run_time: float
     duration: float
     owner: str
+    project: str = ""
 
 
 class Trace(NamedTuple):
     cores: int
     jobs: list[TraceJob]  # in order of submission
     skipped: int
+    without_run_time: int = 0  # how many of the jobs state none
+    user_names: Mapping[str, str] = {}  # by the number that stands for each, if the header gives them
 
 
 class _Record(NamedTuple):
@@ -65,10 +70,11 @@ class _Record(NamedTuple):
     requested_time: float
     duration: float
     owner: str
+    project: str
 
     def as_job(self) -> TraceJob:
         run_time = self.requested_time if self.requested_time > 0 else self.duration
-        return TraceJob(self.submitted, self.cores, run_time, min(self.duration, run_time), self.owner)
+        return TraceJob(self.submitted, self.cores, run_time, min(self.duration, run_time), self.owner, self.project)
 
 
 def lines_of(name: str, data: bytes) -> Iterator[str]:
@@ -91,28 +97,33 @@ def lines_of(name: str, data: bytes) -> Iterator[str]:
 def read_trace(name: str, lines: Iterable[str], cores: int | None = None) -> Trace:
     """Parses the lines of a trace into its jobs. If `cores` is given, it replaces the size in the header."""
     sizes: dict[str, int] = {}
+    user_names = {}
     records = []
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{name}:{number}: the line is over {MAX_LINE:,} characters", "is this an SWF trace?")
         if match := _SIZE_HEADER.match(line.strip()):
             sizes.setdefault(match["unit"].lower(), int(match["size"]))
+        elif match := _USER_NOTE.match(line.strip()):
+            user_names[match["number"]] = match["name"]
         if fields := line.partition(";")[0].split():
             records.append(_record_of(f"{name}:{number}", fields))
         if len(records) > MAX_JOBS:
             raise UserError(f"{name} has more than {MAX_JOBS:,} jobs", "cut it down")
-    rows = [record.as_job() for record in _whole_jobs(records)]
+    rows = _whole_jobs(records)
     size = cores or sizes.get("procs") or sizes.get("nodes")
     if not rows:
         raise UserError(f"{name} holds no job", f"each is a line of {_FIELDS} numbers, separated by spaces")
     if not size:
         raise UserError(f"{name} does not say how large the machine is", 'add "; MaxProcs: 100", or use --cores')
-    jobs = sorted((job for job in rows if job.duration > 0 and 0 < job.cores <= size), key=lambda job: job.submitted)
+    usable = [record for record in rows if record.duration > 0 and 0 < record.cores <= size]
+    jobs = sorted((record.as_job() for record in usable), key=lambda job: job.submitted)
     if not jobs:
         raise UserError(
             f"no job in {name} has a duration and fits {pluralize(size, 'core')}", "check fields 4, 5 and 8"
         )
-    return Trace(size, jobs, len(rows) - len(jobs))
+    without_run_time = sum(record.requested_time <= 0 for record in usable)
+    return Trace(size, jobs, len(rows) - len(jobs), without_run_time, user_names)
 
 
 def _decoded(file: io.BytesIO | gzip.GzipFile) -> Iterator[str]:
@@ -173,4 +184,5 @@ def _record_of(place: str, fields: list[str]) -> _Record:
         requested_time=value(_Field.REQUESTED_TIME),
         duration=value(_Field.RUN_TIME),
         owner=texts[_Field.USER],
+        project="" if texts[_Field.GROUP].startswith("-") else texts[_Field.GROUP],  # -1 stands for unknown
     )

@@ -65,6 +65,7 @@ _FORMAT_2_TABLES = [
     "deadlines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
     "notices (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "quarantines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+    "recent_use (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "submissions (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "revisions (job_id INTEGER, number INTEGER, record TEXT NOT NULL, PRIMARY KEY (job_id, number)) WITHOUT ROWID",
     "revision_parts (job_id INTEGER, name TEXT, revision INTEGER, part TEXT NOT NULL,"

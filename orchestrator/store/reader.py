@@ -30,6 +30,7 @@ from orchestrator.model.records.mixes import Mix, status_at
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.recent_use import RecentUse
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
 from orchestrator.model.records.submissions import Submission
@@ -38,7 +39,7 @@ from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.states import State
-from orchestrator.store import summaries
+from orchestrator.store import summaries, workload
 from orchestrator.store.job_rows import UNREADABLE, job_record
 from orchestrator.store.summaries import FailureGroup, JobPage
 
@@ -84,6 +85,7 @@ class Reader:
             declarations=self.declarations(),
             files=self._by_key(FileRecord, "files"),
             run_times=self._by_key(list[float], "run_times"),
+            recent_use=self.recent_use(),
             deadlines=self._by_key(float, "deadlines"),
             scheduled=list(self._job_records("SELECT id, record FROM jobs WHERE next_time IS NOT NULL")),
         )
@@ -96,6 +98,9 @@ class Reader:
 
     def nodes(self) -> list[NodeRecord]:
         return list(self._by_key(NodeRecord, "nodes").values())
+
+    def recent_use(self) -> list[RecentUse]:
+        return list(self._by_key(RecentUse, "recent_use").values())
 
     def config_objects(self) -> dict[str, ConfigObject]:
         return self._by_key(ConfigObject, "described")
@@ -179,6 +184,9 @@ class Reader:
                 usage.core_seconds += usage.cores * (slot - since)
                 sums.setdefault({"slot": str(slot), "project": project}.get(by, name), Usage()).add(usage)
         return sums
+
+    def past_jobs(self, after_id: int, most: int) -> list[workload.PastJob]:
+        return workload.past_jobs(self.connection, after_id, most)
 
     def job_names(self) -> list[str]:
         return [name for (name,) in self.connection.execute("SELECT DISTINCT name FROM jobs")]

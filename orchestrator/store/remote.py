@@ -23,6 +23,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
 )
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.records.recent_use import RecentUse
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import RevisedManifest, Revision
 from orchestrator.model.records.subtasks import SubtaskStatus
@@ -32,6 +33,7 @@ from orchestrator.model.spec.specs import Document
 from orchestrator.model.states import State
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import FailureGroup, JobPage
+from orchestrator.store.workload import PastJob
 
 T = TypeVar("T")
 
@@ -68,7 +70,9 @@ class QueryName(StrEnum):
     NEWEST_RUN = "newest_run"
     NODES = "nodes"
     OWNERS = "owners"
+    PAST_JOBS = "past_jobs"
     QUARANTINED_JOBS = "quarantined_jobs"
+    RECENT_USE = "recent_use"
     RECORD = "record"
     RESULT_FILES = "result_files"
     REVISED_MANIFEST = "revised_manifest"
@@ -117,6 +121,9 @@ class RemoteReader(Reader):
 
     def nodes(self) -> list[NodeRecord]:
         return self._query(list[NodeRecord], QueryName.NODES)
+
+    def recent_use(self) -> list[RecentUse]:
+        return self._query(list[RecentUse], QueryName.RECENT_USE)
 
     def config_objects(self) -> dict[str, ConfigObject]:
         return self._query(dict[str, ConfigObject], QueryName.CONFIG_OBJECTS)
@@ -172,6 +179,9 @@ class RemoteReader(Reader):
 
     def usage(self, since: int, by: str, now: float) -> dict[str, Usage]:
         return self._query(dict[str, Usage], QueryName.USAGE, since, by, now)
+
+    def past_jobs(self, after_id: int, most: int) -> list[PastJob]:
+        return self._query(list[PastJob], QueryName.PAST_JOBS, after_id, most)
 
     def job_names(self) -> list[str]:
         return self._query(list[str], QueryName.JOB_NAMES)

@@ -94,6 +94,7 @@ class Writer(Reader):
             self._save_by_key("notices", changes.notices)
             self._save_by_key("submissions", changes.submissions)
             self._save_by_key("run_times", changes.run_times)
+            self._save_by_key("recent_use", changes.recent_use)
             usage_rows = [
                 (is_node, slot, name, project, *astuple(usage))
                 for ((is_node, name, project), slot), usage in changes.usage.items()

@@ -138,6 +138,7 @@ class ExplanationView(Answer):
     message: str
     help: str
     position: int | None
+    why_this_place: str
     estimated_start: str | None  # a time, or "never"
     why_no_estimate: str
     in_the_way: list[OtherJobView]
@@ -313,6 +314,7 @@ def explanation_view(explanation: Explanation) -> ExplanationView:
         message=explanation.message,
         help=explanation.help,
         position=explanation.position,
+        why_this_place=explanation.why_this_place,
         estimated_start="never" if explanation.never_starts else iso_time(explanation.starts_at),
         why_no_estimate=explanation.why_no_estimate,
         in_the_way=[OtherJobView(other.id, other.name, other.role) for other in explanation.in_the_way],

@@ -29,6 +29,7 @@ from orchestrator.views.pools import pool_views
 from orchestrator.views.recovery import recovery_view
 from orchestrator.views.report import GROUPINGS, report_view
 from orchestrator.views.revisions import RevisionView, manifest_at, revision_views
+from orchestrator.views.shares import share_views
 from orchestrator.views.status import status_view
 from orchestrator.views.subtasks import SubtaskView, subtask_views
 from orchestrator.views.tasks import select_tasks, select_with_removed
@@ -64,6 +65,7 @@ class Api:
             "events": _events,
             "nodes": lambda reader, _: Listing(node_views(reader, has_controller=True)),
             "pools": lambda reader, _: Listing(pool_views(reader, has_controller=True)),
+            "shares": lambda reader, _: Listing(share_views(reader, time.time())),
             "templates": lambda reader, _: Listing(template_views(reader)),
             "recovery": lambda reader, _: recovery_view(reader, reader.header().recovery_hold),
             "files": lambda reader, _: Listing(cluster.file_views(reader)),

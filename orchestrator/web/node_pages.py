@@ -1,5 +1,6 @@
 """What the pages about nodes show."""
 
+import time
 from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
@@ -8,17 +9,20 @@ from aiohttp import web
 
 from orchestrator.host.zones import local_zone
 from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.spec.policy import Order
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.values import zone_named
 from orchestrator.store.reader import Reader
 from orchestrator.views.nodes import NodeStatus, NodeView, OpenDay, find_node, is_set_offline, node_views
 from orchestrator.views.pools import pool_views, pool_weights
 from orchestrator.views.provisioning import provisioning_by_template
+from orchestrator.views.shares import scheduling_of, share_views
 from orchestrator.web import asking, heat_map
 from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
 
 _NODES = 2000
+_SHARES = 200
 
 
 class Holder(NamedTuple):
@@ -45,6 +49,9 @@ def nodes(reader: Reader, request: web.Request) -> Context:
     # A node that is offline for a set time has a next change of its own, so another stands for its template.
     timed_first = sorted(with_windows, key=lambda status: status.offline_until is None)
     by_template = {status.template: status for status in timed_first}
+    scheduling = scheduling_of(reader)
+    is_fair = scheduling.order is Order.FAIR_SHARE
+    shares = share_views(reader, time.time()) if is_fair or scheduling.limits else []
     return {
         "groupings": list(heat_map.GROUPINGS),
         "by": by,
@@ -56,6 +63,10 @@ def nodes(reader: Reader, request: web.Request) -> Context:
         "free": sum(status.free_cores for status in statuses if status.state == "Online"),
         "windows": {template: _windows(status) for template, status in by_template.items()},
         "pools": pool_views(reader, has_controller=True) if pool_weights(reader) else [],
+        "is_fair": is_fair,
+        "has_limits": scheduling.limits is not None,
+        "shares": shares[:_SHARES],
+        "more_shares": len(shares[_SHARES:]),
         "provisioning": provisioning_by_template(reader),
         "members": Counter(status.template for status in with_windows),
     }

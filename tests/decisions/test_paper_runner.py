@@ -1,6 +1,5 @@
 """The stand-in that `simulate` uses for a runner, checked against the runner's own state machine."""
 
-import random
 from types import SimpleNamespace
 
 import pytest
@@ -10,9 +9,9 @@ from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.model.spec.policy import Backfill
 from orchestrator.simulation import stand_ins
-from orchestrator.simulation.replay import waits_of
+from orchestrator.simulation.replay import Policy
 from orchestrator.simulation.stand_ins import PaperCluster, PaperRunner, manifest
-from orchestrator.simulation.trace import Trace, TraceJob
+from tests.support.replays import random_trace, replay_through_the_whole_core
 from tests.support.simulated_runner import SimulatedRunner
 
 
@@ -44,22 +43,12 @@ class RealRunner:
         return [report for report in self._runner.flush().reports if not isinstance(report, messages.Started)]
 
 
-def random_trace(seed, jobs=150):
-    chance = random.Random(seed)
-    found = []
-    for number, submitted in enumerate(sorted(chance.randrange(3 * jobs) for _ in range(jobs))):
-        run_time = chance.randint(1, 30)
-        duration = chance.choice([run_time, chance.randint(1, run_time)])
-        found.append(TraceJob(submitted, chance.choice([1, 1, 2, 3, 5, 8, 16]), run_time, duration, str(number % 5)))
-    return Trace(16, found, 0)
-
-
 @pytest.mark.parametrize("backfill", Backfill)
 def test_a_replay_gives_the_same_waits_with_the_real_state_machine(monkeypatch, backfill):
     trace = random_trace(seed=0)
-    on_paper = waits_of(trace, backfill, lambda _: None)
+    on_paper = replay_through_the_whole_core(trace, Policy(backfill=backfill))
     monkeypatch.setattr(stand_ins, "PaperRunner", RealRunner)
-    assert waits_of(trace, backfill, lambda _: None) == on_paper
+    assert replay_through_the_whole_core(trace, Policy(backfill=backfill)) == on_paper
 
 
 @pytest.mark.parametrize(("preemption", "order"), [("Graceful", messages.Recall), ("Immediate", messages.Stop)])

@@ -99,6 +99,15 @@ class TestGrowing:
         rig.start("burst-1")
         assert (rig.wait(60), rig.state("b")) == (["burst-1"], ("Queued", "WaitingForLicense"))
 
+    @pytest.mark.parametrize("limit", [{"cores": 4}, {"runningJobs": 2}], ids=str)
+    def test_a_user_gets_no_more_nodes_than_the_limits_let_them_use(self, rig, limit):
+        rig.put(cluster(scheduling={"limits": {"default": limit}}))
+        rig.put(*(away(task(cores=2), name=name) for name in "abcd"))
+        assert rig.wait(60) == ["burst-1", "burst-2"]
+        rig.start("burst-1")
+        rig.start("burst-2")
+        assert (rig.wait(60), rig.state("c")) == (["burst-1", "burst-2"], ("Queued", "UserLimit"))
+
     def test_a_job_that_its_filter_turns_down_gets_no_more_nodes(self, rig):
         rig.filters["gate"] = lambda call: 2
         rig.put(cluster(activationFilter={"command": "gate"}), job("j", sweep(9)))

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.model.spec.policy import Backfill
 from orchestrator.model.states import ENDED
-from orchestrator.simulation.replay import waits_of
+from orchestrator.simulation.replay import Policy, replay
 from orchestrator.simulation.trace import Trace, TraceJob, read_trace
 from tests.support.manifests import cluster, job, job_template, node, task
 from tests.support.seeds import seed_count, seeds
@@ -55,7 +55,7 @@ def test_every_job_starts_when_the_textbook_says(seed, backfill):
         run_time = chance.randint(1, 30)
         duration = chance.choice([run_time, chance.randint(1, run_time)])
         jobs.append(TraceJob(submitted, chance.choice([1, 1, 2, 3, 5, 8, 16]), run_time, duration, str(number)))
-    starts = {one: one.submitted + wait for one, wait in waits_of(Trace(16, jobs, 0), backfill, lambda _: None)}
+    starts = {one: one.submitted + wait for one, wait in replay(Trace(16, jobs, 0), Policy(backfill=backfill))}
     assert starts == textbook_starts(jobs, 16, backfill is Backfill.EASY)
 
 
@@ -73,7 +73,7 @@ def days_of_a_cluster(chance):
 
 def test_so_does_every_job_of_a_long_trace():
     trace = read_trace("days.swf", days_of_a_cluster(random.Random(0)))
-    starts = {one: one.submitted + wait for one, wait in waits_of(trace, Backfill.EASY, lambda _: None)}
+    starts = {one: one.submitted + wait for one, wait in replay(trace, Policy())}
     assert (len(trace.jobs), trace.skipped) == (588, 12)
     assert starts == textbook_starts(trace.jobs, 100, True)
     assert starts != textbook_starts(trace.jobs, 100, False)
@@ -204,13 +204,34 @@ def test_nor_does_any_with_sweeps_of_mixed_sizes(make_rig, seed):
     assert reasons <= {"Succeeded", "OverJobLimit", "NeverFits", "DependencyFailed", "Preempted"}
 
 
-def run_under_random_policies(make_rig, seed, make_job):
+@pytest.mark.parametrize("make_job", [random_job, job_of_mixed_sizes])
+@pytest.mark.parametrize("seed", seeds(2 * len(SEEDS), quick=3))
+def test_nor_does_any_under_another_order_and_user_limits(make_rig, seed, make_job):
+    chance = random.Random(seed)
+    limit = {"cores": chance.choice([6, 9, 99]), "gpus": chance.choice([1, 2]), "runningJobs": chance.choice([1, 2, 9])}
+    more = {"order": chance.choice(["FairShare", "FairShare", "Responsive"]), "limits": {"default": limit}}
+    run_under_random_policies(make_rig, seed, make_job, more, owners=["ada", "bob", "cy"])
+
+
+def check_user_limits(rig):
+    """Checks what the runners run, since an allocation that is being left may overlap with its successor."""
+    limits = rig.world.cluster.scheduling.limits
+    for owner in {one.account.owner for one in rig.world.holders.values()} if limits else ():
+        jobs = [one for one in rig.world.holders.values() if one.account.owner == owner]
+        sizes = [size for one in jobs for attempt in one.active_attempts.values() for _, _, size in attempt.parts]
+        assert len(jobs) <= limits.of(owner).running_jobs
+        assert sum(size.cores for size in sizes) <= limits.of(owner).cores
+        assert sum(size.gpus for size in sizes) <= limits.of(owner).gpus
+
+
+def run_under_random_policies(make_rig, seed, make_job, more_scheduling=None, owners=("ada",)):
     rig, chance = make_rig(gpus=3), random.Random(seed)
     scheduling = {
         "mode": chance.choice(["Queued", "Queued", "Balanced"]),
         "preemption": ["Graceful", "Immediate", "TaskLevel"][seed % 3],
         "backfill": chance.choice(list(Backfill)),
         "pools": chance.choice([{}, {"p": 1, "q": 1}, {"p": 3, "q": 1, "default": 2}]),
+        **(more_scheduling or {}),
     }
     codes = []
     rig.filters["gate"] = lambda call: codes.pop() if codes else 0
@@ -223,6 +244,7 @@ def run_under_random_policies(make_rig, seed, make_job):
         for _ in range(60):
             rig.check_invariants()
             assert rig.world.licenses.in_use["x"] <= 5
+            check_user_limits(rig)
             assert rig.world.scheduler.passes - passes_before < 400, "passes go round in circles"
             ending = [held for held in rig.processes if held.stop_grace is not None or not held.is_work]
             if not ending:
@@ -234,8 +256,10 @@ def run_under_random_policies(make_rig, seed, make_job):
         passes_before = rig.world.scheduler.passes
         if step < 40 and chance.random() < 0.4:
             codes += [chance.choice([1, 2, 3])] * (chance.random() < 0.3)
-            rig.submit(make_job(chance, f"j{step}"))
+            rig.submit(make_job(chance, f"j{step}"), user=owners[step % len(owners)])
         elif rig.processes:
+            if more_scheduling:
+                rig.advance(5)  # so that use accrues
             rig.end(chance.choice(rig.running))
         elif step >= 40 and rig.core.seconds_to_next_timer(rig.now) is None:
             break

@@ -37,6 +37,7 @@ OF_ONE_JOB = {
 }
 FOR_ADMINISTRATORS = {"snapshot": [], "job": [1], "children": ["j"], "digest": [1], "last_event_id": []}
 ARGUMENTS = {
+    "past_jobs": [0, 10],
     **OF_ONE_JOB,
     **FOR_ADMINISTRATORS,
     "declaration": ["Job/j"],

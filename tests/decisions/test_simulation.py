@@ -138,6 +138,8 @@ class Simulation:
             "backfill": pick(["Easy", "Predictive", "None"]),
             "pools": pick([{}, {"default": 1, "b": 2}]),
             **{setting: self.chance(0.8) for setting in ("grow", "shrink")},
+            "order": pick(["Submitted", "FairShare", "Responsive"]),
+            "limits": {"default": pick([{}, {}, {"runningJobs": 2}, {"cores": 8, "gpus": 4}, {"queuedJobs": 30}])},
         }
         filters = {f"{kind}Filter": {"command": kind} for kind in self.rig.filters if self.chance(0.5)}
         settings = {"pruneDelay": "2s", "taskRetryCount": 1, "licenses": {"x": 3}, "defaultHoldDuration": "1m"}

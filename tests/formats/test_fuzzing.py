@@ -35,7 +35,7 @@ from orchestrator.model.spec.specs import job_spec
 from orchestrator.model.targets import Target, parse_target
 from orchestrator.placeholders.filters import FILTERS
 from orchestrator.placeholders.program import CompiledProgram, Setting
-from orchestrator.simulation.replay import Backfill, replay
+from orchestrator.simulation.replay import Policy, replay
 from orchestrator.simulation.trace import read_trace
 from orchestrator.views.nodes import node_views
 from tests.support.manifests import cluster, document_of, job, node, read, task, text_of
@@ -305,4 +305,4 @@ def test_traces():
         text = "\n".join([f"; MaxProcs: {random.choice(['4', '4', *NUMBERS])}", *map(" ".join, rows)])
         return mangled(random, text) if random.random() < 0.3 else text
 
-    fuzz(make, lambda text: replay(read_trace("t", text.splitlines()), Backfill.EASY, lambda started: None))
+    fuzz(make, lambda text: replay(read_trace("t", text.splitlines()), Policy()))

@@ -10,8 +10,10 @@ import pytest
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.policy import Backfill
-from orchestrator.simulation.replay import replay
+from orchestrator.simulation.replay import Policy, replay
+from orchestrator.simulation.results import summary_of
 from orchestrator.simulation.trace import TraceJob, lines_of, read_trace
+from tests.support.manifests import job, task
 
 
 def row(submitted=0, duration=10, used=1, asked=-1, run_time=-1, owner=1, number=1, status=1):
@@ -22,7 +24,7 @@ def test_what_is_taken_from_each_field_and_what_is_skipped():
     rows = [row(5, 30, 1, 2, 20, 7), row(5), row(0, used=4), row(used=-1), row(used=5)]
     rows += [row(duration=0), row(duration="0.0001")]
     trace = read_trace("t", ["; MaxNodes: 2", "; MaxProcs: 4", *rows])
-    assert trace == (4, [TraceJob(0, 4, 10, 10, "1"), TraceJob(5, 2, 20, 20, "7"), TraceJob(5, 1, 10, 10, "1")], 4)
+    assert trace[:3] == (4, [TraceJob(0, 4, 10, 10, "1"), TraceJob(5, 2, 20, 20, "7"), TraceJob(5, 1, 10, 10, "1")], 4)
 
 
 @pytest.mark.parametrize("last", [3, 4, "3.0"])
@@ -32,7 +34,7 @@ def test_a_job_that_ran_in_parts_is_one_job(summary, last):
     whole = row(5, 60, 2)
     rows = {"first": [whole, *parts], "last": [*parts, whole], "none": parts}[summary]
     trace = read_trace("t", ["; MaxProcs: 4", *rows, row(5, number=2)])
-    assert trace == (4, [TraceJob(5, 2, 60, 60, "1"), TraceJob(5, 1, 10, 10, "1")], 0)
+    assert trace[:3] == (4, [TraceJob(5, 2, 60, 60, "1"), TraceJob(5, 1, 10, 10, "1")], 0)
 
 
 def test_the_parts_of_two_jobs_may_alternate_and_share_their_jobs_requested_time():
@@ -110,7 +112,8 @@ def test_a_gzip_bomb_is_refused_without_being_held_in_memory(monkeypatch, filler
 
 def test_slowdown_counts_a_job_as_at_least_ten_seconds_long_and_is_at_least_one():
     trace = read_trace("t", ["; MaxNodes: 1", row(duration=2), row(duration=98), row(duration=5)])
-    assert replay(trace, Backfill.NONE).mean_bounded_slowdown == pytest.approx((1 + 100 / 98 + 105 / 10) / 3)
+    waits = replay(trace, Policy(backfill=Backfill.NONE))
+    assert summary_of(waits).mean_bounded_slowdown == pytest.approx((1 + 100 / 98 + 105 / 10) / 3)
 
 
 def test_a_terminal_gets_a_progress_bar(workspace):
@@ -124,3 +127,35 @@ def test_a_terminal_gets_a_progress_bar(workspace):
             assert select.select([terminal], [], [], 60)[0], shown
             shown += terminal.read(65536)
     assert b"Replaying" in shown
+
+
+def test_a_comparison_has_each_policy_by_size_and_by_user_and_its_page_shows_names_as_text(workspace):
+    lines = ["; MaxProcs: 4", '; Note: user 2 is "<b>x</b>"', row(used=4, duration=100), row(owner=2, run_time=10)]
+    (workspace.path / "t.swf").write_text("\n".join(lines))
+    found = workspace.json("simulate", "t.swf", "--compare", "--backfill", "None", "--html", "waits.html")
+    assert [(one["order"], one["meanWait"]) for one in found["policies"]] == [
+        ("Submitted", 50),
+        ("FairShare", 50),
+        ("Responsive", 5),
+    ]
+    responsive = found["policies"][2]
+    assert [(one["minCores"], one["maxCores"], one["maxWait"]) for one in responsive["bySize"]] == [
+        (1, 1, 0),
+        (2, 4, 10),
+    ]
+    assert [one["user"] for one in responsive["byUser"]] == ["1", "<b>x</b>"]
+    page = (workspace.path / "waits.html").read_text()
+    assert "&lt;b&gt;x" in page
+    assert "<b>" not in page
+    assert "is the trace itself" in workspace.cli("simulate", "t.swf", "--html", "t.swf", status=1).stderr
+    assert "there is no folder" in workspace.cli("simulate", "t.swf", "--html", "no/x.html", status=1).stderr
+
+
+def test_a_real_history_is_exported_and_replayed(workspace):
+    assert "holds no job" in workspace.cli("export", "--swf", status=1).stderr
+    workspace.run(job("a", task(sweep="1-3"), runTime="1m"), job("b"))
+    (workspace.path / "history.swf").write_text(workspace.cli("export", "--swf").stdout)
+    replayed = workspace.cli("simulate", "history.swf", "--order", "FairShare")
+    assert "2 on 2 cores" in replayed.stdout
+    assert "For 1 job with no run time" in replayed.stderr
+    assert "takes no JOB" in workspace.cli("export", "a", "--swf", status=2).stderr

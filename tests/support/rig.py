@@ -9,6 +9,8 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from orchestrator.core.engine.core import Core
+from orchestrator.core.placement.units import footprint
+from orchestrator.core.scheduler import queue_order
 from orchestrator.core.state.timers import Now
 from orchestrator.manifest.reading import read_manifests
 from orchestrator.model.folder import Directory, FolderView
@@ -255,8 +257,8 @@ class Rig:
             self.exchange()
         return reply
 
-    def submit(self, document):
-        return self.command(commands.Submit([SubmittedManifest(document_of(document), ROOT)]))
+    def submit(self, document, user=None):
+        return self.command(commands.Submit([SubmittedManifest(document_of(document), ROOT)]), user)
 
     def run(self, document, rerun=False):
         path = f"{ROOT}/{document['metadata']['name']}.yaml"
@@ -340,6 +342,20 @@ class Rig:
     def is_given_up(self, held):
         return held.runner.name in self.remote and held.grant.id not in self.world.attempts
 
+    def check_accounts(self):
+        """The sums by account, their stored records and the queue's lanes agree with the jobs."""
+        world = self.world
+        cores = Counter()
+        for job in world.holders.values():
+            account = job.record.project.lower(), job.record.source.owner
+            cores[account] += sum(footprint(world, allocation).cores for allocation in job.allocations.values())
+        assert +cores == +Counter(
+            {account: held.cores for account, held in world.account_table.held_by_account.items()}
+        )
+        assert +cores == +Counter({use.account: use.cores for use in self.store.recent_use()})
+        in_turn = [job.id for job in queue_order.in_force(world).in_turn()]
+        assert sorted(in_turn) == sorted(key.job_id for key in world.scheduler.queue)
+
     def check_invariants(self):
         world = self.world
         for node in world.nodes.values():
@@ -355,6 +371,7 @@ class Rig:
         in_use = sum((Counter(job.record.licenses) for job in world.jobs.values()), Counter())
         assert in_use == +Counter(world.licenses.in_use)
         assert sorted(world.holders) == sorted({allocation.record.job_id for allocation in world.allocations.values()})
+        self.check_accounts()
         granted = [held for runner in self.runners.values() for held in runner.held.values()]
         granted = [held for held in granted if not self.is_given_up(held)]
         at_once = Counter((held.definition.job_id, held.grant.task_id, held.grant.index) for held in granted)

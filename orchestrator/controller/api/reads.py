@@ -22,6 +22,7 @@ from orchestrator.store.summaries import JobPage
 T = TypeVar("T")
 
 _EVENT_ARGUMENTS = 3
+_MOST_PAST_JOBS = 500
 
 
 def read_for(user: str, is_admin: bool, reader: Reader, query: str, arguments: list[QueryArgument]) -> object:
@@ -60,6 +61,10 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
             return reader.all_metadata()
         case QueryName.USAGE, [int(since), str(by), int() | float() as now]:
             return reader.usage(since, by, now)
+        case QueryName.PAST_JOBS, [int(after_id), int(most)]:
+            return reader.past_jobs(after_id, min(max(most, 0), _MOST_PAST_JOBS))
+        case QueryName.RECENT_USE, []:
+            return reader.recent_use()
 
         # Anyone may see a part of these.
         case QueryName.HEADER, []:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orchestrator.core.admission import sheet_writers, submission_filters
 from orchestrator.core.admission.edits import apply_spec
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
-from orchestrator.core.execution import stopping
+from orchestrator.core.execution import stopping, user_limits
 from orchestrator.core.state import history
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.pending_filters import FIRST_SUBMISSION
@@ -125,7 +125,9 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
     with history.revising(world, job):
         job.set_versions(versions)
     job.admission.set_filter_message(change.accepted.message)
-    return apply_spec(world, job, job.latest_spec(), may_revive)
+    effects = apply_spec(world, job, job.latest_spec(), may_revive)
+    world.account_table.update(job)
+    return effects
 
 
 def admit(world: World, job: Job) -> Why | None:
@@ -138,6 +140,8 @@ def admit(world: World, job: Job) -> Why | None:
             return Why(Reason.NOT_SUBMITTED, f"is being put together, and waits for: job submit /id:{job.id}")
         if world.folder.admission_blocked:
             return Why(Reason.WAITING_FOR_FILTER, world.folder.admission_blocked)
+        if why := user_limits.why_not_admitted(world, job):
+            return why
         try:
             accepted = run_admission(world, versions.effective, versions.overrides, record, requester)
         except Undecided:
@@ -151,6 +155,7 @@ def admit(world: World, job: Job) -> Why | None:
             job.admission.set_filter_message(accepted.message)
             if accepted.document is not versions.effective:
                 apply_change(world.because(_POLICY), job, Change(versions.declared, versions.overrides, accepted))
+            world.account_table.update(job)
     submission_filters.forget(world, requester)
     return None
 

@@ -1,11 +1,14 @@
 """Jobs that a command brings, rather than the folder: `run` and `submit`."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.effective_spec import Change
 from orchestrator.core.admission.submission_filters import Accepted, Refused, Undecided
 from orchestrator.core.commands import idempotency
+from orchestrator.core.execution import user_limits
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.reconciler.config_objects import declare_setting
 from orchestrator.core.state import history, timetables
@@ -176,6 +179,8 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
     names = [name for submitted in offers if (name := submitted.document["metadata"].get("name"))]
     if len(set(names)) < len(names):
         raise UserError("two of these jobs have the same name", "rename one of them")
+    for owner, number in Counter(submitted.document["spec"].get("owner", user) for submitted in offers).items():
+        user_limits.require_room_in_queue(world, owner, number)
     for submitted in offers:
         metadata = {"name": _unused_name(world, f"job-{world.header.next_job_id}")} | submitted.document["metadata"]
         source = Source(Origin.SUBMIT, user, submitted.folder, commit=submitted.commit, blobs=submitted.blobs)

@@ -11,6 +11,7 @@ from orchestrator.core.admission import permissions, refusals, submission_filter
 from orchestrator.core.alerts import deadlines, estimates, notices
 from orchestrator.core.commands import job_commands, previews
 from orchestrator.core.engine import inputs, job_review, loading, timekeeping
+from orchestrator.core.engine.rigid_jobs import RigidJobs
 from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
 from orchestrator.core.learning import doubts, reading
@@ -327,6 +328,10 @@ class Core:
                     ),
                 )
             job.status.note_started(self._world.now.wall)
+
+    def rigid_jobs(self) -> RigidJobs:
+        """Hands this core's nodes and settings over to a replay. The core must not be used afterwards."""
+        return RigidJobs(self._world)
 
     def command(self, now: Now, command: JobCommand, user: str, ticket: str = "command") -> Reply | None:
         """Carries out a user's command, and returns the reply.

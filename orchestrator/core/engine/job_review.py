@@ -17,6 +17,7 @@ from orchestrator.core.execution import (
     requeueing,
     stopping,
     temporaries,
+    user_limits,
 )
 from orchestrator.core.execution.dispatch import dispatch
 from orchestrator.core.execution.results import outdate_for_parent
@@ -41,6 +42,8 @@ from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.values import pluralize
 
+# A job may go back and forth between these many times, so they leave no event.
+_ROUTINE_REASONS = (Reason.WAITING_FOR_RESOURCES, Reason.WAITING_FOR_FILTER, Reason.USER_LIMIT)
 _MOST_EXTRA_PASSES = 100  # whatever the settings, the controller must get back to its other inputs
 
 
@@ -71,6 +74,8 @@ def settle(world: World, with_pass: bool = True) -> None:
                 _conclude(world, job)
                 update_queue(world, job)
         licenses.wake_waiters(world)
+        if world.cluster.scheduling.limits:
+            user_limits.wake_waiters(world)
         extra_passes += is_pass_due
         is_pass_due &= extra_passes < _MOST_EXTRA_PASSES
 
@@ -153,6 +158,8 @@ def _prepare(world: World, job: Job) -> None:
     timetables.sync_schedule(world, job)
     if record.is_admitted and job.has_work and not record.stop_request:
         job.waits_for = wait_reasons.obstacle(world, job)
+        if job.spec.depends_on and world.cluster.scheduling.limits:
+            user_limits.wake_parents(world, job)
     if record.checks_due:
         due_checks.start_check_before_queued_work(world, job)
     job.is_paused = submission_filters.is_edit_with_filters(world, record.name) or world.pending_checks.is_awaited(
@@ -211,7 +218,7 @@ def _conclude(world: World, job: Job) -> None:
     if job.has_ended and state is not record.state:
         _move(world, job, job.waiting_state)
     _move(world, job, state)
-    is_routine = state is State.FINISHING or record.reason in (Reason.WAITING_FOR_RESOURCES, Reason.WAITING_FOR_FILTER)
+    is_routine = state is State.FINISHING or record.reason in _ROUTINE_REASONS
     if (state, record.reason) != before and not is_routine:
         world.note(job, state, record.message)
     if state is State.FINISHED and record.follows_failure:

@@ -11,7 +11,8 @@ def follow_reboot(world: World, boot: str) -> None:
     if header.boot == boot:
         return
     for job in world.jobs.values():
-        job.run_time.follow_reboot(world.now, header.clock_offset)
+        in_doubt = job.run_time.follow_reboot(world.now, header.clock_offset)
+        world.use_table.refund(job, in_doubt, world.now)
     for quarantined in world.quarantined.values():
         quarantined.run_time.follow_reboot(world.now, header.clock_offset)
     world.header_state.set_clock(boot, _clock_offset(world))
@@ -22,6 +23,8 @@ def follow_wall_clock(world: World) -> None:
     known = world.header.clock_offset
     if known is None or abs(_clock_offset(world) - known) >= _LEAST_JUMP:
         world.schedules.note_clock_jump(is_ahead=known is not None and _clock_offset(world) > known)
+        if known is not None:
+            world.use_table.follow_clock_jump(_clock_offset(world) - known)
         world.header_state.set_clock(world.header.boot, _clock_offset(world))
 
 

@@ -12,8 +12,9 @@ made ahead could break, such as `maxParallel`, is never granted ahead.
 from msgspec.structs import replace
 
 from orchestrator.core.execution.node_allocations import announce, release_time
+from orchestrator.core.execution.user_limits import caps_to_keep
 from orchestrator.core.placement.eligibility import open_options
-from orchestrator.core.placement.packing import Layout
+from orchestrator.core.placement.packing import NO_CAPS, Layout
 from orchestrator.core.placement.units import ResourcesByNode, held_units, least_units
 from orchestrator.core.state import history, timetables
 from orchestrator.core.state.job import Job, NodeAllocation
@@ -68,7 +69,8 @@ def dispatch(world: World, job: Job) -> bool:
         if allocation.granted.fits_in(allocation.record.size)
     }
     has_used_lookahead = False
-    for task, avoid, parts, number, candidate in Layout(world, job, limits).pack():
+    caps = caps_to_keep(world, job)
+    for task, avoid, parts, number, candidate in Layout(world, job, limits, caps or NO_CAPS).pack():
         if candidate is None:
             _grant(world, job, task, avoid, parts, number)
         else:
@@ -76,7 +78,7 @@ def dispatch(world: World, job: Job) -> bool:
             grant(world, job, task, candidate.number, parts, candidate.needs)
             has_used_lookahead = True
     for node, allocation in allocations.items():
-        if len(job.ready) == 1:
+        if len(job.ready) == 1 and caps is None:
             needs, tasks = next(iter(job.ready.items()))
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))

@@ -56,7 +56,13 @@ def refund_idle_time(world: World, job: Job) -> None:
         attempt.state is State.RUNNING for task in job.tasks.values() for attempt in task.active_attempts.values()
     )
     if not is_running and not job.runs_until_stopped:
-        job.run_time.refund_idle_time(world.now)
+        world.use_table.refund(job, job.run_time.refund_idle_time(world.now), world.now)
+
+
+def charge_time_in_doubt(world: World, job: Job) -> None:
+    """Counts the time across the controller's reboot, both as the job's run time and as its account's use."""
+    world.use_table.refund(job, -job.record.run_time_in_doubt, world.now)
+    job.run_time.charge_time_in_doubt()
 
 
 def join(world: World, job: Job, node: Node) -> NodeAllocation:

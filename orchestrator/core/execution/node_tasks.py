@@ -21,6 +21,7 @@ from orchestrator.model.values import format_duration
 FIRST_BACK_OFF = 0.5
 MAX_BACK_OFF = 30.0
 
+_KEPT_PER_SECOND_OF_PREP = 4  # so jobs that take turns on a node spend at most a fifth of the time preparing it
 _END_STATES = {Ending.SUCCEEDED: State.FINISHED, Ending.FAILED: State.FAILED, Ending.LOST: State.FAILED}
 _SKIP = StopRequest(State.CANCELED, Reason.REMOVED)
 
@@ -114,6 +115,8 @@ def ended(world: World, job: Job, task: Task, attempt: Attempt, report: Ended) -
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
     elif attempt.state is State.FINISHED:
         world.allocation_table.mark_prepared(allocation)
+        took = (attempt.ended_at or 0) - attempt.started_at if attempt.started_at else 0
+        allocation.kept_until = world.now.monotonic + _KEPT_PER_SECOND_OF_PREP * took
     else:
         evict_allocation(world, allocation, Reason.NOT_NEEDED)
         if report.ending is Ending.FAILED and attempt.revision == task.record.revision and task.spec:

@@ -10,9 +10,11 @@ from functools import cached_property
 from operator import attrgetter
 
 from orchestrator.core.execution.results import apply_failure_policy
+from orchestrator.core.execution.user_limits import limit_of
 from orchestrator.core.placement.eligibility import Option, is_too_old, may_suit_once_joined, options_at_start
 from orchestrator.core.placement.packing import most_licensed_units, units_for, units_without_maximum
 from orchestrator.core.placement.provisionable import templates_for
+from orchestrator.core.placement.start_size import size_with
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
@@ -21,6 +23,7 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.spec.request_failures import failure_message
 from orchestrator.model.spec.resources import ResourceRequest
+from orchestrator.model.spec.user_limits import NO_LIMIT
 from orchestrator.model.states import Reason, State
 
 # The most sub-tasks of one task that a decision skips or fails, so that the controller gets back to its other inputs.
@@ -100,6 +103,7 @@ class _Room:
         self._fits_now: dict[ResourceRequest, bool] = {}
         self._why_never: dict[ResourceRequest, Reason | None] = {}
         self._licensed_units = most_licensed_units(world, job)
+        self._limit = limit_of(world, job.account.owner)
 
     @cached_property
     def key(self) -> object:
@@ -107,7 +111,7 @@ class _Room:
         record = self._job.record
         nodes = [*map(_NODE_FACTS, self._world.nodes.values())]
         templates = [*self._world.provisioning.templates.values()]
-        return nodes, templates, self._licensed_units, record.trial, [*record.excluded_automatically]
+        return nodes, templates, self._licensed_units, self._limit, record.trial, [*record.excluded_automatically]
 
     def fits_now(self, needs: ResourceRequest) -> bool:
         if needs not in self._fits_now:
@@ -130,7 +134,9 @@ class _Room:
 
     def _fits(self, found: list[Option], needs: ResourceRequest, now: bool) -> bool:
         units = units_for(self._world, self._job, found, [needs], now)
-        return units is not None and units <= self._licensed_units
+        if units is None or units > self._licensed_units:
+            return False
+        return self._limit == NO_LIMIT or size_with(self._world, self._job, needs, self._limit) is not None
 
     @cached_property
     def _options(self) -> list[Option]:

@@ -3,7 +3,9 @@
 import math
 from datetime import UTC, datetime
 
+from orchestrator.core.execution import user_limits
 from orchestrator.core.execution.node_allocations import run_time_left
+from orchestrator.core.explain.ordering import why_this_place
 from orchestrator.core.explain.other_jobs import jobs_in_the_way
 from orchestrator.core.explain.provisioning import BACKING_OFF, template_verdicts
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window, outside_groups
@@ -12,7 +14,7 @@ from orchestrator.core.placement.packing import could_start, fits, is_over_maxim
 from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
-from orchestrator.core.scheduler.queue import position_of
+from orchestrator.core.scheduler.queue import jobs_ahead_of
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -36,6 +38,7 @@ _HELP = {
     Reason.NEVER_FITS: "ask for less, let it use other nodes, or add to the cluster",
     Reason.WAITING_FOR_NODES: "let it use other nodes, or bring a node online",
     Reason.WAITING_FOR_LICENSE: "wait for the jobs that hold the licence, or ask for fewer",
+    Reason.USER_LIMIT: "wait for its owner's other jobs, or hold or cancel some; an administrator can raise the limit",
     Reason.WAITING_FOR_FILTER: "the filter is an administrator's; its message may say what it wants",
     Reason.BLOCKED_BY_FILTER: "a priority above that job's would let it pass",
     Reason.WAITING_FOR_PREEMPTION: "nothing is needed: those cores are its own as they come free",
@@ -54,8 +57,13 @@ def explain(world: World, job: Job, user: str) -> Explanation:
     message = record.message
     advice = _HELP.get(record.reason, "").format(name=record.name)
     is_waiting = record.state in (State.SUBMITTED, State.QUEUED)
+    ahead = jobs_ahead_of(world, job) if job.queue_key else []
     if record.reason is Reason.WAITING_FOR_RESOURCES and job.queue_key:
-        message, advice = _in_queue(world, job)
+        message, advice = _in_queue(world, job, ahead)
+    elif record.reason is Reason.USER_LIMIT and job.queue_key and not user_limits.shortage(world, job):
+        message = f"waits, as other jobs are in line for what is left of {job.account.owner}'s limits"
+    elif record.reason is Reason.NEVER_FITS and user_limits.never_fits(world, job):
+        advice = "ask for less, or have an administrator raise the limit in the Cluster's scheduling.limits"
     elif record.reason is Reason.WAITING_FOR_LICENSE:
         holders = [other for other in world.holders.values() if other.record.licenses.keys() & job.spec.licenses.keys()]
         message += f": {_named(holders)}"
@@ -71,6 +79,8 @@ def explain(world: World, job: Job, user: str) -> Explanation:
         advice = "put right what has paused its nodes, such as a full disk; they then resume by themselves"
     elif job.ceiling:
         message += "; it is giving up cores to another job"
+    elif job.queue_key and not is_waiting and (why := user_limits.why_no_growth(world, job)):
+        message += f"; {why}"
     elif (activation := world.scheduler.activations.get(job.id)) and activation.message and not is_waiting:
         message += f"; {activation.message}"
     wants_nodes = job.may_start_work and (is_waiting or job.queue_key) and world.provisioning.templates
@@ -79,7 +89,7 @@ def explain(world: World, job: Job, user: str) -> Explanation:
         advice = "nothing is needed: it starts when enough nodes have joined"
     elif record.reason is Reason.WAITING_FOR_NODES and any(verdict.reason == BACKING_OFF for verdict in templates):
         advice = "an administrator can put right what the deployer reports; it is tried again by itself"
-    starts_at = _within_calendar(_estimated_start(world, job)) if is_waiting else record.started_at
+    starts_at = _within_calendar(_estimated_start(world, job, ahead)) if is_waiting else record.started_at
     never_starts = is_waiting and record.reason is Reason.NEVER_FITS
     return Explanation(
         id=job.id,
@@ -88,11 +98,12 @@ def explain(world: World, job: Job, user: str) -> Explanation:
         reason=record.reason,
         message=message,
         help=advice,
-        position=position_of(world, job),
+        position=len(ahead) + 1 if job.queue_key else None,
+        why_this_place=why_this_place(world, job) if job.queue_key else "",
         starts_at=starts_at,
         never_starts=never_starts,
-        in_the_way=jobs_in_the_way(world, job) if is_waiting else [],
-        why_no_estimate=_why_no_estimate(world, job) if is_waiting and not (starts_at or never_starts) else "",
+        in_the_way=jobs_in_the_way(world, job, ahead) if is_waiting else [],
+        why_no_estimate=_why_no_estimate(world, job, ahead) if is_waiting and not (starts_at or never_starts) else "",
         nodes=[] if job.has_ended else [_verdict(world, job, world.nodes[name]) for name in sorted(world.nodes)],
         templates=templates,
     )
@@ -103,11 +114,9 @@ def _runtime_that_all_lack(world: World, job: Job) -> tuple[str, ...]:
     return missing[0] if missing and all(missing) else ()
 
 
-def _in_queue(world: World, job: Job) -> tuple[str, str]:
+def _in_queue(world: World, job: Job, ahead: list[Job]) -> tuple[str, str]:
     settings = world.cluster.scheduling
-    ahead = (position_of(world, job) or 1) - 1
     reserver = world.jobs.get(world.scheduler.reserver or 0)
-    before = [world.jobs[key.job_id] for key in world.scheduler.queue[:ahead]]
     keepers = {
         other: None for node in world.nodes.values() if _has_room(job, node) for other in _keepers(world, job, node)
     }
@@ -120,7 +129,7 @@ def _in_queue(world: World, job: Job) -> tuple[str, str]:
             advice = "ask for less; it outranks the jobs that run, but Graceful preemption lets their sub-tasks end"
         place = "is the first in line that could start" if ahead else "is first in line"
         return f"{place}, and waits for resources to come free", advice
-    message = f"waits behind {_named(before)}" if before else "waits"
+    message = f"waits behind {_named(ahead)}" if ahead else "waits"
     message += f"; what is free is reserved for {_named([*keepers])}" if keepers else ""
     reserver = None if reserver is job else reserver
     advice = "raise its priority"
@@ -138,7 +147,7 @@ def _within_calendar(estimate: float | None) -> float | None:
     return estimate if estimate is not None and estimate < _LAST_DATE else None
 
 
-def _estimated_start(world: World, job: Job) -> float | None:
+def _estimated_start(world: World, job: Job, ahead: list[Job]) -> float | None:
     """Estimates when a job starts, if the jobs ahead start in order and every job uses its whole runTime."""
     now = world.now.wall
     reason = job.record.reason
@@ -148,14 +157,13 @@ def _estimated_start(world: World, job: Job) -> float | None:
         return None if job.spec.desired_state == "Held" else hold_ends(world, job)
     if reason is Reason.WAITING_FOR_NODES:
         return min(filter(None, (_opens_at(world, job, node) for node in world.nodes.values())), default=None)
-    position = position_of(world, job)
-    if reason is not Reason.WAITING_FOR_RESOURCES or position is None or position > _JOBS_AHEAD:
+    if reason is not Reason.WAITING_FOR_RESOURCES or not job.queue_key or len(ahead) >= _JOBS_AHEAD:
         return None
     forecast = Forecast(world, {})
     wants = wants_of(world, job)
     nodes = {node for want in wants for node in want.nodes}
-    for other in (world.jobs[key.job_id] for key in world.scheduler.queue[: position - 1]):
-        if is_running(other) or other.record.reason is Reason.WAITING_FOR_LICENSE:
+    for other in ahead:
+        if is_running(other) or other.record.reason in (Reason.WAITING_FOR_LICENSE, Reason.USER_LIMIT):
             continue
         theirs = wants_of(world, other)
         if any(not nodes.isdisjoint(want.nodes) for want in theirs):
@@ -165,17 +173,16 @@ def _estimated_start(world: World, job: Job) -> float | None:
     return now + forecast.time if forecast.advance_until_fit(job, wants) else None
 
 
-def _why_no_estimate(world: World, job: Job) -> str:
-    position = position_of(world, job)
+def _why_no_estimate(world: World, job: Job, ahead: list[Job]) -> str:
     if job.record.reason is Reason.HELD:
         return "it is held until someone resumes it"
     if job.record.reason is Reason.WAITING_FOR_NODES and templates_for(world, job, job.ready):
         return "a deployer does not say when its nodes will start"
     if job.record.reason is Reason.WAITING_FOR_NODES:
         return "no node that suits it is due to open"
-    if job.record.reason is not Reason.WAITING_FOR_RESOURCES or position is None:
+    if job.record.reason is not Reason.WAITING_FOR_RESOURCES or not job.queue_key:
         return "only a wait for resources, for a node's window or for a set time can be estimated"
-    if position > _JOBS_AHEAD:
+    if len(ahead) >= _JOBS_AHEAD:
         return f"only the first {_JOBS_AHEAD} jobs in the queue get an estimate"
     return "an estimate needs a runTime on the jobs that run or are ahead"
 

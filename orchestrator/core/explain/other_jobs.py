@@ -5,7 +5,6 @@ from itertools import islice
 
 from orchestrator.core.placement.eligibility import candidates
 from orchestrator.core.scheduler import activation_filters
-from orchestrator.core.scheduler.queue import position_of
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol.explanation import OtherJob
@@ -15,25 +14,28 @@ from orchestrator.model.states import Reason
 _MOST_OF_A_ROLE = 5
 
 
-def jobs_in_the_way(world: World, job: Job) -> list[OtherJob]:
+def jobs_in_the_way(world: World, job: Job, ahead: list[Job]) -> list[OtherJob]:
     """Lists the first few jobs of each role. One that has several roles is listed with the first."""
     found: dict[int, OtherJob] = {}
-    for role, records in _by_role(world, job).items():
+    for role, records in _by_role(world, job, ahead).items():
         for record in islice((record for record in records if record.id != job.id), _MOST_OF_A_ROLE):
             found.setdefault(record.id, OtherJob(record.id, record.name, role))
     return list(found.values())
 
 
-def _by_role(world: World, job: Job) -> dict[str, Iterator[JobRecord]]:
+def _by_role(world: World, job: Job, ahead: list[Job]) -> dict[str, Iterator[JobRecord]]:
     holders = world.holders.values()
     match job.record.reason:
         case Reason.WAITING_FOR_RESOURCES | Reason.WAITING_FOR_PREEMPTION if job.queue_key:
             usable = {node.name for node in candidates(world, job)}
-            ahead = world.scheduler.queue[: (position_of(world, job) or 1) - 1]
             return {
                 "holds nodes that it could use": (one.record for one in holders if usable & one.allocations.keys()),
-                "is ahead in the queue": (world.jobs[key.job_id].record for key in ahead),
+                "is ahead in the queue": (one.record for one in ahead),
             }
+        case Reason.USER_LIMIT:
+            owner = job.account.owner
+            theirs = holders if job.record.is_admitted else world.account_table.queued(owner)
+            return {"counts towards its owner's limit": (one.record for one in theirs if one.account.owner == owner)}
         case Reason.WAITING_FOR_LICENSE:
             wanted = job.spec.licenses.keys()
             return {"holds a licence": (one.record for one in holders if wanted & one.record.licenses.keys())}

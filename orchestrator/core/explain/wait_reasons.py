@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 from itertools import islice
 
-from orchestrator.core.execution import licenses
+from orchestrator.core.execution import licenses, user_limits
 from orchestrator.core.explain.provisioning import why_unsuited
 from orchestrator.core.nodes import recovery
 from orchestrator.core.placement.eligibility import is_in_task_groups, why_not
@@ -59,7 +59,10 @@ def obstacle(world: World, job: Job) -> Why | None:
     shortage = licenses.shortage(world, job)
     # A queued job keeps its place while it waits for a licence, since one may come free at any moment.
     is_final = shortage is not None and (shortage.reason is Reason.NEVER_FITS or is_running(job))
-    return _parent_obstacle(world, job) or (shortage if is_final else None)
+    why = _parent_obstacle(world, job) or (shortage if is_final else None)
+    if why is None and world.cluster.scheduling.limits and not is_running(job):
+        return user_limits.never_fits(world, job)
+    return why
 
 
 def why_queued(world: World, job: Job) -> Why:
@@ -72,6 +75,7 @@ def why_queued(world: World, job: Job) -> Why:
     if could_start(world, job, now=True):
         why = (
             world.scheduler.claims.get(job.id)
+            or user_limits.shortage(world, job)
             or licenses.shortage(world, job)
             or activation_filters.why_waiting(world, job)
         )

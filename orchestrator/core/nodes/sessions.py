@@ -80,7 +80,7 @@ def _answer(world: World, node: Node, hello: messages.Hello) -> None:
             ):
                 evict_allocation(world, allocation, Reason.NODE_LOST)  # what its NodePrep set up may be gone
             if remembers_everything:
-                job.run_time.charge_time_in_doubt()
+                node_allocations.charge_time_in_doubt(world, job)
             if node_allocations.all_runners_connected(world, job):
                 node_allocations.refund_idle_time(world, job)
             node_allocations.announce_allocations(world, job)

@@ -12,7 +12,7 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
-from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources
+from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
 
 
 def has_begun(job: Job, task: Task) -> bool:
@@ -37,13 +37,17 @@ def nearest_first(job: Job, needs: ResourceRequest, reach: ResourcesByNode) -> R
 
 
 def is_at_limit(world: World, job: Job, more_units: int) -> bool:
-    """Says whether the job's maximum, or its licences, leave no room for so many units beside what it runs."""
+    """Says whether the job's maximum, licences or owner's limit leave no room for so many units beside what it runs."""
     most: float = job.spec.placement.max or math.inf
     for name, number in job.spec.licenses.items():
         if number is None:
             of_others = world.licenses.in_use.get(name, 0) - job.record.licenses.get(name, 0)
             most = min(most, world.cluster.licenses.get(name, math.inf) - of_others)
     unit = job.spec.placement.unit
+    if (limits := world.cluster.scheduling.limits) and unit is Unit.CORE:
+        owner = job.account.owner
+        of_others = world.account_table.held_by_owner(owner).cores - world.account_table.held_by_job(job).cores
+        most = min(most, limits.of(owner).cores - of_others)
     in_use = sum(units_in(unit, world.nodes[name], allocation.granted) for name, allocation in job.allocations.items())
     return more_units <= most < in_use + more_units
 

@@ -40,6 +40,8 @@ class Caps(NamedTuple):
 
     units: float = math.inf
     cores: float = math.inf
+    owners_cores: float = math.inf  # these two are what its owner's limits leave it
+    owners_gpus: float = math.inf
 
 
 NO_CAPS = Caps()
@@ -65,10 +67,11 @@ class Layout:
         self.caps = caps
         self.any_time = any_time
         self.unit = job.spec.placement.unit
+        self._is_exclusive = job.spec.placement.exclusive
         self.most_units = min(caps.units, job.spec.placement.max or math.inf)
         self.used: ResourcesByNode = {}
         self.sizes: ResourcesByNode = {}
-        self.units = self.cores = 0
+        self.units = self.cores = self.gpus = 0
         self.placed: list[Placed] = []
         self.is_short = False  # the last packing left something out
         self.met_maximum = self.met_core_cap = False
@@ -284,25 +287,36 @@ class Layout:
     def _admits(self, sizes: ResourcesByNode, is_last_try: bool) -> bool:
         units = self.units
         cores = self.cores
+        gpus = self.gpus
         for node, size in sizes.items():
             if not size.fits_in(self.limits[node]):
                 return False
             before = self.sizes.get(node, NOTHING)
             units += units_in(self.unit, node, size) - units_in(self.unit, node, before)
-            cores += self._cores(node, size) - self._cores(node, before)
+            if self._is_exclusive:
+                size, before = _whole_if_any(node, size), _whole_if_any(node, before)
+            cores += size.cores - before.cores
+            gpus += size.gpus - before.gpus
+        caps = self.caps
+        is_allowed = units <= self.most_units and cores <= caps.owners_cores and gpus <= caps.owners_gpus
         if is_last_try:
-            self.met_maximum |= units > self.most_units
-            self.met_core_cap |= units <= self.most_units and cores > self.caps.cores
-        return units <= self.most_units and cores <= self.caps.cores
+            self.met_maximum |= not is_allowed
+            self.met_core_cap |= is_allowed and cores > caps.cores
+        return is_allowed and cores <= caps.cores
 
     def _resize(self, node: Node, size: Resources) -> None:
         before = self.sizes.get(node, NOTHING)
         self.sizes[node] = size
         self.units += units_in(self.unit, node, size) - units_in(self.unit, node, before)
-        self.cores += self._cores(node, size) - self._cores(node, before)
+        if self._is_exclusive:
+            size, before = _whole_if_any(node, size), _whole_if_any(node, before)
+        self.cores += size.cores - before.cores
+        self.gpus += size.gpus - before.gpus
 
-    def _cores(self, node: Node, size: Resources) -> int:
-        return node.size.cores if size.cores and self.job.spec.placement.exclusive else size.cores
+
+def _whole_if_any(node: Node, size: Resources) -> Resources:
+    """Returns what an exclusive job keeps from others by holding so much of a node."""
+    return node.size if size.cores else NOTHING
 
 
 def has_alternative(world: World, job: Job, needs: ResourceRequest, avoid: str) -> bool:

@@ -11,6 +11,7 @@ from orchestrator.core.placement.provisionable import may_need_several
 from orchestrator.core.placement.units import ResourcesByNode, is_running, least_units, wanted_units
 from orchestrator.core.scheduler import activation_filters, queue_order
 from orchestrator.core.scheduler.sizing import extra_of
+from orchestrator.core.scheduler.user_room import UserRoom
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -26,7 +27,7 @@ def nodes_in_demand(world: World, coming: list[Node]) -> set[Node]:
     asking = (world.jobs[job_id] for job_id in world.scheduler.activations if job_id in world.jobs)
     refused = {job for job in asking if activation_filters.why_waiting(world, job)}
     waiting = [job for job in world.jobs.values() if _wants_more(world, job)] if coming else []
-    for job in sorted([*refused, *waiting], key=queue_order.key_of):
+    for job in sorted([*refused, *waiting], key=queue_order.in_force(world).key_of):
         with Blame("Job", job.id):
             if job in refused:
                 paper.lay_out_refused(job)
@@ -47,7 +48,7 @@ def _wants_more(world: World, job: Job) -> bool:
 
 
 class _Paper:
-    """What is left of the nodes and the licences, as one job after another takes its share."""
+    """What is left of the nodes, the licences and the users' limits, as one job after another takes its share."""
 
     def __init__(self, world: World, coming: list[Node]) -> None:
         self._world = world
@@ -56,6 +57,7 @@ class _Paper:
         self._open = {node: node.free for node in lasting_first if node.is_open and node.free.cores}
         self._promised_licenses: Counter[str] = Counter()
         self._turned_down: set[object] = set()  # what is left only shrinks, so a like job would fare no better
+        self._user_room = UserRoom(world)
         self.used: set[Node] = set()
 
     def lay_out(self, job: Job) -> None:
@@ -63,15 +65,18 @@ class _Paper:
             return
         is_plain = not (job.allocations or job.tasks_with_lookahead)
         shape = (kind_of(job), *job.spec.licenses.items(), *job.ready) if is_plain else job.id
-        if shape in self._turned_down:
+        room = self._user_room.of(job)
+        if (shape, room) in self._turned_down or (room.running_jobs < 1 and not job.allocations):
             return
         units = licenses.most_units(self._world, job, self._promised_licenses)
-        layouts = (self._on_enough_nodes(job, group, Caps(units)) for group in self._groups(job) if units is not None)
+        caps = self._user_room.caps_of(job)._replace(units=units or 0)
+        layouts = (self._on_enough_nodes(job, group, caps) for group in self._groups(job) if units is not None)
         if layout := next(filter(None, layouts), None):
             self._promised_licenses.update(licenses.lacking(job, layout.units))
+            self._user_room.promise(job, layout)
             self._take(extra_of(job, layout))
         else:
-            self._turned_down.add(shape)
+            self._turned_down.add((shape, room))
 
     def lay_out_refused(self, job: Job) -> None:
         """Takes, of the open nodes, the least that keeps a job's activation filter being asked.

@@ -6,14 +6,14 @@ not enough, it claims cores by preemption. The first job that still has to wait 
 behind it are only backfilled.
 
 What is on offer only shrinks during a walk. So once a job is turned down, every later job of the same shape is turned
-down with no further work, which keeps a pass over a long queue cheap.
+down with no further work, which keeps a pass over a long queue cheap. That holds only between jobs whose owners have as
+much left of their limits and, under fair share, only within one account.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import islice
-from operator import attrgetter
 from typing import NamedTuple
 
 from orchestrator.core.execution import licenses
@@ -21,15 +21,18 @@ from orchestrator.core.placement.packing import Caps, Layout
 from orchestrator.core.placement.units import held_cores, held_units, holding_of, is_running, least_units
 from orchestrator.core.scheduler import activation_filters, queue_order
 from orchestrator.core.scheduler.activation_filters import QueueAction
+from orchestrator.core.scheduler.fair_victims import FairClaim
 from orchestrator.core.scheduler.forecast import wants_of
 from orchestrator.core.scheduler.free_resources import FreeResources
 from orchestrator.core.scheduler.pools import Pools
 from orchestrator.core.scheduler.predictions import predicted_left
 from orchestrator.core.scheduler.preemption import Preemption
 from orchestrator.core.scheduler.queue import minimum_request_of
+from orchestrator.core.scheduler.queue_order import Walk
 from orchestrator.core.scheduler.reservation import Access, Reservation
 from orchestrator.core.scheduler.shares import Shares
 from orchestrator.core.scheduler.sizing import Growth, apply_sizes, extra_of, with_surplus
+from orchestrator.core.scheduler.user_room import UserRoom
 from orchestrator.core.scheduler.victims import Rights
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
@@ -54,6 +57,7 @@ class _Stage(NamedTuple):
     rights: Rights
     minimal: bool  # jobs only start, with no more than they must
     most_cores: Callable[[Job], float]
+    templates: Container[str] | None = None  # if given, only the jobs of these templates take part
 
 
 def schedule(world: World) -> Outcome:
@@ -75,7 +79,9 @@ class _Pass:
         self.pools = Pools(world)
         self.blocker = activation_filters.first_blocker(world)
         self.served: dict[Job, None] = {}
-        self.preemption = Preemption(world, self.resources, self.pools, spared=self.served)
+        self.order = queue_order.in_force(world)
+        self.preemption = Preemption(world, self.resources, self.pools, self.served, self.order)
+        self.user_room = UserRoom(world) if self.settings.limits else None
         self.promised_licenses: Counter[str] = Counter()
         self.provided_for: dict[Job, None] = {}  # they have cores set aside, and get no more in this pass
         self.claims: dict[int, Why] = {}
@@ -90,9 +96,11 @@ class _Pass:
         rights = Rights((lambda job: holding_of(world, job).least) if is_balanced else None, priority=True)
         if any(self.pools.owed(pool) > 0 for pool in self.pools.guarantees):
             owed = {name for name, template in world.templates.items() if self.pools.owed(template.pool) > 0}
-            jobs = (job for job in self._queue() if job.spec.template in owed)
-            self._walk(jobs, _Stage(rights._replace(guarantee=True), is_balanced, self._guaranteed))
-        self._walk(self._queue(), _Stage(rights, is_balanced, lambda _: math.inf))
+            self._walk(self.order.walk(), _Stage(rights._replace(guarantee=True), is_balanced, self._guaranteed, owed))
+        if self.order.tree:
+            # In Balanced mode, it is the running jobs' shares that bring the accounts level.
+            rights = rights._replace(fair_share=FairClaim.TO_START if is_balanced else FairClaim.TO_LEVEL)
+        self._walk(self.order.walk(), _Stage(rights, is_balanced, lambda _: math.inf))
         if is_balanced and self.settings.grow:
             self._balance()
 
@@ -119,9 +127,6 @@ class _Pass:
             activation_filters.tidy(world, self.served, self.is_cut_short) or may_grow_again,
         )
 
-    def _queue(self) -> Iterable[Job]:
-        return map(self.world.jobs.__getitem__, map(attrgetter("job_id"), self.world.scheduler.queue))
-
     def _guaranteed(self, job: Job) -> float:
         pool = self.pools.of(job)
         owed = 0 if pool in self.full_pools else self.pools.owed(pool)
@@ -130,10 +135,10 @@ class _Pass:
     def _balance(self) -> None:
         world = self.world
         growing = [job for job in world.holders.values() if job.queue_key and held_cores(world, job)]
-        growing.sort(key=queue_order.key_of)
+        growing.sort(key=self.order.key_of)
         if not growing or (self.resources.is_full(Access.ALL) and not self.preemption.is_possible()):
             return
-        shares = Shares(world, self.pools)
+        shares = Shares(world, self.pools, self.order)
         stuck = set[Job]()
         for _ in range(_BALANCING_ROUNDS):
             left = self._grow_to(shares.work_out(stuck), growing)
@@ -153,32 +158,40 @@ class _Pass:
     def _walk_running(self, jobs: list[Job], stage: _Stage) -> None:
         """Grows running jobs. The reservation, which an earlier walk has made, binds only those behind it."""
         reservation = self.resources.reservation
-        place = reservation.job.queue_key if reservation and not reservation.allows_claims else None
-        ahead = {job: None for job in jobs if place and job.queue_key and job.queue_key < place}
+        place = self.order.key_of(reservation.job) if reservation and not reservation.allows_claims else None
+        ahead = {job: None for job in jobs if place and self.order.key_of(job) < place}
         if ahead:
             self.resources.replace_reservation(None)
-            self._walk(ahead, stage)
+            self._walk(Walk(ahead), stage)
             self.resources.replace_reservation(reservation)
         if behind := [job for job in jobs if job not in ahead]:
-            self._walk(behind, stage)
+            self._walk(Walk(behind), stage)
 
-    def _walk(self, in_order: Iterable[Job], stage: _Stage) -> None:
+    def _taking_part(self, jobs: Iterable[Job], stage: _Stage) -> Iterator[Job]:
+        """Leaves out the jobs that this walk is not for, and those at a limit, so that they use up no look-ahead."""
+        if (templates := stage.templates) is not None:
+            jobs = (job for job in jobs if job.spec.template in templates)
+        return filter(self.user_room.admits, jobs) if self.user_room else iter(jobs)
+
+    def _walk(self, walk: Walk, stage: _Stage) -> None:
         resources = self.resources
-        jobs = iter(in_order)
+        jobs = self._taking_part(walk.jobs, stage)
         self.turned_down.clear()
         while resources.reservation is None:
-            if (job := next(jobs, None)) is None or (
-                resources.is_full(Access.ALL) and not self.preemption.is_possible()
-            ):
+            if resources.is_full(Access.ALL) and not self.preemption.is_possible():
+                return
+            if (job := next(jobs, None)) is None:
                 return
             self._consider(job, stage, Access.ALL)
         resources.look_again()
-        thresholds: dict[str, float] = {}
+        thresholds: dict[object, float] = {}
+        is_by_account = stage.rights.fair_share is not None
 
         def may_claim(job: Job) -> bool:
-            if job.node_class not in thresholds:
-                thresholds[job.node_class] = self.preemption.threshold(job, stage.rights)
-            return job.spec.priority > thresholds[job.node_class]
+            key = (job.node_class, job.account) if is_by_account else job.node_class
+            if (threshold := thresholds.get(key)) is None:
+                threshold = thresholds[key] = self.preemption.threshold(job, stage.rights)
+            return job.spec.priority > threshold
 
         if self.settings.backfill is not Backfill.NONE and not resources.is_full(Access.ALL):
             nearest = islice(jobs, self.settings.look_ahead)
@@ -186,14 +199,21 @@ class _Pass:
                 has_room = stage.most_cores(job) > 0 and resources.may_fit(job, Access.ALL)
                 self._consider(job, stage, resources.reservation.access_for(job) if has_room else Access.UNRESERVED)
             resources.look_again()
+            if len(self.world.scheduler.queue) <= self.settings.look_ahead:  # backfill has seen every job
+                return
         widest = resources.widest(Access.UNRESERVED)
         can_claim = self.preemption.is_possible()
-        if can_claim or not resources.is_full(Access.UNRESERVED):
-            for job in jobs:
+
+        def sieve(others: Iterable[Job]) -> Iterator[Job]:
+            for job in self._taking_part(others, stage):
                 may_fit = job.minimum_request.part.cores <= widest and resources.may_fit(job, Access.UNRESERVED)
                 if may_fit or (can_claim and may_claim(job)):
-                    self._consider(job, stage, Access.UNRESERVED)
-                    can_claim = self.preemption.is_possible()
+                    yield job
+
+        if can_claim or not resources.is_full(Access.UNRESERVED):
+            for job in walk.rest(sieve):
+                self._consider(job, stage, Access.UNRESERVED)
+                can_claim = self.preemption.is_possible()
 
     def _backfill_order(self, jobs: Iterable[Job]) -> Iterable[Job]:
         if self.settings.backfill is not Backfill.PREDICTIVE:
@@ -202,7 +222,10 @@ class _Pass:
 
     def _consider(self, job: Job, stage: _Stage, access: Access) -> None:
         """Turns most jobs down cheaply."""
-        likeness = (job.minimum_request.shape, access)
+        if self.user_room and not self.user_room.admits(job):  # backfill may have lined it up before the room went
+            return
+        room = self.user_room and self.user_room.of(job)
+        likeness = (job.minimum_request.shape, access, room, stage.rights.fair_share and job.account)
         most = stage.most_cores(job)
         if not most or self.is_cut_short or likeness in self.turned_down or job in self.provided_for:
             return
@@ -249,6 +272,10 @@ class _Pass:
             self.has_freed |= apply_sizes(world, job, with_surplus(world, job, layout))
             resources.note_taken(extra, access)
             self.pools.add(job, held_cores(world, job) - before)
+            if self.order.tree:
+                self.order.hold(job, sum(extra.values(), NOTHING))
+            if self.user_room:
+                self.user_room.note_served(job)
             self.served[job] = None
             job.minimum_request = minimum_request_of(world, job)
         may_want_more = layout is None or (layout.could_use_more and not self._is_sated(job, stage))
@@ -266,6 +293,8 @@ class _Pass:
         if wants := wants_of(self.world, job, caps):
             self.resources.reservation = Reservation(self.world, job, wants, self.resources.withheld)
             self.provided_for[job] = None
+            if self.user_room:
+                self.user_room.promise(job)
         elif stage.rights.guarantee and not is_running(job) and wants_of(self.world, job):
             self._close_pool(job)
 
@@ -289,6 +318,8 @@ class _Pass:
             return None
         approved = activation_filters.approved_units(world, job)
         caps = Caps(units if approved is None else min(units, approved), stage.most_cores(job))
+        if self.user_room:
+            caps = self.user_room.caps_of(job)._replace(units=caps.units, cores=caps.cores)
         ceiling = {world.nodes[name]: size for name, size in job.ceiling.items()} | self.preemption.ceilings.get(
             job, {}
         )
@@ -330,10 +361,15 @@ class _Pass:
         resources = self.resources
         job = growth.job
         claim = self.preemption.plan(growth, rights)
+        if claim is None and rights.fair_share is FairClaim.TO_LEVEL and not is_running(job):
+            least = Growth(world, job, growth.caps, True, growth.ceiling, growth.licensed)
+            claim = self.preemption.plan(least, rights._replace(fair_share=FairClaim.TO_START))
         if claim is None or not self._is_cleared(job, claim.layout, Access.UNRESERVED):
             return
         activation_filters.keep_approval(world, job)
         self.provided_for[job] = None
+        if self.user_room:
+            self.user_room.promise(job, claim.layout)
         # Sub-tasks may take days to end, so it also keeps its turn on the nodes where it has no claim.
         is_slow = any(portion.kind is PreemptionKind.GRACEFUL for portion in claim.portions)
         if is_slow and not resources.reservation and (wants := wants_of(world, job, growth.caps)):

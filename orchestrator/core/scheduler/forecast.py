@@ -52,11 +52,8 @@ def wants_of(world: World, job: Job, caps: Caps = NO_CAPS) -> list[PlacementOpti
     return wants
 
 
-class _Release(NamedTuple):
-    time: float
-    order: int  # breaks ties, since nodes cannot be compared
-    node: Node
-    size: Resources
+# The time, a number that breaks ties since nodes cannot be compared, the node, and what comes free on it.
+_Release = tuple[float, int, Node, Resources]
 
 
 class Forecast:
@@ -78,7 +75,7 @@ class Forecast:
             for name, allocation in job.allocations.items():
                 if (at := 0.0 if allocation.record.leaving else left) < math.inf:
                     size = footprint(world, allocation)
-                    self._releases.append(_Release(at, next(self._order), world.nodes[name], size))
+                    self._releases.append((at, next(self._order), world.nodes[name], size))
         heapq.heapify(self._releases)
 
     def available(self, node: Node) -> Resources:
@@ -105,22 +102,25 @@ class Forecast:
                     return parts
             if not self._releases:
                 return None
-            self.time = self._releases[0].time
+            self.time = self._next_release()
             changed = self._release_until(self.time)
 
     def occupy(self, parts: ResourcesByNode, seconds: float) -> None:
         for node, size in parts.items():
             self._changes[node] = self._changes.get(node, NOTHING) - size
             if seconds < math.inf:
-                heapq.heappush(self._releases, _Release(self.time + seconds, next(self._order), node, size))
+                heapq.heappush(self._releases, (self.time + seconds, next(self._order), node, size))
 
     def _release_until(self, time: float) -> list[Node]:
         nodes = []
-        while self._releases and self._releases[0].time <= time:
-            release = heapq.heappop(self._releases)
-            self._changes[release.node] = self._changes.get(release.node, NOTHING) + release.size
-            nodes.append(release.node)
+        while self._releases and self._next_release() <= time:
+            _, _, node, size = heapq.heappop(self._releases)
+            self._changes[node] = self._changes.get(node, NOTHING) + size
+            nodes.append(node)
         return nodes
+
+    def _next_release(self) -> float:
+        return self._releases[0][0]
 
     def _lay_out(self, job: Job, tally: "_Tally") -> ResourcesByNode | None:
         # Cores that are busy until then come first, which leaves the most of what is idle now to others.

@@ -20,6 +20,7 @@ from orchestrator.core.placement.packing import Layout
 from orchestrator.core.placement.units import ResourcesByNode, is_running, least_units, size_of_units, units_in
 from orchestrator.core.scheduler.free_resources import FreeResources
 from orchestrator.core.scheduler.pools import Pools
+from orchestrator.core.scheduler.queue_order import QueueOrder
 from orchestrator.core.scheduler.reservation import Access, Reservation
 from orchestrator.core.scheduler.sizing import Growth, extra_of
 from orchestrator.core.scheduler.victims import PreemptibleShare, Rights, Victims, in_use, note_claim
@@ -44,13 +45,15 @@ class Claim(NamedTuple):
 
 
 class Preemption:
-    def __init__(self, world: World, resources: FreeResources, pools: Pools, spared: Container[Job]) -> None:
+    def __init__(
+        self, world: World, resources: FreeResources, pools: Pools, spared: Container[Job], order: QueueOrder
+    ) -> None:
+        self._order = order
         self._world = world
         self._resources = resources
         self._pools = pools
         self._spared = spared
-        settings = world.cluster.scheduling
-        self._is_on = settings.preemption is not PreemptionKind.NONE or (settings.is_balanced and settings.shrink)
+        self._is_on = world.cluster.scheduling.takes_cores_back
         self._effort_left = _EFFORT
         self._narrowed_for: Reservation | None = None
         self.ceilings: dict[Job, ResourcesByNode] = {}
@@ -59,7 +62,7 @@ class Preemption:
 
     @cached_property
     def _victims(self) -> Victims:
-        return Victims(self._world, self._pools, self._spared)
+        return Victims(self._world, self._pools, self._spared, self._order.tree)
 
     @cached_property
     def _releasing(self) -> list[Node]:
@@ -81,7 +84,8 @@ class Preemption:
             return math.inf
         if self._releasing:
             return -1
-        return self._victims.threshold(job, rights)
+        threshold = self._victims.threshold(job, rights)
+        return min(threshold, self._victims.fair_threshold(job)) if rights.fair_share else threshold
 
     def could_help(self, job: Job, rights: Rights) -> bool:
         return job.spec.priority > self.threshold(job, rights)
@@ -154,6 +158,7 @@ class Preemption:
                     self._kinds[victim] = max(kind, self._kinds.get(victim, kind), key=_BY_SEVERITY.index)
             self._resources.withhold(job, {node: size})
             self._pools.add(job, size.cores)
+            self._order.hold(job, size)
         for victim in victims:
             self._takers.setdefault(victim, []).append(job)
         return list(victims)
@@ -212,6 +217,7 @@ class Preemption:
             if (given := before[other] - kept[other]) != NOTHING:
                 self.ceilings.setdefault(victim, {})[other] = kept[other]
                 self._pools.add(victim, -given.cores)
+                self._order.hold(victim, NOTHING - given)
                 if other.is_open and self._is_unreserved(other):
                     if other not in self._resources.releasing:
                         self._releasing.append(other)

@@ -1,33 +1,49 @@
-"""Keeps the queue: the jobs that could use more than they hold, sorted as `queue_order` says."""
+"""Keeps the queue: the jobs that could use more than they hold. `queue_order` says which goes first."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
 from functools import reduce
+from itertools import takewhile
 
 from orchestrator.core.placement.packing import could_start
+from orchestrator.core.placement.start_size import size_to_start
 from orchestrator.core.placement.units import held_units, is_running, least_units, wanted_units
 from orchestrator.core.scheduler import queue_order
 from orchestrator.core.state.job import Job, MinimumRequest
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.policy import Order
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
 
 
 def update_queue(world: World, job: Job) -> None:
     job.holding = None
-    key = queue_order.key_of(job) if _could_use_more(world, job) else None
+    world.account_table.update(job)
+    key = queue_order.submission_key(job) if _could_use_more(world, job) else None
     if key:
         job.minimum_request = minimum_request_of(world, job)
+        if limits := world.cluster.scheduling.limits:
+            job.size_to_start = size_to_start(world, job, limits.of(job.account.owner)) or NOTHING
     if key != job.queue_key:
         if job.queue_key:
             del world.scheduler.queue[bisect_left(world.scheduler.queue, job.queue_key)]
         if key:
             insort(world.scheduler.queue, key)
         job.queue_key = key
+    queue_order.update_lane(world, job)
+
+
+def jobs_ahead_of(world: World, job: Job) -> list[Job]:
+    """Returns the jobs that go before one which is in the queue, in the order in force."""
+    return list(takewhile(lambda other: other is not job, queue_order.in_force(world).in_turn()))
 
 
 def position_of(world: World, job: Job) -> int | None:
     """Returns the job's position in the queue, counted from 1, or None if it is not in the queue."""
-    return bisect_left(world.scheduler.queue, job.queue_key) + 1 if job.queue_key else None
+    if job.queue_key is None:
+        return None
+    if world.cluster.scheduling.order is Order.SUBMITTED:
+        return bisect_left(world.scheduler.queue, job.queue_key) + 1
+    return len(jobs_ahead_of(world, job)) + 1
 
 
 def _could_use_more(world: World, job: Job) -> bool:

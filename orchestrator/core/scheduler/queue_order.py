@@ -1,9 +1,31 @@
-"""The policy that orders jobs: by priority, and within one priority by when each was submitted.
+"""The policy that orders jobs: by priority, and within one priority as the Cluster's `scheduling.order` says.
 
-The queue, backfill, balancing and blocking by a filter all take their order from here.
+The queue is kept in the order of submission. The other orders change with time, so they are worked out as the queue is
+walked, from its lanes. A lane holds the jobs of one priority that never overtake each other. The queue, backfill,
+balancing, provisioning, `explain` and blocking by a filter all take their order from here.
 """
 
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from orchestrator.core.scheduler.predictions import predicted_run_time
 from orchestrator.core.state.job import Job, QueueKey
+from orchestrator.core.state.lanes import Lane, Lanes
+from orchestrator.core.state.world import World
+from orchestrator.model.records.fair_tree import FairTree
+from orchestrator.model.spec.fair_share import Account
+from orchestrator.model.spec.policy import Order
+from orchestrator.model.spec.resources import Resources
+
+_HEAD_START = 60.0  # seconds of waiting that every job is credited with, so that new ones too go shortest first
+_LEAST_PREDICTION = 1.0
+_UNSTATED_RUN_TIME = 48 * 3600.0  # what a job with no runTime is ordered by
+
+# Yields those of some jobs that are worth a closer look.
+Sieve = Callable[[Iterable[Job]], Iterable[Job]]
 
 
 def priority_rank(job: Job) -> int:
@@ -11,6 +33,190 @@ def priority_rank(job: Job) -> int:
     return -job.spec.priority
 
 
-def key_of(job: Job) -> QueueKey:
-    """Returns the key by which a job sorts among the others, whether or not it is in the queue."""
+def submission_key(job: Job) -> QueueKey:
+    """Returns the key that sorts a job by priority and then by submission, whether or not it is in the queue."""
     return QueueKey(priority_rank(job), job.record.turn, job.id)
+
+
+class Walk:
+    """One walk down some jobs. Its first ones are read from `jobs`, and then the remainder from `rest`."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self.jobs = iter(jobs)
+
+    def rest(self, sieve: Sieve) -> Iterable[Job]:
+        return sieve(self.jobs)
+
+
+class QueueOrder:
+    """The order of submission, as it stands at one instant. The other orders derive from it."""
+
+    tree: FairTree | None = None  # the accounts' levels, if the order goes by them
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def hold(self, job: Job, size: Resources) -> None:
+        """Takes note of what a job has been given or, if negative, has lost. A walk under way may allow for it."""
+
+    def key_of(self, job: Job) -> tuple[Any, ...]:
+        """Returns the key by which a job sorts among the others, whether or not it is in the queue."""
+        return submission_key(job)
+
+    def walk(self) -> Walk:
+        return Walk(self.as_submitted())
+
+    def in_turn(self) -> Iterator[Job]:
+        """Yields the queue in the order in which its jobs would start, if each did in its turn and none ended."""
+        return self.walk().jobs
+
+    def as_submitted(self) -> Iterator[Job]:
+        return map(self._world.jobs.__getitem__, map(attrgetter("job_id"), self._world.scheduler.queue))
+
+
+class FairShareOrder(QueueOrder):
+    """The account that has used least for its weight goes first. Each account's jobs form one lane."""
+
+    tree: FairTree
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        cores = sum(node.record.size.cores for node in world.nodes.values())
+        self.tree = FairTree(world.cluster.scheduling.fair_share, world.use_table.present(world.now), cores)
+        self._changes = 0
+
+    def hold(self, job: Job, size: Resources) -> None:
+        self.tree.hold(job.account, self.tree.settings.cost(size.cores, size.gpus))
+        self._changes += 1
+
+    def key_of(self, job: Job) -> tuple[Any, ...]:
+        return priority_rank(job), *self.tree.standing(job.account), job.record.turn
+
+    def walk(self) -> Walk:
+        bands = _lanes_in_force(self._world).by_priority()
+        return Walk(job for lanes in bands for job in self._merged(lanes))
+
+    def in_turn(self) -> Iterator[Job]:
+        supposed = FairShareOrder(self._world)
+        for job in supposed.walk().jobs:
+            _, cores, part, _ = job.minimum_request
+            supposed.hold(job, Resources(cores, part.gpus))
+            yield job
+
+    def _merged(self, lanes: Iterable[Lane]) -> Iterator[Job]:
+        """Yields the jobs of one priority. Whenever something has been given out, the next account is chosen afresh."""
+        tree = self.tree
+        users_by_project: dict[str, list[tuple[float, int, int, Account, Lane]]] = {}
+        for lane in lanes:
+            account = lane[0].account
+            entry = tree.user_level(account), lane[0].record.turn, 0, account, lane
+            heapq.heappush(users_by_project.setdefault(account.project, []), entry)
+        projects = [(tree.project_level(name), users[0][1], name) for name, users in users_by_project.items()]
+        heapq.heapify(projects)
+        while projects:
+            _, _, project = heapq.heappop(projects)
+            users = users_by_project[project]
+            _, _, place, account, lane = heapq.heappop(users)
+            changes = self._changes
+            while place < len(lane) and changes == self._changes:
+                yield lane[place]
+                place += 1
+            if place < len(lane):
+                heapq.heappush(users, (tree.user_level(account), lane[place].record.turn, place, account, lane))
+            if users:
+                _, turn, *_ = users[0]
+                heapq.heappush(projects, (tree.project_level(project), turn, project))
+
+
+class ResponsiveOrder(QueueOrder):
+    """Short jobs go first, and a job moves up as it waits. A user's jobs with the same runTime form one lane."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._now = world.now.wall
+        self._wait_limit = world.cluster.scheduling.responsive_wait_limit
+        self._predictions: dict[str, float] = {}
+
+    def key_of(self, job: Job) -> tuple[Any, ...]:
+        return priority_rank(job), -self._urgency(job), job.record.turn
+
+    def walk(self) -> Walk:
+        return _ResponsiveWalk(self)
+
+    def jobs(self) -> Iterator[Job]:
+        for lanes in _lanes_in_force(self._world).by_priority():
+            heads = [(-self._urgency(lane[0]), lane[0].record.turn, lane[0].id, 0, lane) for lane in lanes]
+            heapq.heapify(heads)
+            while heads:
+                *_, place, lane = heapq.heappop(heads)
+                yield lane[place]
+                if place + 1 < len(lane):
+                    job = lane[place + 1]
+                    heapq.heappush(heads, (-self._urgency(job), job.record.turn, job.id, place + 1, lane))
+
+    def _urgency(self, job: Job) -> float:
+        """Returns a job's wait in proportion to its likely length, or infinity once it has waited too long."""
+        wait = self._now - job.record.submitted_at
+        if wait > self._wait_limit:
+            return math.inf
+        return (wait + _HEAD_START) / self.length_of(job)
+
+    def length_of(self, job: Job) -> float:
+        """Returns the geometric mean of a job's runTime and its predicted run time."""
+        run_time = job.spec.run_time or _UNSTATED_RUN_TIME
+        owner = job.account.owner
+        if (prediction := self._predictions.get(owner)) is None:
+            prediction = self._predictions[owner] = max(predicted_run_time(self._world, owner), _LEAST_PREDICTION)
+        return math.sqrt(run_time * prediction) if prediction < run_time else run_time
+
+
+class _ResponsiveWalk(Walk):
+    """Sifts the remainder before it sorts it, since most of a long queue is turned down at a glance."""
+
+    def __init__(self, order: ResponsiveOrder) -> None:
+        self._order = order
+        self._seen: set[Job] = set()
+        super().__init__(self._noting(order.jobs()))
+
+    def _noting(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        for job in jobs:
+            self._seen.add(job)
+            yield job
+
+    def rest(self, sieve: Sieve) -> Iterable[Job]:
+        left = [job for job in sieve(self._order.as_submitted()) if job not in self._seen]
+        return sieve(sorted(left, key=self._order.key_of))
+
+
+def in_force(world: World) -> QueueOrder:
+    """Returns the Cluster's order, as it stands now."""
+    match world.cluster.scheduling.order:
+        case Order.FAIR_SHARE:
+            return FairShareOrder(world)
+        case Order.RESPONSIVE:
+            return ResponsiveOrder(world)
+    return QueueOrder(world)
+
+
+def update_lane(world: World, job: Job) -> None:
+    """Puts a job into the lane that it belongs in now, or takes it out if it has left the queue."""
+    order = world.cluster.scheduling.order
+    if order is Order.SUBMITTED:
+        world.scheduler.lanes = None
+    else:
+        _lanes_in_force(world).put(job, _lane_key(order, job) if job.queue_key else None)
+
+
+def _lanes_in_force(world: World) -> Lanes:
+    order = world.cluster.scheduling.order
+    lanes = world.scheduler.lanes
+    if lanes is None or lanes.order is not order:
+        lanes = world.scheduler.lanes = Lanes(order)
+        for key in world.scheduler.queue:
+            job = world.jobs[key.job_id]
+            lanes.put(job, _lane_key(order, job))
+    return lanes
+
+
+def _lane_key(order: Order, job: Job) -> object:
+    return job.account if order is Order.FAIR_SHARE else (job.account.owner, job.spec.run_time)

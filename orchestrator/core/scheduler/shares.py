@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from orchestrator.core.placement.eligibility import candidates
 from orchestrator.core.placement.units import held_parts, holding_of, part_of, unit_cores, wanted_units
-from orchestrator.core.scheduler import queue_order
 from orchestrator.core.scheduler.pools import Pools
+from orchestrator.core.scheduler.queue_order import QueueOrder
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.spec.fair_share import FairShare
+from orchestrator.model.spec.policy import Order
 from orchestrator.model.spec.resources import NOTHING, Resources, Unit
 
 
@@ -41,7 +43,8 @@ def weight_of(world: World, job: Job) -> float:
 
 
 class Shares:
-    def __init__(self, world: World, pools: Pools) -> None:
+    def __init__(self, world: World, pools: Pools, order: QueueOrder) -> None:
+        self._order = order
         self._world = world
         self._pools = pools
         self._rigid_by_pool: Counter[str] = Counter()
@@ -67,7 +70,7 @@ class Shares:
         for nodes in sorted(dict.fromkeys([*groups, frozenset[Node]().union(*groups)]), key=len):
             within = [group for group in self._groups if group.nodes <= nodes]
             room = sum((node.size for node in nodes), NOTHING) - sum((group.rigid for group in within), NOTHING)
-            jobs = sorted((job for group in within for job in group.flexible), key=queue_order.key_of)
+            jobs = sorted((job for group in within for job in group.flexible), key=order.key_of)
             self._limits.append((room, jobs))
 
     def work_out(self, stuck: Collection[Job]) -> dict[Job, int]:
@@ -75,8 +78,10 @@ class Shares:
 
         Those in `stuck` cannot grow, so their part goes to the others.
         """
-        jobs = sorted((job for group in self._groups for job in group.flexible), key=queue_order.key_of)
+        jobs = sorted((job for group in self._groups for job in group.flexible), key=self._order.key_of)
         shares = {job: _share(self._world, job, job.queue_key is not None and job not in stuck) for job in jobs}
+        if self._world.cluster.scheduling.order is Order.FAIR_SHARE:
+            _weigh_by_entitlement(self._world.cluster.scheduling.fair_share, shares)
         for pool, guarantee in self._pools.guarantees.items():
             members = [share for job, share in shares.items() if self._pools.of(job) == pool]
             for share, cores in _fill(members, guarantee - self._rigid_by_pool[pool], lambda _: 1).items():
@@ -117,6 +122,15 @@ def _share(world: World, job: Job, may_grow: bool) -> _Share:
     floor = least if job.spec.preemptable else max(held, least)
     cores = max(size.cores, 1)
     return _Share(job, least, floor, most, weight_of(world, job), size.gpus / cores, size.memory / cores)
+
+
+def _weigh_by_entitlement(settings: FairShare, shares: dict[Job, _Share]) -> None:
+    """Divides each account's entitlement among its jobs, so that nobody gains by having more of them."""
+    jobs_of = Counter(job.account for job, share in shares.items() if share.most > share.floor)
+    entitlements = settings.entitlements(jobs_of)
+    for job, share in shares.items():
+        if job.account in jobs_of:
+            share.weight *= entitlements[job.account] / jobs_of[job.account]
 
 
 def _fill(shares: list[_Share], capacity: float, cost: Callable[[_Share], float]) -> dict[_Share, int]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from orchestrator.core.execution import licenses, node_allocations, node_tasks
+from orchestrator.core.execution import licenses, node_allocations, node_tasks, user_limits
 from orchestrator.core.execution.dispatch import allowed_size, usable_allocations
 from orchestrator.core.placement.eligibility import Option, open_options
-from orchestrator.core.placement.packing import Caps, Layout, fits_when_empty, offer_of
+from orchestrator.core.placement.packing import NO_CAPS, Caps, Layout, fits_when_empty, offer_of
+from orchestrator.core.placement.start_size import size_with
 from orchestrator.core.placement.units import ResourcesByNode, held_units, least_units, units_in, wanted_units
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
@@ -63,12 +64,20 @@ class Growth:
                 widest = max(widest, least.cores)
             elif needs and _has_smaller_beside_it(job, needs):
                 self.met_core_cap |= least.met_core_cap
-            elif len(job.ready) < 2 or fits_when_empty(self.world, job, option.key, needs):
+            elif len(job.ready) < 2 or self._could_ever_hold(option, needs):
                 self.met_core_cap |= least.met_core_cap
                 return None
         if not widest:
             return None
         return Layout(self.world, job, limits, caps._replace(cores=widest) if self.minimal else caps)
+
+    def _could_ever_hold(self, option: Option, needs: ResourceRequest | None) -> bool:
+        world = self.world
+        job = self.job
+        limits = world.cluster.scheduling.limits
+        if limits and size_with(world, job, needs, limits.of(job.account.owner)) is None:
+            return False
+        return fits_when_empty(world, job, option.key, needs)
 
     def limit(self, node: Node, offer: Resources) -> Resources:
         allocation = self.job.allocations.get(node.record.name)
@@ -124,7 +133,7 @@ def give_back_unused(world: World, job: Job) -> bool:
     if not job.allocations or (job.is_paused and job.may_start_work and not job.ceiling):
         return False
     limits = {node: allowed_size(job, allocation) for node, allocation in usable_allocations(world, job).items()}
-    layout = Layout(world, job, limits)
+    layout = Layout(world, job, limits, user_limits.caps_to_keep(world, job) or NO_CAPS)
     placed = layout.pack()
     # A job that runs nothing, and can start nothing with what it holds, queues again for what fits.
     is_stalled = not job.active_attempts and ((job.ready and not placed) or held_units(world, job) < least_units(job))
@@ -143,6 +152,8 @@ def with_surplus(world: World, job: Job, layout: Layout) -> ResourcesByNode:
     }
     sizes = layout.sizes | {node: size.at_least(layout.sizes.get(node, NOTHING)) for node, size in kept.items()}
     is_allowed = sum(units_in(layout.unit, node, size) for node, size in sizes.items()) <= layout.most_units
+    total = sum((node.size if job.spec.placement.exclusive else size for node, size in sizes.items()), NOTHING)
+    is_allowed &= total.cores <= layout.caps.owners_cores and total.gpus <= layout.caps.owners_gpus
     return sizes if is_allowed else layout.sizes
 
 

@@ -3,15 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from orchestrator.core.placement.eligibility import class_ranks
 from orchestrator.core.placement.units import ResourcesByNode, held_cores, held_parts, holding_of
+from orchestrator.core.scheduler.fair_victims import FairClaim, cores_to_give, has_had_a_turn
 from orchestrator.core.scheduler.pools import Pools
 from orchestrator.core.scheduler.shares import weight_of
 from orchestrator.core.state.job import Claims, Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
+from orchestrator.model.records.fair_tree import FairTree
+from orchestrator.model.spec.fair_share import Account
 from orchestrator.model.spec.policy import PreemptionKind
 from orchestrator.model.spec.resources import NOTHING, Resources
 
@@ -27,6 +31,14 @@ class Rights(NamedTuple):
     respects_pools: bool = True  # false if `surplus` already does
     guarantee: bool = False
     priority: bool = False
+    fair_share: FairClaim | None = None
+
+
+class _Grounds(Enum):
+    SURPLUS = auto()
+    LOAN = auto()
+    PRIORITY = auto()
+    FAIR_SHARE = auto()
 
 
 class PreemptibleShare(NamedTuple):
@@ -44,7 +56,8 @@ def _has_more_to_start(job: Job) -> bool:
 
 
 class Victims:
-    def __init__(self, world: World, pools: Pools, spared: Container[Job]) -> None:
+    def __init__(self, world: World, pools: Pools, spared: Container[Job], tree: FairTree | None) -> None:
+        self._tree = tree
         self._world = world
         self._pools = pools
         self._spared = spared
@@ -53,11 +66,10 @@ class Victims:
         is_hurried = self._kind in (PreemptionKind.IMMEDIATE, PreemptionKind.TASK_LEVEL)
         # Giving up a surplus is a shrink, so it never stops a whole job, and needs no preemption.
         self._surplus_kind = PreemptionKind.TASK_LEVEL if is_hurried else PreemptionKind.GRACEFUL
-        has_any = self._kind is not PreemptionKind.NONE or (settings.is_balanced and settings.shrink)
         # Grace changes nothing for a job that has nothing left to start.
         jobs = [
             job
-            for job in (world.holders.values() if has_any else ())
+            for job in (world.holders.values() if settings.takes_cores_back else ())
             if (is_hurried or _has_more_to_start(job) or job.runs_until_stopped or not settings.shrink)
             and job.spec.preemptable
             and (not job.record.stop_request or (job.record.stop_request.graceful and is_hurried))
@@ -70,6 +82,8 @@ class Victims:
         self._names: dict[str, set[str]] = {}
         self._thresholds: dict[tuple[str, Rights], float] = {}
         self._surplus: dict[Rights, list[Job]] = {}
+        self._may_hand_over: dict[str, list[Job]] = {}  # by node class
+        self._fair_thresholds: dict[tuple[str, Account], float] = {}
         self.looked_at = 0
         self.kept: dict[Job, ResourcesByNode] = {}  # of those that have been taken from
 
@@ -89,16 +103,43 @@ class Victims:
         self._jobs = self._narrowed[reservation]
         self._thresholds.clear()
         self._surplus.clear()
+        self._may_hand_over.clear()
+        self._fair_thresholds.clear()
 
     def threshold(self, job: Job, rights: Rights) -> float:
-        """Returns the priority that a job on these nodes must exceed to find any victim."""
+        """Returns the priority that a job on these nodes must exceed to find any victim, other than by fair share."""
         key = job.node_class, rights
         if key not in self._thresholds:
-            first = next(self._in_order(job, rights._replace(priority=False)), None)
+            first = next(self._in_order(job, rights._replace(priority=False, fair_share=None)), None)
             may_preempt = rights.priority and self._kind is not PreemptionKind.NONE
             lowest = next(self._near(job, self._jobs), None) if may_preempt else None
             self._thresholds[key] = -1 if first else lowest.spec.priority if lowest else math.inf
         return self._thresholds[key]
+
+    def fair_threshold(self, job: Job) -> float:
+        """Returns the priority that a job of this account, on these nodes, must exceed to be handed any cores."""
+        key = job.node_class, job.account
+        if key not in self._fair_thresholds:
+            lowest = next((other for other in self._handing_over(job) if self._is_in_debt_to(job, other)), None)
+            self._fair_thresholds[key] = lowest.spec.priority - 1 if lowest else math.inf
+        return self._fair_thresholds[key]
+
+    def _is_in_debt_to(self, job: Job, other: Job) -> bool:
+        assert self._tree
+        if other.account == job.account:
+            return False
+        self.looked_at += 1
+        has_surplus = self._tree.cores_to_level(job.account, other.account) > 1 - 1e-9
+        return has_surplus or self._tree.is_well_ahead(job.account, other.account, self._cores_of(other))
+
+    def _handing_over(self, job: Job) -> list[Job]:
+        """Returns the jobs near this one that could leave cores to it as their sub-tasks end."""
+        if job.node_class not in self._may_hand_over:
+            near = self._near(job, self._jobs) if self._world.cluster.scheduling.shrink else ()
+            self._may_hand_over[job.node_class] = [
+                other for other in near if _has_more_to_start(other) and has_had_a_turn(other)
+            ]
+        return self._may_hand_over[job.node_class]
 
     def _cores_of(self, victim: Job) -> int:
         kept = self.kept.get(victim)
@@ -112,7 +153,7 @@ class Victims:
         own_pool = self._pools.of(job)
         offered: dict[Job, ResourcesByNode] = {}
         lent: Counter[str] = Counter()
-        for victim, keeps, kind, is_reclaimed in self._in_order(job, rights):
+        for victim, keeps, kind, grounds in self._in_order(job, rights):
             self.looked_at += 1
             if victim in self._spared or _is_in_cooldown(self._world, job, victim):
                 continue
@@ -128,8 +169,11 @@ class Victims:
                 continue
             if kind is PreemptionKind.IMMEDIATE and borrowed <= cores - holding_of(self._world, victim).least:
                 kind = PreemptionKind.TASK_LEVEL  # the rest of the job is within its pool's guarantee
-            most = self._divisible(victim, cores, min(borrowed, cores - keeps), kind, is_reclaimed and not keeps)
-            parts = _first_cores(victim, {n: size for n, size in parts.items() if is_of_use(n)}, most)
+            most = self._divisible(victim, cores, min(borrowed, cores - keeps), kind, grounds is _Grounds.LOAN)
+            parts = {node: size for node, size in parts.items() if is_of_use(node)}
+            if grounds is _Grounds.FAIR_SHARE:
+                parts = {node: size for node, size in parts.items() if self._has_paid_off(victim, node)}
+            parts = _first_cores(victim, parts, most)
             if parts:
                 before |= {node: size + before.get(node, NOTHING) for node, size in parts.items()}
                 # What cannot be done without the rest goes with it.
@@ -137,6 +181,11 @@ class Victims:
                 is_whole = kind is PreemptionKind.IMMEDIATE or cores - given < holding_of(self._world, victim).least
                 lent[pool] += cores if is_whole else given
                 yield PreemptibleShare(victim, parts, kind)
+
+    def _has_paid_off(self, victim: Job, node: Node) -> bool:
+        """Says whether a job has had a node for long enough to make its NodePrep there worth while."""
+        allocation = victim.allocations[node.name]
+        return allocation.record.prepared and allocation.kept_until <= self._world.now.monotonic
 
     def _shrinkable(self) -> list[Job]:
         if self._reservation not in self._above_least:
@@ -152,8 +201,8 @@ class Victims:
         names = self._names[job.node_class]
         return (other for other in others if not names.isdisjoint(other.allocations))
 
-    def _in_order(self, job: Job, rights: Rights) -> Iterator[tuple[Job, int, PreemptionKind, bool]]:
-        """Yields each victim with the cores that it keeps, how it is stopped, and whether its pool repays a loan."""
+    def _in_order(self, job: Job, rights: Rights) -> Iterator[tuple[Job, int, PreemptionKind, _Grounds]]:
+        """Yields each victim with the cores that it keeps, how it is stopped, and why."""
         world = self._world
         pools = self._pools
         if keeps := rights.surplus:
@@ -163,18 +212,24 @@ class Victims:
                 ]
             over = {other: self._cores_of(other) - keeps(other) for other in self._near(job, self._surplus[rights])}
             for victim in sorted((v for v in over if over[v] > 0), key=lambda v: -over[v] / weight_of(world, v)):
-                yield victim, keeps(victim), self._surplus_kind, False
-        if self._kind is PreemptionKind.NONE:
-            return
-        if rights.guarantee and any(pools.owed(pool) < 0 for pool in pools.usage):
+                yield victim, keeps(victim), self._surplus_kind, _Grounds.SURPLUS
+        may_preempt = self._kind is not PreemptionKind.NONE
+        if may_preempt and rights.guarantee and any(pools.owed(pool) < 0 for pool in pools.usage):
             for victim in self._near(job, self._jobs):
                 if pools.owed(pools.of(victim)) < 0:
-                    yield victim, 0, self._kind, True
-        if rights.priority:
+                    yield victim, 0, self._kind, _Grounds.LOAN
+        if may_preempt and rights.priority:
             for victim in self._near(job, self._jobs):
                 if victim.spec.priority >= job.spec.priority:
                     break
-                yield victim, 0, self._kind, False
+                yield victim, 0, self._kind, _Grounds.PRIORITY
+        if rights.fair_share and self._tree:
+            others = [other for other in self._handing_over(job) if other not in self._spared]
+            self.looked_at += len(others)
+            for victim, cores in cores_to_give(
+                world, self._tree, job, others, rights.fair_share, self._cores_of
+            ).items():
+                yield victim, self._cores_of(victim) - cores, PreemptionKind.GRACEFUL, _Grounds.FAIR_SHARE
 
     def _divisible(self, victim: Job, cores: int, wanted: float, kind: PreemptionKind, rounds_up: bool) -> int:
         """Returns the nearest number of cores to `wanted` that a job can give up.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from orchestrator.core.state.accounts import AccountTable
 from orchestrator.core.state.job import Job, NodeAllocation
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.outbox import Outbox
@@ -10,7 +11,10 @@ from orchestrator.model.spec.resources import NOTHING, Resources
 
 
 class AllocationTable:
-    def __init__(self, jobs: Mapping[int, Job], nodes: Mapping[str, Node], outbox: Outbox) -> None:
+    def __init__(
+        self, jobs: Mapping[int, Job], nodes: Mapping[str, Node], accounts: AccountTable, outbox: Outbox
+    ) -> None:
+        self._accounts = accounts
         self._jobs = jobs
         self._nodes = nodes
         self._outbox = outbox
@@ -29,6 +33,7 @@ class AllocationTable:
         job.allocations[node.name] = allocation
         node.allocations[record.id] = allocation
         node.hold(record.size)
+        self._accounts.note_allocations_changed(job)
         return allocation
 
     def add(self, record: AllocationRecord) -> NodeAllocation:
@@ -44,6 +49,7 @@ class AllocationTable:
         del job.allocations[node.name]
         del node.allocations[record.id]
         node.hold(NOTHING - record.size)
+        self._accounts.note_allocations_changed(job)
         job.ceiling.pop(node.name, None)
         if not job.allocations:
             del self._holders[job.id]
@@ -53,6 +59,7 @@ class AllocationTable:
     def resize(self, allocation: NodeAllocation, size: Resources) -> None:
         self._nodes[allocation.record.node].hold(size - allocation.record.size)
         allocation.record.size = size
+        self._accounts.note_allocations_changed(self._jobs[allocation.record.job_id])
         self._save(allocation)
 
     def give_up(self, allocation: NodeAllocation) -> None:

@@ -39,6 +39,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
 from orchestrator.model.records.task_lists import ListsOfTask
 from orchestrator.model.records.transfers import TaskChange
+from orchestrator.model.spec.fair_share import Account
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.specs import (
     Document,
@@ -63,7 +64,7 @@ class Why(NamedTuple):
 
 
 class QueueKey(NamedTuple):
-    """A job's place in the queue. Lower keys come first, and `queue_order` makes them."""
+    """A job's place by priority and then by submission. Lower keys come first, and `queue_order` makes them."""
 
     rank: int  # equal for jobs of one priority, and lower for a higher priority
     turn: int
@@ -95,6 +96,7 @@ class NodeAllocation:
     node_task_attempts: dict[int, Attempt] = field(default_factory=dict)  # of its NodePrep, NodeRelease and Service
     told_to_leave: float | None = None  # with this grace period
     stop_preparing_at: float | None = None
+    kept_until: float = 0.0  # monotonic; until then fair share leaves it alone, since its NodePrep was costly
     # Its Service, in monotonic time:
     up: set[int] = field(default_factory=set)
     down_since: float | None = None
@@ -130,7 +132,10 @@ class UnsavedJob(NamedTuple):
 class Job:
     """Its stored parts change only through its methods and those in `job_parts`, which have them saved."""
 
-    def __init__(self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable) -> None:
+    def __init__(
+        self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable, spec: JobSpec | None = None
+    ) -> None:
+        """`spec` is that of the stored manifest, if the caller has it already."""
         self._reviews = reviews
         self.record = stored.record
         self.id = stored.record.id
@@ -145,8 +150,9 @@ class Job:
         self.versions = stored.versions
         self._saved_versions: ManifestVersions | None = stored.versions
         self._saved_record = b""
-        spec = job_spec(stored.versions.effective, generated_sheets(task.record for task in stored.tasks))
-        spec = with_kept_chunks(spec, stored.tasks)
+        if spec is None:
+            spec = job_spec(stored.versions.effective, generated_sheets(task.record for task in stored.tasks))
+            spec = with_kept_chunks(spec, stored.tasks)
         self._graph = TaskGraph(stored.record, stored.tasks, spec)
         self.tasks: Mapping[int, Task] = self._graph.tasks
         self._follow_spec(spec)
@@ -155,6 +161,7 @@ class Job:
         self.allocations: dict[str, NodeAllocation] = {}
         self.retries_due: list[DueRetry] = []  # a heap
         self.is_known_newest = False  # true once the store has shown that its name has no later run
+        self.account = Account(stored.record.project.lower(), stored.record.source.owner)  # the AccountTable keeps it
 
         # Kept by its reviews:
         self.resuming = False  # until its next review
@@ -167,6 +174,7 @@ class Job:
         self.ceiling: dict[str, Resources] = {}  # by node: what it may go on using, where another job has a claim
         self.claims_made: dict[int, Claims] = {}  # by victim, since it last got anywhere
         self.minimum_request = MinimumRequest(None, 0, NOTHING, False)
+        self.size_to_start = NOTHING  # its cores and GPUs, which are worked out only if users have limits
         self.holding: Holding | None = None  # worked out when wanted, and dropped when the job changes
         self.queue_key: QueueKey | None = None
 
@@ -432,9 +440,9 @@ class Job:
         self.may_hold_remakes = self.file_checks.has_temporaries  # false once none is found to wait for its readers
         self.needs_current_runner = needs_current_runner(spec)
         self.runtimes_needed = runtimes_needed(spec)
-        self.placement_key = repr((placement, self.needs_current_runner, self.runtimes_needed))
+        self.placement_key = _encode((placement, self.needs_current_runner, self.runtimes_needed)).decode()
         limits = (placement.cores, placement.memory, self.needs_current_runner, self.runtimes_needed)
-        self.node_class = repr((placement.groups, placement.group_op, limits, placement.order_by))
+        self.node_class = _encode((placement.groups, placement.group_op, limits, placement.order_by)).decode()
         self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
         self.unfinished_parents: dict[str, Why] = {}
         self.parents_to_check = set(spec.depends_on)

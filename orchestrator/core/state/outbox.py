@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.protocol.messages import Order
+from orchestrator.model.records import recent_use
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
 from orchestrator.model.records.nodes import NodeRecord
@@ -14,6 +15,7 @@ from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
+from orchestrator.model.spec.fair_share import Account
 
 
 class Contents(NamedTuple):
@@ -118,6 +120,9 @@ class Outbox:
 
     def save_config_object(self, key: str, value: ConfigObject | None) -> None:
         self._changes.config_objects[key] = value
+
+    def save_recent_use(self, account: Account, use: recent_use.RecentUse | None) -> None:
+        self._changes.recent_use[recent_use.key_of(account)] = use
 
     def save_declaration(self, key: str, declaration: Declaration | None) -> None:
         self._changes.declarations[key] = declaration

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.core.state.job import Job, QueueKey, Why
+from orchestrator.core.state.lanes import Lanes
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.pending_filters import Activation
 
@@ -13,6 +14,7 @@ class SchedulerState:
     """None of it is stored. The first pass after a restart works it out again."""
 
     queue: list[QueueKey] = field(default_factory=list)  # the jobs that could use more, sorted
+    lanes: Lanes | None = None  # the same jobs, unless the order in force is that of submission
     activations: dict[int, Activation] = field(default_factory=dict)  # by job id
     passes: int = 0
     has_scheduled: bool = False  # until a whole pass has run, no job knows of the claims on it

@@ -10,6 +10,7 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from orchestrator.core.state.accounts import AccountTable
 from orchestrator.core.state.alerts import Alerts
 from orchestrator.core.state.allocation_table import AllocationTable
 from orchestrator.core.state.attempt_table import AttemptTable
@@ -34,6 +35,7 @@ from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.scheduler_state import SchedulerState
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.timers import Now
+from orchestrator.core.state.use_table import UseTable
 from orchestrator.model.checkouts import Checkouts
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.errors import NotFound
@@ -77,7 +79,11 @@ class World:
         self.configuration = Configuration(snapshot, self.header_state, self.outbox)
         self.job_table = JobTable()
         self.node_table = NodeTable(snapshot.nodes, now.wall, self.outbox)
-        self.allocation_table = AllocationTable(self.job_table.by_id, self.node_table.by_name, self.outbox)
+        self.account_table = AccountTable(self.node_table.by_name)
+        self.use_table = UseTable(snapshot.recent_use, self.account_table, self.configuration, self.outbox, now)
+        self.allocation_table = AllocationTable(
+            self.job_table.by_id, self.node_table.by_name, self.account_table, self.outbox
+        )
         self.attempt_table = AttemptTable(self.job_table.by_id, self.allocation_table.by_id, self.outbox)
         self.checkout_table = CheckoutTable(checkouts)
         self.placement_cache = PlacementCache()
@@ -156,6 +162,7 @@ class World:
     def add_job(self, stored: StoredJob) -> Job:
         job = Job(stored, self.reviews, self.schedules)
         self.job_table.add(job)
+        self.account_table.update(job)
         self.licenses.load(job)
         for task in job.work_tasks.values():
             for first, last, _ in task.subtasks.runs(lambda status: status.reason is Reason.RETRY_DELAY):
@@ -320,6 +327,7 @@ class World:
 
     def empty_outbox(self) -> Contents:
         """Returns what must be saved and sent, and forgets the jobs that have ended."""
+        self.use_table.follow_holdings(self.now)
         changed = [self.jobs[job_id] for job_id in self.reviews.take_unsaved()]
         for job in changed:
             unsaved = job.take_unsaved()

@@ -29,3 +29,4 @@ class Explanation(Struct, frozen=True):
     in_the_way: list[OtherJob] = []
     why_no_estimate: str = ""
     templates: list[NodeVerdict] = []  # of the node templates that provision nodes
+    why_this_place: str = ""  # unless the queue is in the order of submission

@@ -17,6 +17,7 @@ from orchestrator.model.records.jobs import (
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
+from orchestrator.model.records.recent_use import RecentUse
 from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
@@ -50,6 +51,7 @@ class Changes(Struct):
     declarations: dict[str, Declaration | None] = {}
     files: dict[str, FileRecord | None] = {}
     run_times: dict[str, list[float]] = {}
+    recent_use: dict[str, RecentUse | None] = {}
     quarantines: dict[int, QuarantineRecord | None] = {}
     deadlines: dict[int, float | None] = {}
     notices: dict[str, Notice | None] = {}
@@ -70,6 +72,7 @@ class Snapshot(Struct):
     declarations: dict[str, Declaration] = {}
     files: dict[str, FileRecord] = {}
     run_times: dict[str, list[float]] = {}  # of each owner's latest finished jobs
+    recent_use: list[RecentUse] = []
     scheduled: list[JobRecord] = []  # those with a timetable, ended or not
     quarantines: dict[int, QuarantineRecord] = {}
     deadlines: dict[int, float] = {}  # by job: those that are yet to be judged

@@ -6,12 +6,22 @@ from typing import Any
 
 from msgspec import Struct
 
+from orchestrator.model.spec.fair_share import FairShare, fair_share
+from orchestrator.model.spec.user_limits import UserLimits, user_limits
 from orchestrator.model.values import as_list, parse_duration
 
 DEFAULT_TEMPLATE = "default"
 DEFAULT_POOL = "default"
 
 _WEIGHT_BASES = {"None": 1, "Medium": 2, "High": 10}
+
+
+class Order(StrEnum):
+    """How the jobs of one priority are ordered."""
+
+    SUBMITTED = "Submitted"
+    FAIR_SHARE = "FairShare"
+    RESPONSIVE = "Responsive"
 
 
 class Backfill(StrEnum):
@@ -37,6 +47,16 @@ class Scheduling(Struct, frozen=True):
     grow: bool
     shrink: bool
     pools: dict[str, int]  # names in lower case
+    order: Order
+    fair_share: FairShare
+    responsive_wait_limit: float
+    limits: UserLimits | None
+
+    @property
+    def takes_cores_back(self) -> bool:
+        """Whether a running job can ever be made to give up cores for another."""
+        shares_cores = self.is_balanced or self.order is Order.FAIR_SHARE
+        return self.preemption is not PreemptionKind.NONE or (shares_cores and self.shrink)
 
 
 class Filter(Struct, frozen=True):
@@ -76,6 +96,10 @@ def scheduling_spec(spec: dict[str, Any]) -> Scheduling:
         grow=spec.get("grow", True),
         shrink=spec.get("shrink", True),
         pools={name.lower(): weight for name, weight in spec.get("pools", {}).items()},
+        order=Order(spec.get("order", "Submitted")),
+        fair_share=fair_share(spec.get("fairShare", {})),
+        responsive_wait_limit=parse_duration(spec.get("responsiveWaitLimit", "48h")),
+        limits=user_limits(spec.get("limits", {})),
     )
 
 

@@ -5,7 +5,9 @@ from orchestrator.model.states import Reason
 _SENTENCES = {
     Reason.INVALID_REQUEST: "has a request that cannot be worked out: {}",
     Reason.NEVER_FITS: "needs {}, which no node that the job may use can ever give",
-    Reason.OVER_JOB_LIMIT: "needs {}, which is more than the job's resources.max or the Cluster's licences allow",
+    Reason.OVER_JOB_LIMIT: (
+        "needs {}, which is more than the job's resources.max or the Cluster's licences and user limits allow"
+    ),
 }
 REQUEST_FAILURES = frozenset(_SENTENCES)
 

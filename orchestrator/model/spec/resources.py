@@ -22,16 +22,28 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
     def __mul__(self, times: int) -> "Resources":
         return Resources(self.cores * times, self.gpus * times, self.memory * times)
 
+    # The scheduler calls these three very often, and `min` and `max` would double their time.
+
     def saturating_sub(self, other: Self) -> "Resources":
         return Resources(
-            max(self.cores - other.cores, 0), max(self.gpus - other.gpus, 0), max(self.memory - other.memory, 0)
+            self.cores - other.cores if self.cores > other.cores else 0,
+            self.gpus - other.gpus if self.gpus > other.gpus else 0,
+            self.memory - other.memory if self.memory > other.memory else 0,
         )
 
     def at_most(self, other: Self) -> "Resources":
-        return Resources(min(self.cores, other.cores), min(self.gpus, other.gpus), min(self.memory, other.memory))
+        return Resources(
+            self.cores if self.cores < other.cores else other.cores,
+            self.gpus if self.gpus < other.gpus else other.gpus,
+            self.memory if self.memory < other.memory else other.memory,
+        )
 
     def at_least(self, other: Self) -> "Resources":
-        return Resources(max(self.cores, other.cores), max(self.gpus, other.gpus), max(self.memory, other.memory))
+        return Resources(
+            self.cores if self.cores > other.cores else other.cores,
+            self.gpus if self.gpus > other.gpus else other.gpus,
+            self.memory if self.memory > other.memory else other.memory,
+        )
 
     def fits_in(self, room: Self) -> bool:
         return self.cores <= room.cores and self.gpus <= room.gpus and self.memory <= room.memory

@@ -52,21 +52,25 @@ class RunTimeAccount(JobPart):
         self._record.last_activity = max(self._record.last_activity, ended_at)
         self._job.mark_unsaved()
 
-    def refund_idle_time(self, now: Now) -> None:
-        """Takes the time since the job's last activity off the present spell."""
+    def refund_idle_time(self, now: Now) -> float:
+        """Takes the time since the job's last activity off the present spell, and returns how much that was."""
         record = self._record
         if record.allocated_since is None:
-            return
-        idle = max(now.wall - record.last_activity, 0.0)
-        record.allocated_since = min(record.allocated_since + idle, now.monotonic)
+            return 0.0
+        idle = min(max(now.wall - record.last_activity, 0.0), now.monotonic - record.allocated_since)
+        record.allocated_since += idle
         record.last_activity = now.wall
         self._job.request_review()
+        return idle
 
-    def follow_reboot(self, now: Now, old_clock_offset: float | None) -> None:
-        """Moves the start of the present spell onto this boot's monotonic clock, by way of the wall clock."""
+    def follow_reboot(self, now: Now, old_clock_offset: float | None) -> float:
+        """Moves the start of the present spell onto this boot's monotonic clock, by way of the wall clock.
+
+        Returns the time that it has taken off the spell as being in doubt.
+        """
         record = self._record
         if record.allocated_since is None:
-            return
+            return 0.0
         # The first release kept no offset. The job has held its nodes at least since its last activity.
         began = record.last_activity if old_clock_offset is None else record.allocated_since + old_clock_offset
         held_for = max(now.wall - began, 0.0)
@@ -75,6 +79,7 @@ class RunTimeAccount(JobPart):
         record.run_time_in_doubt += in_doubt
         record.allocated_since = now.monotonic - (held_for - in_doubt)
         self._job.request_review()
+        return in_doubt
 
     def charge_time_in_doubt(self) -> None:
         """Counts the time across the controller's reboot, since a node has had the job all along."""
