@@ -2,15 +2,38 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from orchestrator.model.errors import UserError, suggest
 
-GIVEN_NAME = "hpcpack/name"  # the label that holds a job's name where that could not be its name here
+GIVEN_NAME = "hpcpack/name"  # the label that holds a job's or a task's name where that could not be its name here
+# The node groups that every HPC Pack cluster has, each with its description.
+BUILT_IN_GROUPS = {
+    "HeadNodes": "The nodes on the controller's machine",
+    "ComputeNodes": "The nodes that have no availability policy",
+    "WorkstationNodes": "The nodes that have an availability policy",
+    "LinuxNodes": "The nodes that run Linux",
+    **dict.fromkeys(("WCFBrokerNodes", "AzureNodes", "UnmanagedServerNodes"), "No node is of this kind"),
+}
+
+
+def built_in_groups(is_local: bool, is_workstation: bool, declared_groups: Collection[str]) -> list[str]:
+    """Returns the built-in groups of a node.
+
+    A name that a manifest uses for a group stands only for that group. `declared_groups` has those, in lower case.
+    """
+    groups = ["HeadNodes"] if is_local else []
+    groups += ["WorkstationNodes" if is_workstation else "ComputeNodes", "LinuxNodes"]
+    return [group for group in groups if group.lower() not in declared_groups]
 
 
 def given_name(metadata: dict[str, Any]) -> str:
     return str(metadata.get("labels", {}).get(GIVEN_NAME, metadata["name"]))
+
+
+def given_task_name(task: dict[str, Any]) -> str:
+    return str(task.get("labels", {}).get(GIVEN_NAME, _without_number(task["name"])))
 
 
 def namesake(name: str, number: int) -> str:
@@ -22,7 +45,11 @@ def namesake(name: str, number: int) -> str:
 
 
 def shared_name(name: str) -> str:
-    return re.sub(r"--[0-9]+$", "", name).lower()
+    return _without_number(name).lower()
+
+
+def _without_number(name: str) -> str:
+    return re.sub(r"--[0-9]+$", "", name)
 
 
 def require_parents(tasks: list[dict[str, Any]], named_parents: dict[str, list[str]]) -> None:
