@@ -49,6 +49,7 @@ class TestGrowing:
             (job("j", task()), 0),  # the local node takes it
             (job("j", sweep(5)), 2),
             (away(sweep(5)), 3),
+            (away(sweep(5), nodeGroups=["burst", "ComputeNodes"]), 3),
             (away(sweep(1_000_000)), 5),
             (away(sweep(3, memory="3Gi")), 3),
             (away(sweep(9, maxParallel=3)), 2),

@@ -30,7 +30,7 @@ _JOB = (
 _SOURCE = ("origin", "owner", "submitter")
 _ALLOCATION = ("id", "job_id", "node", "size", "exclusive", "prepared", "leaving", "released")
 _NODE = (
-    *("name", "size", "sockets", "gpus", "groups", "template", "availability", "hosted", "joined"),
+    *("name", "size", "sockets", "gpus", "groups", "built_in_groups", "template", "availability", "hosted", "joined"),
     *("state", "reason", "message", "health_error", "probes", "by_hand", "timed_offline", "retiring", "lost_at"),
     *("spool", "grant_ceiling", "limit_support", "enforced", "container_runtimes", "runner_version"),
 )

@@ -8,6 +8,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
 from orchestrator.model.folder import object_key
 from orchestrator.model.protocol import messages
+from orchestrator.model.spec.hpc_names import built_in_groups
 from orchestrator.model.spec.node_specs import (
     NodeSpec,
     NodeTemplateSpec,
@@ -177,6 +178,7 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
         availability=availability,
         template=template.name if template else None,
         groups=list(dict.fromkeys([*spec.groups, *(template.groups if template else ())])),
+        built_in_groups=built_in_groups(spec.local, bool(availability), world.configuration.declared_groups),
     )
     world.node_table.configure(node, record)
     node.kept_out = _why_kept_out(node, spec)

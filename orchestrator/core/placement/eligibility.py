@@ -140,7 +140,7 @@ def missing_runtime(job: Job, node: Node) -> tuple[str, ...]:
 
 
 def _is_in(node: Node, group: str) -> bool:
-    return any(group == name.lower() for name in node.record.groups)
+    return any(group == name.lower() for name in node.record.all_groups)
 
 
 def _is_in_groups(placement: Placement, node: Node) -> bool:

@@ -10,6 +10,7 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.records.nodes import NodeRecord
+from orchestrator.model.spec.hpc_names import built_in_groups
 from orchestrator.model.spec.node_specs import NodeTemplateSpec
 from orchestrator.model.spec.provisions import closing_margin
 from orchestrator.model.spec.resources import Hardware, ResourceRequest
@@ -44,6 +45,7 @@ def stand_ins(world: World, template: NodeTemplateSpec, number: int) -> list[Nod
             hardware.size,
             min(hardware.sockets, hardware.cores),
             groups=template.groups,
+            built_in_groups=built_in_groups(False, bool(template.availability), world.configuration.declared_groups),
             joined=hardware,
             state=NodeState.ONLINE,
         )
@@ -80,7 +82,7 @@ def _units_on(world: World, job: Job, template: NodeTemplateSpec, requests: Coll
         return None
     found = [Option("", nodes)]
     if needs_several:
-        groups = {"", *(group.lower() for group in template.groups)}
+        groups = {"", *(group.lower() for group in nodes[0].record.all_groups)}
         others = (option for option in options(world, job) if option.key in groups)
         found = [Option(key, nodes + [n for n in some if not _is_from(n, template)]) for key, some in others]
     return units_for(world, job, found, requests, now=False)

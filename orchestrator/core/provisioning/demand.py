@@ -175,4 +175,4 @@ def _place_unschedulable(job: Job, layout: Layout) -> bool:
 
 
 def _is_in(node: Node, group: str) -> bool:
-    return not group or group in map(str.lower, node.record.groups)
+    return not group or group in map(str.lower, node.record.all_groups)

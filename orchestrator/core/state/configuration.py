@@ -6,7 +6,7 @@ from copy import copy
 from orchestrator.core.state.header import HeaderState
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.folder import CLUSTER_KEY
-from orchestrator.model.records.cluster import ConfigObject, templates_among
+from orchestrator.model.records.cluster import ConfigObject, groups_among, templates_among
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.node_specs import NodeTemplateSpec, node_template_spec
@@ -22,6 +22,14 @@ class Configuration:
         self.cluster = cluster_spec(snapshot.header.cluster, snapshot.header.cluster_folder)
         self.templates = templates_among(self._objects)  # the job templates, by name in lower case
         self.provisioning_templates = _provisioning_among(self._objects)  # by object key
+        self._declared_groups: Mapping[str, str] | None = None
+
+    @property
+    def declared_groups(self) -> Mapping[str, str]:
+        """The node groups that manifests name, by name in lower case."""
+        if self._declared_groups is None:
+            self._declared_groups = groups_among(self._objects)
+        return self._declared_groups
 
     def set_cluster(self, document: Document | None, folder: str) -> None:
         self._header_state.set_cluster(document, folder)
@@ -35,6 +43,7 @@ class Configuration:
         else:
             del self._objects[key]
         self._outbox.save_config_object(key, config_object)
+        self._declared_groups = None
         if kind == "JobTemplate":
             self.templates = templates_among(self._objects)
         elif kind == "NodeTemplate":

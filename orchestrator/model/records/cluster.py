@@ -9,6 +9,7 @@ from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.records.provisioning import TemplateProvisioning
 from orchestrator.model.spec.policy import BUILT_IN_TEMPLATES, JobTemplate, job_template
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.values import as_list
 
 
 class FieldChange(Struct, frozen=True):
@@ -55,6 +56,12 @@ def templates_among(config_objects: dict[str, ConfigObject]) -> dict[str, JobTem
     """Returns the job templates among these objects, by name in lower case."""
     found = (job_template(e.document, e.folder) for e in config_objects.values() if e.document["kind"] == "JobTemplate")
     return BUILT_IN_TEMPLATES | {template.name.lower(): template for template in found}
+
+
+def groups_among(config_objects: dict[str, ConfigObject]) -> dict[str, str]:
+    """Returns the node groups that these Nodes and NodeTemplates name, by name in lower case."""
+    documents = (entry.document for entry in config_objects.values() if entry.document["kind"] != "JobTemplate")
+    return {group.lower(): group for one in documents for group in as_list(one.get("spec", {}).get("groups"))}
 
 
 class FileRecord(Struct, frozen=True):

@@ -68,6 +68,11 @@ class NodeRecord(Struct):
     runner_version: str | None = None  # likewise
     unlearned_from: int | None = None  # its work log may have attempts from this id on that the database lacks
     provisioned: Provisioned | None = None
+    built_in_groups: list[str] = []  # those of HPC Pack's that it is in, beside `groups`
+
+    @property
+    def all_groups(self) -> list[str]:
+        return self.groups + self.built_in_groups
 
     @property
     def is_forced_offline(self) -> bool:
