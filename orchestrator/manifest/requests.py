@@ -17,7 +17,7 @@ _MODIFIABLE = {
     *("project", "template", "holdUntil", "dependsOn", "licenses", "env", "retries", "validExitCodes"),
     *("deadline", "notify"),
     *("resources", "nodeGroups", "nodeGroupOp", "requestedNodes", "nodeFilter", "orderBy"),
-    *("exclusive", "singleNode", "runUntilCanceled", "failOnTaskFailure", "failDependentTasks"),
+    *("exclusive", "singleNode", "runUntilCanceled", "failOnTaskFailure", "failDependentTasks", "preemptable"),
 }
 
 # Given a reference to a job: its manifest in force, and whether it is a draft.

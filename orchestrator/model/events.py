@@ -9,6 +9,7 @@ class EventReason(StrEnum):
     # A user's command, named after its class:
     SUBMIT_DRAFT = "SubmitDraft"
     ADD_TASK = "AddTask"
+    EDIT_TASK = "EditTask"
     CANCEL = "Cancel"
     FINISH = "Finish"
     REQUEUE = "Requeue"

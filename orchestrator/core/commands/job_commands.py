@@ -76,6 +76,9 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
     match command:
         case commands.SubmitDraft():
             message = drafts.submit(world, job)
+        case commands.EditTask():
+            _require_newest(world, job)
+            message = f"task {drafts.edit_task(world, job, command, user, requester)} changed"
         case commands.AddTask():
             _require_newest(world, job)
             added = drafts.add_task(world, job, command, user, requester).record
@@ -84,7 +87,8 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         case commands.Cancel():
             message = _cancel(world, job, command, user, requester)
         case commands.Finish():
-            stop_request = StopRequest(State.FINISHED, Reason.FINISHED_BY_REQUEST, f"finished by {user}")
+            message = f"finished by {user}" + (f": {command.message}" if command.message else "")
+            stop_request = StopRequest(State.FINISHED, Reason.FINISHED_BY_REQUEST, message)
             message = _stop(world, job, command.target, stop_request, user, requester)
         case commands.Rerun() if command.target.is_whole_job and not command.outdated:
             job = job_runs.rerun(world, _require_newest(world, job), requester)

@@ -30,6 +30,8 @@ def requeue(world: World, job: Job, tasks: Iterable[Task], span: Part | None = N
     """Queues what failed or was canceled, and what is still being canceled; with `only`, for that reason alone."""
     queued = 0
     for task in tasks:
+        if only is None:
+            job.forget_stop_messages(task, span)
         queued += job.change(
             task, subtask_transitions.requeue_because(only) if only else subtask_transitions.requeue_unsuccessful, span
         )

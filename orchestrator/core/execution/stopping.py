@@ -162,4 +162,7 @@ def stop_subtasks(world: World, job: Job, task: Task, span: Part | None, stop_re
     attempts = [attempt for attempt in task.active_attempts_in(span) if not task.subtasks[attempt.subtask].removed]
     for attempt in attempts:
         stop_attempt(world, attempt, stop_request)
-    return len(attempts) + job.change(task, subtask_transitions.end_waiting(stop_request, task.spec.command_hash), span)
+    waiting = job.change(task, subtask_transitions.end_waiting(stop_request, task.spec.command_hash), span)
+    if waiting:
+        job.note_stop_message(task, span, stop_request)
+    return len(attempts) + waiting

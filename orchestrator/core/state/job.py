@@ -31,6 +31,8 @@ from orchestrator.model.records.jobs import (
     ListDigests,
     ManifestVersions,
     RejectedEdit,
+    StopMessage,
+    StopRequest,
     StoredJob,
     TaskRecord,
     generated_sheets,
@@ -53,6 +55,7 @@ from orchestrator.model.spec.specs import (
 from orchestrator.model.states import ENDED, CheckPurpose, Reason, State
 
 _EARLIER_PROGRAMS_KEPT = 4
+_STOP_MESSAGES_KEPT = 20
 _encode = msgspec.json.Encoder().encode
 
 
@@ -361,6 +364,15 @@ class Job:
         self._save_definition(task)
         return task
 
+    def empty_task(self, task: Task, spec: TaskSpec) -> None:
+        """Empties a task that has never run, so that it keeps its id when the next spec gives it this form."""
+        task.record.name = spec.name
+        task.record.kind = spec.program.kind
+        task.spec = None
+        task.numbering = Numbering()
+        task.subtasks = SubTasks()
+        self._save_definition(task)
+
     def revise_task(self, task: Task) -> None:
         """Counts an edit of a task's settings."""
         task.record.revision += 1
@@ -403,6 +415,21 @@ class Job:
     def note_succeeded_on(self, task: Task, node: str) -> None:
         if node not in task.record.succeeded_on:
             task.record.succeeded_on = [*task.record.succeeded_on, node]
+            self._save_definition(task)
+
+    def note_stop_message(self, task: Task, part: Part | None, stop_request: StopRequest) -> None:
+        """Keeps the message with which a span of queued sub-tasks was stopped. That of scattered ones is not kept."""
+        numbers = as_numbers(task.whole if part is None else part)
+        if len(numbers) == numbers.last - numbers.first + 1:
+            added = StopMessage(numbers.first, numbers.last, stop_request.reason, stop_request.message)
+            task.record.stop_messages = [*task.record.stop_messages, added][-_STOP_MESSAGES_KEPT:]
+            self._save_definition(task)
+
+    def forget_stop_messages(self, task: Task, part: Part | None) -> None:
+        if task.record.stop_messages:
+            numbers = as_numbers(task.whole if part is None else part)
+            kept = [one for one in task.record.stop_messages if one.first not in numbers or one.last not in numbers]
+            task.record.stop_messages = kept
             self._save_definition(task)
 
     def mark_new(self) -> None:

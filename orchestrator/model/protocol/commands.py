@@ -73,14 +73,22 @@ class AddTask(Command, frozen=True):
     parents: list[str] = []
 
 
+class EditTask(AddTask, frozen=True):
+    """Replaces a task, which keeps its id. With no name it keeps its name too, and with `keeps_parents` its parents."""
+
+    task_id: _Whole = 0
+    keeps_parents: bool = True
+
+
 class Cancel(Command, frozen=True):
     target: Target
     mode: Literal["plain", "force", "graceful"] = "plain"
     message: str = ""
 
 
-class Finish(Command, frozen=True):
+class Finish(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
     target: Target
+    message: str = ""
 
 
 class Requeue(Command, frozen=True, omit_defaults=True):
@@ -243,7 +251,7 @@ class RevokeToken(Command, frozen=True):
     user: _UserName | None = None
 
 
-JobChange = SubmitDraft | AddTask | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
+JobChange = SubmitDraft | AddTask | EditTask | Cancel | Finish | Requeue | Rerun | Hold | Resume | Modify
 JobCommand = RunJobs | Follow | Submit | JobChange | SetNodeState | Recover
 _Administration = SetNodeState | Sync | Recover | RevokeInvitation
 PublicCommand = Submit | Cancel | Finish | Requeue | Rerun | Check | Hold | Resume | Modify | _Administration

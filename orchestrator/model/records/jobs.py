@@ -285,6 +285,15 @@ def not_yours(record: JobRecord, verb: str) -> UserError:
 ListDigests = dict[str, dict[int, str]]
 
 
+class StopMessage(NamedTuple):
+    """What a command said when it stopped a span of sub-tasks. A queued one has no attempt to hold that."""
+
+    first: int
+    last: int
+    reason: Reason
+    message: str
+
+
 class TaskRecord(Struct):
     id: int  # from 1 within the job, never reused
     name: str
@@ -297,6 +306,7 @@ class TaskRecord(Struct):
     earlier_programs: dict[str, Program] = {}
     sheets: dict[str, Document] = {}  # by file: what it last wrote for other tasks to sweep over
     earlier_lists: ListDigests = {}  # the lists that its sub-tasks had when they were removed, or ceased to use them
+    stop_messages: list[StopMessage] = []  # the latest few, oldest first, until their sub-tasks are requeued
 
 
 def generated_sheets(tasks: Iterable[TaskRecord]) -> dict[str, Document]:
