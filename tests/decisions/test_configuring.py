@@ -5,8 +5,10 @@ import pytest
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
-from tests.support.manifests import cluster, job, job_template, task
+from tests.support.manifests import cluster, document_of, job, job_template, node, task, template
 from tests.support.rig import ROOT
+
+FOLLOWER = task("b", sweep="1-2", dependsOn=[{"task": "a", "each": True}])
 
 
 def new(rig, name="j", user="ada"):
@@ -93,3 +95,72 @@ def test_a_name_that_is_taken_gets_the_id_and_replaces_nothing(rig):
     assert (rig.store.metadata(2), rig.status()["id"]) == ({"name": "j-2", "labels": {"hpcpack/name": "j"}}, 1)
     with pytest.raises(UserError, match="come from its manifest"):
         rig.do("Modify", "j", labels={"a": "b"})
+
+
+def edit(rig, task_id, *parents, user="ada", **fields):
+    return rig.do("EditTask", "j", {"command": "true"} | fields, list(parents), task_id, not parents, user=user)
+
+
+def test_a_task_of_a_draft_keeps_its_id_and_its_children_under_a_new_name_kind_and_range(rig):
+    document = job("j", task("a", sweep="1-9"), task("b", dependsOn="a"))
+    rig.command(commands.Submit([SubmittedManifest(document_of(document), ROOT)], is_draft=True))
+    add(rig, "c", "first")
+    edit(rig, 1, name="first", sweep="7-8")
+    rig.check_invariants()
+    edit(rig, 2, sweep="1-1")
+    rig.restart()
+    assert [(one.record.id, one.record.name) for one in rig.store.tasks(1)] == [(1, "first"), (2, "b"), (3, "c")]
+    assert (rig.store.tasks(1)[0].numbering.index(1), rig.status()["counts"]["queued"]) == (7, 4)
+    edit(rig, 2, "c", sweep="1-1")
+    rig.do("SubmitDraft", "j")
+    assert rig.drain() == ["j/first/7", "j/first/8", "j/c", "j/b/1"]
+
+
+def test_an_edit_of_a_submitted_task_passes_the_template_and_spares_work_that_has_begun(rig):
+    rig.put(job_template("default", constraints={"retries": {"max": 1}}))
+    rig.submit(job("j", task("a"), task("b", dependsOn="a")))
+    for task_id, fields, words in [
+        (1, {"command": "false"}, "only its labels can change"),
+        (2, {"name": "c"}, "only while it is Configuring"),
+        (2, {"type": "NodePrep"}, "cannot become a NodePrep"),
+        (2, {"retries": 2}, "retries"),
+        (3, {}, "there is no task 1.3"),
+    ]:
+        with pytest.raises(UserError, match=words):
+            edit(rig, task_id, **fields)
+    edit(rig, 1, labels={"desk": "fx"})
+    edit(rig, 2, retries=1)
+    assert (rig.drain(), rig.conditions(), rig.spec()["tasks"][1]["retries"]) == (["j/a", "j/b"], [], 1)
+
+
+@pytest.mark.parametrize(
+    ("start", "words"),
+    [
+        (lambda rig: rig.put(job()), "come from its manifest"),
+        (lambda rig: rig.submit(job("j", task("a", sweep="1-2"), FOLLOWER)), "shares its items"),
+        (
+            lambda rig: rig.command(commands.Submit([SubmittedManifest(job(owner="ada"), ROOT)]), "root"),
+            "administrator",
+        ),
+    ],
+)
+def test_a_task_is_not_edited_where_that_would_reach_beyond_it(rig, start, words):
+    start(rig)
+    with pytest.raises(UserError, match=words):
+        edit(rig, 1, labels={"a": "b"})
+
+
+def test_the_built_in_node_groups_give_way_to_a_manifests_own(rig):
+    always = {"windows": [{"days": "Mon-Sun", "from": "00:00", "to": "00:00"}]}
+    rig.put(node("rack"), node("spare"), node("desk", template="desks"), template(availability=always))
+    rig.put(job("j", task(sweep="1-9"), nodeGroups="computenodes"), job("k", nodeGroups="WorkstationNodes"))
+    assert (rig.allocation().keys(), rig.allocation("k").keys()) == ({"rack", "spare"}, {"desk"})
+    rig.drain()
+    rig.put(
+        node("rack", groups="ComputeNodes"),
+        node("spare"),
+        node("desk", template="desks"),
+        template(availability=always),
+    )
+    rig.put(job("later", task(sweep="1-9"), nodeGroups="ComputeNodes"))
+    assert rig.allocation("later").keys() == {"rack"}
