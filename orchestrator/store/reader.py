@@ -39,7 +39,8 @@ from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.states import State
-from orchestrator.store import summaries, workload
+from orchestrator.store import job_lists, summaries, workload
+from orchestrator.store.job_lists import JobList, JobSelection
 from orchestrator.store.job_rows import UNREADABLE, job_record
 from orchestrator.store.summaries import FailureGroup, JobPage
 
@@ -159,6 +160,12 @@ class Reader:
 
     def job_page(self, states: str, owner: str, search: str, sort: str, offset: int, limit: int) -> JobPage:
         return summaries.job_page(self.connection, states, owner, search, sort, offset, limit)
+
+    def job_list(self, selection: JobSelection) -> JobList:
+        return job_lists.job_list(self.connection, selection)
+
+    def ended_since(self, job_id: int, since: float) -> dict[int, list[int]]:
+        return job_lists.ended_since(self.connection, job_id, since)
 
     def owners(self) -> list[str]:
         # With the state, the rows come in an index's order, so SQLite need not remember those that it has seen.

@@ -31,6 +31,7 @@ from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Usage
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.states import State
+from orchestrator.store.job_lists import JobList, JobSelection
 from orchestrator.store.reader import Reader
 from orchestrator.store.summaries import FailureGroup, JobPage
 from orchestrator.store.workload import PastJob
@@ -52,6 +53,7 @@ class QueryName(StrEnum):
     DECLARATIONS = "declarations"
     DIGEST = "digest"
     ENDED_ATTEMPTS = "ended_attempts"
+    ENDED_SINCE = "ended_since"
     EVENTS = "events"
     FAILURE_GROUPS = "failure_groups"
     FAILURES_LIKE = "failures_like"
@@ -60,6 +62,7 @@ class QueryName(StrEnum):
     HELD_REMOVAL_COUNT = "held_removal_count"
     INVALID_FILES = "invalid_files"
     JOB = "packed_job"
+    JOB_LIST = "job_list"
     JOB_NAMES = "job_names"
     JOB_PAGE = "job_page"
     JOBS = "jobs"
@@ -164,6 +167,12 @@ class RemoteReader(Reader):
 
     def job_page(self, states: str, owner: str, search: str, sort: str, offset: int, limit: int) -> JobPage:
         return self._query(JobPage, QueryName.JOB_PAGE, states, owner, search, sort, offset, limit)
+
+    def job_list(self, selection: JobSelection) -> JobList:
+        return self._query(JobList, QueryName.JOB_LIST, json.encode(selection).decode())
+
+    def ended_since(self, job_id: int, since: float) -> dict[int, list[int]]:
+        return self._query(dict[int, list[int]], QueryName.ENDED_SINCE, job_id, since)
 
     def held_removal_count(self) -> int:
         return self._query(int, QueryName.HELD_REMOVAL_COUNT)

@@ -16,6 +16,7 @@ from orchestrator.manifest.schema import schema_files
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.records.cluster import Header
 from orchestrator.model.records.mixes import Mix
+from orchestrator.store.job_lists import JobSelection
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import QueryName, RemoteReader
 from orchestrator.views.runs import Runs
@@ -31,6 +32,7 @@ OF_ONE_JOB = {
     "status": [1, 1, 1],
     "live_attempts": [1],
     "ended_attempts": [1, 1, 1, 3],
+    "ended_since": [1, 0.0],
     "result_files": [1, 1, 1, 3],
     "failure_groups": [1, 5],
     "failures_like": [1, 1, 1],
@@ -46,6 +48,7 @@ ARGUMENTS = {
     "run_for": ["j", None, None],
     "latest_runs": ["j", 5],
     "job_page": ["", "", "", "id", 0, 5],
+    "job_list": [JobSelection(is_counted=True)],
     "usage": [0, "owner", 2e9],
     "metadata": [1],
 }
@@ -118,6 +121,7 @@ def test_only_its_owner_sees_a_jobs_messages_and_paths(store):
         assert reader.records([9, 1]) == [withheld]
         assert reader.jobs() == reader.active_jobs() == reader.latest_runs("j", 5) == [withheld]
         assert reader.job_page(*ARGUMENTS["job_page"]).jobs == [withheld]
+        assert [listed.record for listed in reader.job_list(JobSelection()).jobs] == [withheld]
         assert reader.header().cluster["spec"] == {"timezone": "UTC"}
         assert (reader.files(), reader.events(1), reader.declaration("Job/j").file) == ([], [], "")
 

@@ -6,6 +6,9 @@ Each query has one case in `_answer`, which gives the types of its arguments and
 from functools import cache
 from typing import TypeVar, cast
 
+from msgspec import json
+from msgspec.structs import replace
+
 from orchestrator.controller.api import public_fields
 from orchestrator.controller.api.first_release import unpacked_job, unpacked_snapshot, unpacked_task
 from orchestrator.controller.api.requester import Requester
@@ -15,6 +18,7 @@ from orchestrator.model.records.cluster import ConfigObject, Declaration, Event,
 from orchestrator.model.records.jobs import AllocationRecord, JobRecord
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.specs import Document
+from orchestrator.store.job_lists import JobList, JobSelection
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import QueryName, RemoteReader
 from orchestrator.store.summaries import JobPage
@@ -100,6 +104,8 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.JOB_PAGE, [str(states), str(owner), str(search), str(sort), int(offset), int(limit)]:
             page = reader.job_page(states, owner, search, sort, offset, limit)
             return JobPage(visible.jobs(page.jobs), page.counts)
+        case QueryName.JOB_LIST, [str(selection)]:
+            return visible.job_list(json.decode(selection, type=JobSelection))
         case QueryName.EVENTS, [int() | None as of_job, int() | None as after, int() | None as most]:
             return visible.events(of_job, after, most)
 
@@ -135,6 +141,9 @@ def _answer(reader: Reader, visible: "_Visibility", name: QueryName, arguments: 
         case QueryName.ENDED_ATTEMPTS, [int(job_id), int(task_id), int(first), int(last)]:
             visible.require_job(job_id)
             return list(reader.ended_attempts(job_id, task_id, first, last))
+        case QueryName.ENDED_SINCE, [int(job_id), int() | float() as since]:
+            visible.require_job(job_id)
+            return reader.ended_since(job_id, since)
         case QueryName.RESULT_FILES, [int(job_id), int(task_id), int(first), int(last)]:
             visible.require_job(job_id)
             return reader.result_files(job_id, task_id, first, last)
@@ -214,6 +223,14 @@ class _Visibility:
 
     def jobs(self, records: list[JobRecord]) -> list[JobRecord]:
         return [self._job(record) for record in records]
+
+    def job_list(self, selection: JobSelection) -> JobList:
+        """Lists jobs. A job's node groups are private, so a filter on them finds only the user's own."""
+        if selection.node_group is not None and not self._is_admin:
+            is_wanted = selection.owners is None or self._requester.user in selection.owners
+            selection = replace(selection, owners=[self._requester.user] if is_wanted else [])
+        found = self._reader.job_list(selection)
+        return JobList([replace(job, record=self._job(job.record)) for job in found.jobs], found.total)
 
     def _job(self, record: JobRecord) -> JobRecord:
         return record if self._requester.may_access(record) else public_fields.public_job(record)
