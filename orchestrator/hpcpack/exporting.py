@@ -30,11 +30,9 @@ class Run(NamedTuple):
     email_channel: str | None = None  # the Cluster's first
 
 
-def job_element(document: Document, run: Run) -> Element:
+def job_element(document: Document, run: Run, with_tasks: bool = True) -> Element:
     spec = document["spec"]
-    labels = document["metadata"].get("labels", {})
-    terms = {name: value for name, value in labels.items() if name != GIVEN_NAME}
-    job = Element("Job", env=plain_variables(spec.get("env", {})), terms=terms)
+    job = Element("Job", env=plain_variables(spec.get("env", {})), terms=custom_properties(document["metadata"]))
     _put(job, Id=run.id, State=run.state, Owner=run.owner, UserName=run.owner, Name=given_name(document["metadata"]))
     _put(job, JobType="Batch", Project="", JobTemplate="Default", FailDependentTasks="true")
     if "priority" in spec:
@@ -58,8 +56,14 @@ def job_element(document: Document, run: Run) -> Element:
     if len(memory) == 1 and None not in memory:
         job.put("EstimatedProcessMemory", values.MEGABYTES.write(*memory))
     inherited = {field: spec[field] for field in ("workDir", SHEETS) if field in spec}
-    job.children = [task_element(inherited | task, number, run.id) for number, task in enumerate(spec["tasks"], 1)]
+    if with_tasks:
+        job.children = [task_element(inherited | task, n, run.id) for n, task in enumerate(spec["tasks"], 1)]
     return job
+
+
+def custom_properties(holder: Document) -> dict[str, str]:
+    """Returns the custom properties of a job, given its metadata, or of a task."""
+    return {name: value for name, value in holder.get("labels", {}).items() if name != GIVEN_NAME}
 
 
 def lone_task_element(spec: Document, task: Document, number: int, run: Run) -> Element:
@@ -72,7 +76,7 @@ def lone_task_element(spec: Document, task: Document, number: int, run: Run) -> 
 
 def task_element(task: Document, number: int, job_id: int) -> Element:
     task = without_request_expressions(task)  # XML has none, and `losses` warns of that
-    element = Element("Task", env=plain_variables(task.get("env", {})))
+    element = Element("Task", env=plain_variables(task.get("env", {})), terms=custom_properties(task))
     command = task["command"]
     kind = "ParametricSweep" if "sweep" in task else task.get("type", "Basic")
     _put(element, Id=number, NiceId=number, ParentJobId=job_id, Name=task["name"], Type=kind)

@@ -54,10 +54,14 @@ def tidied(document: Document) -> Document:
     spec = document["spec"]
     idle = _SAY_NOTHING if template_name(document).lower() == DEFAULT_TEMPLATE else {}
     idle_in_tasks = {"exclusive": False, "rerunnable": True, "validExitCodes": spec.get("validExitCodes", [0])}
-    tasks = [_without(task, idle_in_tasks) for task in spec["tasks"]]
+    tasks = [_without(_without_name_label(task), idle_in_tasks | {"labels": {}}) for task in spec["tasks"]]
     if idle and spec.get("resources", {}).get("unit") == "Core":
         spec = spec | {"resources": _without(spec["resources"], {"unit": "Core"}) or idle["resources"]}
     return document | {"spec": _without(spec, idle) | {"tasks": tasks}}
+
+
+def _without_name_label(task: Document) -> Document:
+    return task | {"labels": {key: value for key, value in task.get("labels", {}).items() if key != GIVEN_NAME}}
 
 
 def _without(fields: Document, idle: Document) -> Document:
@@ -66,6 +70,8 @@ def _without(fields: Document, idle: Document) -> Document:
 
 def _tasks(job: Element, spec: Document) -> list[Document]:
     memory = job.take("EstimatedProcessMemory", values.MEGABYTES.read)
+    if memory and not job.children:
+        job.warn("EstimatedProcessMemory applies only to the tasks that come with a job, so it is left out")
     names = _names(job.children)
     work = {}
     all_fields = {task: task_fields(task, spec) for task in job.children}

@@ -43,15 +43,20 @@ def put_notify(job: Element, spec: Document, email_channel: str | None) -> None:
             job.put(name, str(rule.events.issuperset(events)).lower())
 
 
-def changed_notify(spec: Document, flags: Element, email_channel: str) -> list[Document]:
+def changed_notify(spec: Document, flags: Element, email_channel: str | None) -> list[Document]:
     """Returns a job's rules once these flags have changed the first one on the e-mail channel."""
     rules: list[Document] = spec.get("notify", [])
+    if email_channel is None:
+        is_switched_on = any(flags.take(name, values.read_flag) for name in _EVENTS)
+        if is_switched_on or flags.text("EmailAddress").strip():
+            raise UserError("the Cluster has no e-mail channel", "an administrator declares one in its channels")
+        return rules
     first = next((rule for rule in rules if rule["channel"].lower() == email_channel), None)
     merged = Element("Job")
     put_notify(merged, spec, email_channel)
     for name in filter(flags.__contains__, NOTIFY_ATTRIBUTES):
-        merged.put(name, flags.text(name))
+        merged.put(name, flags.take(name, str) or "")
     changed = notify_of(merged, email_channel) or []
     if merged.warnings:
-        raise UserError("the job has no e-mail address to notify", "add /emailaddress:ADDRESS")
+        raise UserError("the job has no e-mail address to notify", "add /emailaddress:ADDRESS, or set EmailAddress")
     return changed + [rule for rule in rules if rule is not first]

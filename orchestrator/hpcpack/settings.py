@@ -8,12 +8,13 @@ from orchestrator.hpcpack import attributes, values
 from orchestrator.hpcpack.attributes import UNITS, Attribute
 from orchestrator.hpcpack.elements import Element
 from orchestrator.hpcpack.notifying import notify_of
+from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_task_name
 from orchestrator.model.spec.specs import NODE_TASKS, PATH_FIELDS, Document
 from orchestrator.model.values import as_list, format_priority, parse_priority
 
 NameOfJob = Callable[[int], str | None]
 
-_TASK_TYPES = ("Basic", "ParametricSweep", "NodePrep", "NodeRelease", "Service")
+TASK_TYPES = ("Basic", "ParametricSweep", "NodePrep", "NodeRelease", "Service")
 _FILLER = {"0", "1"}  # counts that HPC Pack writes for units that are not in use
 _WINDOWS_PATH = re.compile(r"(?<![\w\\])[A-Za-z]:\\|(?<![^\s\"'=])\\\\\w[\w.$-]*\\|%\w+%\\")
 _CMD_SYNTAX = re.compile(r"%[A-Za-z_]\w+%|\.(?:exe|bat|cmd|ps1)\b|^\s*cmd\s+/|>\s*nul\b|\s&\s+(?!wait\b)\w", re.I)
@@ -41,7 +42,7 @@ def task_fields(task: Element, job: Document) -> Document:
 
     `job` is the spec that the task goes into.
     """
-    kind = task.take("Type", values.one_of(*_TASK_TYPES))
+    kind = task.take("Type", values.one_of(*TASK_TYPES))
     is_parametric = task.take("IsParametric", values.read_flag)
     kind = kind or ("ParametricSweep" if is_parametric else "Basic")
     fields: Document = {"type": kind} if kind in NODE_TASKS else {}
@@ -60,10 +61,15 @@ def task_fields(task: Element, job: Document) -> Document:
     elif asked := [field for field, value in own.items() if _asks_for_something(kind, field, value)]:
         task.warn(f"a {kind} task cannot have {' or '.join(asked)} here, so that is left out")
     _warn_of_windows(task, fields)
-    if task.terms:
-        task.warn("only a job can have custom properties, so these are left out")
+    fields["labels"] = task.terms | _name_label(task)
     shell = {} if job.get("shell") == attributes.SHELL else {"shell": attributes.SHELL}
     return without_unset(fields) | shell | {"stopSignal": "SIGINT", "templating": False}
+
+
+def _name_label(task: Element) -> dict[str, str]:
+    """Returns the label that keeps a task's name, if the name that it gets here would not lead back to that."""
+    given = task.text("Name").strip()
+    return {} if given == given_task_name({"name": values.as_name(given)}) else {GIVEN_NAME: given}
 
 
 def without_unset(fields: Document) -> Document:
@@ -125,7 +131,7 @@ def _parent_jobs(job: Element, name_of_job: NameOfJob) -> list[str]:
 def _env(element: Element) -> Document:
     env = {}
     for name, value in element.env.items():
-        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        if values.is_variable_name(name):
             env[name] = value
             if _WINDOWS_PATH.search(value) or re.search(r"%[A-Za-z_]\w+%", value):
                 element.warn(f"the variable {name} looks like Windows syntax, and is neither translated nor expanded")

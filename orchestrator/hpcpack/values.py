@@ -36,6 +36,17 @@ def as_object_name(text: str, prefix: str) -> str:
     return f"{prefix}-{name}" if name.isdigit() else name
 
 
+class User(NamedTuple):
+    domain: str
+    name: str
+
+
+def read_user(text: str) -> User:
+    r"""Splits `DOMAIN\user`. The domain means nothing here."""
+    domain, _, name = text.strip().rpartition("\\")
+    return User(domain, name)
+
+
 def read_list(text: str) -> list[str]:
     return list(dict.fromkeys(word.strip() for word in text.split(",") if word.strip()))
 
@@ -56,6 +67,16 @@ def read_number(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,12}", text.strip()):
         raise UserError(f'"{text}" is not a whole number', "write digits alone, with no sign, separator or unit")
     return int(text)
+
+
+def read_percent(text: str) -> int:
+    if (number := read_number(text)) > 100:
+        raise UserError(f"{number} is out of range", "use 0 to 100")
+    return number
+
+
+def is_variable_name(text: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text) is not None
 
 
 def read_limit(text: str) -> int | None:
@@ -92,8 +113,11 @@ def _duration(seconds: int | None) -> str | None:
     return "".join(f"{number}{unit}" for number, unit in zip(parts, "dhms", strict=True) if number)
 
 
-def read_date(text: str) -> datetime | None:
-    """Parses a date whose order of day and month follows the writer's locale. Without an offset it is naive."""
+def read_date(text: str, is_month_first: bool = False) -> datetime | None:
+    """Parses a date whose order of day and month follows the writer's locale. Without an offset it is naive.
+
+    One that could have either order is refused, unless `is_month_first`.
+    """
     match = _DATE.fullmatch(text.strip())
     if not match:
         return None if text.strip().startswith("0001-") else parse_time(text)
@@ -107,7 +131,7 @@ def read_date(text: str) -> datetime | None:
         raise UserError(f'"{text}" does not say which number is the year', remedy)
     elif match[2] == "." or first > 12:
         year, month, day = last, second, first
-    elif second > 12 or first == second:
+    elif second > 12 or first == second or is_month_first:
         year, month, day = last, first, second
     else:
         raise UserError(f'"{text}" is ambiguous: either the day or the month may come first', remedy)

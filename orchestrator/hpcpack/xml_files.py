@@ -20,15 +20,18 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def read_xml(path: str, stream: IO[bytes]) -> Element:
-    root = _parse(path, stream.read(MAX_FILE_SIZE + 1))
-    if _tag(root) not in _ROOTS:
-        what = "node templates cannot be imported; write a NodeTemplate" if "node" in _tag(root) else ""
+    return element_from(path, parse_xml(path, stream.read(MAX_FILE_SIZE + 1)))
+
+
+def element_from(path: str, root: ElementTree.Element) -> Element:
+    if tag_of(root) not in _ROOTS:
+        what = "node templates cannot be imported; write a NodeTemplate" if "node" in tag_of(root) else ""
         message = f"{path}: its root is <{_local(root.tag)[:80]}>, not <Job>, <Task> or <JobTemplate>"
         raise UserError(message, what or "export a job, a task or a job template from HPC Pack")
-    return _read(root, Element(_ROOTS[_tag(root)], f"{path}: "))
+    return _read(root, Element(_ROOTS[tag_of(root)], f"{path}: "))
 
 
-def _parse(path: str, data: bytes) -> ElementTree.Element:
+def parse_xml(path: str, data: bytes) -> ElementTree.Element:
     if len(data) > MAX_FILE_SIZE:
         raise UserError(f"{path} is larger than {MAX_FILE_SIZE // 2**20} MiB", "use sweeps, or split the job")
     try:
@@ -53,16 +56,16 @@ def _read(node: ElementTree.Element, element: Element) -> Element:
         if "XMLSchema" not in qualified:
             element.put(name, text)
     for child in node:
-        match element.tag, _tag(child):
+        match element.tag, tag_of(child):
             case "Job", "tasks":
                 for task in _children(child, "task", element):
                     _add_child(element, "Task", "task", task)
             case "JobTemplate", "templateitem":
                 _add_child(element, "TemplateItem", "item", child)
             case "Job" | "Task", "environmentvariables":
-                element.env |= dict(map(_pair, _children(child, "variable", element)))
+                element.env |= dict(map(pair_of, _children(child, "variable", element)))
             case "Job" | "Task", "customproperties" | "extendedterms":
-                element.terms |= dict(map(_pair, _children(child, "term", element)))
+                element.terms |= dict(map(pair_of, _children(child, "term", element)))
             case "Job", "dependencies":
                 for parent in _children(child, "parent", element):
                     for group in (_part(one, "groupid").strip() for one in _children(parent, "child", element)):
@@ -79,9 +82,9 @@ def _add_child(element: Element, tag: str, noun: str, node: ElementTree.Element)
 
 
 def _children(node: ElementTree.Element, tag: str, element: Element) -> list[ElementTree.Element]:
-    for other in (child for child in node if _tag(child) != tag):
+    for other in (child for child in node if tag_of(child) != tag):
         _skip(other, element)
-    return [child for child in node if _tag(child) == tag]
+    return [child for child in node if tag_of(child) == tag]
 
 
 def _skip(node: ElementTree.Element, element: Element) -> None:
@@ -89,21 +92,21 @@ def _skip(node: ElementTree.Element, element: Element) -> None:
         element.warn(f"<{_local(node.tag)[:80]}> cannot be carried over, and is left out")
 
 
-def _pair(node: ElementTree.Element) -> tuple[str, str]:
+def pair_of(node: ElementTree.Element) -> tuple[str, str]:
     return _part(node, "name").strip(), _part(node, "value")
 
 
 def _part(node: ElementTree.Element, name: str) -> str:
     """Returns the text of an attribute or a child with this name, since files have both forms."""
     texts = [text for key, text in node.attrib.items() if _local(key).lower() == name]
-    return next(iter(texts or (child.text or "" for child in node if _tag(child) == name)), "")
+    return next(iter(texts or (child.text or "" for child in node if tag_of(child) == name)), "")
 
 
 def _local(qualified: str) -> str:
     return qualified.rpartition("}")[2]
 
 
-def _tag(node: ElementTree.Element) -> str:
+def tag_of(node: ElementTree.Element) -> str:
     return _local(node.tag).lower()
 
 
@@ -111,6 +114,11 @@ def write_xml(element: Element) -> bytes:
     root = _write(element)
     root.set("xmlns", NAMESPACE)
     ElementTree.indent(root, "    ")
+    return serialized(root)
+
+
+def serialized(root: ElementTree.Element) -> bytes:
+    """Returns a tree as a document, in which each character that XML cannot hold is replaced."""
     text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode")).replace("\r", "&#13;")
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
 

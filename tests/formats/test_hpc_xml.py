@@ -335,3 +335,12 @@ def test_a_filters_rewrite_changes_only_what_it_touched(old, new, changes):
     assert old.encode() in given
     rewritten = read_xml_rewrite("f", io.BytesIO(given.replace(old.encode(), new.encode())), given, NATIVE, PARENTS.get)
     assert rewritten == NATIVE | {"spec": NATIVE["spec"] | changes}
+
+
+def test_a_tasks_custom_properties_are_its_labels_and_come_back():
+    terms = "<CustomProperties><Term><Name>desk</Name><Value>fx</Value></Term></CustomProperties>"
+    xml = f'<Job><Tasks><Task Name="sum up" CommandLine="true">{terms}</Task></Tasks></Job>'
+    submitted = job_document(element_of(xml), PARENTS.get, "f")
+    assert submitted["spec"]["tasks"][0]["labels"] == {"desk": "fx", "hpcpack/name": "sum up"}
+    back, warnings = imported(write_xml(job_element(submitted, RUN)))
+    assert (back["spec"]["tasks"][0]["labels"], warnings) == ({"desk": "fx"}, [])

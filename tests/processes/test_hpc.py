@@ -89,6 +89,7 @@ def test_tasks_and_nodes_by_hpc_packs_names(workspace, shell):
     shell("task cancel 1.1.2 /force; task finish 1.1.3")
     workspace.reaches("Failed", 1)
     assert [row["state"] for row in workspace.subtasks(1)] == ["Failed", "Canceled", "Finished"]
+    assert facts(shell("task view 1.1.2"))["State"] == "Failed"  # as HPC Pack calls one that had started
     assert shell("touch go; task requeue 1.1.1; job requeue 1; job clone 1") == ["Created job, ID: 2"]
     workspace.reaches("Finished", 1)
     assert [line.split()[::3] for line in shell("job list")[2:]] == [["2", "Configuring"]]

@@ -5,34 +5,27 @@ import re
 import sys
 import time
 from datetime import datetime
-from functools import partial
 
 import click
 from msgspec.structs import replace
 
-from orchestrator.cli.convert import manifest_of, parent_to_wait_for, print_warnings, read_job_element
+from orchestrator.cli.convert import manifest_of, print_warnings, read_job_element
 from orchestrator.cli.hpc.calls import Call
 from orchestrator.cli.verdicts import report_verdicts
 from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
-from orchestrator.hpcpack import values
+from orchestrator.hpcpack import submitting, values
 from orchestrator.hpcpack.arguments import Misuse
 from orchestrator.hpcpack.attributes import OF_TASKS
 from orchestrator.hpcpack.elements import Element, as_job
 from orchestrator.hpcpack.flags import JOB_FLAGS, TASK_FLAGS, has_flag_that_type_forbids, put_job_flags, task_from_flags
-from orchestrator.hpcpack.notifying import NOTIFY_ATTRIBUTES, changed_notify
-from orchestrator.hpcpack.settings import job_settings, task_fields, without_unset
-from orchestrator.model.errors import NoController, UserError, suggest
+from orchestrator.model.errors import NoController
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.records.overrides import overlay
-from orchestrator.model.spec.hpc_names import GIVEN_NAME
-from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import PATH_FIELDS, Document, lower_names
 from orchestrator.model.states import State
 from orchestrator.model.targets import Target
 from orchestrator.placeholders.paths import with_variables
-from orchestrator.views.jobs import email_channel_of, name_of_job
 from orchestrator.views.verdicts import is_with_filter
 
 
@@ -86,10 +79,7 @@ def add(call: Call) -> None:
     _resolve_paths(
         element, spec.get("env", {}), is_in_jobs_folder=os.getcwd() == job.source.folder and "workDir" not in spec
     )
-    name = element.take("Name", values.as_name)
-    parents = element.take("DependsOn", values.read_names) or []
-    task = ({"name": name} if name else {}) | task_fields(element, spec)
-    reply = call.send(_checked(call, commands.AddTask(Target(str(job.id)), task, parents)))
+    reply = call.send(_checked(call, submitting.added_task(call.reader, job, element)))
     _warn(element, has_flag_that_type_forbids(call.arguments))
     click.echo(f"Task {job.id}.{reply.task_id} added.")
 
@@ -100,8 +90,6 @@ def modify(call: Call) -> None:
 
 
 def _create(call: Call, is_draft: bool) -> int:
-    from orchestrator.hpcpack.importing import job_document
-
     arguments = call.arguments
     live = _live_changes(call)
     path = arguments.value("jobfile")
@@ -115,12 +103,7 @@ def _create(call: Call, is_draft: bool) -> int:
     kept = [] if live.clear_excluded else values.read_list(job.text("ExcludedNodes"))
     kept = [name for name in kept if name.lower() not in lower_names(live.remove_excluded)]
     job.put("ExcludedNodes", ",".join(kept + live.add_excluded))
-    name_of_parent = partial(parent_to_wait_for, call.reader, parents_from)
-    document = job_document(job, name_of_parent, "", is_draft, email_channel_of(call.reader))
-    if not values.as_name(job.text("Name")):
-        del document["metadata"]["name"]
-    _require_template(call, document["spec"])
-    (job_id,) = call.send(commands.Submit([SubmittedManifest(document, os.getcwd())], True, is_draft)).job_ids
+    (job_id,) = call.send(submitting.new_job(call.reader, job, os.getcwd(), is_draft, parents_from)).job_ids
     if live.progress is not None or live.message is not None:
         call.send(commands.Modify(Target(str(job_id)), progress=live.progress, message=live.message))
     _warn(job, has_flag_that_type_forbids(arguments, is_beside_job_flags=True))
@@ -130,30 +113,12 @@ def _create(call: Call, is_draft: bool) -> int:
 def _modify(call: Call, job: JobRecord) -> bool:
     """Returns whether the flags asked for anything."""
     _put_flags(call, element := Element("Job"))
-    fields = job_settings(element, partial(name_of_job, call.reader))
-    labels = element.terms | ({GIVEN_NAME: element.text("Name")} if "Name" in element else {})
-    if job.name in (fields.get("dependsOn") or ()):
-        raise UserError(f"job {job.id} cannot be its own parent")
-    if merged := fields.keys() & {"env", "nodeFilter"}:
-        versions = call.reader.versions(job.id)
-        current = overlay(versions.declared, versions.overrides)["spec"]
-        fields |= {field: without_unset(current.get(field, {}) | fields[field]) or None for field in merged}
-    if any(name in element for name in NOTIFY_ATTRIBUTES):
-        fields["notify"] = _changed_notify(call, job, element)
-    _require_template(call, fields)
-    command = replace(_live_changes(call), target=Target(str(job.id)), fields=fields, labels=labels)
+    changes = submitting.changed_job(call.reader, job, element)
+    command = replace(_live_changes(call), target=changes.target, fields=changes.fields, labels=changes.labels)
     if command == commands.Modify(command.target):
         return False
-    call.send(_checked(call, command) if fields or labels else command)
+    call.send(_checked(call, command) if command.fields or command.labels else command)
     return True
-
-
-def _changed_notify(call: Call, job: JobRecord, flags: Element) -> list[Document] | None:
-    email_channel = email_channel_of(call.reader)
-    if email_channel is None:
-        raise UserError("the Cluster has no e-mail channel", "an administrator declares one in its channels")
-    versions = call.reader.versions(job.id)
-    return changed_notify(overlay(versions.declared, versions.overrides)["spec"], flags, email_channel) or None
 
 
 def _put_flags(call: Call, job: Element) -> None:
@@ -166,9 +131,7 @@ def _put_flags(call: Call, job: Element) -> None:
 def _live_changes(call: Call) -> commands.Modify:
     arguments = call.arguments
     percent = call.arguments.value("progress")
-    progress = None if percent is None else call.read("progress", values.read_number, percent)
-    if progress is not None and progress > 100:
-        raise Misuse(f"/progress: {progress} is out of range", "use 0 to 100")
+    progress = None if percent is None else call.read("progress", values.read_percent, percent)
     return commands.Modify(
         Target(""),
         progress=progress,
@@ -187,15 +150,6 @@ def _checked(call: Call, command: commands.JobCommand) -> commands.JobCommand:
         return call.reader.versions(record.id).effective, record.is_configuring
 
     return check_command(command, fetch_job)
-
-
-def _require_template(call: Call, settings: Document) -> None:
-    """Refuses a job whose template does not exist. A manifest may wait for one, but a script would poll for ever."""
-    if (name := settings.get("template") or DEFAULT_TEMPLATE).lower() != DEFAULT_TEMPLATE:
-        documents = (entry.document for entry in call.reader.config_objects().values())
-        known = [DEFAULT_TEMPLATE, *(one["metadata"]["name"] for one in documents if one["kind"] == "JobTemplate")]
-        if name.lower() not in map(str.lower, known):
-            raise UserError(f'there is no job template "{name}"', suggest(name, known))
 
 
 def _resolve_paths(task: Element, job_env: dict[str, str], is_in_jobs_folder: bool) -> None:

@@ -1,9 +1,9 @@
 """`job view` and `job list`."""
 
-from orchestrator.cli.convert import run_of
 from orchestrator.cli.hpc.calls import Call, clock_time, print_facts, print_list
 from orchestrator.hpcpack import values
 from orchestrator.hpcpack.exporting import job_element
+from orchestrator.hpcpack.stored import run_of
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.constraints import BUILT_IN
 from orchestrator.model.spec.hpc_names import given_name
@@ -23,7 +23,8 @@ def view(call: Call) -> None:
             facts["ExcludedNodes"] = ",".join(status.excluded_nodes)
         if is_detailed and not job.is_withheld:
             document = call.reader.versions(job.id).effective
-            element = job_element(document | {"spec": BUILT_IN | document["spec"]}, run_of(call.reader, job))
+            document = document | {"spec": BUILT_IN | document["spec"]}
+            element = job_element(document, run_of(call.reader, job), with_tasks=False)
             facts |= {key: value for key, value in element.attributes().items() if key not in facts}
     print_facts(facts)
 
@@ -35,10 +36,7 @@ def list_jobs(call: Call) -> None:
     states = {call.read("state", values.one_of(*State, "All"), word) for word in named}
     if "All" in states or not states:
         states = {state.value for state in State if states or is_all or state not in ENDED}
-    if owner:
-        _domain, _, user = owner.rpartition("\\")
-    else:
-        user = "*" if is_all else call.user
+    user = values.read_user(owner or "").name or ("*" if is_all else call.user)
     with call.reader.read_transaction():
         jobs = (job for job in call.reader.jobs() if job.state in states)
         blocks = [_facts(call, job) for job in jobs if user == "*" or job.source.belongs_to(user)]

@@ -7,10 +7,13 @@ from orchestrator.cli.hpc.calls import Call, Verb, clock_time, print_facts
 from orchestrator.cli.log_source import log_source
 from orchestrator.hpcpack.arguments import Misuse
 from orchestrator.hpcpack.exporting import task_element
+from orchestrator.hpcpack.states import subtask_state, task_state
+from orchestrator.hpcpack.task_ids import OUTPUT_KEPT, instance_id, target_of, task_id_text
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.records.jobs import JobRecord
-from orchestrator.model.spec.specs import Document, TaskKind
+from orchestrator.model.spec.hpc_names import given_task_name
+from orchestrator.model.spec.specs import Document
 from orchestrator.model.states import State
 from orchestrator.model.targets import Target
 from orchestrator.views.attempt_batches import attempts_of
@@ -18,8 +21,6 @@ from orchestrator.views.logs import Log
 from orchestrator.views.tasks import TELLING_FIRST, TaskView, select_tasks
 
 CANCEL_FLAGS = ("force", "message")
-
-_OUTPUT_SHOWN = 4000  # bytes, from its end
 
 
 def cancellation(call: Call, target: Target) -> commands.Cancel:
@@ -44,12 +45,7 @@ def _locate(call: Call) -> tuple[JobRecord, Target]:
     if not match:
         raise Misuse(f'"{call.arguments.words[0]}" is not a task', "write JOB.TASK or JOB.TASK.SUB, such as 12.1")
     job = call.job(match[1])
-    number = int(match[3] or 0)
-    task = next((t for t in call.reader.tasks(job.id) if t.record.id == int(match[2]) and t.record.in_spec), None)
-    is_whole = not match[3] or (task is not None and task.record.kind is TaskKind.BASIC and number < 2)
-    if task is None or not (is_whole or any(first <= number <= last for first, last, _ in task.runs)):
-        raise UserError(f"there is no task {match[0]}", f"see: job listtasks {job.id}")
-    return job, Target(str(job.id), task.record.name, None if is_whole else task.numbering.index(number))
+    return job, target_of(job.id, call.reader.tasks(job.id), int(match[2]), int(match[3]) if match[3] else None)
 
 
 def _declared(call: Call, job: JobRecord) -> dict[str, Document]:
@@ -62,18 +58,19 @@ def _facts(call: Call, task: TaskView, declared: Document, with_output: bool = F
     number = task.stored.record.id
     given = task_element(declared, number, job.id).attributes()
     facts: dict[str, object] = {
-        "Task Id": f"{job.id}.{number}",
-        "State": task.state,
-        "Task Name": task.name,
+        "Task Id": task_id_text(job.id, number),
+        "State": task_state(job, task.stored.record.kind, (status for status, _ in task.runs.tally())),
+        "Task Name": given_task_name(declared),
         "Command Line": given["CommandLine"],
         "Task Type": given["Type"],
     }
     if counts.total() != 1:
         return facts | {f"Sub-tasks {state.lower()}": counts[state] for state in TELLING_FIRST}
-    subtask = task.first_number
+    subtask, _, status = task.runs[0]
     last = next((attempts[-1] for _, attempts in attempts_of(call.reader, task, subtask, subtask)), None)
     facts |= {
-        "Task Id": f"{job.id}.{number}.{subtask}" if task.has_indexes and with_output else f"{job.id}.{number}",
+        "Task Id": task_id_text(job.id, number, instance_id(task.stored, subtask if with_output else None)),
+        "State": subtask_state(job, status),
         "Allocated Nodes": last and ",".join(node for _, node, _ in last.parts),
         "Exit Code": last and last.exit_code,
         "Error Message": last.message if last and task.state in (State.FAILED, State.CANCELED) else "",
@@ -85,7 +82,7 @@ def _facts(call: Call, task: TaskView, declared: Document, with_output: bool = F
         with suppress(UserError):  # its node may be away
             if last:
                 log = Log(log_source(call.state_dir, job), last, "stdout")
-                text = b"".join(log.read_from(max(log.size() - _OUTPUT_SHOWN, 0)))
+                text = b"".join(log.read_from(max(log.size() - OUTPUT_KEPT, 0)))
                 facts["Output"] = text.decode(errors="replace").strip()
     return facts
 
