@@ -18,16 +18,15 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
-from orchestrator.model.targets import Target, as_job_id, parse_target
+from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
-from orchestrator.views.jobs import email_channel_of, find_job, id_of_job, name_of_job, timezone_of
+from orchestrator.views.jobs import email_channel_of, find_job, name_of_job
 from orchestrator.views.manifests import present_manifest
 from orchestrator.views.revisions import manifest_at
 
 if TYPE_CHECKING:
     from orchestrator.hpcpack.elements import Element
-    from orchestrator.hpcpack.exporting import Run
 
 _WARNINGS_SHOWN = 200  # of one file
 
@@ -92,6 +91,7 @@ def read_job_element(path: str) -> "Element":
 
 def job_from_xml(reader: Reader, path: str) -> Document:
     from orchestrator.hpcpack.importing import job_document
+    from orchestrator.hpcpack.stored import parent_to_wait_for
 
     element = read_job_element(path)
     name_of_parent = partial(parent_to_wait_for, reader, element)
@@ -128,28 +128,17 @@ def _email_channel_here(state_dir: Path) -> str | None:
     return None
 
 
-def parent_to_wait_for(reader: Reader, element: "Element", parent_id: int) -> str:
-    if "Id" in element and not _was_exported_here(reader, element):
-        raise element.error("its ParentJobIds are those of another cluster", "remove them, or remove the job's Id")
-    if (parent := reader.record(parent_id)) is None:
-        raise element.error(f"ParentJobIds: there is no job {parent_id}", "give the id of a job on this cluster")
-    return parent.name
-
-
 def _parent_here(state_dir: Path, element: "Element", parent_id: int) -> str | None:
     """Finds the name of a parent job in this cluster.
 
     Another cluster's ids mean nothing here, so only a job that this one exported keeps its parents.
     """
+    from orchestrator.hpcpack.stored import was_exported_here
+
     with suppress(UserError):
-        if _was_exported_here(reader := open_reader(state_dir), element):
+        if was_exported_here(reader := open_reader(state_dir), element):
             return name_of_job(reader, parent_id)
     return None
-
-
-def _was_exported_here(reader: Reader, element: "Element") -> bool:
-    job_id = as_job_id(element.text("Id"))
-    return bool(job_id and reader.record(job_id) and given_name(reader.metadata(job_id)) == element.text("Name"))
 
 
 @click.command()
@@ -181,6 +170,7 @@ def export(target: Target | None, swf: bool, revision: int | None, output: str, 
         return
     from orchestrator.hpcpack.exporting import job_element, lone_task_element
     from orchestrator.hpcpack.losses import export_warnings
+    from orchestrator.hpcpack.stored import run_of
     from orchestrator.hpcpack.xml_files import write_xml
 
     run = run_of(reader, job)
@@ -206,19 +196,6 @@ def _print_trace(reader: Reader) -> None:
         )
     cores = sum(node.size.cores for node in reader.nodes())
     print_as_is(f"{line}\n" for line in trace_lines(jobs, cores))
-
-
-def run_of(reader: Reader, job: JobRecord) -> "Run":
-    from orchestrator.hpcpack.exporting import Run
-
-    return Run(
-        job.id,
-        job.state.value,
-        job.source.owner,
-        timezone_of(reader),
-        partial(id_of_job, reader),
-        email_channel_of(reader),
-    )
 
 
 def manifest_of(
