@@ -22,6 +22,8 @@ from orchestrator.web import guard
 from orchestrator.web.access import Authenticator
 from orchestrator.web.api import Api
 from orchestrator.web.connections import Connections
+from orchestrator.web.hpc.routes import HpcRoutes
+from orchestrator.web.hpc.signing_in import basic_authentication
 from orchestrator.web.metrics import Metrics
 from orchestrator.web.pages import Pages
 from orchestrator.web.submitting.routes import SubmitRoutes
@@ -78,10 +80,15 @@ async def frontend(
 
     connections = Connections()
     application = web.Application(
-        middlewares=[connections.watch, guard.guard(Authenticator(tokens, requests.tokens), own_names)],
+        middlewares=[
+            connections.watch,
+            basic_authentication,
+            guard.guard(Authenticator(tokens, requests.tokens), own_names),
+        ],
         client_max_size=MAX_REQUEST,
     )
     application.on_response_prepare.append(guard.add_headers)
+    application.add_routes(HpcRoutes(requests).routes())
     application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
     application.add_routes(SubmitRoutes(requests).routes())
     application.router.add_post(INTERNAL_ROUTE, api.remote_command)
