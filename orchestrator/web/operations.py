@@ -20,6 +20,7 @@ from orchestrator.views.previews import Preview
 from orchestrator.views.recovery import RecoveryView
 from orchestrator.views.report import GROUPINGS, ReportView
 from orchestrator.views.revisions import RevisionView
+from orchestrator.views.shares import ShareView
 from orchestrator.views.status import StatusView
 from orchestrator.views.subtasks import SubtaskView
 from orchestrator.views.templates import TemplateView
@@ -137,6 +138,7 @@ OPERATIONS = {
     "changes": Operation("awaitChange", "Answers once something has changed, or after a wait", Position, _CHANGES),
     "nodes": Operation("listNodes", "The nodes", Listing[NodeView]),
     "pools": Operation("listPools", "Each pool's guarantee and use", Listing[PoolView]),
+    "shares": Operation("listShares", "Each user's recent use, entitlement and limits", Listing[ShareView]),
     "templates": Operation("listTemplates", "The job templates and node templates", Listing[TemplateView]),
     "files": Operation("listFiles", "The files of the watched folder", Listing[FileView]),
     "recovery": Operation("getRecovery", "The recovery hold", RecoveryView),
