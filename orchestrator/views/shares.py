@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from orchestrator.model.records.fair_tree import FairTree
+from orchestrator.model.records.fair_tree import FairTree, UseSums
 from orchestrator.model.records.recent_use import RecentUse
 from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.fair_share import Account
@@ -62,7 +62,7 @@ def share_views(reader: Reader, now: float) -> list[ShareView]:
         uses.setdefault(account, RecentUse(account, now))
         is_waiting = job.state in (State.CONFIGURING, State.SUBMITTED, State.QUEUED)
         (queued if is_waiting else running)[account] += 1
-    tree = FairTree(settings, uses.values(), sum(node.size.cores for node in reader.nodes()))
+    tree = FairTree(UseSums(settings, uses.values(), now), now, sum(node.size.cores for node in reader.nodes()))
     entitlements = settings.entitlements(uses)
     total = sum(settings.cost(use.core_seconds, use.gpu_seconds) for use in uses.values()) or 1.0
     in_order = sorted(uses.values(), key=lambda use: (tree.standing(use.account), use.account.owner))

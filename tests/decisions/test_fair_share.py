@@ -7,7 +7,10 @@ from collections import Counter
 import pytest
 
 from orchestrator.controller.api.reads import UsersReader
+from orchestrator.core.scheduler import queue_order
 from orchestrator.model.protocol.messages import Ending
+from orchestrator.model.records.fair_tree import FairTree, UseSums
+from orchestrator.model.records.recent_use import RecentUse
 from orchestrator.views.shares import share_views
 from tests.support.manifests import cluster, job, node, task
 from tests.support.seeds import seed_count, seeds
@@ -194,6 +197,32 @@ class TestOrder:
         assert (a.starts_at - rig.now.wall, b.starts_at - rig.now.wall) == (3 * 3600, 3600)
         assert a.message.startswith("waits behind b (job")
         assert a.why_this_place == "by fair share: ada has 75% of the recent use, and is entitled to 50%"
+
+    @pytest.mark.parametrize("half_life", ["1s", "10m", "7d"])
+    def test_the_levels_that_are_kept_between_passes_agree_with_the_stored_use(self, make_rig, half_life):
+        rig, chance = make_rig(cores=3), random.Random(1)
+        share_fairly(rig, halfLife=half_life, users={"ada": 3}, projects={"x": 2})
+        for number in range(25):
+            rig.submit(job(f"j{number}", project=chance.choice("xy")), chance.choice(["ada", "bob", "cy"]))
+            rig.advance(chance.choice([0, 1, 200, 5000]), wall=chance.choice([None] * 5 + [-DAY, DAY]))
+            if chance.random() < 0.6:
+                rig.end(chance.choice(rig.running))
+            kept = queue_order.in_force(rig.world).tree
+            uses = rig.store.recent_use()
+            fresh = FairTree(UseSums(kept.settings, uses, rig.now.wall), rig.now.wall, cluster_cores=3)
+            for use in uses:
+                assert kept.standing(use.account) == pytest.approx(fresh.standing(use.account), abs=1e-6)
+
+    def test_a_pass_does_not_decay_the_record_of_every_user(self, rig, monkeypatch):
+        share_fairly(rig)
+        for number in range(20):
+            use(rig, f"user{number}", 10)
+        self.queue_up(rig, ("a", "ada", {}), ("b", "bob", {}))
+        decayed, as_of = set(), RecentUse.as_of
+        monkeypatch.setattr(RecentUse, "as_of", lambda use, *when: decayed.add(use.account.owner) or as_of(use, *when))
+        rig.advance(10)
+        rig.end("gate/t")
+        assert (rig.running, decayed) == (["a/t"], {"root"})
 
     def test_any_user_may_list_the_shares(self, rig):
         share_fairly(rig, {"limits": {"users": {"ada": {"cores": 5}}}}, users={"ada": 3})

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from orchestrator.core.execution import node_allocations
 from orchestrator.core.scheduler.cycle import schedule
 from orchestrator.core.scheduler.queue import update_queue
+from orchestrator.core.scheduler.queue_order import update_lane
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.timers import Now
 from orchestrator.core.state.world import CONTROLLER, World
@@ -80,6 +81,7 @@ class RigidJobs:
             node_allocations.close(world, allocation)
         world.note_run_time(job)
         job.status.move_to(State.FINISHED, world.now.wall)
+        update_lane(world, job)  # the predictions for its owner have changed
         world.job_table.forget_ended([job])
 
     def start_what_fits(self) -> list[int]:

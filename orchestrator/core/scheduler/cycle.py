@@ -204,13 +204,15 @@ class _Pass:
         widest = resources.widest(Access.UNRESERVED)
         can_claim = self.preemption.is_possible()
 
+        def may_fit(job: Job) -> bool:
+            return job.minimum_request.part.cores <= widest and resources.may_fit(job, Access.UNRESERVED)
+
         def sieve(others: Iterable[Job]) -> Iterator[Job]:
             for job in self._taking_part(others, stage):
-                may_fit = job.minimum_request.part.cores <= widest and resources.may_fit(job, Access.UNRESERVED)
-                if may_fit or (can_claim and may_claim(job)):
+                if may_fit(job) or (can_claim and may_claim(job)):
                     yield job
 
-        if can_claim or not resources.is_full(Access.UNRESERVED):
+        if can_claim or (not resources.is_full(Access.UNRESERVED) and walk.may_have(may_fit)):
             for job in walk.rest(sieve):
                 self._consider(job, stage, Access.UNRESERVED)
                 can_claim = self.preemption.is_possible()

@@ -7,7 +7,8 @@ balancing, provisioning, `explain` and blocking by a filter all take their order
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -47,6 +48,10 @@ class Walk:
     def rest(self, sieve: Sieve) -> Iterable[Job]:
         return sieve(self.jobs)
 
+    def may_have(self, is_wanted: Callable[[Job], bool]) -> bool:
+        """Returns False if it is cheap to see that no job of the remainder is wanted."""
+        return True
+
 
 class QueueOrder:
     """The order of submission, as it stands at one instant. The other orders derive from it."""
@@ -82,7 +87,7 @@ class FairShareOrder(QueueOrder):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         cores = sum(node.record.size.cores for node in world.nodes.values())
-        self.tree = FairTree(world.cluster.scheduling.fair_share, world.use_table.present(world.now), cores)
+        self.tree = FairTree(world.use_table.sums(world.now), world.now.wall, cores)
         self._changes = 0
 
     def hold(self, job: Job, size: Resources) -> None:
@@ -94,7 +99,7 @@ class FairShareOrder(QueueOrder):
 
     def walk(self) -> Walk:
         bands = _lanes_in_force(self._world).by_priority()
-        return Walk(job for lanes in bands for job in self._merged(lanes))
+        return _FairShareWalk(self, (job for lanes in bands for job in self._merged(lanes)))
 
     def in_turn(self) -> Iterator[Job]:
         supposed = FairShareOrder(self._world)
@@ -103,14 +108,16 @@ class FairShareOrder(QueueOrder):
             supposed.hold(job, Resources(cores, part.gpus))
             yield job
 
-    def _merged(self, lanes: Iterable[Lane]) -> Iterator[Job]:
+    def _merged(self, lanes: Collection[Lane]) -> Iterator[Job]:
         """Yields the jobs of one priority. Whenever something has been given out, the next account is chosen afresh."""
         tree = self.tree
-        users_by_project: dict[str, list[tuple[float, int, int, Account, Lane]]] = {}
-        for lane in lanes:
-            account = lane[0].account
-            entry = tree.user_level(account), lane[0].record.turn, 0, account, lane
-            heapq.heappush(users_by_project.setdefault(account.project, []), entry)
+        # Each entry has a level, the turn of the lane's next job, and that job's place in the lane.
+        users_by_project = defaultdict[str, list[tuple[float, int, int, Account, Lane]]](list)
+        accounts = [lane.account for lane in lanes]
+        for lane, account, level in zip(lanes, accounts, tree.user_levels(accounts), strict=True):
+            users_by_project[lane.project].append((level, lane.first_turn, 0, account, lane))
+        for users in users_by_project.values():
+            heapq.heapify(users)
         projects = [(tree.project_level(name), users[0][1], name) for name, users in users_by_project.items()]
         heapq.heapify(projects)
         while projects:
@@ -118,14 +125,23 @@ class FairShareOrder(QueueOrder):
             users = users_by_project[project]
             _, _, place, account, lane = heapq.heappop(users)
             changes = self._changes
-            while place < len(lane) and changes == self._changes:
-                yield lane[place]
+            while place < len(lane.jobs) and changes == self._changes:
+                yield lane.jobs[place]
                 place += 1
-            if place < len(lane):
-                heapq.heappush(users, (tree.user_level(account), lane[place].record.turn, place, account, lane))
+            if place < len(lane.jobs):
+                heapq.heappush(users, (tree.user_level(account), lane.jobs[place].record.turn, place, account, lane))
             if users:
                 _, turn, *_ = users[0]
                 heapq.heappush(projects, (tree.project_level(project), turn, project))
+
+
+class _FairShareWalk(Walk):
+    def __init__(self, order: FairShareOrder, jobs: Iterable[Job]) -> None:
+        super().__init__(jobs)
+        self._order = order
+
+    def may_have(self, is_wanted: Callable[[Job], bool]) -> bool:
+        return any(map(is_wanted, self._order.as_submitted()))
 
 
 class ResponsiveOrder(QueueOrder):
@@ -138,28 +154,31 @@ class ResponsiveOrder(QueueOrder):
         self._predictions: dict[str, float] = {}
 
     def key_of(self, job: Job) -> tuple[Any, ...]:
-        return priority_rank(job), -self._urgency(job), job.record.turn
+        return priority_rank(job), -self._urgency(job.record.submitted_at, self.length_of(job)), job.record.turn
 
     def walk(self) -> Walk:
         return _ResponsiveWalk(self)
 
     def jobs(self) -> Iterator[Job]:
-        for lanes in _lanes_in_force(self._world).by_priority():
-            heads = [(-self._urgency(lane[0]), lane[0].record.turn, lane[0].id, 0, lane) for lane in lanes]
+        urgency = self._urgency
+        for lanes in _lanes_in_force(self._world).by_priority(self.length_of):
+            heads = [
+                (-urgency(lane.first_submitted_at, lane.length), lane.first_turn, lane.first_id, 0, lane)
+                for lane in lanes
+            ]
             heapq.heapify(heads)
             while heads:
                 *_, place, lane = heapq.heappop(heads)
-                yield lane[place]
-                if place + 1 < len(lane):
-                    job = lane[place + 1]
-                    heapq.heappush(heads, (-self._urgency(job), job.record.turn, job.id, place + 1, lane))
+                yield lane.jobs[place]
+                if place + 1 < len(lane.jobs):
+                    job = lane.jobs[place + 1]
+                    rank = -urgency(job.record.submitted_at, lane.length)
+                    heapq.heappush(heads, (rank, job.record.turn, job.id, place + 1, lane))
 
-    def _urgency(self, job: Job) -> float:
+    def _urgency(self, submitted_at: float, length: float) -> float:
         """Returns a job's wait in proportion to its likely length, or infinity once it has waited too long."""
-        wait = self._now - job.record.submitted_at
-        if wait > self._wait_limit:
-            return math.inf
-        return (wait + _HEAD_START) / self.length_of(job)
+        wait = self._now - submitted_at
+        return math.inf if wait > self._wait_limit else (wait + _HEAD_START) / length
 
     def length_of(self, job: Job) -> float:
         """Returns the geometric mean of a job's runTime and its predicted run time."""

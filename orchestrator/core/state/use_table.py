@@ -9,6 +9,7 @@ from orchestrator.core.state.configuration import Configuration
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.core.state.timers import Now
+from orchestrator.model.records.fair_tree import UseSums
 from orchestrator.model.records.recent_use import RecentUse, decayed_seconds
 from orchestrator.model.spec.fair_share import Account
 
@@ -26,13 +27,22 @@ class UseTable:
         self._outbox = outbox
         self._unchecked = list(self._records)  # their jobs may not have been loaded
         self._forget_at = now.monotonic
+        self._sums: UseSums | None = None  # made when they are wanted, and then kept up to date while they can be
+
+    def sums(self, now: Now) -> UseSums:
+        """Returns the sums from which fair share works out its order."""
+        self.follow_holdings(now)
+        settings = self._configuration.cluster.scheduling.fair_share
+        if self._sums is None or self._sums.settings is not settings or not self._sums.covers(now.wall):
+            self._sums = UseSums(settings, self._records.values(), now.wall)
+        return self._sums
 
     def present(self, now: Now) -> Iterator[RecentUse]:
         """Yields each account's use as of now, with what it holds now."""
         held_by_account = self._accounts.held_by_account
         half_life = self._half_life
         for account, known in self._records.items():
-            if account not in held_by_account:  # most hold nothing, and this is done for every pass
+            if account not in held_by_account:
                 use = known.as_of(now.wall, half_life)
                 yield replace(use, cores=0, gpus=0) if use.cores or use.gpus else use
         for account in held_by_account:
@@ -79,6 +89,10 @@ class UseTable:
     def _save(self, use: RecentUse) -> None:
         self._records[use.account] = use
         self._outbox.save_recent_use(use.account, use)
+        if self._sums and self._sums.covers(use.time):
+            self._sums.put(use)
+        else:
+            self._sums = None
 
     def _forget_decayed(self, now: Now) -> None:
         self._forget_at = now.monotonic + _FORGET_EVERY
@@ -86,3 +100,4 @@ class UseTable:
             if use.account in self._records and not use.cores and use.core_seconds + use.gpu_seconds < _LEAST_KEPT:
                 del self._records[use.account]
                 self._outbox.save_recent_use(use.account, None)
+                self._sums = None

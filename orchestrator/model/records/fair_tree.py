@@ -7,11 +7,15 @@ What an account holds now counts as if it were held for a while longer, which is
 about level share the cores between them, instead of taking all of them in turns.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import repeat
 from typing import NamedTuple
 
-from orchestrator.model.records.recent_use import RecentUse
+from msgspec import Struct
+
+from orchestrator.model.records.recent_use import RecentUse, decayed_seconds
 from orchestrator.model.spec.fair_share import Account, FairShare
 
 # The horizon is a small part of the history, so that it cannot outweigh the use that has really taken place.
@@ -35,30 +39,101 @@ class _Side(NamedTuple):
     level_per_core: float  # what holding one more core adds to it
 
 
-class FairTree:
-    def __init__(self, settings: FairShare, uses: Iterable[RecentUse], cluster_cores: int) -> None:
-        """Takes records that are all as of the present time."""
+class _Use(Struct, frozen=True, gc=False):
+    """What an account or a project has used, and how fast that grows."""
+
+    used: float = 0.0  # in core-seconds, at the time of the sums that it is part of
+    cores: float = 0.0  # what it holds, with GPUs counted as cores
+    weight: float = 1.0
+
+
+_NO_USE = _Use()
+
+
+class UseSums:
+    """Every account's and project's use, all as of one time.
+
+    The use at a later time then takes two multiplications, so a pass need not decay the record of every account.
+    """
+
+    def __init__(self, settings: FairShare, uses: Iterable[RecentUse], time: float) -> None:
         self.settings = settings
-        self._of_accounts = defaultdict[Account, float](float)
-        self._of_projects = defaultdict[str, float](float)
-        uses = list(uses)
+        self.time = time
+        self.of_accounts: dict[Account, _Use] = {}
+        self._of_projects: dict[str, _Use] = {}
+        self._used = defaultdict[str, dict[str, float]](dict)  # by project and user
+        self._cores = defaultdict[str, dict[str, float]](dict)
+        self._changed_projects: set[str] = set()
         for use in uses:
-            self._charge(use.account, settings.cost(use.core_seconds, use.gpu_seconds))
-        history = sum(self._of_projects.values()) / max(cluster_cores, 1)
-        self._horizon = min(max(_HORIZON_PART * history, _SHORTEST_HORIZON), _LONGEST_HORIZON)
-        for use in uses:
-            if use.cores or use.gpus:
-                self.hold(use.account, settings.cost(use.cores, use.gpus))
+            self.put(use.as_of(time, settings.half_life))
+
+    def covers(self, time: float) -> bool:
+        """Says whether a time is near enough to that of the sums for them to stay precise."""
+        return self.time <= time <= self.time + self.settings.half_life
+
+    def decay_until(self, time: float) -> tuple[float, float]:
+        """Returns the part of the use that is left at a later time, and what one core has accrued by then."""
+        elapsed = time - self.time
+        half_life = self.settings.half_life
+        return 0.5 ** (elapsed / half_life), decayed_seconds(elapsed, half_life)
+
+    def put(self, use: RecentUse) -> None:
+        """Takes an account's new record, whose time the sums must cover."""
+        settings = self.settings
+        kept, accrued = self.decay_until(use.time)
+        cores = settings.cost(use.cores, use.gpus)
+        used = (settings.cost(use.core_seconds, use.gpu_seconds) - cores * accrued) / kept
+        project, user = use.account
+        self.of_accounts[use.account] = _Use(used, cores, settings.user_weight(use.account))
+        self._used[project][user] = used
+        self._cores[project][user] = cores
+        self._changed_projects.add(project)
+
+    @property
+    def of_projects(self) -> dict[str, _Use]:
+        for project in self._changed_projects:
+            used = math.fsum(self._used[project].values())
+            cores = sum(self._cores[project].values())
+            self._of_projects[project] = _Use(used, cores, self.settings.project_weight(project))
+        self._changed_projects.clear()
+        return self._of_projects
+
+
+class FairTree:
+    """The levels at one instant. What is held may be changed on paper, which leaves the sums alone."""
+
+    def __init__(self, sums: UseSums, time: float, cluster_cores: int) -> None:
+        self.settings = sums.settings
+        self._of_accounts = sums.of_accounts.copy()
+        self._of_projects = sums.of_projects.copy()
+        self._kept, accrued = sums.decay_until(time)
+        history = math.fsum(one.used * self._kept + one.cores * accrued for one in self._of_projects.values())
+        self._horizon = min(max(_HORIZON_PART * history / max(cluster_cores, 1), _SHORTEST_HORIZON), _LONGEST_HORIZON)
+        self._per_core = accrued + self._horizon
 
     def hold(self, account: Account, cores: float) -> None:
         """Counts so many more cores as held by an account, or fewer if the number is negative."""
-        self._charge(account, cores * self._horizon)
+        project = account.project
+        more = cores * self._horizon / self._kept
+        own = self._of_accounts.get(account) or _Use(weight=self.settings.user_weight(account))
+        self._of_accounts[account] = _Use(own.used + more, own.cores, own.weight)
+        whole = self._of_projects.get(project) or _Use(weight=self.settings.project_weight(project))
+        self._of_projects[project] = _Use(whole.used + more, whole.cores, whole.weight)
 
     def project_level(self, project: str) -> float:
-        return self._of_projects[project] / self.settings.project_weight(project)
+        use = self._of_projects.get(project, _NO_USE)
+        return (use.used * self._kept + use.cores * self._per_core) / use.weight
 
     def user_level(self, account: Account) -> float:
-        return self._of_accounts[account] / self.settings.user_weight(account)
+        use = self._of_accounts.get(account, _NO_USE)
+        return (use.used * self._kept + use.cores * self._per_core) / use.weight
+
+    def user_levels(self, accounts: Iterable[Account]) -> list[float]:
+        """Returns the `user_level` of each of thousands of accounts, more quickly than asking for each."""
+        kept = self._kept
+        per_core = self._per_core
+        uses = map(self._of_accounts.get, accounts, repeat(_NO_USE))
+        return [(use.used * kept + use.cores * per_core) / use.weight for use in uses]
 
     def standing(self, account: Account) -> Standing:
         return Standing(self.project_level(account.project), account.project, self.user_level(account))
@@ -86,7 +161,3 @@ class FairTree:
     def _project_side(self, account: Account) -> _Side:
         project = account.project
         return _Side(self.project_level(project), self._horizon / self.settings.project_weight(project))
-
-    def _charge(self, account: Account, core_seconds: float) -> None:
-        self._of_accounts[account] += core_seconds
-        self._of_projects[account.project] += core_seconds
