@@ -65,6 +65,25 @@ def test_a_job_with_no_run_time_is_ordered_as_one_of_48_hours(rig):
     assert order_of(rig, "abc") == "cba"
 
 
+def test_explain_does_not_say_that_a_requeued_job_has_waited_all_along(rig):
+    rig.fail("gate/t")
+    rig.advance(72 * HOUR)
+    submit(rig, "running")
+    submit(rig, "new", "1h")
+    rig.do("Requeue", "gate", user="root")
+    assert rig.explain("gate")["whyThisPlace"].startswith("it was submitted more than 2d ago")
+    assert rig.explain("new")["whyThisPlace"] == "short jobs go first: it has waited 0s, and counts as taking 1h"
+
+
+def test_jobs_that_are_already_queued_move_up_when_their_owners_prediction_falls(rig):
+    rig.submit(job("earlier", runTime="1m"), "b")
+    submit(rig, "a", "2h")
+    submit(rig, "b", "4h")
+    rig.end("gate/t")
+    rig.advance(30)
+    assert rig.drain() == ["earlier/t", "b/t", "a/t"]
+
+
 def test_a_user_whose_jobs_end_early_moves_up(rig):
     rig.submit(job("earlier", runTime="4h"), "b")
     rig.end("gate/t")

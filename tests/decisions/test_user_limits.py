@@ -5,7 +5,7 @@ import pytest
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
-from tests.support.manifests import cluster, document_of, job, node, read, task
+from tests.support.manifests import cluster, document_of, job, job_template, node, read, task
 from tests.support.rig import ROOT
 
 MANY = task(sweep="1-999")
@@ -159,6 +159,38 @@ def test_one_jobs_end_does_not_rewrite_all_that_wait_at_the_limit(rig):
     assert rig.explain("j02")["message"] == "waits, as other jobs are in line for what is left of ada's limits"
 
 
+@pytest.mark.parametrize("command", ["Cancel", "Hold"])
+def test_the_next_job_stops_blaming_the_limit_when_the_one_in_line_for_it_leaves_the_queue(rig, command):
+    limit(rig, {"ada": {"runningJobs": 1}})
+    rig.put(*map(job, "abcd"))
+    rig.submit(job("urgent", task(cores=8), priority="Highest"), "bob")
+    rig.end("a/t")
+    rig.do(command, "b")
+    assert (rig.state("c"), rig.state("d")) == (("Queued", "WaitingForResources"), AT_LIMIT)
+
+
+def test_the_job_that_stops_blaming_the_limit_is_the_first_in_the_queue(rig):
+    limit(rig, {"ada": {"runningJobs": 1}})
+    rig.put(job("a"), job("b"), job("c", priority="AboveNormal", desiredState="Held"))
+    rig.do("Resume", "c")
+    rig.submit(job("urgent", task(cores=8), priority="Highest"), "bob")
+    rig.end("a/t")
+    assert (rig.state("b"), rig.state("c")) == (AT_LIMIT, ("Queued", "WaitingForResources"))
+
+
+@pytest.mark.parametrize(
+    "spec", [{"exclusive": True}, {"resources": {"unit": "Node"}}, {"tasks": [task(exclusive=True)]}], ids=str
+)
+def test_a_job_does_not_reserve_a_whole_node_that_is_over_its_owners_limit(rig, spec):
+    limit(rig, {"ada": {"cores": 3}})
+    rig.put(node("large", cores=6), node("small", cores=2))
+    rig.submit(job("busy", requestedNodes="small", runTime="1h"), "bob")
+    rig.submit(job("j", **spec))
+    assert rig.core.explain(rig.now, "j", "root").starts_at == rig.now.wall + 3600
+    rig.submit(job("later"), "bob")
+    assert rig.placed == {"busy/t": "small", "later/t": "large"}
+
+
 class TestQueuedJobs:
     @pytest.fixture
     def rig(self, make_rig):
@@ -219,6 +251,25 @@ class TestQueuedJobs:
             rig.put(*family[1:])
             rig.put(family[0])
         assert rig.drain() == ["first/t", "parent/t", "child/t"]
+
+    @pytest.mark.parametrize("lender", ["default", "farm"])
+    def test_manifests_count_towards_the_owner_that_their_template_gives_them(self, rig, lender):
+        limit(rig, {"render": {"queuedJobs": 1}})
+        rig.put(
+            *(job_template(name, defaults={"owner": "render"} if name == lender else {}) for name in {lender, "farm"})
+        )
+        rig.put(*(job(name, template="farm") for name in "abc"))
+        for _ in range(2):
+            assert (rig.state("b")[0], rig.state("c")) == ("Queued", NOT_ADMITTED)
+            assert [other["name"] for other in rig.explain("c")["inTheWay"]] == ["b"]
+            rig.restart()
+        assert rig.drain() == ["a/t", "b/t", "c/t"]
+
+    def test_a_schedule_is_admitted_although_the_queue_is_full(self, rig):
+        limit(rig, queuedJobs=1)
+        rig.put(job("running"), job("queued"))
+        rig.put(job("nightly", schedule={"cron": "0 3 * * *"}))
+        assert rig.state("nightly") == ("Queued", "Scheduled")
 
     def test_a_job_that_waits_for_its_first_scheduled_time_does_not_count(self, rig):
         limit(rig, queuedJobs=1)

@@ -127,6 +127,8 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
     job.admission.set_filter_message(change.accepted.message)
     effects = apply_spec(world, job, job.latest_spec(), may_revive)
     world.account_table.update(job)
+    if not job.record.is_admitted:
+        user_limits.expect_owner(world, job)
     return effects
 
 

@@ -4,16 +4,20 @@ A job at a limit stays in the queue, so that it can start in the very pass in wh
 """
 
 import math
+from bisect import bisect_left
 
 from orchestrator.core.placement.packing import Caps
 from orchestrator.core.placement.start_size import size_to_start
 from orchestrator.core.placement.units import holding_of
+from orchestrator.core.state import timetables
 from orchestrator.core.state.accounts import NOTHING_HELD, Held
 from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.records.jobs import Origin
+from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, template_name
 from orchestrator.model.spec.resources import Resources
+from orchestrator.model.spec.specs import Document
 from orchestrator.model.spec.user_limits import NO_LIMIT, UserLimit
 from orchestrator.model.states import Reason
 from orchestrator.model.values import pluralize
@@ -41,6 +45,12 @@ def caps_of(world: World, job: Job, promised: Held = NOTHING_HELD) -> Caps:
     room = room_of(world, job.account.owner, promised)
     own = world.account_table.held_by_job(job)
     return Caps(owners_cores=room.cores + own.cores, owners_gpus=max(room.gpus + own.gpus, 0))
+
+
+def caps_if_alone(world: World, job: Job) -> Caps:
+    """Returns the most that a job could hold if its owner had no other."""
+    limit = limit_of(world, job.account.owner)
+    return Caps(owners_cores=limit.cores, owners_gpus=limit.gpus)
 
 
 def caps_to_keep(world: World, job: Job) -> Caps | None:
@@ -100,6 +110,20 @@ def why_no_growth(world: World, job: Job) -> str:
     return ""
 
 
+def owner_once_admitted(world: World, document: Document, submitter: str) -> str:
+    """Returns the user whom a manifest's job will run as, which its template or the default one may decide."""
+    templates = (world.templates.get(name) for name in (template_name(document).lower(), DEFAULT_TEMPLATE))
+    specs = (document["spec"], *(template.defaults for template in templates if template))
+    return next((str(spec["owner"]) for spec in specs if "owner" in spec), submitter)
+
+
+def expect_owner(world: World, job: Job) -> str:
+    """Counts a job that is not yet admitted among the jobs of the user whom it will run as. Returns that user."""
+    owner = owner_once_admitted(world, job.versions.effective, job.record.source.owner)
+    world.account_table.expect_owner(job, owner)
+    return owner
+
+
 def require_room_in_queue(world: World, owner: str, jobs: int) -> None:
     """Raises UserError if so many more jobs would take a user beyond `queuedJobs`."""
     most = limit_of(world, owner).queued_jobs
@@ -113,20 +137,25 @@ def require_room_in_queue(world: World, owner: str, jobs: int) -> None:
 
 def why_not_admitted(world: World, job: Job) -> Why | None:
     """Holds back a job from a manifest while its owner has `queuedJobs` in the queue."""
-    owner = job.record.source.owner
+    owner = expect_owner(world, job)
     most = limit_of(world, owner).queued_jobs
     is_full = len(world.account_table.queued(owner)) >= most
-    if not is_full or job.record.source.origin is Origin.SUBMIT or _is_awaited(world, job):
+    if not is_full or job.record.source.origin is Origin.SUBMIT:
+        return None
+    if timetables.awaits_first_time(world, job) or _is_awaited(world, job):
         return None
     return Why(Reason.USER_LIMIT, f"waits to be admitted, as {owner} is at the limit of {_counted(most, 'queued job')}")
 
 
 def wake_waiters(world: World) -> None:
     """Has each job reviewed for which its owner's limits have just made room, or run out."""
-    for owner in world.account_table.take_changed_owners():
+    accounts = world.account_table
+    for owner in dict.fromkeys([*accounts.take_changed_owners(), *accounts.waiters.take_changed_owners()]):
         _wake_queued(world, owner)
-    for owner, jobs in world.account_table.unadmitted.items():
-        room = limit_of(world, owner).queued_jobs - len(world.account_table.queued(owner))
+    for owner, jobs in accounts.unadmitted.items():
+        if not jobs:
+            continue
+        room = limit_of(world, owner).queued_jobs - len(accounts.queued(owner))
         for job in jobs:
             if room <= 0:
                 break
@@ -144,17 +173,26 @@ def wake_parents(world: World, job: Job) -> None:
 
 
 def _wake_queued(world: World, owner: str) -> None:
+    """Has the jobs reviewed whose reason no longer agrees with what is left of their owner's limits."""
     room = room_of(world, owner)
-    # Only as many are woken as could start, or thousands would be saved each time that one job ends.
-    left = room
-    for job in world.account_table.queued(owner):
-        reason = job.record.reason
-        if reason is Reason.USER_LIMIT:
-            if left.running_jobs >= 1 and has_room(job, left):
-                job.request_review()
-                left = _less(left, held_at_start(job.size_to_start))
-        elif reason is Reason.WAITING_FOR_RESOURCES and job.queue_key and not has_room(job, room):
-            job.request_review()
+    for size, (at_limit, for_resources) in world.account_table.waiters.of(owner).items():
+        most = _how_many_fit(size, room)
+        to_review = [] if most else list(for_resources)
+        # Only as many are woken as could start, or thousands would be saved each time that one job ends.
+        for place, key in enumerate(at_limit):
+            if place + bisect_left(for_resources, key) >= most:
+                break
+            to_review.append(key)
+        for key in to_review:
+            world.jobs[key.job_id].request_review()
+
+
+def _how_many_fit(size: Resources, room: UserLimit) -> float:
+    """Returns how many jobs of one size could start within what is left of a user's limits."""
+    if size.cores > room.cores or room.running_jobs < 1:
+        return 0
+    amounts = (room.cores, size.cores), (room.gpus, size.gpus)
+    return min([room.running_jobs, *(max(left, 0) // each for left, each in amounts if each and left < math.inf)])
 
 
 def held_at_start(size: Resources) -> Held:

@@ -160,12 +160,12 @@ def _estimated_start(world: World, job: Job, ahead: list[Job]) -> float | None:
     if reason is not Reason.WAITING_FOR_RESOURCES or not job.queue_key or len(ahead) >= _JOBS_AHEAD:
         return None
     forecast = Forecast(world, {})
-    wants = wants_of(world, job)
+    wants = wants_of(world, job, user_limits.caps_if_alone(world, job))
     nodes = {node for want in wants for node in want.nodes}
     for other in ahead:
         if is_running(other) or other.record.reason in (Reason.WAITING_FOR_LICENSE, Reason.USER_LIMIT):
             continue
-        theirs = wants_of(world, other)
+        theirs = wants_of(world, other, user_limits.caps_if_alone(world, other))
         if any(not nodes.isdisjoint(want.nodes) for want in theirs):
             if (parts := forecast.advance_until_fit(other, theirs)) is None:
                 return None

@@ -12,7 +12,7 @@ def why_this_place(world: World, job: Job) -> str:
         case Order.FAIR_SHARE:
             return f"by fair share: {_share_of(world, job)}"
         case Order.RESPONSIVE:
-            return f"short jobs go first: {_urgency_of(world, job)}"
+            return _urgency_of(world, job)
     return ""
 
 
@@ -32,7 +32,8 @@ def _urgency_of(world: World, job: Job) -> str:
     wait = max(world.now.wall - job.record.submitted_at, 0.0)
     limit = world.cluster.scheduling.responsive_wait_limit
     if wait > limit:
-        return f"but it has waited for more than {format_duration(limit)}, so only earlier jobs go before it"
+        return f"it was submitted more than {format_duration(limit)} ago, so only earlier jobs go before it"
     length = format_duration(round(ResponsiveOrder(world).length_of(job)))
     hint = "" if job.spec.run_time else ", since it has no runTime"
-    return f"it has waited {format_duration(round(wait))}, and counts as taking {length}{hint}"
+    waited = format_duration(round(wait)) if round(wait) else "0s"
+    return f"short jobs go first: it has waited {waited}, and counts as taking {length}{hint}"

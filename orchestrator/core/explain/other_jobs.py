@@ -1,8 +1,9 @@
 """Finds the jobs that a waiting job waits for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from orchestrator.core.execution.user_limits import owner_once_admitted
 from orchestrator.core.placement.eligibility import candidates
 from orchestrator.core.scheduler import activation_filters
 from orchestrator.core.state.job import Job
@@ -33,9 +34,11 @@ def _by_role(world: World, job: Job, ahead: list[Job]) -> dict[str, Iterator[Job
                 "is ahead in the queue": (one.record for one in ahead),
             }
         case Reason.USER_LIMIT:
-            owner = job.account.owner
-            theirs = holders if job.record.is_admitted else world.account_table.queued(owner)
-            return {"counts towards its owner's limit": (one.record for one in theirs if one.account.owner == owner)}
+            theirs: Iterable[Job] = (one for one in holders if one.account.owner == job.account.owner)
+            if not job.record.is_admitted:
+                owner = owner_once_admitted(world, job.versions.effective, job.account.owner)
+                theirs = world.account_table.queued(owner)
+            return {"counts towards its owner's limit": (one.record for one in theirs)}
         case Reason.WAITING_FOR_LICENSE:
             wanted = job.spec.licenses.keys()
             return {"holds a licence": (one.record for one in holders if wanted & one.record.licenses.keys())}

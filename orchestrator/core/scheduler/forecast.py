@@ -9,7 +9,16 @@ from typing import NamedTuple
 from orchestrator.core.execution.node_allocations import run_time_left
 from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.placement.packing import NO_CAPS, Caps, fits, offer_of, units_to_start
-from orchestrator.core.placement.units import ResourcesByNode, footprint, held_parts, least_units, room_for, units_in
+from orchestrator.core.placement.units import (
+    ResourcesByNode,
+    footprint,
+    held_parts,
+    least_units,
+    part_of,
+    room_for,
+    rounded_up,
+    units_in,
+)
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -44,12 +53,24 @@ def wants_of(world: World, job: Job, caps: Caps = NO_CAPS) -> list[PlacementOpti
     is_simple = len(found) == len(lacking) == 1 and not (job.allocations or lasting) and caps == NO_CAPS
     if is_simple and (units := units_to_start(world, job, now=True)) is not None:
         return [PlacementOption(found[0].nodes, lacking, units)]
-    for _, nodes in found:
+    for _, suitable in found:
+        nodes = [node for node in suitable if _is_within_limits(job, node, lacking, caps)]
         limits = {n: _limit(job, n, n.size.saturating_sub(lasting[n])) if n in lasting else n.size for n in nodes}
         layouts = {needs: layout for needs in lacking if (layout := fits(world, job, limits, needs, caps))}
         if layouts:
             wants.append(PlacementOption(nodes, list(layouts), max(layout.units for layout in layouts.values())))
     return wants
+
+
+def _is_within_limits(job: Job, node: Node, all_needs: list[ResourceRequest | None], caps: Caps) -> bool:
+    """Says whether its owner's limits leave a job the least that it could take of a node, which may be all of it."""
+    if node.size.cores <= caps.owners_cores and node.size.gpus <= caps.owners_gpus:
+        return True
+    placement = job.spec.placement
+    parts = (rounded_up(placement.unit, node, part_of(needs or ResourceRequest(), node, 1)) for needs in all_needs)
+    return not placement.exclusive and any(
+        part.cores <= caps.owners_cores and part.gpus <= caps.owners_gpus for part in parts
+    )
 
 
 # The time, a number that breaks ties since nodes cannot be compared, the node, and what comes free on it.

@@ -30,6 +30,10 @@ def update_queue(world: World, job: Job) -> None:
             insort(world.scheduler.queue, key)
         job.queue_key = key
     queue_order.update_lane(world, job)
+    if world.cluster.scheduling.limits:
+        world.account_table.waiters.follow(job)
+    else:
+        world.account_table.waiters.forget(job)
 
 
 def jobs_ahead_of(world: World, job: Job) -> list[Job]:

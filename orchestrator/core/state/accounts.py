@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.limit_waiters import LimitWaiters
 from orchestrator.core.state.node import Node
 from orchestrator.model.records.jobs import Origin
 from orchestrator.model.spec.fair_share import Account
@@ -41,9 +42,16 @@ class AccountTable:
         self._queued = defaultdict[str, dict[Job, None]](dict)
         self._unadmitted = defaultdict[str, dict[Job, None]](dict)
         self._list_of: dict[Job, dict[Job, None]] = {}
+        self._future_owners: dict[Job, str] = {}  # of jobs that have yet to be admitted
+        self.waiters = LimitWaiters()
 
     def note_allocations_changed(self, job: Job) -> None:
         self._to_recount[job] = None
+
+    def expect_owner(self, job: Job, owner: str) -> None:
+        """Has a job count towards this user's `queuedJobs` until it is admitted."""
+        self._future_owners[job] = owner
+        self.update(job)
 
     def update(self, job: Job) -> None:
         """Follows a job's owner, its project, and whether it waits."""
@@ -53,6 +61,9 @@ class AccountTable:
         if account != job.account:
             job.account = Account(*account)
             self._to_recount[job] = None
+        if record.is_admitted or job.has_ended:
+            self._future_owners.pop(job, None)
+        owner = self._future_owners.get(job, owner)
         if job.allocations or job.has_ended or (record.is_admitted and record.reason is Reason.SCHEDULED):
             wanted = None
         elif record.is_admitted or record.source.origin is Origin.SUBMIT:
