@@ -212,6 +212,11 @@ class TestOrder:
             fresh = FairTree(UseSums(kept.settings, uses, rig.now.wall), rig.now.wall, cluster_cores=3)
             for use in uses:
                 assert kept.standing(use.account) == pytest.approx(fresh.standing(use.account), abs=1e-6)
+            order = queue_order.in_force(rig.world)
+            levels = [order.tree.standing(one.account) for one in order.walk().jobs]
+            for project in "xy":
+                of_users = [round(level.user_level, 6) for level in levels if level.project == project]
+                assert of_users == sorted(of_users)
 
     def test_a_pass_does_not_decay_the_record_of_every_user(self, rig, monkeypatch):
         share_fairly(rig)

@@ -7,19 +7,20 @@ balancing, provisioning, `explain` and blocking by a filter all take their order
 
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.core.scheduler.predictions import predicted_run_time
 from orchestrator.core.state.job import Job, QueueKey
-from orchestrator.core.state.lanes import Lane, Lanes
+from orchestrator.core.state.lanes import FairShareLanes, Lane, Lanes, RankedLane, ResponsiveLanes
 from orchestrator.core.state.world import World
 from orchestrator.model.records.fair_tree import FairTree
 from orchestrator.model.spec.fair_share import Account
 from orchestrator.model.spec.policy import Order
 from orchestrator.model.spec.resources import Resources
+
+L = TypeVar("L", bound=Lanes)
 
 _HEAD_START = 60.0  # seconds of waiting that every job is credited with, so that new ones too go shortest first
 _LEAST_PREDICTION = 1.0
@@ -87,7 +88,8 @@ class FairShareOrder(QueueOrder):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         cores = sum(node.record.size.cores for node in world.nodes.values())
-        self.tree = FairTree(world.use_table.sums(world.now), world.now.wall, cores)
+        self._sums = world.use_table.sums(world.now)
+        self.tree = FairTree(self._sums, world.now.wall, cores)
         self._changes = 0
 
     def hold(self, job: Job, size: Resources) -> None:
@@ -98,7 +100,7 @@ class FairShareOrder(QueueOrder):
         return priority_rank(job), *self.tree.standing(job.account), job.record.turn
 
     def walk(self) -> Walk:
-        bands = _lanes_in_force(self._world).by_priority()
+        bands = _lanes_of_kind(self._world, FairShareLanes).by_priority(self._sums)
         return _FairShareWalk(self, (job for lanes in bands for job in self._merged(lanes)))
 
     def in_turn(self) -> Iterator[Job]:
@@ -108,31 +110,58 @@ class FairShareOrder(QueueOrder):
             supposed.hold(job, Resources(cores, part.gpus))
             yield job
 
-    def _merged(self, lanes: Collection[Lane]) -> Iterator[Job]:
+    def _merged(self, by_project: Mapping[str, Sequence[RankedLane]]) -> Iterator[Job]:
         """Yields the jobs of one priority. Whenever something has been given out, the next account is chosen afresh."""
         tree = self.tree
-        # Each entry has a level, the turn of the lane's next job, and that job's place in the lane.
-        users_by_project = defaultdict[str, list[tuple[float, int, int, Account, Lane]]](list)
-        accounts = [lane.account for lane in lanes]
-        for lane, account, level in zip(lanes, accounts, tree.user_levels(accounts), strict=True):
-            users_by_project[lane.project].append((level, lane.first_turn, 0, account, lane))
-        for users in users_by_project.values():
-            heapq.heapify(users)
-        projects = [(tree.project_level(name), users[0][1], name) for name, users in users_by_project.items()]
+        projects = [(tree.project_level(name), lanes[0].first_key.turn, name) for name, lanes in by_project.items()]
         heapq.heapify(projects)
+        begun: dict[str, _ProjectsUsers] = {}
         while projects:
             _, _, project = heapq.heappop(projects)
-            users = users_by_project[project]
-            _, _, place, account, lane = heapq.heappop(users)
+            if project not in begun:
+                begun[project] = _ProjectsUsers(tree, by_project[project])
+            users = begun[project]
+            account, lane, place = users.pop()
             changes = self._changes
             while place < len(lane.jobs) and changes == self._changes:
                 yield lane.jobs[place]
                 place += 1
             if place < len(lane.jobs):
-                heapq.heappush(users, (tree.user_level(account), lane.jobs[place].record.turn, place, account, lane))
-            if users:
-                _, turn, *_ = users[0]
+                users.push(account, lane, place)
+            if (turn := users.next_turn()) is not None:
                 heapq.heappush(projects, (tree.project_level(project), turn, project))
+
+
+class _ProjectsUsers:
+    """One project's lanes, the lowest level first. A user's level is worked out only once it could be the lowest."""
+
+    def __init__(self, tree: FairTree, lanes: Sequence[RankedLane]) -> None:
+        self._tree = tree
+        self._lanes = lanes
+        self._opened = 0  # how many of them have been put on the heap
+        self._heap: list[tuple[float, int, int, Account, Lane]] = []
+
+    def push(self, account: Account, lane: Lane, place: int) -> None:
+        """Lines up the jobs of a lane from this place on."""
+        heapq.heappush(self._heap, (self._tree.user_level(account), lane.jobs[place].record.turn, place, account, lane))
+
+    def pop(self) -> tuple[Account, Lane, int]:
+        self._open_lanes()
+        _, _, place, account, lane = heapq.heappop(self._heap)
+        return account, lane, place
+
+    def next_turn(self) -> int | None:
+        """Returns the turn of the job that comes next, or None if there is none."""
+        self._open_lanes()
+        return self._heap[0][1] if self._heap else None
+
+    def _open_lanes(self) -> None:
+        while self._opened < len(self._lanes):
+            least_level, key, account, lane = self._lanes[self._opened]
+            if self._heap and self._heap[0][:2] <= (self._tree.level_now(least_level), key.turn):
+                return
+            self.push(account, lane, 0)
+            self._opened += 1
 
 
 class _FairShareWalk(Walk):
@@ -161,7 +190,7 @@ class ResponsiveOrder(QueueOrder):
 
     def jobs(self) -> Iterator[Job]:
         urgency = self._urgency
-        for lanes in _lanes_in_force(self._world).by_priority(self.length_of):
+        for lanes in _lanes_of_kind(self._world, ResponsiveLanes).by_priority(self.length_of):
             heads = [
                 (-urgency(lane.first_submitted_at, lane.length), lane.first_turn, lane.first_id, 0, lane)
                 for lane in lanes
@@ -223,17 +252,18 @@ def update_lane(world: World, job: Job) -> None:
     if order is Order.SUBMITTED:
         world.scheduler.lanes = None
     else:
-        _lanes_in_force(world).put(job, _lane_key(order, job) if job.queue_key else None)
+        kind = FairShareLanes if order is Order.FAIR_SHARE else ResponsiveLanes
+        _lanes_of_kind(world, kind).put(job, _lane_key(order, job) if job.queue_key else None)
 
 
-def _lanes_in_force(world: World) -> Lanes:
-    order = world.cluster.scheduling.order
+def _lanes_of_kind(world: World, kind: type[L]) -> L:
+    """Returns the queue's lanes, having divided it afresh if the order has changed."""
     lanes = world.scheduler.lanes
-    if lanes is None or lanes.order is not order:
-        lanes = world.scheduler.lanes = Lanes(order)
+    if not isinstance(lanes, kind):
+        lanes = world.scheduler.lanes = kind()
         for key in world.scheduler.queue:
             job = world.jobs[key.job_id]
-            lanes.put(job, _lane_key(order, job))
+            lanes.put(job, _lane_key(kind.order, job))
     return lanes
 
 

@@ -10,7 +10,6 @@ about level share the cores between them, instead of taking all of them in turns
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -63,7 +62,9 @@ class UseSums:
         self._of_projects: dict[str, _Use] = {}
         self._used = defaultdict[str, dict[str, float]](dict)  # by project and user
         self._cores = defaultdict[str, dict[str, float]](dict)
+        self._least_levels: dict[Account, float] = {}
         self._changed_projects: set[str] = set()
+        self._changed_users: set[str] = set()
         for use in uses:
             self.put(use.as_of(time, settings.half_life))
 
@@ -82,12 +83,26 @@ class UseSums:
         settings = self.settings
         kept, accrued = self.decay_until(use.time)
         cores = settings.cost(use.cores, use.gpus)
-        used = (settings.cost(use.core_seconds, use.gpu_seconds) - cores * accrued) / kept
+        so_far = settings.cost(use.core_seconds, use.gpu_seconds)
+        used = (so_far - cores * accrued) / kept
+        weight = settings.user_weight(use.account)
         project, user = use.account
-        self.of_accounts[use.account] = _Use(used, cores, settings.user_weight(use.account))
+        self.of_accounts[use.account] = _Use(used, cores, weight)
+        self._least_levels[use.account] = so_far / kept / weight
         self._used[project][user] = used
         self._cores[project][user] = cores
         self._changed_projects.add(project)
+        self._changed_users.add(user)
+
+    def least_level(self, account: Account) -> float:
+        """Returns an account's level at the time of the sums, leaving out all that comes after its latest record."""
+        return self._least_levels.get(account, 0.0)
+
+    def take_changed_users(self) -> set[str]:
+        """Returns the users who have had a new record since the last call."""
+        changed = self._changed_users
+        self._changed_users = set()
+        return changed
 
     @property
     def of_projects(self) -> dict[str, _Use]:
@@ -128,12 +143,9 @@ class FairTree:
         use = self._of_accounts.get(account, _NO_USE)
         return (use.used * self._kept + use.cores * self._per_core) / use.weight
 
-    def user_levels(self, accounts: Iterable[Account]) -> list[float]:
-        """Returns the `user_level` of each of thousands of accounts, more quickly than asking for each."""
-        kept = self._kept
-        per_core = self._per_core
-        uses = map(self._of_accounts.get, accounts, repeat(_NO_USE))
-        return [(use.used * kept + use.cores * per_core) / use.weight for use in uses]
+    def level_now(self, least_level: float) -> float:
+        """Returns a number from `UseSums.least_level` as it has decayed by now."""
+        return least_level * self._kept
 
     def standing(self, account: Account) -> Standing:
         return Standing(self.project_level(account.project), account.project, self.user_level(account))
