@@ -265,6 +265,19 @@ class TestQueuedJobs:
             rig.restart()
         assert rig.drain() == ["a/t", "b/t", "c/t"]
 
+    def test_a_held_job_counts_so_explain_does_not_advise_holding_any(self, rig):
+        limit(rig, queuedJobs=1)
+        rig.put(job("a", desiredState="Held"), job("b"))
+        assert rig.state("b") == NOT_ADMITTED
+        assert rig.explain("b")["help"].startswith("wait until its owner's queued jobs start, or cancel some;")
+
+    def test_a_run_without_serve_does_not_wait_for_jobs_that_it_would_never_start(self, rig):
+        limit(rig, queuedJobs=1)
+        rig.put(job("a", desiredState="Held"))
+        rig.core.limit_to(set())
+        rig.run(job("b"))
+        assert rig.running == ["b/t"]
+
     def test_a_schedule_is_admitted_although_the_queue_is_full(self, rig):
         limit(rig, queuedJobs=1)
         rig.put(job("running"), job("queued"))

@@ -142,6 +142,8 @@ def why_not_admitted(world: World, job: Job) -> Why | None:
     is_full = len(world.account_table.queued(owner)) >= most
     if not is_full or job.record.source.origin is Origin.SUBMIT:
         return None
+    if world.mode.scope is not None:  # `run` without `serve` would wait for ever behind jobs that it does not run
+        return None
     if timetables.awaits_first_time(world, job) or _is_awaited(world, job):
         return None
     return Why(Reason.USER_LIMIT, f"waits to be admitted, as {owner} is at the limit of {_counted(most, 'queued job')}")

@@ -60,6 +60,8 @@ def explain(world: World, job: Job, user: str) -> Explanation:
     ahead = jobs_ahead_of(world, job) if job.queue_key else []
     if record.reason is Reason.WAITING_FOR_RESOURCES and job.queue_key:
         message, advice = _in_queue(world, job, ahead)
+    elif record.reason is Reason.USER_LIMIT and not record.is_admitted:
+        advice = "wait until its owner's queued jobs start, or cancel some; an administrator can raise the limit"
     elif record.reason is Reason.USER_LIMIT and job.queue_key and not user_limits.shortage(world, job):
         message = f"waits, as other jobs are in line for what is left of {job.account.owner}'s limits"
     elif record.reason is Reason.NEVER_FITS and user_limits.never_fits(world, job):
