@@ -35,7 +35,7 @@ class Changes:
     ) -> None:
         """Returns when one of the jobs may have changed or, with no jobs, anything. Raises NoController.
 
-        With `only_events`, a change counts only if it left an event, as a change of a job's state does. It also
+        With `only_events`, a change counts only if it left an event, as the end of a job always does. It also
         returns at the monotonic time `until`, and now and then for no reason. With a controller that reports no
         changes, it returns after every interval. `give_up_at` ends the patience with a controller that is away.
         """

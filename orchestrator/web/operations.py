@@ -108,7 +108,7 @@ _REPORT = {
 _CHANGES = {
     "after": _text("The cursor of the previous answer. Without a current one, the answer comes at once."),
     "jobs": _text("Only changes of the jobs with these ids, separated by commas.", pattern=f"^{changes.JOB_IDS}$"),
-    "eventsOnly": _flag("Only changes that leave an event, as a change of a job's state does."),
+    "eventsOnly": _flag("Only changes that leave an event, as the end of a job does."),
     "wait": _number(f"In milliseconds. The default is {changes.USUAL_WAIT:,}.", most=changes.LONGEST_WAIT),
 }
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.client import Client
 from orchestrator.web.tokens import Tokens
-from tests.support.workspace import Workspace
+from tests.support.workspace import Workspace, until
 
 # Python runs this at every start. It takes away what Windows lacks, so that a remote command fails if it needs any.
 WITHOUT_POSIX = """
@@ -34,6 +34,9 @@ class Head:
         self.url = f"{parts.scheme}://{parts.netloc}"
         self.token = parts.query.removeprefix("token=")
         self.ca = parts.fragment
+
+    def has_its_node(self):
+        until(lambda: list(self.workspace.node_reasons().values()) == ["Ready"], "the runner")
 
     def token_of(self, user):
         return Tokens(self.workspace.state).issue("link", user, 600)

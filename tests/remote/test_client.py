@@ -124,6 +124,7 @@ def test_changing_a_job_and_following_its_sub_tasks(head, client, small_pages):
 
 @pytest.mark.slow
 def test_lists_page_by_themselves_and_events_can_be_followed(head, client, small_pages):
+    head.has_its_node()  # which is an event too
     held = [client.submit({"desiredState": "Held", "tasks": [task()]}) for _ in range(7)]
     listed = []
     for one in client.jobs(state="Held"):

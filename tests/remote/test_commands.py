@@ -60,6 +60,7 @@ def test_the_output_is_the_same_as_on_the_controllers_machine(head, desk, lines)
 
 @pytest.mark.slow
 def test_status_differs_only_in_giving_no_token(head, desk):
+    head.has_its_node()
     assert desk.json("status") == head.workspace.json("status") | {"dashboard": f"{head.url}/"}
 
 
