@@ -116,6 +116,23 @@ def test_a_task_of_a_draft_keeps_its_id_and_its_children_under_a_new_name_kind_a
     assert rig.drain() == ["j/first/7", "j/first/8", "j/c", "j/b/1"]
 
 
+def test_a_child_keeps_its_links_to_other_tasks_when_a_parent_is_renamed(rig):
+    child = task("c", sweep="1-2", dependsOn=["a", {"task": "b", "each": True}])
+    document = job("j", task("a"), task("b", sweep="1-2"), child)
+    rig.command(commands.Submit([SubmittedManifest(document_of(document), ROOT)], is_draft=True))
+    edit(rig, 1, name="first")
+    assert rig.spec()["tasks"][2]["dependsOn"] == ["first", {"task": "b", "each": True}]
+
+
+def test_an_edit_of_a_submitted_task_passes_the_filters(rig):
+    rig.filters["check"] = lambda call: 2 if "mine" in str(call.job) else 0
+    rig.put(cluster(submissionFilter={"command": "check"}))
+    rig.submit(job("j", task("a"), task("b", dependsOn="a")))
+    with pytest.raises(UserError, match="refused"):
+        edit(rig, 2, command="mine")
+    assert rig.spec()["tasks"][1]["command"] != "mine"
+
+
 def test_an_edit_of_a_submitted_task_passes_the_template_and_spares_work_that_has_begun(rig):
     rig.put(job_template("default", constraints={"retries": {"max": 1}}))
     rig.submit(job("j", task("a"), task("b", dependsOn="a")))

@@ -16,7 +16,7 @@ from orchestrator.model.protocol.commands import AddTask, EditTask
 from orchestrator.model.records import overrides
 from orchestrator.model.records.jobs import Origin
 from orchestrator.model.spec.cluster_settings import check_release_limit
-from orchestrator.model.spec.dependencies import find_cycle, parent_names
+from orchestrator.model.spec.dependencies import find_cycle, parent_name, parent_names
 from orchestrator.model.spec.hpc_names import namesake, require_parents, shared_name
 from orchestrator.model.spec.specs import (
     NODE_TASKS,
@@ -28,6 +28,7 @@ from orchestrator.model.spec.specs import (
     tasks_needed_by,
 )
 from orchestrator.model.states import State
+from orchestrator.model.values import as_list
 
 _Tasks = dict[str, Document]  # by name, in the manifest's order
 _NamedParents = dict[str, list[str]]  # by task: the names that it is to depend on
@@ -181,8 +182,9 @@ def _replaced(tasks: _Tasks, old_name: str, new: Document) -> _Tasks:
     """Returns the tasks with a new one in the place of another, whose children now depend on the new one."""
     replaced: _Tasks = {}
     for name, task in tasks.items():
-        if old_name != new["name"] and old_name in (parents := parent_names(task)):
-            task = task | {"dependsOn": [new["name"] if parent == old_name else parent for parent in parents]}
+        if old_name != new["name"] and old_name in parent_names(task):
+            entries = as_list(task["dependsOn"])  # the others are kept as they are, since they may have `each`
+            task = task | {"dependsOn": [new["name"] if parent_name(one) == old_name else one for one in entries]}
         replaced |= {new["name"]: new} if name == old_name else {name: task}
     return replaced
 
