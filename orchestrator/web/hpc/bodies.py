@@ -18,6 +18,7 @@ _COMMON = "http://schemas.microsoft.com/HPCS2008R2/common"
 _PRIMITIVES = "http://schemas.microsoft.com/2003/10/Serialization/"
 _ARRAYS = f"{_PRIMITIVES}Arrays"
 _INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
+_FORMATS = {f"{kind}/{name}": name for kind in ("application", "text") for name in ("json", "xml")}
 _PROPERTIES_REMEDY = 'send a list such as [{"Name": "Priority", "Value": "Highest"}], or an <ArrayOfProperty>'
 
 
@@ -78,8 +79,10 @@ def _wants_xml(request: web.Request) -> bool:
     """Goes by `Accept` or, if that names neither format, by the format of the request."""
     qualities: dict[str, float] = {}
     for entry in request.headers.get("Accept", "").lower().split(","):
-        if match := re.fullmatch(r"\s*(?:application|text)/(json|xml)\s*(?:;.*?)?(?:q=([01](?:\.[0-9]*)?))?\s*", entry):
-            qualities.setdefault(match[1], float(match[2] or 1))
+        media_type, _, parameters = entry.partition(";")
+        quality = re.search(r"\bq=([01](?:\.[0-9]*)?)", parameters)
+        if (name := _FORMATS.get(media_type.strip())) is not None:
+            qualities.setdefault(name, float(quality[1]) if quality else 1)
     if not qualities:
         return request.content_type.endswith("xml")
     return max(qualities, key=qualities.__getitem__) == "xml"
@@ -170,9 +173,11 @@ def _parsed(body: bytes, is_xml: bool) -> object:
         return (root.text or "") if tag_of(root) == "string" else root
     try:
         data = msgspec.json.decode(body.decode("utf-8-sig"))
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except UnicodeError:
+        raise BadRequest("the request is not UTF-8 text", "send it as application/json; charset=utf-8") from None
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadRequest(f"the request is not JSON: {error}", "for XML, send Content-Type: application/xml") from None
-    return None if data == {} else data  # generated clients send {} for no body
+    return None if data in ({}, [], "") else data  # clients send any of these for no body
 
 
 def _pair_in_json(entry: dict[str, object]) -> tuple[str, str]:

@@ -141,21 +141,10 @@ async def list_node_properties(call: Call) -> Array:
     names = listing.chosen_properties(call, _NODE_PROPERTIES, _NODE_PROPERTIES)
     states = listing.filters(call, {"NodeState": listing.states_among(NODE_STATES)}).get("NodeState", NODE_STATES)
     sort = listing.sort_property(call, "sortNodesBy", _NODE_PROPERTIES) or "Id"
-    rows = [_properties(node) for node in await call.read(_nodes) if node.state in states]
-    total = len(rows)
-
-    def place(row: dict[str, str]) -> tuple[tuple[int, str], int]:
-        return listing.natural_order(row[sort]), int(row["Id"])
-
-    rows.sort(key=place, reverse=paging.is_descending)
-    if paging.after:
-        last = listing.natural_order(str(paging.after.key)), paging.after.id
-        rows = [row for row in rows if (place(row) < last if paging.is_descending else place(row) > last)]
-    else:
-        rows = rows[paging.start :]
-    page = rows[: paging.size]
-    paging.report(total, (page[-1][sort], int(page[-1]["Id"])) if len(rows) > len(page) else None)
-    return bodies.objects({name: row[name] for name in names} for row in page)
+    nodes = [_properties(node) for node in await call.read(_nodes) if node.state in states]
+    by_id = {int(node["Id"]): node for node in nodes}
+    ids = paging.ids_on_page({node_id: node[sort] for node_id, node in by_id.items()})
+    return bodies.objects({name: by_id[node_id][name] for name in names} for node_id in ids)
 
 
 async def get_node_properties(call: Call) -> Array:

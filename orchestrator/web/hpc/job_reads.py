@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from orchestrator.hpcpack import values
 from orchestrator.hpcpack.exporting import custom_properties, job_element
@@ -29,6 +30,7 @@ from orchestrator.web.hpc.calls import Call
 from orchestrator.web.hpc.signing_in import account_for
 
 _USUAL_PROPERTIES = ("Id", "Owner", "Name", "State", "Priority")
+# The properties that the database can sort by, each with its name there.
 _SORTS = {
     **{name: name.lower() for name in ("Id", "Name", "Owner", "State", "Priority", "Project", "Progress")},
     "UserName": "owner",
@@ -46,6 +48,8 @@ _FILTERS: Mapping[str, Callable[[str], object]] = {
     "ChangeTimeFrom": listing.read_timestamp,
 }
 _EVENTS_READ = 10_000  # the latest, among which a job's requeues are counted
+_ATTEMPTS_READ = 1000  # the first, among which the nodes of a job that has ended are looked for
+_MOST_SORTED = 5000  # jobs, for a property that is not in `_SORTS`
 
 
 async def list_jobs(call: Call) -> Array:
@@ -55,27 +59,50 @@ async def list_jobs(call: Call) -> Array:
     names = listing.chosen_properties(call, JOB_PROPERTIES, _USUAL_PROPERTIES)
     wanted = listing.filters(call, _FILTERS)
     owner = call.parameter("owner", str)
+    sort = listing.sort_property(call, "sortJobsBy", JOB_PROPERTIES) or "Id"
     selection = JobSelection(
         states=wanted.get("JobState"),
         owners=None if owner is None else [await account_for(owner)],
         node_group=wanted.get("NodeGroup"),
         changed_since=wanted.get("ChangeTimeFrom"),
-        sort=_SORTS[listing.sort_property(call, "sortJobsBy", _SORTS) or "Id"],
+    )
+
+    def read(reader: Reader) -> Array:
+        describer = _Describer(call, reader)
+        if sort in _SORTS:
+            page = _page_from_store(reader, selection, sort, paging)
+        else:
+            page = _page_sorted_here(reader, describer, selection, sort, paging)
+        return bodies.objects(listing.bounded_page(describer.properties(job, names) for job in page))
+
+    return await call.read(read)
+
+
+def _page_from_store(reader: Reader, selection: JobSelection, sort: str, paging: listing.Paging) -> list[ListedJob]:
+    of_page = replace(
+        selection,
+        sort=_SORTS[sort],
         is_descending=paging.is_descending,
         after=(paging.after.key, paging.after.id) if paging.after else None,
         offset=0 if paging.after else paging.start,
         limit=paging.size + 1,
         is_counted=paging.is_counted,
     )
+    found = reader.job_list(of_page)
+    page = found.jobs[: paging.size]
+    paging.report(found.total, (page[-1].sort_key, page[-1].record.id) if len(found.jobs) > len(page) else None)
+    return page
 
-    def read(reader: Reader) -> Array:
-        found = reader.job_list(selection)
-        page = found.jobs[: paging.size]
-        paging.report(found.total, (page[-1].sort_key, page[-1].record.id) if len(found.jobs) > len(page) else None)
-        describer = _Describer(call, reader)
-        return bodies.objects(describer.properties(job, names) for job in page)
 
-    return await call.read(read)
+def _page_sorted_here(
+    reader: Reader, describer: "_Describer", selection: JobSelection, sort: str, paging: listing.Paging
+) -> list[ListedJob]:
+    """Returns a page of jobs in the order of a property that the database cannot sort by."""
+    jobs = {job.record.id: job for job in reader.job_list(replace(selection, limit=_MOST_SORTED + 1)).jobs}
+    if len(jobs) > _MOST_SORTED:
+        raise listing.too_many_to_sort("jobs", sort, _MOST_SORTED, "Id, Name, State or a time")
+    ids = paging.ids_on_page({job_id: describer.sort_value(job, sort) for job_id, job in jobs.items()})
+    return [jobs[job_id] for job_id in ids]
 
 
 def _jobs_on(call: Call, reader: Reader, nodes: list[str]) -> Array:
@@ -159,6 +186,11 @@ class _Describer:
             known = job_settings_as_text(document, run_of(self._reader, record)) | known
         return {name: known.get(name, "") for name in names}
 
+    def sort_value(self, job: ListedJob, name: str) -> str:
+        """Returns a property as text that is in the right order, which a time's own spelling is not."""
+        text = self.properties(job, [name])[name]
+        return str(int(listing.read_timestamp(text))) if name == "HoldUntil" and text else text
+
     def _from_record(self, job: ListedJob) -> dict[str, str]:
         record = job.record
         has_error = record.state in (*ENDED, State.CANCELING) and record.reason is not Reason.SUCCEEDED
@@ -184,10 +216,18 @@ class _Describer:
         }
 
     def _allocated_nodes(self, record: JobRecord) -> str:
-        """Names the nodes that a job holds or, once it has ended, those on which its work succeeded."""
+        """Names the nodes that a job holds or, once it has ended, those on which it ran."""
         if record.state not in ENDED or record.is_withheld:
             return ",".join(self._nodes_by_job.get(record.id, ()))
-        return ",".join(sorted({node for task in self._reader.tasks(record.id) for node in task.record.succeeded_on}))
+        nodes: set[str] = set()
+        unread = _ATTEMPTS_READ
+        for task in self._reader.tasks(record.id):
+            nodes.update(task.record.succeeded_on)  # it is kept only in a cluster of several nodes
+            if unread > 0:
+                attempts = list(self._reader.ended_attempts(record.id, task.record.id, 1, unread))
+                nodes.update(part.node for attempt in attempts for part in attempt.parts)
+                unread -= len(attempts)
+        return ",".join(sorted(nodes))
 
     def _requeue_count(self, record: JobRecord) -> str:
         if record.is_withheld:

@@ -2,19 +2,21 @@
 
 import base64
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
 from orchestrator.hpcpack import properties, values
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import BadRequest, UserError
 from orchestrator.web.hpc.calls import Call
 
 MOST_ROWS = 10_000
 
 _USUAL_ROWS = 10
+_LARGEST_PAGE = 32 * 2**20  # characters in its values. A sweep repeats its command in every row.
+_LONGEST_KEY = 128  # characters, since a continuation carries one in a header
 _FOR_EACH_PAGE = ("properties", "rowsperread")  # a client may change these as it goes on
 _SELECTING = ("$filter", "owner", "expandparametric", "asc", "sortjobsby", "sorttasksby", "sortnodesby")
 
@@ -59,6 +61,19 @@ class Paging:
             # With no padding, since clients put it in a query without escaping it.
             self._call.headers["x-ms-continuation-queryId"] = base64.urlsafe_b64encode(encoded).decode().rstrip("=")
 
+    def ids_on_page(self, values_by_id: Mapping[int, str]) -> list[int]:
+        """Sorts a whole list by one value of each row, sets the answer's headers, and returns the page's ids."""
+        keys = {row_id: value[:_LONGEST_KEY] for row_id, value in values_by_id.items()}
+        places = sorted(((natural_order(key), row_id) for row_id, key in keys.items()), reverse=self.is_descending)
+        if self.after:
+            last = natural_order(str(self.after.key)), self.after.id
+            places = [place for place in places if (place < last if self.is_descending else place > last)]
+        else:
+            places = places[self.start :]
+        ids = [row_id for _, row_id in places[: self.size]]
+        self.report(len(keys), (keys[ids[-1]], ids[-1]) if len(places) > len(ids) else None)
+        return ids
+
     def _resume(self, query_id: str) -> Position:
         try:
             continuation = msgspec.json.decode(base64.urlsafe_b64decode(query_id.strip() + "=="), type=_Continuation)
@@ -69,6 +84,24 @@ class Paging:
         own = {name: text for name, text in self._call.parameters.items() if name not in _SELECTING}
         self._call.parameters = continuation.parameters | own
         return continuation.position
+
+
+def bounded_page(rows: Iterable[dict[str, str]]) -> list[dict[str, str]]:
+    """Collects a page's rows. Raises BadRequest as soon as they hold too much text."""
+    page: list[dict[str, str]] = []
+    size = 0
+    for row in rows:
+        size += sum(map(len, row.values()))
+        if size > _LARGEST_PAGE and page:
+            message = f"this page would hold more than {_LARGEST_PAGE // 2**20} MiB"
+            raise BadRequest(message, f"ask for fewer properties, or set rowsPerRead to {len(page)} or less")
+        page.append(row)
+    return page
+
+
+def too_many_to_sort(rows: str, sort: str, most: int, cheap_sorts: str) -> BadRequest:
+    message = f"the list has more than {most:,} {rows}, which is too many to sort by {sort}"
+    return BadRequest(message, f"narrow it with $filter, or sort by {cheap_sorts}")
 
 
 def chosen_properties(call: Call, known: Sequence[str], default: Sequence[str]) -> Sequence[str]:

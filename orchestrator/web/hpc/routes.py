@@ -67,7 +67,7 @@ _LONGEST_WARNING = 300
 class HpcRoutes:
     def __init__(self, requests: Requests) -> None:
         self._requests = requests
-        self._locks: WeakValueDictionary[tuple[str, int], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", "/{prefix:/*[Hh][Pp][Cc]}{rest:(?:/.*)?}", self._answer)]
@@ -107,10 +107,10 @@ class HpcRoutes:
         return await _response(call, result)
 
     def _turn(self, call: Call, operation: _Operation) -> AbstractAsyncContextManager[object]:
-        """Makes a user's edits of one job wait for each other, since each builds on what it has read."""
+        """Makes the edits of one job wait for each other, since each builds on what it has read."""
         if call.request.method in ("GET", "HEAD") or "job" not in call.path or operation in _STOPS.values():
             return nullcontext()
-        return self._locks.setdefault((call.caller.name, call.job_id), asyncio.Lock())
+        return self._locks.setdefault(call.job_id, asyncio.Lock())
 
 
 async def _response(call: Call, result: bodies.Body | web.Response | None) -> web.Response:

@@ -70,7 +70,7 @@ async def caller_of(requests: Requests, request: web.Request) -> User:
     other = await account_for(wanted)
     if request.method not in ("GET", "HEAD"):  # the job's events will name only the other user
         log.info("%s acts as %s: %s %s", user, other, request.method, request.rel_url.raw_path[:200])
-    return User(login.domain, other)
+    return User(login.domain or read_user(wanted).domain, other)
 
 
 async def account_for(text: str) -> str:

@@ -13,7 +13,7 @@ from orchestrator.hpcpack.exporting import custom_properties
 from orchestrator.hpcpack.properties import TASK_PROPERTIES
 from orchestrator.hpcpack.states import TASK_STATES, subtask_state
 from orchestrator.hpcpack.task_ids import instance_id, target_of
-from orchestrator.model.errors import BadRequest, NotFound
+from orchestrator.model.errors import NotFound
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.spec.specs import Document, TaskKind
 from orchestrator.model.states import State
@@ -25,7 +25,15 @@ from orchestrator.web.hpc.bodies import Array
 from orchestrator.web.hpc.calls import Call
 from orchestrator.web.hpc.job_reads import listed_job, named_values, named_variables
 from orchestrator.web.hpc.listing import Paging
-from orchestrator.web.hpc.task_rows import Row, TaskDescriber, has_attempt, outputs, subtask_rows, whole_row
+from orchestrator.web.hpc.task_rows import (
+    Row,
+    TaskDescriber,
+    has_attempt,
+    latest_possible_change,
+    outputs,
+    subtask_rows,
+    whole_row,
+)
 
 _USUAL_PROPERTIES = ("TaskId", "Name", "State", "CommandLine", "ExitCode", "ParentJobId", "JobTaskId", "InstanceId")
 _FILTERS: Mapping[str, Callable[[str], object]] = {
@@ -71,7 +79,7 @@ async def list_tasks(call: Call) -> Array:
         rows = found[: paging.size]
         last = rows[-1] if len(found) > len(rows) else None
         paging.report(total, last and (last.number or 0, last.task.stored.record.id))
-        return rows, [describer.properties(row, names) for row in rows]
+        return rows, listing.bounded_page(describer.properties(row, names) for row in rows)
 
     return bodies.objects(await _with_outputs(call, await call.read(read), names))
 
@@ -132,7 +140,7 @@ def _filtered(reader: Reader, job: ListedJob, blocks: list[_Block], wanted: dict
         blocks = [part for block in blocks for part in _in_states(block, wanted[name])]
     if (since := wanted.get("ChangeTimeFrom")) is not None:
         ended = reader.ended_since(job.record.id, since) if since <= (job.record.last_result_at or since) else {}
-        blocks = [part for block in blocks for part in _changed_since(block, since, job.changed_at >= since, ended)]
+        blocks = [part for block in blocks for part in _changed_since(job, block, since, ended)]
     return [block for block in blocks if block.size]
 
 
@@ -151,16 +159,16 @@ def _in_states(block: _Block, states: Sequence[str]) -> list[_Block]:
     return [_Block(replace(task, runs=task.runs.where(lambda one: subtask_state(task.job, one) in states)), False)]
 
 
-def _changed_since(block: _Block, since: float, has_job_changed: bool, ended: dict[int, list[int]]) -> list[_Block]:
-    """Narrows a block to the rows whose ChangeTime is no earlier. A row with no attempt has its job's ChangeTime."""
+def _changed_since(job: ListedJob, block: _Block, since: float, ended: dict[int, list[int]]) -> list[_Block]:
+    """Narrows a block to the rows whose ChangeTime is `since` or later. `ended` has those with a result since then."""
     task = block.task
     if block.is_whole:
-        return [block] if has_job_changed else []
+        return [block] if latest_possible_change(job, task, None) >= since else []
     started = [number for number, attempt in task.active_attempts.items() if (attempt.started_at or 0) >= since]
     changed = Numbers.among(started + ended.get(task.stored.record.id, []))
     changed &= task.runs.where(has_attempt).numbers()
-    if has_job_changed:
-        changed |= task.runs.where(lambda status: not has_attempt(status)).numbers()
+    without_attempt = task.runs.where(lambda status: not has_attempt(status))
+    changed |= without_attempt.where(lambda status: latest_possible_change(job, task, status) >= since).numbers()
     return [_Block(task.among(changed), False)]
 
 
@@ -211,8 +219,7 @@ def _sorted_rows(
     reader: Reader, describer: TaskDescriber, blocks: list[_Block], sort: str, is_descending: bool
 ) -> list[Row]:
     if (total := sum(block.size for block in blocks)) > _MOST_SORTED:
-        message = f"{total:,} tasks are too many to sort by {sort}, as the limit is {_MOST_SORTED:,}"
-        raise BadRequest(message, "narrow the list with $filter, or sort by TaskId, State or Name")
+        raise listing.too_many_to_sort("tasks", sort, _MOST_SORTED, "TaskId, State or Name")
 
     def key(row: Row) -> tuple[float, str]:
         times = describer.times(row)

@@ -49,6 +49,20 @@ def has_attempt(status: SubtaskStatus) -> bool:
     return status.attempts > 0 and status.state is not State.QUEUED
 
 
+def latest_possible_change(job: ListedJob, task: TaskView, status: SubtaskStatus | None) -> float:
+    """Returns the ChangeTime of a sub-task that has no attempt to date it or, with no status, of a whole sweep.
+
+    The true time is not stored. This one is never too early, so a client that polls by it misses no change.
+    """
+    if status and status.state is State.QUEUED and not status.attempts:
+        return job.changed_at
+    # A result can queue a sub-task for a retry, end a sweep, or fail the tasks that depend on it.
+    times = [job.changed_at, job.record.last_result_at or 0]
+    if status is None:
+        times += [attempt.started_at or 0 for attempt in task.active_attempts.values()]
+    return max(times)
+
+
 def subtask_rows(reader: Reader, task: TaskView) -> Iterator[Row]:
     for batch in task.runs.batches(BATCH_SIZE):
         started = attempts_in(reader, task, batch) if any(has_attempt(status) for _, _, status in batch) else {}
@@ -88,7 +102,7 @@ class TaskDescriber:
             "SubmitTime": None if job.is_configuring else job.submitted_at,
             "StartTime": started_at,
             "EndTime": ended_at,
-            "ChangeTime": ended_at or started_at or self._job.changed_at,
+            "ChangeTime": ended_at or started_at or latest_possible_change(self._job, row.task, row.status),
         }
 
     def _settings(self, name: str) -> dict[str, str]:

@@ -100,3 +100,15 @@ def test_each_operation_of_microsofts_is_served_or_listed_as_missing(api):
             assert status in (200, 204, 400, 409, 501), (method, path)
             assert (f"`{method.upper()} {path}`" in missing) == (status == 501), (method, path)
             assert status == 501 or path.rpartition("/")[2] in served, path
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        ("text/html,application/xml;q=0.9,*/*;q=0.8", "xml"),
+        ("application/xml; q=0.5; charset=utf-8, application/json; q=0.9", "json"),
+    ],
+)
+def test_the_answer_is_in_the_format_that_is_preferred(api, accept, expected):
+    response = api.request("GET", "cluster/version", headers={"Accept": accept})
+    assert response.headers.get_content_subtype() == expected

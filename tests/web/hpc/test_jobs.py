@@ -105,6 +105,7 @@ def test_a_failed_task_is_mended_and_runs_only_when_the_job_is_requeued(api):
     job = api.submit({"CommandLine": "exit 3"})
     api.reaches(job, "Failed")
     assert api.values(f"{job}/tasks/1", "ExitCode,ErrorMessage") == ["3", "exited with code 3"]
+    assert api.values(job, "AllocatedNodes") == api.values(f"{job}/tasks/1", "AllocatedNodes") != [""]
     api.put(f"{job}/tasks/1", CommandLine="true")
     assert api.values(job, "State,RequeueCount") == ["Failed", "0"]
     api.send("POST", f"{job}/requeue")
@@ -157,6 +158,11 @@ def test_a_job_runs_until_it_is_canceled_or_finished(api):
     api.reaches(job, "Finished")
 
 
+@pytest.mark.parametrize("nothing", [{}, [], "", b"null", b""])
+def test_any_empty_body_is_no_properties_and_no_message(api, nothing):
+    assert api.request("POST", f"jobs/{api.send('POST', 'jobs', nothing)}/cancel", nothing).status == 204
+
+
 def test_a_template_applies_as_it_does_everywhere(api):
     assert api.get("jobs/templates") == ["Default", "students"]
     assert 'did you mean "students"' in api.refusal("POST", "jobs", {"JobTemplate": "student"})[1]
@@ -181,6 +187,7 @@ def test_what_cannot_be_carried_over_is_named_in_a_header(api):
         ("POST", "jobs", {"State": "Finished"}, 400, "cannot be set"),
         ("POST", "jobs", {"MinCores": "many"}, 400, "MinCores"),
         ("POST", "jobs", b"[{", 400, "not JSON"),
+        ("POST", "jobs", b'["caf\xe9"]', 400, "not UTF-8"),
         ("POST", "jobs", "text", 400, "not a list of properties"),
         ("POST", "jobs", [{"Name": "Name", "Value": []}], 400, "one value"),
         ("POST", "jobs/jobFile", "<Job>", 400, "malformed XML"),

@@ -1,10 +1,11 @@
 """Filters, sorting and both kinds of paging."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
-from tests.support.workspace import until
+from tests.support.workspace import until, wait_for_file
 from tests.web.hpc.conftest import ME, Client
 from tests.web.hpc.test_jobs import TRUE, sweep
 
@@ -27,6 +28,7 @@ def test_jobs_are_filtered_sorted_and_paged(api):
         "name": [c, b, d, a],
         "Priority": [d, a, c, b],
         "State": [a, c, d, b],
+        "NodeGroups": [b, d, a, c],
         "None": [a, b, c, d],
     }.items():
         for asc in (True, False):
@@ -42,6 +44,14 @@ def test_jobs_are_filtered_sorted_and_paged(api):
     later = since_now()
     api.put(f"jobs/{c}", Project="changed")
     assert api.column("jobs", "Id", filter=later) == [c]
+
+
+def test_numbers_and_times_from_jobs_manifests_are_sorted_by_value(api):
+    recent = since_now()
+    late = api.draft(RuntimeSeconds=100, HoldUntil="10/1/2090")[5:]
+    early = api.draft(RuntimeSeconds=20, HoldUntil="9/1/2090")[5:]
+    for sort in ("RuntimeSeconds", "HoldUntil"):
+        assert api.column("jobs", "Id", filter=recent, sortJobsBy=sort) == [early, late]
 
 
 def test_a_continuation_skips_no_row_when_earlier_ones_leave_the_filter(api):
@@ -97,6 +107,25 @@ def test_only_the_tasks_that_have_changed_are_listed(api):
     api.send("POST", f"{job}/requeue")
     until(lambda: api.values(f"{job}/tasks/1/subtasks/2", "RequeueCount,State") == ["1", "Failed"])
     assert api.column(f"{job}/tasks", "InstanceId", filter=recent) == ["2"]
+
+
+def test_a_client_that_polls_sees_a_sweep_end_while_its_job_goes_on(api, tmp_path):
+    job = api.submit(sweep(1, wait_for_file(tmp_path / "go")), {"CommandLine": "sleep 600"}, MinCores=2, MaxCores=2)
+    for task in (1, 2):
+        api.reaches(f"{job}/tasks/{task}", "Running")
+    changed = partial(api.column, f"{job}/tasks", "State", filter=since_now(), expandParametric=False)
+    before = changed()
+    (tmp_path / "go").touch()
+    api.reaches(f"{job}/tasks/1", "Finished")
+    after = changed()
+    api.send("POST", f"{job}/cancel")
+    assert (before, after) == ([], ["Finished"])
+
+
+def test_a_page_that_would_be_huge_is_refused(api):
+    tasks = f"{api.draft(sweep(10_000, 'x' * 100_000))}/tasks"
+    status, message = api.refusal("GET", tasks, rowsPerRead=400)
+    assert (status, message.endswith("set rowsPerRead to 335 or less")) == (400, True), message
 
 
 def test_any_page_of_ten_million_sub_tasks_can_be_read(api):

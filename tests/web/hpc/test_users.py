@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from orchestrator.web.hpc.signing_in import basic_authentication
-from tests.web.hpc.conftest import ME, Client
+from tests.web.hpc.conftest import ME, Client, as_values
 
 USER, OTHER = "daemon", "nobody"  # every Linux system has these
 SECRET = "s3cr3t"
@@ -56,10 +57,21 @@ def test_only_an_administrator_acts_as_another_user(served, api):
     job = as_other.submit({"CommandLine": "id -un; pwd"})
     as_other.reaches(job, "Finished")
     assert api.values(job, "Owner") + as_other.values(f"{job}/tasks/1", "Output") == [OTHER, f"{OTHER}\n/\n"]
+    assert as_other.values(job, "Owner") == [f"HPC\\{OTHER}"]
     assert as_other.get("cluster/userRoles") == ["User"]
     assert as_other.refusal("POST", f"{api.draft()}/cancel")[0] == 403
     assert f"root acts as {OTHER}: POST /hpc/{job}/submit" in served.log
     assert Client(served, USER, **{"x-ms-as-user": OTHER}).refusal("GET", "jobs")[0] == 403
+
+
+@needs_root
+def test_an_owner_and_an_administrator_who_edit_at_once_lose_nothing(served, api):
+    owner = Client(served, OTHER)
+    variables = f"{owner.draft()}/envVariables"
+    edits = {f"V{number}": (owner, api)[number % 2] for number in range(12)}
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(lambda name: edits[name].post(variables, **{name: 1}), edits))
+    assert as_values(owner.get(variables)).keys() == edits.keys()
 
 
 @needs_root
