@@ -156,11 +156,14 @@ class _ProjectsUsers:
         return self._heap[0][1] if self._heap else None
 
     def _open_lanes(self) -> None:
-        while self._opened < len(self._lanes):
-            least_level, key, account, lane = self._lanes[self._opened]
-            if self._heap and self._heap[0][:2] <= (self._tree.level_now(least_level), key.turn):
+        tree = self._tree
+        heap = self._heap
+        for index in range(self._opened, len(self._lanes)):
+            ranked = self._lanes[index]
+            turn = ranked.first_key.turn
+            if heap and heap[0] < (tree.level_now(ranked.least_level), turn):
                 return
-            self.push(account, lane, 0)
+            heapq.heappush(heap, (tree.user_level(ranked.account), turn, 0, ranked.account, ranked.lane))
             self._opened += 1
 
 
