@@ -12,7 +12,7 @@ from orchestrator.manifest.schema import load_schema, to_data
 from orchestrator.manifest.settings import Setting
 from orchestrator.manifest.sheet_sources import SheetSources, no_sheets
 from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE, Mapping, Node, Sequence, locate, read_documents
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import Problem, UserError
 from orchestrator.model.spec.item_types import add_representers, as_written
 from orchestrator.model.spec.specs import SHEETS, Document, without_sheets
 
@@ -38,9 +38,13 @@ def validated(document: Document, is_draft: bool = False, settings: abc.Sequence
     text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=10**9, encoding="utf-8")
     sources = SheetSources(no_sheets, carried=sheets if isinstance(sheets, dict) else {})
     file = read_manifests("", text, sources, ReadOptions(settings))
-    for diagnostic in file.diagnostics:
-        if diagnostic.severity == "error":
-            raise UserError(diagnostic.message, diagnostic.help)
+    if first := next((one for one in file.diagnostics if one.severity == "error"), None):
+        error = UserError(first.message, first.help)
+        error.diagnostics = [
+            Problem(severity=one.severity, code=one.code, message=one.message, help=one.help)
+            for one in file.diagnostics
+        ]
+        raise error
     if not file.manifests:
         raise UserError("this is not a manifest")
     return file.manifests[0].document

@@ -96,7 +96,10 @@ def test_a_manifest_a_file_and_their_errors(client, tmp_path):
     assert [(one.file, one.line, one.code) for one in error.diagnostics] == [
         (str(tmp_path / "base.yaml"), 1, "unreadable")
     ]
-    assert error.code == error_of(client.submit, {"tasks": [task(sweep="nonsense")]}).code == "Refused"
+    invalid = error_of(client.submit, {"tasks": [task(cores="many")], "colour": "red"})
+    assert (error.code, invalid.code) == ("Refused", "Refused")
+    assert [(one.severity, one.file) for one in invalid.diagnostics] == [("error", None)] * 2
+    assert invalid.diagnostics[0].message == invalid.message and "colour" in invalid.diagnostics[1].message
     assert error_of(client.submit, {"tasks": {object()}}).code == "BadRequest"
     assert error_of(client.submit, {"project": "x" * 2**25}).code == "TooLarge"
     assert str(error_of(client.job, "whol")) == 'there is no job "whol"; did you mean "whole"?'
