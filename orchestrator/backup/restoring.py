@@ -139,8 +139,8 @@ class _Restore:
                 (self._result.entries if is_moved else self._result.kept).append(name)
 
     def _complete_cluster_folder(self) -> None:
-        """Adds what the state's own `cluster` folder lacks of the identity, the authority and the invitations."""
-        for name in (archive.CLUSTER_ID, archive.AUTHORITY):
+        """Adds what the state's own `cluster` folder lacks of the identity, the keys and the invitations."""
+        for name in (archive.CLUSTER_ID, archive.AUTHORITY, layout.HTTPS_KEY):
             if (self._staging / name).exists() and _move_if_absent(self._staging / name, self._state_dir / name):
                 self._result.entries.append(name)
         files.sync_folder(self._state_dir / layout.CLUSTER)

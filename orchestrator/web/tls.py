@@ -19,10 +19,6 @@ from orchestrator.host.files import write_durably
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 
-# In the state folder:
-PRIVATE_KEY = f"{layout.CLUSTER}/https.key"  # with its certificate, so that one rename makes both
-PRIVATE_CERTIFICATE = f"{layout.CLUSTER}/https.crt"  # a copy without the key, to hand to clients
-
 _PRIVATE_LIFETIME = timedelta(days=20 * 365)  # a new one would end every login
 _CLOCK_SKEW = timedelta(days=1)
 _RENEWAL_INTERVAL = 2.0
@@ -124,13 +120,13 @@ class ServerCertificate:
 
 def private_certificate(state_dir: Path, names: Sequence[str]) -> ServerCertificate:
     """Returns the state folder's self-signed certificate. If there is none, it makes one for these host names."""
-    key_file = state_dir / PRIVATE_KEY
+    key_file = state_dir / layout.HTTPS_KEY
     if not key_file.exists():
         key_file.parent.mkdir(mode=0o700, exist_ok=True)
         write_durably(key_file, _self_signed([*names, *_LOOPBACK_NAMES]))
     loaded = ServerCertificate(key_file, key_file)
     public_part = x509.load_pem_x509_certificates(key_file.read_bytes())[0].public_bytes(serialization.Encoding.PEM)
-    write_durably(state_dir / PRIVATE_CERTIFICATE, public_part)
+    write_durably(state_dir / layout.HTTPS_CERTIFICATE, public_part)
     return loaded
 
 

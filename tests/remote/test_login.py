@@ -8,10 +8,10 @@ import trustme
 
 from orchestrator.client import Client, OrchestratorError
 from orchestrator.model.errors import UserError
+from orchestrator.model.layout import HTTPS_CERTIFICATE
 from orchestrator.transport import places
 from orchestrator.transport.logins import logins_file, write_logins
 from orchestrator.transport.servers import Server, parse_server
-from orchestrator.web.tls import PRIVATE_CERTIFICATE
 from tests.remote.support import Head
 
 DIGITS = "ab" * 32
@@ -109,7 +109,7 @@ def test_a_server_that_cannot_be_verified_is_never_used(nothing_set, head, tmp_p
     assert "cannot be verified" in refusal_of(head.link.replace("https:", "http:"))
     assert "there is no token" in refusal_of(head.url, ca=head.ca)
     assert "malformed" in refusal_of(head.link, token="a\r\nX-Other: b")
-    with Client(head.url, token=head.token, ca=head.workspace.state / PRIVATE_CERTIFICATE) as client:
+    with Client(head.url, token=head.token, ca=head.workspace.state / HTTPS_CERTIFICATE) as client:
         assert client.nodes()
 
 

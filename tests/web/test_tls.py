@@ -13,7 +13,8 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from orchestrator.model.errors import UserError
-from orchestrator.web.tls import PRIVATE_CERTIFICATE, PRIVATE_KEY, ServerCertificate
+from orchestrator.model.layout import HTTPS_CERTIFICATE, HTTPS_KEY
+from orchestrator.web.tls import ServerCertificate
 from tests.support.workspace import until
 
 
@@ -33,19 +34,22 @@ def fetch(link, context, path, name="127.0.0.1", **headers):
 
 def test_a_private_certificate_is_kept_and_its_fingerprint_is_in_the_link(workspace):
     link = serve(workspace, "--tls")
-    context = ssl.create_default_context(cafile=workspace.state / PRIVATE_CERTIFICATE)
+    context = ssl.create_default_context(cafile=workspace.state / HTTPS_CERTIFICATE)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     traded, shown = fetch(link, context, f"/?{link.query}")
     assert (link.scheme, link.fragment) == ("https", f"sha256={hashlib.sha256(shown).hexdigest()}")
     cookie, *settings = traded.headers["Set-Cookie"].split("; ")
     assert cookie.startswith("__Host-") and {"Secure", "HttpOnly", "Path=/"} <= set(settings)
     assert fetch(link, context, "/", "localhost", Cookie=cookie)[0].status == 200
-    assert "PRIVATE" not in (workspace.state / PRIVATE_CERTIFICATE).read_text()
-    assert (workspace.state / PRIVATE_KEY).stat().st_mode & 0o077 == 0
+    assert "PRIVATE" not in (workspace.state / HTTPS_CERTIFICATE).read_text()
+    assert (workspace.state / HTTPS_KEY).stat().st_mode & 0o077 == 0
     with pytest.raises(ConnectionError), closing(http.client.HTTPConnection("127.0.0.1", link.port)) as plain:
         plain.request("GET", "/healthz")
         plain.getresponse()
     workspace.stop()
+    workspace.cli("backup", "state.tar.gz")
+    workspace.use_state(workspace.path / "restored")
+    workspace.cli("restore", "state.tar.gz")
     assert serve(workspace, "--tls").fragment == link.fragment
 
 
