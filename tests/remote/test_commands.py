@@ -1,5 +1,6 @@
 """The command line on another machine."""
 
+import getpass
 import json
 import re
 import signal
@@ -205,3 +206,15 @@ def test_a_lost_answer_makes_one_job_and_waiting_asks_only_when_the_job_changes(
         assert waiting.wait(PATIENCE) == 0
         again = desk.cli("submit", "-", "--idempotency-key", "k", "--folder", workspace.path, "-o", "json", input=other)
         assert json.loads(again.stdout)["items"][0]["status"]["id"] == 2
+
+
+@pytest.mark.slow
+def test_hpc_scripts_act_as_the_tokens_user(head, desk):
+    head.workspace.cli("hpc", "job", "new", "/jobname:theirs")
+    desk.cli("hpc", "install-shims", "bin", "--server", head.link)
+    assert head.token not in (desk.path / "bin/job").read_text()
+    del desk.env["ORCHESTRATOR_SERVER"]
+    for user, expected in (("stranger", []), (getpass.getuser(), ["theirs"])):
+        env = desk.env | {"ORCHESTRATOR_TOKEN": head.token_of(user)}
+        listed = subprocess.run(["bin/job", "list"], cwd=desk.path, env=env, capture_output=True, text=True, check=True)
+        assert re.findall("theirs", listed.stdout) == expected

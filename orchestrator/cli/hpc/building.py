@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import time
 from datetime import datetime
 
 import click
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from orchestrator.cli.convert import manifest_of, print_warnings, read_job_element
 from orchestrator.cli.hpc.calls import Call
 from orchestrator.cli.verdicts import report_verdicts
-from orchestrator.cli.wait import POLL_INTERVAL, ControllerProbe
+from orchestrator.cli.wait import ControllerProbe
 from orchestrator.hpcpack import submitting, values
 from orchestrator.hpcpack.arguments import Misuse
 from orchestrator.hpcpack.attributes import OF_TASKS
@@ -65,9 +64,9 @@ def await_verdict(call: Call, job_id: int) -> None:
     while is_with_filter(record := call.job(str(job_id))):
         try:
             probe.check()
+            probe.wait([job_id])
         except NoController:
             return  # the job is on disk, and a script that saw an error would submit it again
-        time.sleep(POLL_INTERVAL)
     if record.state is State.FAILED and not record.is_admitted:
         report_verdicts([record])
 

@@ -42,6 +42,8 @@ class Call:
 
     @cached_property
     def user(self) -> str:
+        if server := client.server_status(self.state_dir):
+            return server.user
         from orchestrator.host.users import user_name
 
         return user_name(os.geteuid())

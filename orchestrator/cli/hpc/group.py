@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from orchestrator.cli.options import state_option
+from orchestrator.cli.options import given_server, state_option
 from orchestrator.cli.output import say
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model.errors import UserError
 
 _SHIM_MARK = "# Written by: orchestrator hpc install-shims"
@@ -41,7 +42,7 @@ _add_command("node", "list, view, online, offline")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @state_option
 def install_shims(folder: Path, state_dir: Path) -> None:
-    """Write `job` and `task` scripts for a PATH. With --state, that is the state they use by default."""
+    """Write `job` and `task` scripts for a PATH. With --state or --server, they use that one by default."""
     shims = [folder / noun for noun in ("job", "task")]
     for shim in shims:
         if (shim.is_symlink() or shim.exists()) and _SHIM_MARK.encode() not in shim.read_bytes()[:200]:
@@ -49,6 +50,9 @@ def install_shims(folder: Path, state_dir: Path) -> None:
     lines = ["#!/bin/sh", _SHIM_MARK]
     if click.get_current_context().get_parameter_source("state_dir") is ParameterSource.COMMANDLINE:
         lines.append(f'[ -n "$ORCHESTRATOR_STATE" ] || export ORCHESTRATOR_STATE={shlex.quote(str(state_dir))}')
+    if given_server() and isinstance(state_dir, ServerState):  # only its address, as anyone may read the scripts
+        url = shlex.quote(state_dir.server.url)
+        lines.append(f'[ -n "$ORCHESTRATOR_STATE$ORCHESTRATOR_SERVER" ] || export ORCHESTRATOR_SERVER={url}')
     folder.mkdir(parents=True, exist_ok=True)
     for shim in shims:
         call = f'exec {shlex.quote(sys.executable)} -P -m orchestrator hpc {shim.name} "$@"'
