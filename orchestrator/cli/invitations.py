@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from orchestrator.cli import client
-from orchestrator.host import files, hardware, users
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model import layout
 from orchestrator.model.errors import NoController
 from orchestrator.model.invitations import Invitation
@@ -24,11 +24,17 @@ def list_invitations(state_dir: Path) -> list[Invitation]:
 
 def revoke_invitations(state_dir: Path, command: RevokeInvitation) -> list[str]:
     """Returns what to tell the user."""
-    from orchestrator.controller.nodes.invitation_list import InvitationList, revocation_messages
-
     try:
         return client.send(state_dir, command).messages
     except NoController:
+        if isinstance(state_dir, ServerState):
+            raise
+        from orchestrator.controller.nodes.invitation_list import (  # these need Linux
+            InvitationList,
+            revocation_messages,
+        )
+        from orchestrator.host import files, hardware, users
+
         # A file that root wrote in another's folder could not be read by the next controller.
         is_ours = files.is_own_folder(str(state_dir)) and _has_database(state_dir)
         holder = f"process {os.getpid()} on {hardware.host_name()}, an `orchestrator node revoke`"

@@ -31,14 +31,15 @@ def recover(confirm: bool, output: str, state_dir: Path) -> None:
     A controller whose database was restored or lost starts nothing, and learns from its nodes what they have run.
     Wait for them to report, cancel or finish what must not run, and then confirm.
     """
-    from orchestrator.controller.evidence import hold_to_expect
-
     has_controller = client.controller_status(state_dir) is not None
     if damaged := noted_damage(state_dir):
         raise damaged
     with closing(open_reader(state_dir)) as reader, reader.read_transaction():
-        stored_hold = reader.header().recovery_hold
-        hold = stored_hold if has_controller else hold_to_expect(state_dir, reader)
+        hold = stored_hold = reader.header().recovery_hold
+        if not has_controller:
+            from orchestrator.controller.evidence import hold_to_expect
+
+            hold = hold_to_expect(state_dir, reader)
         view = recovery_view(reader, hold)
     if output != "table":
         print_data(view, output)
@@ -103,10 +104,10 @@ def _advise(has_controller: bool, has_doubts: bool) -> None:
 
 
 def _confirm(state_dir: Path, has_controller: bool) -> None:
-    from orchestrator.controller.controller import Settings
-    from orchestrator.controller.embedded import EmbeddedController
-
     with ExitStack() as cleanup:
         if not has_controller:  # it is given no jobs, so it starts none
+            from orchestrator.controller.controller import Settings
+            from orchestrator.controller.embedded import EmbeddedController
+
             cleanup.callback(EmbeddedController(Settings(state_dir, cores=None)).stop)
         say("\n".join(client.send(state_dir, Recover()).messages).capitalize() + ".")

@@ -8,9 +8,7 @@ import click
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, output_option, state_option
 from orchestrator.cli.output import complain, print_as_is, print_data, print_items, print_table, say, short_time
-from orchestrator.controller.api.named_tokens import NamedTokens
-from orchestrator.controller.api.requester import Requester
-from orchestrator.host import files, users
+from orchestrator.cli.server_state import ServerState
 from orchestrator.model import layout
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.protocol.commands import LONGEST_LIFETIME, CreateToken, ListTokens, RevokeToken, TokenCommand
@@ -52,6 +50,8 @@ def token() -> None:
 @state_option
 def create(name: str, read_only: bool, lifetime: float | None, user: str | None, output: str, state_dir: Path) -> None:
     """Make a token, and print it. It cannot be shown again."""
+    from orchestrator.host import users
+
     reply = _send(state_dir, CreateToken(name, user, read_only, lifetime))
     view = token_view(reply.tokens[0])
     if user and not users.has_account(user):
@@ -99,6 +99,12 @@ def _send(state_dir: Path, command: TokenCommand) -> TokenReply:
     try:
         return client.manage_tokens(state_dir, command)
     except NoController:
+        if isinstance(state_dir, ServerState):
+            raise
+        from orchestrator.controller.api.named_tokens import NamedTokens  # these need Linux
+        from orchestrator.controller.api.requester import Requester
+        from orchestrator.host import files, users
+
         is_ours = files.is_own_folder(str(state_dir)) and (state_dir / FILE_NAME).exists()
         if not is_ours or files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
             raise

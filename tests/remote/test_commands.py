@@ -29,9 +29,9 @@ MORE_OF_THE_SAME = [
     *("get tasks j", "get revisions j", "describe job j", "describe job j/t/2 -o yaml", "explain held"),
     *("logs j --stderr --tail 1", "logs -f j/t/1", "wait held --timeout 1ms", "export j", "export ok --format xml"),
     *("check ok", "rerun j --dry-run", "sync", "prune", "recover", "token list", "notify test nowhere"),
-    *("plan JOBS", "expand JOBS/j.yaml", "validate JOBS", "cancel ok", "hold held", "node online missing"),
+    *("plan JOBS", "validate JOBS", "cancel ok", "hold held", "node online missing"),
     *("node revoke missing", "token revoke missing", "hpc job view 1", "hpc job listtasks j", "hpc task view 1.1.1"),
-    *("hpc node list", "hpc job list /all"),
+    *("hpc node list", "hpc job list /all", "expand JOBS/j.yaml"),
 ]
 
 
@@ -50,9 +50,9 @@ def outcome(where, line, jobs):
 @pytest.mark.parametrize("lines", [SAME_OUTPUT, pytest.param(MORE_OF_THE_SAME, marks=pytest.mark.slow)], ids=len)
 def test_the_output_is_the_same_as_on_the_controllers_machine(head, desk, lines):
     fill(workspace := head.workspace)
-    if lines is MORE_OF_THE_SAME:
-        desk.has_posix()
     for line in lines:
+        if line.startswith("expand"):  # it renders commands as this machine would
+            desk.has_posix()
         local = outcome(workspace, line, workspace.jobs)
         assert local[0] != 2, local
         assert outcome(desk, line, workspace.jobs) == local, line
@@ -145,7 +145,6 @@ def test_a_token_has_its_users_rights_and_cannot_get_another(head, desk):
 
 @pytest.mark.slow
 def test_commands_that_need_the_machine_say_so(head, desk):
-    desk.has_posix()
     for line in ("backup b.tar.gz", "token create t", "node invite n"):
         message = desk.cli(*line.split(), status=1).stderr
         assert re.fullmatch(
@@ -218,3 +217,16 @@ def test_hpc_scripts_act_as_the_tokens_user(head, desk):
         env = desk.env | {"ORCHESTRATOR_TOKEN": head.token_of(user)}
         listed = subprocess.run(["bin/job", "list"], cwd=desk.path, env=env, capture_output=True, text=True, check=True)
         assert re.findall("theirs", listed.stdout) == expected
+
+
+@pytest.mark.slow
+def test_doctor_skips_only_what_needs_the_machine(head, desk):
+    def results(where):
+        return {(one["check"], one["subject"]): one["result"] for one in where.json("doctor", "--nodes")["items"]}
+
+    desk.has_posix()
+    remote = results(desk)
+    assert remote == results(head.workspace) | {("disk", None): "skipped", ("integrity", None): "skipped"}
+    assert [result for (check, _), result in remote.items() if check == "task"] == ["ok"]
+    head.workspace.stop()
+    assert "cannot reach the controller" in desk.cli("doctor", status=1).stdout

@@ -5,7 +5,7 @@ import sys
 import click
 
 from orchestrator.cli.doctor.findings import Finding, Report, Result, report_of
-from orchestrator.cli.options import STATE_FOLDER, Parsed, output_option
+from orchestrator.cli.options import STATE_FOLDER, Parsed, given_server, output_option, server_option
 from orchestrator.cli.output import coloured, print_data, printable
 from orchestrator.model.values import parse_duration, pluralize
 
@@ -26,10 +26,10 @@ _LONGEST_TIMEOUT = 1e6
 # The usual option looks at the folder at once, which hangs if its mount does.
 @click.option(
     "--state",
-    envvar="ORCHESTRATOR_STATE",
     metavar="DIR",
     help=f"The state folder. Default: $ORCHESTRATOR_STATE, or the nearest {STATE_FOLDER}.",
 )
+@server_option
 def doctor(tries_nodes: bool, timeout: float, output: str, state: str | None) -> None:
     """Check the installation, and say what to do. Exits 1 on a fault.
 
@@ -37,7 +37,7 @@ def doctor(tries_nodes: bool, timeout: float, output: str, state: str | None) ->
     """
     from orchestrator.cli.doctor.examination import Examination
 
-    report = report_of(Examination(state, min(max(timeout, 1), _LONGEST_TIMEOUT), tries_nodes).run())
+    report = report_of(Examination(given_server(), state, min(max(timeout, 1), _LONGEST_TIMEOUT), tries_nodes).run())
     if output == "table":
         click.echo("\n".join(_lines(report)))
     else:

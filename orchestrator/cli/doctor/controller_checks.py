@@ -52,6 +52,12 @@ def folder(status: StatusView) -> list[Finding]:
             os.stat(os.path.join(status.folder, "."))
     except OSError as error:
         return [check.fault(f"{status.folder} cannot be used here: {error.strerror}", "bring it back, or mount it")]
+    return folder_contents(status)
+
+
+def folder_contents(status: StatusView) -> list[Finding]:
+    """Reports what the controller has found in the watched folder."""
+    check = Check("folder")
     findings = []
     if status.folder_notice:
         findings.append(check.warning(status.folder_notice, "see: orchestrator status"))

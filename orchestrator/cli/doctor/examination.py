@@ -20,7 +20,8 @@ from orchestrator.cli.doctor import (
     trials,
 )
 from orchestrator.cli.doctor.findings import Check, Finding
-from orchestrator.cli.options import find_state, open_reader
+from orchestrator.cli.options import find_state_or_server, open_reader
+from orchestrator.cli.server_state import ServerState
 from orchestrator.controller.evidence import hold_to_expect
 from orchestrator.host import installation
 from orchestrator.host.time_limits import LimitedCall
@@ -40,6 +41,7 @@ from orchestrator.views.status import StatusView, status_view
 
 T = TypeVar("T")
 
+_ONLY_THERE = "it can be checked only on the controller's machine"
 _CHECK_MOUNT = "check its disk or its mount"
 _CHECK_CONTROLLER = "see its log, and restart it if it is stuck; running tasks go on"
 
@@ -52,7 +54,8 @@ class _Stored(NamedTuple):
 
 
 class Examination:
-    def __init__(self, given_state: str | None, timeout: float, tries_nodes: bool) -> None:
+    def __init__(self, given_server: str | None, given_state: str | None, timeout: float, tries_nodes: bool) -> None:
+        self._given_server = given_server
         self._given_state = given_state
         self._timeout = timeout
         self._tries_nodes = tries_nodes
@@ -66,9 +69,14 @@ class Examination:
         state = Check("state")
         if not self._get(state, "the state folder", self._find_state, _CHECK_MOUNT):
             return self._findings
-        self._findings.append(state.ok(f"the state folder is {self._state_dir}"))
-        self._check_controller()
-        self._add(Check("disk"), "the state's disk", partial(state_checks.disk, self._state_dir))
+        if isinstance(self._state_dir, ServerState):
+            self._findings.append(state.ok(f"the server is {self._state_dir.server.url}"))
+            self._check_controller()
+            self._findings.append(Check("disk").skipped(_ONLY_THERE))
+        else:
+            self._findings.append(state.ok(f"the state folder is {self._state_dir}"))
+            self._check_controller()
+            self._add(Check("disk"), "the state's disk", partial(state_checks.disk, self._state_dir))
         diagnosis = self._diagnose()
         stored = None
         if self._is_direct or self._controller:
@@ -85,7 +93,9 @@ class Examination:
         return self._findings
 
     def _find_state(self) -> bool:
-        state_dir = self._state_dir = find_state(self._given_state)
+        state_dir = self._state_dir = find_state_or_server(self._given_server, self._given_state)
+        if isinstance(state_dir, ServerState):
+            return True
         try:
             os.stat(os.path.join(state_dir, "."))
         except (FileNotFoundError, NotADirectoryError):
@@ -139,7 +149,9 @@ class Examination:
     def _check_cluster(self, stored: _Stored, diagnosis: Diagnosis | None) -> None:
         controller = self._controller
         self._findings += controller_checks.work(stored.status)
-        if stored.status.folder:
+        if stored.status.folder and isinstance(self._state_dir, ServerState):
+            self._findings += controller_checks.folder_contents(stored.status)
+        elif stored.status.folder:
             self._add(Check("folder"), stored.status.folder, partial(controller_checks.folder, stored.status))
         if diagnosis and not stored.nodes and not any(template.max for template in stored.provisioning.values()):
             self._findings.append(node_checks.NO_NODES)
