@@ -1,6 +1,7 @@
 """`orchestrator.client`, against real controllers."""
 
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import orchestrator.client
 from orchestrator.client import Client, Counts, OrchestratorError, _api, _client, _job
 from tests.remote.support import WITHOUT_POSIX, Head, Relay
 from tests.support.manifests import job, task
-from tests.support.workspace import PATIENCE, wait_for_file
+from tests.support.workspace import PATIENCE, PROJECT, wait_for_file
 
 
 @pytest.fixture
@@ -189,3 +191,11 @@ def test_pages_cover_each_new_completion_once(kinds):
     fetched = [offset for page in pages for offset in page if kinds[offset] == "new"]
     assert fetched == [offset for offset, kind in enumerate(kinds) if kind == "new"]
     assert all(len(page) <= 4 and kinds[page[0]] == kinds[page[-1]] == "new" for page in pages)
+
+
+def test_the_manual_names_all_that_is_public():
+    page = (PROJECT / "docs/reference/python.md").read_text()
+    names = set(orchestrator.client.__all__)
+    for kind in (getattr(orchestrator.client, name) for name in orchestrator.client.__all__):
+        names |= {name for name in (*vars(kind), *getattr(kind, "__annotations__", ())) if not name.startswith("_")}
+    assert [name for name in sorted(names) if not re.search(rf"`{name}[`(]", page)] == []
