@@ -31,7 +31,7 @@ MORE_OF_THE_SAME = [
     *("check ok", "rerun j --dry-run", "sync", "prune", "recover", "token list", "notify test nowhere"),
     *("plan JOBS", "validate JOBS", "cancel ok", "hold held", "node online missing"),
     *("node revoke missing", "token revoke missing", "hpc job view 1", "hpc job listtasks j", "hpc task view 1.1.1"),
-    *("hpc node list", "hpc job list /all", "expand JOBS/j.yaml"),
+    *("hpc node list", "hpc job list /all", "export --swf", "get shares --columns user", "expand JOBS/j.yaml"),
 ]
 
 
@@ -224,6 +224,7 @@ def test_doctor_skips_only_what_needs_the_machine(head, desk):
     def results(where):
         return {(one["check"], one["subject"]): one["result"] for one in where.json("doctor", "--nodes")["items"]}
 
+    head.has_its_node()
     desk.has_posix()
     remote = results(desk)
     assert remote == results(head.workspace) | {("disk", None): "skipped", ("integrity", None): "skipped"}
