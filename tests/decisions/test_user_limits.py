@@ -265,6 +265,16 @@ class TestQueuedJobs:
             rig.restart()
         assert rig.drain() == ["a/t", "b/t", "c/t"]
 
+    def test_a_submit_is_refused_by_the_limit_of_the_owner_that_its_template_gives_it(self, rig):
+        limit(rig, {"render": {"queuedJobs": 1}})
+        rig.put(job_template("farm", defaults={"owner": "render"}))
+        first, second = (
+            commands.Submit([commands.SubmittedManifest(document_of(job(n, template="farm")), ROOT)]) for n in "ab"
+        )
+        rig.core.command(rig.now, first, "ada")
+        with pytest.raises(UserError, match="render has 1 queued job and a limit of 1"):
+            rig.command(second)
+
     def test_a_held_job_counts_so_explain_does_not_advise_holding_any(self, rig):
         limit(rig, queuedJobs=1)
         rig.put(job("a", desiredState="Held"), job("b"))

@@ -179,7 +179,8 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
     names = [name for submitted in offers if (name := submitted.document["metadata"].get("name"))]
     if len(set(names)) < len(names):
         raise UserError("two of these jobs have the same name", "rename one of them")
-    for owner, number in Counter(submitted.document["spec"].get("owner", user) for submitted in offers).items():
+    owners = Counter(user_limits.owner_once_admitted(world, submitted.document, user) for submitted in offers)
+    for owner, number in owners.items():
         user_limits.require_room_in_queue(world, owner, number)
     for submitted in offers:
         metadata = {"name": _unused_name(world, f"job-{world.header.next_job_id}")} | submitted.document["metadata"]
