@@ -96,6 +96,20 @@ class TestUse:
         rig.restart()
         assert core_seconds(rig) == pytest.approx(200, rel=0.02)
 
+    @pytest.mark.parametrize("has_rebooted", [False, True])
+    def test_nor_is_the_time_since_a_backup_for_a_job_that_ended_soon_after_it(self, rig, has_rebooted):
+        use(rig, "ada", 1000)
+        rig.submit(job("j", task(cores=2)))
+        backup = rig.back_up()
+        rig.end("j/t")
+        rig.advance(DAY)
+        before = core_seconds(rig)
+        if has_rebooted:
+            rig.reboot()
+        rig.restore(backup, is_marked=True)
+        assert rig.state() == ("Finished", "Succeeded")
+        assert core_seconds(rig) == pytest.approx(before, abs=5)
+
     def test_nor_is_the_time_for_which_the_machine_was_off(self, rig):
         rig.submit(job("j"))
         rig.reboot()

@@ -3,6 +3,7 @@
 from orchestrator.core.execution import node_allocations, results
 from orchestrator.core.learning import replay
 from orchestrator.core.nodes import recovery
+from orchestrator.core.placement.units import footprint
 from orchestrator.core.state.learning import LogReader, NodeAttempt
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -123,6 +124,9 @@ def _close_ended_allocations(world: World, node: Node, page: WorkPage) -> None:
         is_empty = allocation.granted == NOTHING and not allocation.node_task_attempts
         if allocation.record.id not in page.allocations and is_empty and not owes_release:
             with Blame("Job", job.id):
+                # It has not been held since the job's last result. Any time across a reboot is refunded already.
+                idle = world.now.wall - job.record.last_activity - job.record.run_time_in_doubt
+                world.use_table.refund(job, max(idle, 0.0), world.now, footprint(world, allocation))
                 node_allocations.close(world, allocation)
 
 

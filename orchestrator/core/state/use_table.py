@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from orchestrator.core.state.accounts import NOTHING_HELD, AccountTable
+from orchestrator.core.state.accounts import NOTHING_HELD, AccountTable, Held
 from orchestrator.core.state.configuration import Configuration
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.outbox import Outbox
@@ -12,6 +12,7 @@ from orchestrator.core.state.timers import Now
 from orchestrator.model.records.fair_tree import UseSums
 from orchestrator.model.records.recent_use import RecentUse, decayed_seconds
 from orchestrator.model.spec.fair_share import Account
+from orchestrator.model.spec.resources import Resources
 
 _FORGET_EVERY = 7 * 24 * 3600.0
 _LEAST_KEPT = 1e-3  # core-seconds and GPU-seconds
@@ -59,11 +60,15 @@ class UseTable:
         if now.monotonic >= self._forget_at:
             self._forget_decayed(now)
 
-    def refund(self, job: Job, seconds: float, now: Now) -> None:
-        """Takes the last so many seconds of a job's allocation off its account. A negative number charges them."""
+    def refund(self, job: Job, seconds: float, now: Now, held: Resources | Held | None = None) -> None:
+        """Takes the last so many seconds of a job's allocation, or of the part `held`, off its account.
+
+        A negative number charges them.
+        """
         if not seconds:
             return
-        held = self._accounts.held_by_job(job)
+        if held is None:
+            held = self._accounts.held_by_job(job)
         counted = decayed_seconds(abs(seconds), self._half_life)
         change = -counted if seconds > 0 else counted
         use = self._as_of(job.account, now)
