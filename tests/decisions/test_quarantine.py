@@ -251,3 +251,12 @@ def test_only_its_owner_learns_why_a_job_is_quarantined(rig, faults):
     quarantine(rig, faults)
     with pytest.raises(NotPermitted):
         rig.do("Requeue", "j", user="bob")
+
+
+def test_a_quarantined_job_counts_towards_its_owners_limits_and_use_while_it_holds_cores(rig, faults):
+    rig.put(cluster(scheduling={"limits": {"default": {"cores": 1}}}), SWEEP, job("other"))
+    quarantine(rig, faults, "load")
+    assert (rig.running, rig.state("other")) == (["j/t/1"], ("Queued", "UserLimit"))
+    assert [use.cores for use in rig.store.recent_use()] == [1]
+    rig.end("j/t/1")
+    assert rig.running == ["other/t"]

@@ -349,6 +349,8 @@ class Rig:
         for job in world.holders.values():
             account = job.record.project.lower(), job.record.source.owner
             cores[account] += sum(footprint(world, allocation).cores for allocation in job.allocations.values())
+        for job in world.quarantined.values():
+            cores[job.record.project.lower(), job.record.source.owner] += sum(size.cores for size in job.held.values())
         assert +cores == +Counter(
             {account: held.cores for account, held in world.account_table.held_by_account.items()}
         )

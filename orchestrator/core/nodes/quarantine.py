@@ -34,13 +34,16 @@ def take_allocation(world: World, job: QuarantinedJob, allocation: AllocationRec
         job.held[allocation.id] = node.size if allocation.exclusive else allocation.size
         node.quarantined_allocations.add(allocation.id)
         node.hold(job.held[allocation.id])
+        world.account_table.count_quarantined(job.record, job.held.values())
 
 
 def drop_allocation(world: World, job: QuarantinedJob, allocation: AllocationRecord) -> None:
     del job.allocations[allocation.id]
     if node := world.nodes.get(allocation.node):
         node.quarantined_allocations.discard(allocation.id)
-        node.hold(NOTHING - job.held.pop(allocation.id, NOTHING))
+        node.hold(NOTHING - job.held.get(allocation.id, NOTHING))
+    job.held.pop(allocation.id, None)
+    world.account_table.count_quarantined(job.record, job.held.values())
 
 
 def take_report(world: World, node: Node, report: messages.Report) -> bool:

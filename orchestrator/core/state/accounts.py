@@ -7,8 +7,9 @@ from typing import NamedTuple
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.limit_waiters import LimitWaiters
 from orchestrator.core.state.node import Node
-from orchestrator.model.records.jobs import Origin
+from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.model.spec.fair_share import Account
+from orchestrator.model.spec.resources import Resources
 from orchestrator.model.states import Reason
 
 
@@ -34,6 +35,7 @@ class AccountTable:
         self._nodes = nodes
         self._to_recount: dict[Job, None] = {}
         self._by_job: dict[Job, tuple[Account, Held]] = {}
+        self._quarantined: dict[int, tuple[Account, Held]] = {}  # by job id
         self._by_account: dict[Account, Held] = {}
         self._by_owner: dict[str, Held] = {}
         self._changed_accounts: dict[Account, None] = {}
@@ -47,6 +49,16 @@ class AccountTable:
 
     def note_allocations_changed(self, job: Job) -> None:
         self._to_recount[job] = None
+
+    def count_quarantined(self, record: JobRecord, sizes: Collection[Resources]) -> None:
+        """Counts what a quarantined job now holds, which is one size for each of its allocations."""
+        if record.id in self._quarantined:
+            self._add(*self._quarantined.pop(record.id), times=-1)
+        if sizes:
+            account = Account(record.project.lower(), record.source.owner)
+            held = Held(sum(size.cores for size in sizes), sum(size.gpus for size in sizes), 1)
+            self._quarantined[record.id] = account, held
+            self._add(account, held, times=1)
 
     def expect_owner(self, job: Job, owner: str) -> None:
         """Has a job count towards this user's `queuedJobs` until it is admitted."""
