@@ -22,10 +22,11 @@ _ORDERLY_ENDS = (Reason.NOT_NEEDED, Reason.FINISHED_BY_REQUEST)
 
 
 def subtask_state(job: JobRecord, status: SubtaskStatus) -> State:
-    """Returns the state of a sub-task or a Basic task. One that was canceled after it had started is Failed."""
+    """Returns the state of a sub-task or a Basic task. One that was canceled while it ran is Failed."""
     if status.state is State.QUEUED and job.state in _BEFORE_THE_QUEUE:
         return job.state
-    if status.state is State.CANCELED and status.attempts and status.reason not in _ORDERLY_ENDS:
+    was_running = status.attempts and not status.ended_in_queue
+    if status.state is State.CANCELED and was_running and status.reason not in _ORDERLY_ENDS:
         return State.FAILED
     return status.state
 

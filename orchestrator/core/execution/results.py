@@ -48,7 +48,7 @@ def returned(world: World, report: Returned) -> None:
     task.typical_duration = None  # whatever held it up, granting ahead did not pay
     status = _queued(task.subtasks[attempt.subtask])
     if attempt.stop_request:
-        status = subtask_transitions.stopped_by(status, attempt.stop_request, attempt.command_hash)
+        status = subtask_transitions.stopped_in_queue(status, attempt.stop_request, attempt.command_hash)
     job.set_subtask_status(task, attempt.subtask, status)
 
 
@@ -76,7 +76,7 @@ def take_result(world: World, attempt: Attempt, report: Ended, is_learned: bool 
         node_tasks.ended(world, job, task, attempt, report)
         job.set_subtask_status(task, attempt.subtask, SubtaskStatus(attempt.state, attempt.reason, attempts=1))
         return
-    status = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="")
+    status = replace(task.subtasks[attempt.subtask], attempts=attempt.number, avoid="", ended_in_queue=False)
     stop_request = attempt.stop_request
     if report.ending is Ending.SUCCEEDED and not (stop_request and stop_request.discard):
         if report.fingerprints or (task.spec and task.spec.program.is_checkable):

@@ -68,8 +68,13 @@ def stopped_by(status: SubtaskStatus, stop_request: StopRequest, command_hash: s
     )
 
 
+def stopped_in_queue(status: SubtaskStatus, stop_request: StopRequest, command_hash: str) -> SubtaskStatus:
+    stopped = stopped_by(status, stop_request, command_hash)
+    return replace(stopped, ended_in_queue=True) if stopped.attempts and stopped.state in ENDED else stopped
+
+
 def end_waiting(stop_request: StopRequest, command_hash: str = "") -> Change:
-    return lambda status: stopped_by(status, stop_request, command_hash) if is_waiting(status) else status
+    return lambda status: stopped_in_queue(status, stop_request, command_hash) if is_waiting(status) else status
 
 
 fail_for_dependency = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_FAILED))

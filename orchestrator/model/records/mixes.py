@@ -26,6 +26,7 @@ class SubtaskStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     stale_for: Outdating | None = None  # what first made it stale
     files: Outdating | None = None  # of a finished sub-task: what the last check found wrong with its files
     remakes: str = ""  # of one that runs only to put back temporary outputs: the command hash of the result it had
+    ended_in_queue: bool = False  # it was stopped while it waited, so its attempts are all from before that
 
     @property
     def ready(self) -> bool:

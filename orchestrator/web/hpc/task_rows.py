@@ -46,7 +46,7 @@ class Row(NamedTuple):
 
 def has_attempt(status: SubtaskStatus) -> bool:
     """Says whether a sub-task's state comes from an attempt. One that is queued again has left its attempts behind."""
-    return status.attempts > 0 and status.state is not State.QUEUED
+    return status.attempts > 0 and status.state is not State.QUEUED and not status.ended_in_queue
 
 
 def latest_possible_change(job: ListedJob, task: TaskView, status: SubtaskStatus | None) -> float:
@@ -148,7 +148,7 @@ def _with_index(text: str, index: int) -> str:
 def _previous_state(row: Row, state: State) -> State:
     if state in ENDED:
         statuses = [row.status] if row.status else [status for status, _ in row.task.runs.tally()]
-        return State.RUNNING if any(status.attempts for status in statuses) else State.QUEUED
+        return State.RUNNING if any(map(has_attempt, statuses)) else State.QUEUED
     return {State.RUNNING: State.QUEUED, State.QUEUED: State.SUBMITTED}.get(state, State.CONFIGURING)
 
 

@@ -143,6 +143,16 @@ def test_a_task_that_is_canceled_is_failed_if_it_had_started(api):
     assert api.values(f"{job}/tasks/1", "State") == ["Canceled"]
 
 
+def test_a_requeued_task_that_is_canceled_in_the_queue_shows_nothing_of_its_earlier_attempt(api):
+    job = api.submit({"CommandLine": "exit 3"}, {"CommandLine": "sleep 600"}, MaxCores=1)
+    api.reaches(f"{job}/tasks/2", "Running")
+    api.send("POST", f"{job}/tasks/1/requeue")
+    api.send("POST", f"{job}/cancel")
+    api.reaches(job, "Canceled")
+    assert api.column(f"{job}/tasks", "State") == ["Canceled", "Failed"]
+    assert api.values(f"{job}/tasks/1", "PreviousState,ExitCode,RequeueCount") == ["Queued", "", "1"]
+
+
 def test_a_job_runs_until_it_is_canceled_or_finished(api):
     xml = '<Job RunUntilCanceled="True" MinCores="1" MaxCores="1"><Tasks><Task CommandLine="true"/></Tasks></Job>'
     job = f"jobs/{api.send('POST', 'jobs/jobFile', f'{chr(10)}  {xml}')}"
