@@ -8,7 +8,7 @@ from orchestrator.hpcpack import attributes, values
 from orchestrator.hpcpack.attributes import UNITS, Attribute
 from orchestrator.hpcpack.elements import Element
 from orchestrator.hpcpack.notifying import notify_of
-from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_task_name
+from orchestrator.model.spec.hpc_names import GIVEN_NAME, shared_name
 from orchestrator.model.spec.specs import NODE_TASKS, PATH_FIELDS, Document
 from orchestrator.model.values import as_list, format_priority, parse_priority
 
@@ -69,7 +69,8 @@ def task_fields(task: Element, job: Document) -> Document:
 def _name_label(task: Element) -> dict[str, str]:
     """Returns the label that keeps a task's name, if the name that it gets here would not lead back to that."""
     given = task.text("Name").strip()
-    return {} if given == given_task_name({"name": values.as_name(given)}) else {GIVEN_NAME: given}
+    leads_back = given == values.as_name(given) and given.lower() == shared_name(given)
+    return {} if leads_back else {GIVEN_NAME: given}
 
 
 def without_unset(fields: Document) -> Document:

@@ -33,7 +33,10 @@ def given_name(metadata: dict[str, Any]) -> str:
 
 
 def given_task_name(task: dict[str, Any]) -> str:
-    return str(task.get("labels", {}).get(GIVEN_NAME, _without_number(task["name"])))
+    """Returns the name that its author gave a task. In a manifest that someone wrote, `a--2` is a name of its own."""
+    is_from_hpc_pack = task.get("templating") is False  # the mapping sets this on every task
+    name = _without_number(task["name"]) if is_from_hpc_pack else task["name"]
+    return str(task.get("labels", {}).get(GIVEN_NAME, name))
 
 
 def namesake(name: str, number: int) -> str:

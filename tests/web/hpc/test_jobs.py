@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support import manifests
 from tests.web.hpc.conftest import ME, Client, as_properties, as_values, serve
 
 TRUE = {"CommandLine": "true"}
@@ -99,6 +100,14 @@ def test_a_task_keeps_its_number_through_any_change_before_it_is_submitted(api):
     assert api.refusal("PUT", task, {"CommandLine": "false"})[0] == 409
     api.post(f"{task}/customProperties", checked="yes")
     assert api.workspace.status(job[5:])["conditions"] == []
+
+
+def test_a_task_has_the_name_that_its_author_gave_it(api):
+    names = ["a", "a", "b--2", "c d"]
+    assert api.column(f"{api.draft(*(TRUE | {'Name': name} for name in names))}/tasks", "Name") == names
+    api.workspace.put(manifests.job("written", manifests.task("build--2")))
+    number = api.workspace.reaches("Finished", "written")["id"]
+    assert api.column(f"jobs/{number}/tasks", "Name") == ["build--2"]
 
 
 def test_a_failed_task_is_mended_and_runs_only_when_the_job_is_requeued(api):
