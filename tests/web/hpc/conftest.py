@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import pytest
 
 from orchestrator.host.users import user_name
-from orchestrator.web.tls import PRIVATE_CERTIFICATE
+from orchestrator.model import layout
 from orchestrator.web.tokens import Tokens
 from tests.support.manifests import job_template, node, template
 from tests.support.workspace import Workspace, until
@@ -36,7 +36,7 @@ class Client:
         token = token or Tokens(workspace.state).issue("link", user, 600)
         self.headers = {"Authorization": f"Basic {base64.b64encode(f'{login or user}:{token}'.encode()).decode()}"}
         self.headers |= headers
-        self._context = ssl.create_default_context(cafile=workspace.state / PRIVATE_CERTIFICATE)
+        self._context = ssl.create_default_context(cafile=workspace.state / layout.HTTPS_CERTIFICATE)
 
     def request(self, method, path, body=None, headers=(), **query):
         """Bytes are sent as they are, and anything else as JSON. The response gets `text`, and `data` if it is JSON."""
