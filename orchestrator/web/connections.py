@@ -15,9 +15,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from orchestrator.model.errors import ErrorCode
+from orchestrator.model.protocol.commands import Refusal
 from orchestrator.web.guard import USER
 
 ARRIVE_WITHIN = 10.0  # seconds for a request's handshake and headers, and for the start of its body
@@ -26,6 +29,7 @@ SLOWEST_RATE = 2**14  # bytes a second, of a body
 
 _SWEEP_INTERVAL = 1.0
 _ACCEPT_PAUSE = 0.1
+_MOST_DISCARDED_PIECES = 64
 
 
 def most_connections() -> int:
@@ -127,6 +131,35 @@ class Connections:
 
 async def _start(accepted: socket.socket, protocol: asyncio.Protocol, tls: ssl.SSLContext | None) -> None:
     try:
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, accepted, ssl=tls)
+        if tls and (await _first_byte(accepted)).isalpha():  # as the name of an HTTP method is
+            await _refuse_plain_http(accepted)
+        else:
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, accepted, ssl=tls)
     except OSError:  # such as a failed handshake
         accepted.close()
+
+
+async def _first_byte(accepted: socket.socket) -> bytes:
+    """Waits for the first byte that a client sends, and leaves it to be read again."""
+    loop = asyncio.get_running_loop()
+    is_readable = asyncio.Event()
+    loop.add_reader(accepted, is_readable.set)
+    try:
+        await is_readable.wait()
+    finally:
+        loop.remove_reader(accepted)
+    return accepted.recv(1, socket.MSG_PEEK)
+
+
+async def _refuse_plain_http(accepted: socket.socket) -> None:
+    """Says that the port needs HTTPS. A client that got no answer would take the controller to be restarting."""
+    loop = asyncio.get_running_loop()
+    refusal = Refusal("this port speaks only HTTPS", "write https:// in place of http://", ErrorCode.BAD_REQUEST)
+    body = msgspec.json.encode(refusal)
+    head = b"HTTP/1.0 400 Bad Request\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with accepted:
+        await loop.sock_sendall(accepted, head + body)
+        accepted.shutdown(socket.SHUT_WR)
+        for _ in range(_MOST_DISCARDED_PIECES):  # to close with unread data would reset the connection
+            if not await loop.sock_recv(accepted, 2**16):
+                break

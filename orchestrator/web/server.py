@@ -92,7 +92,8 @@ async def frontend(
     application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
     application.add_routes(SubmitRoutes(requests).routes())
     application.router.add_post(INTERNAL_ROUTE, api.remote_command)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2, logger=_http_log)
+    # A compressed body would be inflated in the controller's loop, even that of a request which has been refused.
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2, logger=_http_log, auto_decompress=False)
     await runner.setup()
     assert runner.server
     tls_context = certificate.context if certificate else None

@@ -31,6 +31,8 @@ def test_a_wrong_token_and_a_huge_body_are_refused_before_the_body_comes(site):
 
     assert answer("wrong", 100) == (401, "NotAuthenticated")
     assert answer(site.token, MAX_REQUEST + 1) == answer(site.token, None, bytes(MAX_REQUEST + 1)) == (413, "TooLarge")
+    for token, status in (("wrong", 401), (site.token, 400)):
+        assert site.post("Nothing", token, {"Content-Encoding": "gzip"}).status == status  # it is not inflated
     with socket.create_connection(("127.0.0.1", urlsplit(site.base).port)) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nHost: \0\r\n\r\n")
         assert b" 400 " in connection.recv(100)
@@ -96,7 +98,7 @@ def test_a_request_that_does_not_arrive_is_dropped_and_one_that_waits_is_not(imp
             assert await waiting.readline() == b"HTTP/1.1 200 OK\r\n"
         trustme.CA().issue_cert("127.0.0.1").configure_cert(tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
         async with serving(10, tls) as (send, _):
-            assert await rest_of(await send(b"\x16\x03")) == b""
+            assert [await rest_of(reader) for reader in (await send(b""), await send(b"\x16\x03"))] == [b""] * 2
 
     asyncio.run(check())
 

@@ -43,9 +43,10 @@ def test_a_private_certificate_is_kept_and_its_fingerprint_is_in_the_link(worksp
     assert fetch(link, context, "/", "localhost", Cookie=cookie)[0].status == 200
     assert "PRIVATE" not in (workspace.state / HTTPS_CERTIFICATE).read_text()
     assert (workspace.state / HTTPS_KEY).stat().st_mode & 0o077 == 0
-    with pytest.raises(ConnectionError), closing(http.client.HTTPConnection("127.0.0.1", link.port)) as plain:
+    with closing(http.client.HTTPConnection("127.0.0.1", link.port)) as plain:
         plain.request("GET", "/healthz")
-        plain.getresponse()
+        refusal = plain.getresponse()
+        assert (refusal.status, b"only HTTPS" in refusal.read()) == (400, True)
     workspace.stop()
     workspace.cli("backup", "state.tar.gz")
     workspace.use_state(workspace.path / "restored")
