@@ -26,7 +26,11 @@ def login(link: str | None) -> None:
     LINK is what `orchestrator status` prints there as the dashboard. Leave it out to be asked for it, which keeps its
     token out of your shell's history. An address alone goes back to a server that you have logged in to before.
     """
-    server = with_credentials(parse_server(link or _ask_for_link()))
+    given = parse_server(link or _ask_for_link())
+    server = with_credentials(given)
+    if given.token and not given.fingerprint and not os.environ.get("ORCHESTRATOR_CA"):
+        # A whole link with no fingerprint means that an authority now vouches for the server.
+        server = replace(server, fingerprint="")
     if server.ca_file:
         server = replace(server, ca_file=os.path.abspath(server.ca_file))
     status = client.controller_status(ServerState.of(server))

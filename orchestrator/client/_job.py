@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from orchestrator.client._api import PAGE_SIZE, Api, Json, as_job_status, as_type, public_errors
@@ -45,8 +46,9 @@ class Job:
         """Returns the status once the job has ended, however it did. Raises TimeoutError after `timeout` seconds."""
         deadline = _deadline_after(timeout)
         changes = Changes(self._api.transport)
-        while not (status := self._fetch_status(deadline)).has_ended:
-            self._wait_for_change(changes, deadline, only_events=True)
+        with self._timing_out_at(deadline):
+            while not (status := self._fetch_status(deadline)).has_ended:
+                self._wait_for_change(changes, deadline, only_events=True)
         return status
 
     def tasks(self, task: str | None = None, *, state: str | None = None) -> Iterator[Subtask]:
@@ -57,6 +59,10 @@ class Job:
     def as_completed(self, timeout: float | None = None) -> Iterator[Subtask]:
         """Yields each sub-task once, when it has ended, until the job has. Raises TimeoutError as `wait` does."""
         deadline = _deadline_after(timeout)
+        with self._timing_out_at(deadline):
+            yield from self._completions(deadline)
+
+    def _completions(self, deadline: float) -> Iterator[Subtask]:
         changes = Changes(self._api.transport, _COMPLETION_INTERVAL)
         yielded = set()
         layout = None
@@ -67,8 +73,8 @@ class Job:
                 layout = ended["revision"], ended["total"]
                 has_come = bytearray(ended["total"])
             for page in _pages_with_news(ended["items"], has_come):
-                items = self._api.get("jobs", self.id, "tasks", offset=page.start, limit=len(page))["items"]
-                for offset, item in zip(page, items, strict=False):
+                found = self._api.get("jobs", self.id, "tasks", offset=page.start, limit=len(page), give_up_at=deadline)
+                for offset, item in zip(page, found["items"], strict=False):
                     has_come[offset] = item["state"] in ENDED_STATES
                     if has_come[offset] and _identity(item) not in yielded:
                         yielded.add(_identity(item))
@@ -130,6 +136,16 @@ class Job:
             job = listed[0]
         self._status = as_job_status(job)
         return self._status
+
+    @contextmanager
+    def _timing_out_at(self, deadline: float) -> Iterator[None]:
+        """Raises TimeoutError if the time runs out while the controller is away, so that a caller can wait again."""
+        try:
+            yield
+        except OrchestratorError as error:
+            if error.code == ErrorCode.NO_CONTROLLER and time.monotonic() >= deadline:
+                raise TimeoutError(f"job {self.id} is not known to have ended: {error.message}") from error
+            raise
 
     def _wait_for_change(self, changes: Changes, deadline: float, only_events: bool) -> None:
         if time.monotonic() >= deadline:

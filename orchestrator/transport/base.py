@@ -1,6 +1,7 @@
 """Sends HTTP requests to a controller, and turns its refusals into errors."""
 
 import math
+import os
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -19,6 +20,7 @@ RESTART_WITHIN = 60.0
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
+_LAST_ANSWER_WITHIN = 5.0  # beyond the time at which the caller gives up
 _PROXY_HAS_NO_SERVER = (502, 503, 504)
 
 
@@ -51,6 +53,7 @@ class Transport(ABC):
         self._patience = patience
         self._expects_controller = not fails_fast
         self._idle: list[HTTPConnection] = []
+        self._pid = os.getpid()
 
     def close(self) -> None:
         """Closes the connections that are kept for later requests."""
@@ -59,6 +62,7 @@ class Transport(ABC):
 
     def get(self, path: str, timeout: float = ANSWER_WITHIN, give_up_at: float = math.inf) -> bytes:
         """Returns the body of the answer, or raises UserError. `give_up_at`, a monotonic time, ends patience early."""
+        timeout = min(timeout, max(give_up_at - time.monotonic(), 0) + _LAST_ANSWER_WITHIN)
         return self._request(path, None, timeout, True, give_up_at)
 
     def post(self, path: str, body: bytes, timeout: float | None, is_repeatable: bool) -> bytes:
@@ -126,6 +130,8 @@ class Transport(ABC):
                 connection.close()
         if response.status != 200:
             raise self._error_of(response, answer)
+        if response.headers.get_content_type() == "text/html":  # another site, or the sign-in page of a proxy
+            raise self._not_served()
         return answer
 
     def _error_of(self, response: "HTTPResponse", body: bytes) -> UserError:
@@ -140,6 +146,9 @@ class Transport(ABC):
         return kind(f"the controller answered: {response.status} {response.reason}", "see its log")
 
     def _take_idle(self) -> "HTTPConnection | None":
+        if self._pid != os.getpid():  # on a connection that it shares after a fork, a process gets others' answers
+            self._pid = os.getpid()
+            self.close()
         try:
             return self._idle.pop()
         except IndexError:

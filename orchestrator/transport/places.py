@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,7 +29,9 @@ def find_controller(server: str | None = None, state: str | None = None) -> Path
         raise UserError("a server and a state folder are both named", "choose one of them")
     if state:
         return find_state(state)
-    if address := server or os.environ.get("ORCHESTRATOR_SERVER"):
+    if server is not None:  # an empty one, as from an unset variable in a script, must not mean another controller
+        return with_credentials(parse_server(server))
+    if address := os.environ.get("ORCHESTRATOR_SERVER"):
         return with_credentials(parse_server(address))
     named_state = os.environ.get("ORCHESTRATOR_STATE")
     state_dir = find_state(named_state)
@@ -39,8 +42,9 @@ def find_controller(server: str | None = None, state: str | None = None) -> Path
 
 def with_credentials(server: Server) -> Server:
     """Adds what a server's link lacks: from the variables, or else from the login to that same server."""
-    token = server.token or os.environ.get("ORCHESTRATOR_TOKEN", "").strip()
-    if not server.fingerprint and (ca := os.environ.get("ORCHESTRATOR_CA")):
+    variables = {} if _prefers_login(server) else os.environ
+    token = server.token or variables.get("ORCHESTRATOR_TOKEN", "").strip()
+    if not server.fingerprint and (ca := variables.get("ORCHESTRATOR_CA")):
         server = server.trusting(ca)
     has_trust = server.fingerprint or server.ca_file
     if token and has_trust:
@@ -49,12 +53,23 @@ def with_credentials(server: Server) -> Server:
     return replace(server if has_trust else login, token=token or login.token)
 
 
+def _prefers_login(server: Server) -> bool:
+    """Says whether the variables are set for another server, while this one has a login of its own."""
+    address = os.environ.get("ORCHESTRATOR_SERVER")
+    if not address:
+        return False
+    with suppress(UserError):
+        if parse_server(address).url == server.url:
+            return False
+    return any(login.url == server.url for login in read_logins())
+
+
 def path_on_cluster(path: str) -> str:
     """Returns the absolute path on the cluster that a path stands for. A relative one is taken to be the same as here.
 
     Raises UserError for one that Linux cannot have, such as a path with a drive letter.
     """
-    absolute = posixpath.normpath(path) if path.startswith("/") else os.path.abspath(path)
+    absolute = posixpath.normpath(path) if path.startswith("/") else os.path.abspath(os.path.expanduser(path))
     if not absolute.startswith("/"):
         remedy = "name the folder by its path there, as in --folder /srv/project"
         raise UserError(f"{absolute} is not a path on the controller's machine", remedy)

@@ -5,7 +5,7 @@ import re
 import socket
 import ssl
 from functools import cached_property
-from http.client import HTTPConnection, HTTPSConnection
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 
 from orchestrator.model.errors import NoController, NotAuthenticated, UserError, request_too_large
 from orchestrator.model.protocol.routes import MAX_REQUEST
@@ -78,6 +78,13 @@ class RemoteTransport(Transport):
             message = f"{server.url} is plain HTTP, so it cannot be verified"
             raise UserError(message, "write https://, or leave out the fingerprint and ORCHESTRATOR_CA")
         return {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+
+    def _error_of(self, response: HTTPResponse, body: bytes) -> UserError:
+        error = super()._error_of(response, body)
+        if isinstance(error, NotAuthenticated):  # the server's remedy is for those who write their own requests
+            message = f"the token for {self._server.url} is wrong or expired, or has been revoked"
+            return NotAuthenticated(message, f"{_HOW_TO_LOG_IN}, or check ORCHESTRATOR_TOKEN")
+        return error
 
     def _not_served(self) -> NotServed:
         remedy = "check the address; if the controller is of an earlier release, upgrade it"

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import orchestrator.client
-from orchestrator.client import Client, Counts, OrchestratorError, _api, _client, _job
+from orchestrator.client import Client, Counts, Job, OrchestratorError, _api, _client, _job
+from orchestrator.transport import base
+from orchestrator.transport.remote import RemoteTransport
+from orchestrator.transport.servers import Server
 from tests.remote.support import WITHOUT_POSIX, Head, Relay
 from tests.support.manifests import job, task
 from tests.support.workspace import PATIENCE, PROJECT, wait_for_file
@@ -166,6 +170,31 @@ def test_it_rides_out_a_restart(head, client):
         (workspace.jobs / "go").touch()
         head.serve()
         assert (waiting.result().state, submitting.result().id, reading.result()) == ("Finished", 2, "")
+
+
+def test_a_timeout_holds_while_the_controller_is_away_or_silent(head, client, monkeypatch):
+    monkeypatch.setattr(base, "_LAST_ANSWER_WITHIN", 0.05)
+    held = client.submit({"desiredState": "Held", "tasks": [task()]})
+    head.workspace.stop()
+    for wait in (held.wait, lambda timeout: list(held.as_completed(timeout))):
+        with pytest.raises(TimeoutError, match="cannot reach the controller"):
+            wait(0.01)
+    with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", 0)) as silent:
+        transport = RemoteTransport(Server(f"http://127.0.0.1:{silent.getsockname()[1]}", "token"))
+        waiting = pool.submit(Job(_api.Api(transport), 1).wait, 0.01)
+        assert isinstance(waiting.exception(base.ANSWER_WITHIN / 2), TimeoutError)
+
+
+def test_a_forked_process_does_not_use_its_parents_connection(workspace, monkeypatch):
+    head = Head(workspace, options=())
+    opened = []
+    connect = socket.create_connection
+    monkeypatch.setattr(socket, "create_connection", lambda *where: opened.append(where) or connect(*where))
+    with head.client() as client:
+        assert (client.nodes() and client.nodes() and len(opened)) == 1
+        monkeypatch.setattr(base.os, "getpid", lambda: 1)
+        assert (client.nodes() and client.nodes() and len(opened)) == 2
+        monkeypatch.undo()
 
 
 def test_after_a_lost_answer_only_a_submit_is_sent_again(workspace):

@@ -2,6 +2,8 @@
 
 import ntpath
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
@@ -52,10 +54,21 @@ def test_what_is_named_comes_before_what_is_found(nothing_set, monkeypatch, tmp_
     monkeypatch.setenv("ORCHESTRATOR_SERVER", "a:1")
     monkeypatch.setenv("ORCHESTRATOR_TOKEN", "other")
     assert places.find_controller() == Server("https://a:1", "other", fingerprint=DIGITS)
+    monkeypatch.setenv("ORCHESTRATOR_CA", "for-a.pem")
+    assert places.find_controller("b:1") == second  # the variables are those of another server
+    assert places.find_controller("c:1") == Server("https://c:1", "other", "for-a.pem")
+    monkeypatch.delenv("ORCHESTRATOR_CA")
+    with pytest.raises(UserError, match="is not the address of a server"):
+        places.find_controller("")
     assert str(places.find_controller(state="/given")) == "/given"
     logins_file().write_text("[")
     with pytest.raises(UserError, match=r"cannot read .*logins\.json"):
         places.find_controller()
+
+
+def test_a_folder_may_start_at_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    assert places.path_on_cluster("~/book") == "/home/ada/book"
 
 
 def test_a_windows_folder_is_not_taken_for_one_of_the_cluster(monkeypatch):
@@ -107,6 +120,8 @@ def test_a_server_that_cannot_be_verified_is_never_used(nothing_set, head, tmp_p
     for ca, message in cases.items():
         assert message in refusal_of(head.url, token=head.token, ca=ca)
     assert "cannot be verified" in refusal_of(head.link.replace("https:", "http:"))
+    assert "speaks only HTTPS" in refusal_of(head.url.replace("https:", "http:"), token="any", patience=0)
+    assert f"the token for {head.url} is wrong" in refusal_of(head.link, token="other")
     assert "there is no token" in refusal_of(head.url, ca=head.ca)
     assert "malformed" in refusal_of(head.link, token="a\r\nX-Other: b")
     with Client(head.url, token=head.token, ca=head.workspace.state / HTTPS_CERTIFICATE) as client:
@@ -124,3 +139,31 @@ def test_a_sites_certificate_must_be_for_the_name_that_is_dialled(nothing_set, w
     assert "Hostname mismatch" in refusal_of(f"localhost:{head.port}", token=head.token, ca=ca)
     workspace.stop()
     assert "does not speak TLS" in refusal_of(Head(workspace, options=()).link.replace("http:", "https:"))
+
+
+@pytest.mark.slow
+def test_logging_in_again_drops_the_fingerprint_of_a_private_certificate_that_has_gone(head, desk, tmp_path):
+    desk.forget_the_server()
+    desk.cli("login", head.link)
+    head.workspace.stop()
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both := tmp_path / "both.pem")
+    head.options = ("--tls-cert", both)
+    head.serve()
+    assert "is not trusted" in desk.cli("login", head.link, status=1).stderr
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    desk.env["SSL_CERT_FILE"] = str(ca)  # stands for the system's authorities
+    assert "expected fingerprint" in desk.cli("get", "jobs", status=1).stderr
+    desk.cli("login", head.link)
+    desk.cli("get", "jobs")
+
+
+def test_a_web_page_is_not_taken_for_an_answer(nothing_set):
+    with HTTPServer(("127.0.0.1", 0), SignInPage) as other:
+        threading.Thread(target=other.handle_request, daemon=True).start()
+        assert "does not serve this part of the API" in refusal_of(f"http://127.0.0.1:{other.server_port}", token="t")
+
+
+class SignInPage(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html; charset=utf-8\r\n\r\n<h1>Sign in</h1>")
