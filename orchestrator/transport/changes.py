@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from orchestrator.model.errors import NoController
+from orchestrator.model.errors import NoController, NotFound
 from orchestrator.model.protocol.routes import CHANGES_ROUTE, MOST_WATCHED_JOBS, Position
 from orchestrator.transport.base import ANSWER_WITHIN, NotServed, Transport
 
@@ -43,7 +43,7 @@ class Changes:
         try:
             if self._is_served:
                 self._cursor = self._next_cursor(job_ids, only_events, until, give_up_at)
-        except NotServed:
+        except (NotServed, NotFound):  # the first release answers an unknown path with NotFound
             self._is_served = False
         except NoController:
             self._cursor = ""

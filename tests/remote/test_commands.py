@@ -15,6 +15,7 @@ from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.protocol.commands import CreateToken, Invite, RunJobs, Submit, SubmittedManifest
 from tests.remote.support import Head, Relay
 from tests.support.manifests import job, task, text_of
+from tests.support.releases import unpack_first_release
 from tests.support.workspace import PATIENCE, until, wait_for_file
 
 SAME_OUTPUT = [
@@ -231,3 +232,18 @@ def test_doctor_skips_only_what_needs_the_machine(head, desk):
     assert [result for (check, _), result in remote.items() if check == "task"] == ["ok"]
     head.workspace.stop()
     assert "cannot reach the controller" in desk.cli("doctor", status=1).stdout
+
+
+@pytest.mark.slow
+def test_waiting_polls_a_controller_of_the_first_release(workspace):
+    today = workspace.env
+    workspace.env = today | unpack_first_release(workspace.path / "release")
+    workspace.serve()
+    workspace.env = today
+    workspace.put(job("j", task(command=f"echo before; {wait_for_file('go')}; echo after")))
+    workspace.has_running()
+    assert "Timed out" in workspace.cli("wait", "j", "--timeout", "200ms", status=1).stderr
+    logs = workspace.start("logs", "-f", "j", stdout=subprocess.PIPE, text=True)
+    assert logs.stdout.readline() == "before\n"
+    (workspace.jobs / "go").touch()
+    assert (logs.communicate(timeout=PATIENCE)[0], logs.returncode) == ("after\n", 0)
