@@ -11,6 +11,7 @@ from orchestrator.manifest.container_checks import check_container
 from orchestrator.manifest.file_checks import check_files
 from orchestrator.manifest.frame_checks import check_frames
 from orchestrator.manifest.secret_checks import check_secrets
+from orchestrator.manifest.system_checks import check_system
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.text_places import first_match
 from orchestrator.manifest.trials import Trial
@@ -19,6 +20,7 @@ from orchestrator.manifest.yaml_tree import Scalar, locate
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.specs import TaskKind, TaskSpec
 from orchestrator.model.spec.sweeps import FrameSweep, Item, ListedSweep, MatrixSweep, Sweep, TableSweep, item_key
+from orchestrator.model.spec.systems import System
 from orchestrator.placeholders.paths import VARIABLE
 from orchestrator.placeholders.program import FIELDS_WITHOUT_STARS, CompiledProgram, Field, Setting, holes_of, texts_of
 from orchestrator.placeholders.scan import Hole
@@ -35,6 +37,11 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     compiled = trial.compiled
     for field, _ in texts_of(program):
         _check_placeholders(site, trial, field, task.sweep)
+    if program.os is System.ANY:
+        on_windows = Trial(program.on_windows(), setting)
+        for field, _ in texts_of(program):
+            _check_placeholders(site, on_windows, field, task.sweep)
+    check_system(site, program)
     _warn_of_stars(site, trial)
     check_frames(site, trial, task)
     _warn_of_missing_schedule(site, trial)
@@ -43,7 +50,7 @@ def check_commands(site: TaskSite, task: TaskSpec, job_name: str) -> None:
     check_secrets(site, program)
     check_container(site, program)
     _warn_of_unexpanded_variables(site, task)
-    if all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
+    if program.os is System.LINUX and all(high < 0 or low > 255 for low, high in program.valid_exit_codes):
         site.warning(
             ("validExitCodes",), "impossible-exit-code", "no process can exit with these codes", "use 0 to 255"
         )
@@ -181,7 +188,7 @@ def _is_the_shells(before: str, star: Hole, after: str, kind: TaskKind, is_comma
 def _check_streams(site: TaskSite, compiled: CompiledProgram, task: TaskSpec) -> None:
     paths = {name: posixpath.normpath(path) for name, path in task.program.paths.items()}
     for stream in ("stdout", "stderr"):
-        if stream not in paths or paths[stream].startswith("/dev/") or (stream,) not in compiled.fields:
+        if stream not in paths or _is_device(paths[stream], task) or (stream,) not in compiled.fields:
             continue
         if paths[stream] == paths.get("stdin"):
             site.error(
@@ -194,6 +201,10 @@ def _check_streams(site: TaskSite, compiled: CompiledProgram, task: TaskSpec) ->
             site.warning((stream,), "shared-output", message, "put * in the path")
 
 
+def _is_device(path: str, task: TaskSpec) -> bool:
+    return path.startswith("/dev/") or (task.program.os is System.WINDOWS and path.upper() == "NUL")
+
+
 def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
     for name, path in task.program.paths.items():
         if re.search(r"\$\{?[A-Z]", path):
@@ -203,6 +214,9 @@ def _warn_of_unexpanded_variables(site: TaskSite, task: TaskSpec) -> None:
             remedy = "use ~/ or {{ vars.NAME }}"
             site.warning(("wrapper", position), "unexpanded", "variables are not expanded in wrapper", remedy)
     for name, value in task.program.env.items():
+        if task.program.os is System.WINDOWS and (own := first_match(f"(?i)%{name}%"))(value):
+            remedy = f'remove it, and extend it in the command: set "{name}=%{name}%;more" && ...'
+            site.warning(("env", name), "unexpanded", f"%{name}% is not expanded in env", remedy, own)
         reference = first_match(rf"\$\{{?{name}\b")
         if reference(value):
             remedy = f'remove it, and extend it in the command: export {name}="${name}:more"'

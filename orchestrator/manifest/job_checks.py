@@ -7,6 +7,7 @@ from orchestrator.manifest.request_checks import check_request_expressions
 from orchestrator.manifest.resource_checks import check_job_resources, check_task_resources
 from orchestrator.manifest.schedule_checks import check_schedule
 from orchestrator.manifest.sweep_checks import Sheets, SheetSource, checked_sweep
+from orchestrator.manifest.system_checks import check_mixed_systems
 from orchestrator.manifest.task_site import TaskSite
 from orchestrator.manifest.yaml_tree import Node, Path, locate
 from orchestrator.model.errors import suggest
@@ -18,7 +19,7 @@ from orchestrator.model.spec.sweeps import Sweep
 from orchestrator.model.values import as_list, parse_duration
 
 # Without these a trial rendering would only report the first mistake again in other words.
-_NEEDED_TO_RENDER = frozenset({"command", "sweep", "vars", "templating", "shell", "type"})
+_NEEDED_TO_RENDER = frozenset({"command", "sweep", "vars", "templating", "shell", "type", "os"})
 _MAX_SUGGESTIONS = 20  # each compares a name with all the others
 
 
@@ -60,6 +61,8 @@ def check_job(document: Document, root: Node, refused: set[Path], findings: Find
                 if spec.request_expressions:
                     check_request_expressions(site, spec)
     check_job_resources(job, list(sites.values()), root, findings, trusted=not refused)
+    if not refused and ("os" in job or any("os" in site.declared for site in sites.values())):
+        check_mixed_systems(list(sites.values()))
     _check_dependencies(list(sites.values()), all_named=all("name" in site.declared for site in sites.values()))
     by_name = {site.declared.get("name", ""): site for site in sites.values()}
     for site in sites.values():

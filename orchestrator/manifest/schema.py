@@ -18,6 +18,7 @@ from orchestrator.model.spec.notifications import check_address, check_base_url,
 from orchestrator.model.spec.request_expressions import is_expression
 from orchestrator.model.spec.schedules import parse_date, parse_interval
 from orchestrator.model.spec.sweeps import parse_range
+from orchestrator.model.spec.systems import check_encoding, check_linux_prefix, check_windows_prefix
 from orchestrator.model.spec.windows import parse_days, parse_time_of_day
 
 if TYPE_CHECKING:
@@ -164,7 +165,10 @@ _FORMATS: dict[str, Callable[[str | int], object]] = {
     "days": parse_days,
     "deadline": parse_deadline,
     "email": check_address,
+    "encoding": check_encoding,
     "interval": parse_interval,
+    "linux-prefix": check_linux_prefix,
+    "windows-prefix": check_windows_prefix,
     "order": _check_order,
     "time-of-day": parse_time_of_day,
     "duration": values.parse_duration,

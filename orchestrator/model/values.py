@@ -2,7 +2,6 @@
 
 import io
 import re
-import signal
 import struct
 from datetime import datetime, tzinfo
 from decimal import Decimal
@@ -19,6 +18,14 @@ MAX_DURATION = 10**15 * 86400
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"  # of a job, a task, a node or anything else that has a name
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
+# Linux's, since a manifest's validity must not depend on the machine that checks it.
+_SIGNALS = frozenset(
+    {
+        *("ABRT", "ALRM", "BUS", "CHLD", "CLD", "CONT", "FPE", "HUP", "ILL", "INT", "IO", "IOT", "KILL", "PIPE"),
+        *("POLL", "PROF", "PWR", "QUIT", "RTMAX", "RTMIN", "SEGV", "STKFLT", "STOP", "SYS", "TERM", "TRAP", "TSTP"),
+        *("TTIN", "TTOU", "URG", "USR1", "USR2", "VTALRM", "WINCH", "XCPU", "XFSZ"),
+    }
+)
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
 _SECONDS_PER_UNIT = {
     spelling: seconds
@@ -228,7 +235,7 @@ def parse_exit_codes(value: str | int) -> tuple[int, int]:
 def parse_signal(value: str | int) -> str:
     """Returns a signal's full name. Its number would differ between machines."""
     name = "SIG" + str(value).strip().upper().removeprefix("SIG")
-    if name not in signal.Signals.__members__:
+    if name.removeprefix("SIG") not in _SIGNALS:
         raise UserError(f'unknown signal "{value}"', "use a name such as SIGTERM, SIGINT or SIGUSR1")
     return name
 

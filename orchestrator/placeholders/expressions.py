@@ -12,7 +12,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.placeholders.filters import FILTERS, TESTS
+from orchestrator.placeholders.filters import FILTERS, PATH_MAP, TESTS
 from orchestrator.placeholders.values import MAX_NUMBER, Collection, Typed, to_number, to_text, wrap
 
 T = TypeVar("T")
@@ -168,6 +168,8 @@ def compile_expression(source: str) -> Expression:
     for node in every:
         _check(node)
     used = frozenset(node.name for node in every if isinstance(node, nodes.Name))
+    if any(isinstance(node, nodes.Filter) and node.name == "path" for node in every):
+        used |= {"node", PATH_MAP}
     required = _required_lookups(every)
     is_list = not final_filter and _is_list_of_a_task(tree)
     lowered = _lowered(tree)

@@ -5,9 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from jinja2 import pass_context
+from jinja2.runtime import Context
+
 from orchestrator.model.errors import UserError
+from orchestrator.model.spec.systems import on_windows
 from orchestrator.placeholders.values import Number, Typed, check_length, is_defined, to_number, to_text
 
+PATH_MAP = "the path map"  # among the names, on a Windows node. No expression can spell it.
 _CONVERSION = re.compile(r"%(?:%|[-+0 ]?[0-9]{0,3}(?:\.[0-9]{1,2})?([sdefgx]))|%")
 
 
@@ -43,6 +48,12 @@ def _join(entries: Any, separator: Any = "") -> str:
     return glue.join(texts)
 
 
+@pass_context
+def _path(context: Context, value: Any) -> str:
+    path_map = context.get(PATH_MAP)
+    return to_text(value if path_map is None else on_windows(to_text(value), path_map).replace("/", "\\"))
+
+
 def _replace(value: Any, old: Any, new: Any) -> str:
     text = to_text(value)
     old_text = to_text(old)
@@ -74,6 +85,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "lower": _on_text(str.lower),
     "max": max,
     "min": min,
+    "path": _path,
     "replace": _replace,
     "round": _round,
     "string": to_text,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.containers import Container
@@ -13,9 +13,11 @@ from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.secrets import FROM_FILE
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
+from orchestrator.model.spec.systems import PathMap, System
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
 from orchestrator.placeholders.chunks import chunk_value
 from orchestrator.placeholders.expressions import WRITE_LIST
+from orchestrator.placeholders.filters import PATH_MAP
 from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list, scan
 from orchestrator.placeholders.shell import ShellCommand
 from orchestrator.placeholders.values import wrap
@@ -43,6 +45,14 @@ class Setting:
     task: str
     node: str
     scheduled_time: str = ""
+    path_map: PathMap | None = None  # on a Windows node
+
+
+class Script(Protocol):
+    """A command text that is compiled for its shell."""
+
+    def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
+        """Returns the script, and adds the values that it refers to to `environment`."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,7 @@ class CompiledProgram:
     def __init__(self, program: Program, setting: Setting, on_error: Callable[[FieldError], None] | None = None):
         self.program = program
         self.fields: dict[Field, list[Piece]] = {}
-        self._scripts: dict[Field, ShellCommand] = {}
+        self._scripts: dict[Field, Script] = {}
         self._whole_lists: dict[Field, Hole] = {}  # the entries of `command` or `inputs` that stand for many
         job = {"name": setting.job, "id": setting.job_id, "run": setting.run or ""}
         self._names = {
@@ -99,6 +109,7 @@ class CompiledProgram:
             "vars": wrap("vars", program.vars),
             "tasks": wrap("tasks", {}),
             WRITE_LIST: _stand_in_path,
+            PATH_MAP: setting.path_map,
         }
         self._lists: Lists = {}
         self._has_shell_templates = bool(program.shell_templates)
@@ -114,6 +125,7 @@ class CompiledProgram:
         self._globs = {field for field, pieces in self.fields.items() if field[0] == "inputs" and _is_glob(pieces)}
         self._uses_item = "item" in names
         self._uses_chunk = "chunk" in names
+        self.maps_paths = PATH_MAP in names
 
     def with_lists(self, lists: Lists) -> "CompiledProgram":
         """Returns the program with these of its parents' lists, besides those that it has."""
@@ -231,8 +243,14 @@ class CompiledProgram:
                 raise UserError('unknown name "chunk": this task is not cut into chunks', remedy)
             if "item" in hole.expression.names and kind not in SWEEPS:
                 raise UserError('unknown name "item": this task has no sweep', "add a sweep to the task, or use vars")
+        if self.program.os is not System.LINUX:
+            from orchestrator.placeholders.windows_shells import windows_script
+
+            if script := windows_script(self.program, field, pieces):
+                self._scripts[field] = script
+                return pieces
         if field in (("command",), ("ready",)):
-            self._scripts[field] = ShellCommand(pieces, self.program.shell)
+            self._scripts[field] = ShellCommand(pieces, self.program.shell, self.program.os is System.WINDOWS)
         elif hole_with_list := next((hole for hole in holes_of(pieces) if hole.expression.is_list), None):
             is_whole_entry = field[0] in ("command", "ready", "inputs") and pieces == ["", hole_with_list, ""]
             if not is_whole_entry or field == ("command", 0):

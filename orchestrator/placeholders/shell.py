@@ -35,8 +35,9 @@ _IN_SUBSCRIPT = re.compile(rf"\w\[[^\s\]]{{0,200}}{VALUE}")
 
 
 class ShellCommand:
-    def __init__(self, pieces: list[Piece], shell: list[str]) -> None:
+    def __init__(self, pieces: list[Piece], shell: list[str], may_meet_cmd: bool = False) -> None:
         self._shell = shell
+        self._may_meet_cmd = may_meet_cmd  # on Windows an unknown shell may be a batch file, which expands %NAME%
         self._holes = [piece for piece in pieces if isinstance(piece, Hole)]
         script = "".join(p if isinstance(p, str) else VALUE if p.is_value else OTHER_HOLE for p in pieces)
         self._places: list[Place] | None = None
@@ -92,7 +93,7 @@ class ShellCommand:
         self, value: str, number: int, place: Place | None, before: str, after: str, environment: dict[str, str]
     ) -> str:
         if place is None:
-            if _PLAIN.fullmatch(value):
+            if _PLAIN.fullmatch(value) and not (self._may_meet_cmd and "%" in value):
                 return value
             raise UserError(
                 f'the value "{value[:80]}" cannot be quoted for {self._shell[0]}, which is not a POSIX shell',

@@ -13,6 +13,7 @@ from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.home_paths import starts_at_home
 from orchestrator.model.spec.lookups import lists_read
 from orchestrator.model.spec.specs import Document, Program
+from orchestrator.model.spec.systems import System, is_windows_path
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer
 from orchestrator.views.requests import RequestView, TaskRequests, spec_without_rows
@@ -57,6 +58,7 @@ class AttemptDetails(AttemptView):
     secrets: dict[str, str] | None
     scratch: bool | None
     container: Container | None
+    os: System  # of its node
     item: Any
     revision: int | None
     commit: str | None
@@ -75,6 +77,7 @@ class AttemptHistory:
         return AttemptDetails(
             **asdict(attempt_view(task, attempt)),
             **asdict(invocation_of(task, attempt, revised) if revised else Invocation()),
+            os=System.WINDOWS if attempt.windows_encoding else System.LINUX,
             item=_item_of(task, attempt) if task.is_sweep else None,
             revision=attempt.job_revision or None,
             commit=attempt.commit,
@@ -85,7 +88,7 @@ class AttemptHistory:
 
 def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> Invocation:
     """Renders an attempt's command as its node did. If that fails, as it did on the node, there is no command."""
-    program = _program_of(task.name, revised.document["spec"])
+    program = _program_of(task.name, revised.document["spec"], attempt)
     index = task.stored.numbering.index(attempt.subtask)
     shell = program.shell if isinstance(program.command, str) else None
     try:
@@ -98,8 +101,8 @@ def invocation_of(task: TaskView, attempt: Attempt, revised: RevisedManifest) ->
     folder = revised.revision.folder
     if "workDir" in program.paths:
         is_in_home = starts_at_home(program.paths["workDir"])  # only the node knows where that is
-        folder = rendered.paths["workDir"] if is_in_home else posixpath.join(folder, rendered.paths["workDir"])
-    given = attempt.as_rendered if program.lists else rendered
+        folder = rendered.paths["workDir"] if is_in_home else _joined(folder, rendered.paths["workDir"], attempt)
+    given = attempt.as_rendered if program.lists else attempt.as_rendered or rendered
     known = Invocation(
         shell=shell,
         folder=folder,
@@ -130,7 +133,7 @@ def output_paths(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> 
     files = compiled.render_files(index, _item_of(task, attempt), attempt.number)
     outputs = list(zip(files.declared_outputs, files.output_paths, strict=True))
     return [
-        (path, path if starts_at_home(declared.path) else posixpath.join(invocation.folder or "", path))
+        (path, path if starts_at_home(declared.path) else _joined(invocation.folder or "", path, attempt))
         for declared, path in (outputs[:_MOST_OUTPUTS_OF_CHUNK] if compiled.program.is_chunked else outputs)
     ]
 
@@ -140,7 +143,7 @@ def _compiled(task: TaskView, attempt: Attempt, revised: RevisedManifest) -> "Co
     from orchestrator.placeholders.program import CompiledProgram, Setting  # it loads Jinja, which is slow
 
     spec = revised.document["spec"]
-    program = _program_of(task.name, spec)
+    program = _program_of(task.name, spec, attempt)
     setting = Setting(task.job.name, task.job.id, spec.get("run"), task.name, attempt.node, attempt.scheduled_for)
     return CompiledProgram(_without_lists(program) if program.lists else program, setting)
 
@@ -153,8 +156,13 @@ def _without_lists(program: Program) -> Program:
     return replace(program, command="", env={}, paths=paths, inputs=inputs, outputs=outputs)
 
 
-def _program_of(name: str, spec: Document) -> Program:
-    return spec_without_rows(_declared(name, spec), spec).program
+def _joined(folder: str, path: str, attempt: Attempt) -> str:
+    return path if attempt.windows_encoding and is_windows_path(path) else posixpath.join(folder, path)
+
+
+def _program_of(name: str, spec: Document, attempt: Attempt) -> Program:
+    program = spec_without_rows(_declared(name, spec), spec).program
+    return program.on_windows() if attempt.windows_encoding else program
 
 
 def _declared(name: str, spec: Document) -> Document:

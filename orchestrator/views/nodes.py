@@ -69,6 +69,10 @@ class NodeStatus(Answer):
     container_runtimes: list[str] | None  # None until its runner has connected
     version: str | None  # of its runner, likewise
     agent_version: str | None  # None for a local node too
+    os: str | None  # None until it has joined
+    account: str | None  # that runs all its tasks, on Windows
+    allowed_owners: list[str] | None  # None for everybody
+    path_map: dict[str, str]
     provisioned: ProvisionedView | UnsetType = UNSET
 
     @property
@@ -83,6 +87,20 @@ class NodeStatus(Answer):
         if self.container_runtimes is None:
             return "not known until its runner connects"
         return ", ".join(self.container_runtimes) or "none, so it takes no job with a container"
+
+    @property
+    def system_text(self) -> str | None:
+        return f"{self.os}, where every task runs as {self.account}" if self.account else self.os
+
+    @property
+    def allowed_owners_text(self) -> str | None:
+        if self.allowed_owners is None:
+            return None
+        return ", ".join(self.allowed_owners) or "nobody, until its Node or NodeTemplate has allowedOwners"
+
+    @property
+    def path_map_lines(self) -> list[str]:
+        return [f"{start} is {target}" for start, target in self.path_map.items()]
 
     @property
     def held_cores(self) -> int:
@@ -192,6 +210,10 @@ def _status(node: NodeRecord, allocations: list[AllocationRecord], calendar: _Ca
         provisioned=provisioned_view(node) or UNSET,
         version=node.runner_version,
         agent_version=_agent_version(node),
+        os=node.os.value if node.hosted or node.joined else None,
+        account=(node.joined and node.joined.account) or None,
+        allowed_owners=node.allowed_owners,
+        path_map=node.path_map,
     )
 
 

@@ -80,6 +80,8 @@ def dispatch(world: World, job: Job) -> bool:
     for node, allocation in allocations.items():
         if len(job.ready) == 1 and caps is None:
             needs, tasks = next(iter(job.ready.items()))
+            if not needs.os.includes(node.record.os):
+                continue
             task = next(iter(tasks.values()))
             number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
             _grant(world, job, task, "", {node: Resources(needs.amount, memory=needs.memory)}, number)
@@ -94,7 +96,7 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
     # Each of these promises that something will not start, which a grant already made could break.
     has_limits = spec.max_parallel or spec.fail_job_after or job.spec.fail_on_task_failure or not spec.rerunnable
     is_plain = (
-        spec.needs == ResourceRequest(amount=spec.max_amount, memory=spec.needs.memory)
+        spec.needs == ResourceRequest(amount=spec.max_amount, memory=spec.needs.memory, os=spec.needs.os)
         and job.spec.placement.max is None
     )
     if has_limits or not is_plain or task.lookahead or task.typical_duration is None or job.record.trial or job.ceiling:
@@ -144,6 +146,7 @@ def grant(
         stated_memory=_stated_memory(own_needs or task.spec.needs),
         is_metered=task.is_work or (task.record.kind is TaskKind.SERVICE and not job.work_tasks),
         is_remote=not node.record.hosted,
+        windows_encoding=task.spec.program.output_encoding(node.record.os),
     )
     item = task.numbering.item(subtask)
     history.stamp(world, job, attempt, item)

@@ -17,6 +17,7 @@ from orchestrator.model.spec.node_specs import (
     template_of,
 )
 from orchestrator.model.spec.resources import NOTHING, Resources
+from orchestrator.model.spec.systems import System
 from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import NodeState
 from orchestrator.model.values import is_zone_name
@@ -62,7 +63,8 @@ def send_settings(world: World, node: Node) -> None:
     record = node.record
     limits_memory = bool(record.enforced.memory.method)
     retention = world.cluster.history_retention
-    order = messages.Configure(record.gpus, record.availability, limits_memory, record.enforced.cpus, retention)
+    cpus = record.enforced.cpus
+    order = messages.Configure(record.gpus, record.availability, limits_memory, cpus, retention, record.path_map)
     world.send(node.name, order)
 
 
@@ -179,10 +181,21 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
         template=template.name if template else None,
         groups=list(dict.fromkeys([*spec.groups, *(template.groups if template else ())])),
         built_in_groups=built_in_groups(spec.local, bool(availability), world.configuration.declared_groups),
+        allowed_owners=_allowed_owners(spec, template, record.os),
+        path_map=template.path_map if template and record.os is System.WINDOWS else {},
     )
     world.node_table.configure(node, record)
     node.kept_out = _why_kept_out(node, spec)
     send_settings(world, node)
+
+
+def _allowed_owners(spec: NodeSpec, template: NodeTemplateSpec | None, system: System) -> list[str] | None:
+    if spec.allowed_owners is not None:
+        return spec.allowed_owners
+    if template and template.allowed_owners is not None:
+        return template.allowed_owners
+    # All tasks on a Windows node share one account, so somebody has to decide whose they may be.
+    return [] if system is System.WINDOWS else None
 
 
 def _why_kept_out(node: Node, spec: NodeSpec) -> NodeStatus | None:

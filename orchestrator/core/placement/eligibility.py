@@ -10,6 +10,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.spec.containers import RUNTIME_PURPOSE
 from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.spec.specs import Placement
+from orchestrator.model.spec.systems import System
 
 _CLASSES_KEPT = 256
 
@@ -36,6 +37,10 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
         return "Excluded", "is excluded"
     if placement.requested_nodes and node.key not in placement.requested_nodes:
         return "NotRequested", "is not in requestedNodes"
+    if node.record.os not in placement.systems:
+        return wrong_system(node, placement.systems)
+    if not node.record.allows(owner := job.record.source.owner):
+        return "OwnerNotAllowed", f"does not have {owner} among its allowedOwners"
     if is_too_old(job, node):
         return "OldRunner", "has a runner of an earlier release, which would ignore some of the job's fields"
     if missing := missing_runtime(job, node):
@@ -45,13 +50,19 @@ def why_not(job: Job, node: Node) -> tuple[str, str] | None:
     return None if _passes_filter(placement, node) else ("NodeFilter", "does not pass its nodeFilter")
 
 
+def wrong_system(node: Node, wanted: Iterable[System]) -> tuple[str, str]:
+    """Returns the code and the phrase for a node that runs none of these systems."""
+    names = " or ".join(dict.fromkeys(wanted)) or "a system that all its tasks can run on"
+    return "WrongOS", f"runs {node.record.os}, and the job needs {names}"
+
+
 def class_ranks(world: World, job: Job) -> dict[Node, int]:
     """Ranks the nodes that pass a job's groups and filter, best first. Jobs that agree on those share the answer."""
     ranks = world.placement_cache.node_classes.get(job.node_class)
     if ranks is None:
         placement = job.spec.placement
         nodes = [n for n in world.nodes.values() if _is_in_groups(placement, n) and _passes_filter(placement, n)]
-        nodes = [node for node in nodes if not missing_runtime(job, node)]
+        nodes = [node for node in nodes if node.record.os in placement.systems and not missing_runtime(job, node)]
         rank = partial(_rank, placement)
         nodes = sorted((node for node in nodes if node.is_member and not is_too_old(job, node)), key=rank)
         if len(world.placement_cache.node_classes) >= _CLASSES_KEPT:
@@ -68,6 +79,8 @@ def candidates(world: World, job: Job, among: Iterable[Node] | None = None) -> l
         nodes = [node for node in nodes if node.key in requested]
     if excluded := job.excluded_nodes.union(name.lower() for name in job.record.excluded_automatically):
         nodes = [node for node in nodes if node.key not in excluded]
+    owner = job.record.source.owner
+    nodes = [node for node in nodes if node.record.allowed_owners is None or node.record.allows(owner)]
     if job.allocations:
         nodes.sort(key=lambda node: node.record.name not in job.allocations)
     return nodes
@@ -115,8 +128,9 @@ def is_open_to(job: Job, node: Node) -> bool:
     return node.is_open and not (allocation and allocation.record.leaving)
 
 
-def is_in_task_groups(needs: ResourceRequest, node: Node) -> bool:
-    return all(_is_in(node, group) for group in needs.groups)
+def suits_task(needs: ResourceRequest, node: Node) -> bool:
+    """Says whether a node has a task's own `os`, and is in its own `nodeGroups`."""
+    return needs.os.includes(node.record.os) and all(_is_in(node, group) for group in needs.groups)
 
 
 def is_too_old(job: Job, node: Node) -> bool:
@@ -134,7 +148,7 @@ def may_suit_once_joined(job: Job, node: Node) -> bool:
 def missing_runtime(job: Job, node: Node) -> tuple[str, ...]:
     """Returns the container runtimes of which a node would need one. Until its runner has said, it may have any."""
     installed = node.runner_runtimes
-    if installed is None or not job.runtimes_needed:
+    if installed is None or not job.runtimes_needed or node.record.os is System.WINDOWS:  # it gets no such task
         return ()
     return next((choices for choices in job.runtimes_needed if set(choices).isdisjoint(installed)), ())
 

@@ -434,7 +434,8 @@ def most_licensed_units(world: World, job: Job) -> float:
 
 def kind_of(job: Job) -> object:
     """Returns a key that is equal for jobs that fit alike on empty nodes."""
-    return job.placement_key, job.runs_until_stopped, job.record.trial, *job.record.excluded_automatically
+    record = job.record
+    return job.placement_key, job.runs_until_stopped, record.source.owner, record.trial, *record.excluded_automatically
 
 
 def remember(world: World, key: object, units: int | None) -> None:

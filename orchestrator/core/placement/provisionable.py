@@ -47,6 +47,7 @@ def stand_ins(world: World, template: NodeTemplateSpec, number: int) -> list[Nod
             groups=template.groups,
             built_in_groups=built_in_groups(False, bool(template.availability), world.configuration.declared_groups),
             joined=hardware,
+            allowed_owners=template.allowed_owners,
             state=NodeState.ONLINE,
         )
         node = Node(record, runner_runtimes=known.container_runtimes, known_longest_window=min(lifetime, window))

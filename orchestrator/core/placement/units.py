@@ -1,6 +1,6 @@
 """Allocations counted in a job's own unit, and in cores."""
 
-from orchestrator.core.placement.eligibility import is_in_task_groups
+from orchestrator.core.placement.eligibility import suits_task
 from orchestrator.core.state.job import Holding, Job, NodeAllocation
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -42,8 +42,8 @@ def part_of(needs: ResourceRequest, node: Node, amount: int) -> Resources:
 
 
 def room_for(needs: ResourceRequest, node: Node, room: Resources) -> int:
-    """Returns how many of a sub-task's own units fit in `room` on a node. None do outside its task's nodeGroups."""
-    if needs.groups and not is_in_task_groups(needs, node):
+    """Returns how many of a sub-task's own units fit in `room` on a node. None do if its task rules it out."""
+    if (needs.groups or needs.os is not node.record.os) and not suits_task(needs, node):
         return 0
     return room.cores // cores_per(needs.unit, node) if part_of(needs, node, 1).fits_in(room) else 0
 

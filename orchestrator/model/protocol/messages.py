@@ -22,6 +22,7 @@ from orchestrator.model.protocol.work_records import Launched, Position, Succeed
 from orchestrator.model.spec.limits import CpusBySocket, LimitSupport
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Program
+from orchestrator.model.spec.systems import PathMap
 from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import Reason
 
@@ -42,6 +43,7 @@ class Welcome(Message, frozen=True):
     host: str
     state_dir: str
     environment: dict[str, str]
+    path_map: PathMap = {}  # the runner fills it in from each `Configure`
 
 
 class Configure(Message, frozen=True):
@@ -52,6 +54,7 @@ class Configure(Message, frozen=True):
     limits_memory: bool = False
     cpus: CpusBySocket = []  # those to pin attempts to, if any
     history_retention: float | None = None  # for how long to keep the work log
+    path_map: PathMap = {}  # only for a Windows node
 
 
 class SetAllocation(Message, frozen=True, tag="Stay"):
@@ -147,6 +150,7 @@ class ReadLog(Message, frozen=True):
     length: int
     ends_of: list[str] = []  # asks for the last `length` bytes of each of these paths instead
     stamps: list[FileStamp | None] = []  # for each path that is asked about: what it must still be
+    encoding: str | None = None  # has a Windows node give the text in UTF-8, and count offsets and sizes in that
 
 
 class CheckFiles(Message, frozen=True):
@@ -212,7 +216,7 @@ class Started(Message, frozen=True):
 
 
 class AsRendered(Struct, frozen=True):
-    """A command that used another task's lists. Those are not kept, so it could not be rendered again later."""
+    """A command that used another task's lists or its node's `pathMap`, and so could not be rendered again later."""
 
     command: str | list[str]
     values: dict[str, str]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from orchestrator.model import values
 from orchestrator.model.spec.provisions import Provision, provision_of
 from orchestrator.model.spec.specs import Document, lower_names, optional_duration
+from orchestrator.model.spec.systems import PathMap
 from orchestrator.model.spec.windows import Availability, UserActivity, Window, parse_days, parse_time_of_day
 from orchestrator.model.values import as_list
 
@@ -23,6 +24,7 @@ class NodeSpec(Struct, frozen=True):
     memory: int | None = None
     gpus: int | None = None
     local: bool = False
+    allowed_owners: list[str] | None = None
 
 
 class NodeTemplateSpec(Struct, frozen=True):
@@ -31,6 +33,8 @@ class NodeTemplateSpec(Struct, frozen=True):
     groups: list[str]
     availability: Availability | None
     provision: Provision | None
+    allowed_owners: list[str] | None = None
+    path_map: PathMap = {}
 
 
 def node_spec(document: Document) -> NodeSpec:
@@ -46,15 +50,26 @@ def node_spec(document: Document) -> NodeSpec:
         memory=min(values.parse_size(spec["memory"]), values.MAX_MEMORY) if "memory" in spec else None,
         gpus=spec.get("gpus"),
         local=spec.get("local", False),
+        allowed_owners=_allowed_owners(spec),
     )
 
 
 def node_template_spec(document: Document, folder: str) -> NodeTemplateSpec:
     spec = document.get("spec", {})
     availability = _availability(spec["availability"], folder) if "availability" in spec else None
-    name = document["metadata"]["name"]
-    patterns = lower_names(spec.get("nodes"))
-    return NodeTemplateSpec(name, patterns, as_list(spec.get("groups")), availability, provision_of(document))
+    return NodeTemplateSpec(
+        name=document["metadata"]["name"],
+        patterns=lower_names(spec.get("nodes")),
+        groups=as_list(spec.get("groups")),
+        availability=availability,
+        provision=provision_of(document),
+        allowed_owners=_allowed_owners(spec),
+        path_map=spec.get("pathMap", {}),
+    )
+
+
+def _allowed_owners(spec: Document) -> list[str] | None:
+    return as_list(spec["allowedOwners"]) if "allowedOwners" in spec else None
 
 
 def template_of(node: NodeSpec, templates: list[NodeTemplateSpec]) -> NodeTemplateSpec | None:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from orchestrator.model import values
 from orchestrator.model.spec.command_hash import HashedFields, hashed_data
@@ -32,13 +33,17 @@ from orchestrator.model.spec.sweeps import (
     item_key,
     parse_sweep,
 )
+from orchestrator.model.spec.systems import CMD, NAMED_SHELLS, System, program_name
 from orchestrator.model.spec.task_files import Output, file_texts, outputs_of
 from orchestrator.model.states import DesiredState
 from orchestrator.model.values import as_list
 
 API_VERSION = "orchestrator/v1"
 DEFAULT_SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
-INHERITED_FIELDS = ("workDir", "shell", "container", "wrapper", "scratch", "retries", "validExitCodes")
+INHERITED_FIELDS = (
+    *("workDir", "shell", "container", "wrapper", "scratch", "retries", "validExitCodes"),
+    *("os", "logEncoding"),
+)
 PATH_FIELDS = ("workDir", "stdin", "stdout", "stderr")
 
 # A manifest as JSON data: valid, as declared, with no defaults filled in.
@@ -87,6 +92,17 @@ class Program(Struct, frozen=True):
     secrets: dict[str, str] = {}  # the path of the file for each variable that is not in `env`
     scratch: bool = False
     container: Container | None = None
+    os: System = System.LINUX
+    windows_shell: list[str] | None = None  # in place of `shell`, if the task runs anywhere and names no shell
+    log_encoding: str = ""  # of its output on Windows; empty for the node's code page
+
+    def output_encoding(self, system: System) -> str | None:
+        """Returns the encoding from which a node of this system converts the logs, if it does."""
+        return (self.log_encoding or "oem") if system is System.WINDOWS else None
+
+    def on_windows(self) -> "Program":
+        """Returns the program as a Windows node runs it."""
+        return replace(self, os=System.WINDOWS, shell=self.windows_shell or self.shell, windows_shell=None)
 
     @property
     def has_files(self) -> bool:
@@ -151,6 +167,7 @@ class Placement(Struct, frozen=True):
     single_node: bool
     auto_exclude: bool
     max_excluded_nodes: int | None
+    systems: tuple[System, ...]  # on which some of its work, and all of its node tasks, can run
 
 
 class JobSpec(Struct, frozen=True):
@@ -236,8 +253,9 @@ def job_spec(document: Document, generated: Mapping[str, Document] = {}) -> JobS
     for task in spec["tasks"]:
         if writer := sheet_writer(task):
             to_write.setdefault(writer, set()).add(task["sweep"]["file"])
+    tasks = [task_spec(task, spec, to_write.get(task["name"], ())) for task in spec["tasks"]]
     return JobSpec(
-        tasks=[task_spec(task, spec, to_write.get(task["name"], ())) for task in spec["tasks"]],
+        tasks=tasks,
         desired_state=DesiredState(spec.get("desiredState", "Running")),
         run=spec.get("run"),
         rerun_on_change=spec.get("onChange") == "Rerun",
@@ -250,7 +268,7 @@ def job_spec(document: Document, generated: Mapping[str, Document] = {}) -> JobS
         fail_on_task_failure=spec.get("failOnTaskFailure", False),
         fail_dependent_tasks=spec.get("failDependentTasks", True),
         run_until_canceled=spec.get("runUntilCanceled", False),
-        placement=_placement(spec),
+        placement=_placement(spec, tasks),
         template=template_name(document).lower(),
         preemptable=spec.get("preemptable", True),
         licenses={name.lower(): n if isinstance(n, int) else None for name, n in spec.get("licenses", {}).items()},
@@ -259,7 +277,18 @@ def job_spec(document: Document, generated: Mapping[str, Document] = {}) -> JobS
     )
 
 
-def _placement(spec: Document) -> Placement:
+def _systems(spec: Document, tasks: list[TaskSpec]) -> tuple[System, ...]:
+    of_work = {task.needs.os for task in tasks if task.program.kind not in NODE_TASKS}
+    of_node_tasks = {task.needs.os for task in tasks if task.program.kind in NODE_TASKS}
+    wanted = of_work or of_node_tasks or {System(spec.get("os", "Linux"))}
+    return tuple(
+        system
+        for system in (System.LINUX, System.WINDOWS)
+        if (system in wanted or System.ANY in wanted) and of_node_tasks <= {system, System.ANY}
+    )
+
+
+def _placement(spec: Document, tasks: list[TaskSpec]) -> Placement:
     resources = spec.get("resources", {})
     limits = spec.get("nodeFilter", {})
     least = resources.get("min")
@@ -280,6 +309,7 @@ def _placement(spec: Document) -> Placement:
         single_node=spec.get("singleNode", False),
         auto_exclude=spec.get("autoExclude", True),
         max_excluded_nodes=spec.get("maxExcludedNodes"),
+        systems=_systems(spec, tasks),
     )
 
 
@@ -305,7 +335,11 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         required_nodes=required,
         groups=tuple(dict.fromkeys(lower_names(task.get("nodeGroups")))),
         run_time=program.run_time,
+        os=program.os,
     )
+    # `validate` refuses these, but a job template's defaults can still bring them about.
+    if program.os is System.ANY and (program.container or program.scratch or may_span_nodes(declared)):
+        needs = replace(needs, os=System.LINUX)
     hashed = HashedFields(
         command=program.command,
         shell=task.get("shell"),
@@ -340,6 +374,20 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
     )
 
 
+def may_span_nodes(task: Document) -> bool:
+    """Says whether a sub-task of a declared task could be given more than one node."""
+    return bool(task.get("spread") or task.get("nodes", 1) != 1 or as_list(task.get("requiredNodes"))[1:])
+
+
+def _shell(task: Document, system: System) -> list[str]:
+    shell: str | list[str] = task.get("shell", CMD if system is System.WINDOWS else DEFAULT_SHELL)
+    if isinstance(shell, list):
+        return shell
+    if system is not System.LINUX and (named := NAMED_SHELLS.get(program_name(shell))):
+        return [shell, *named[1:]]
+    return [shell, "-e", "-c"]
+
+
 def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
     if task.get("type") in NODE_TASKS:
         return TaskKind(task["type"])
@@ -349,7 +397,7 @@ def _kind(task: Document, sweep: Sweep | None) -> TaskKind:
 
 
 def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[str]) -> Program:
-    shell = task.get("shell", DEFAULT_SHELL)
+    system = System(task["os"]) if "os" in task else System.LINUX
     paths = {field: task[field] for field in PATH_FIELDS if field in task}
     env = job.get("env", {}) | task["env"] if "env" in task else job.get("env", {})
     secrets = secret_paths(env)
@@ -357,7 +405,7 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
     return Program(
         kind=_kind(task, sweep),
         command=task["command"],
-        shell=shell if isinstance(shell, list) else [shell, "-e", "-c"],
+        shell=_shell(task, system),
         paths=paths,
         env=plain_variables(env) if secrets else env,  # without secrets, tasks share their job's mapping
         vars=_variables_read(texts, task, job) if "vars" in job else {},
@@ -375,6 +423,9 @@ def _program(task: Document, job: Document, sweep: Sweep | None, sheets: list[st
         secrets=secrets,
         scratch=task.get("scratch", False),
         container=container_of(task.get("container")),
+        os=system,
+        windows_shell=CMD if system is System.ANY and "shell" not in task else None,
+        log_encoding=task.get("logEncoding", ""),
     )
 
 

@@ -1,0 +1,213 @@
+"""Puts values into commands for `cmd` and PowerShell, so that they stay text. What cannot be passed so is refused.
+
+`cmd` has no safe way to refer to a value: it reads the result of `%NAME%` as code, and a batch file reads its
+arguments as code again. So a value is written into the command, and may hold only characters that mean nothing to
+`cmd`. PowerShell gets a value through a variable, unless it is plain and part of a longer word or text.
+
+The quoting around a value is a guess. A wrong guess can split a value into words, but cannot run it.
+"""
+
+import re
+import unicodedata
+from typing import Any
+
+from orchestrator.model.errors import UserError
+from orchestrator.model.spec.specs import Program
+from orchestrator.model.spec.systems import NAMED_SHELLS, System, is_batch_file, program_name
+from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list
+
+_PLAIN_FOR_CMD = frozenset("_./\\:+@~#$-")
+_QUOTABLE_FOR_CMD = _PLAIN_FOR_CMD | frozenset(" ,;='()[]{}")
+_PLAIN_FOR_POWERSHELL = re.compile(r"[A-Za-z0-9_./\\:+-]+")
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+_POWERSHELL_QUOTES = {**dict.fromkeys("'\u2018\u2019\u201a\u201b", "'"), **dict.fromkeys('"\u201c\u201d\u201e', '"')}
+_NAMES_BATCH_FILE = re.compile(r"\.(?:bat|cmd)\b|\bcmd\b", re.IGNORECASE)
+# Without this, PowerShell turns every failure of a program into the exit code 1.
+_PASS_ON_EXIT_CODE = "\nif (Test-Path variable:LASTEXITCODE) { exit $LASTEXITCODE }"
+_AS_TEXT = "write the command as one text, or pass the list with | listfile"
+_OTHER_WAY = "start the program itself with a list of words, or pass the value through env"
+
+
+def _runs_through_cmd(words: list[str]) -> bool:
+    return any(program_name(word) == "cmd" or is_batch_file(word) for word in words)
+
+
+def windows_script(program: Program, field: tuple[str | int, ...], pieces: list[Piece]) -> "_WindowsCommand | None":
+    """Compiles a field that `cmd` or PowerShell will read. Returns None for any other field."""
+    if field in (("command",), ("ready",)):
+        if program_name(program.shell[0]) in ("powershell", "pwsh"):
+            return _PowerShellCommand(pieces, program.shell)
+        return _CmdCommand(pieces) if _runs_through_cmd(program.shell) else None
+    if field[0] in ("command", "ready") and program.os is System.WINDOWS:
+        words = [*program.wrapper, *getattr(program, str(field[0]))[: int(field[1])]]
+        has_list = any(isinstance(piece, Hole) and piece.expression.is_list for piece in pieces)
+        if _runs_through_cmd(words):
+            if has_list:
+                raise UserError("a list cannot be passed to cmd or a batch file in this form", _AS_TEXT)
+            return _CmdArgument(pieces)
+    return None
+
+
+def _check_text_for_cmd(value: str) -> None:
+    """Raises UserError unless `cmd` takes this value for text when it stands in double quotes."""
+    if odd := _first_not_among(_QUOTABLE_FOR_CMD, value):
+        message = f'the value "{value[:80]}" holds {odd!r}, which cannot be passed safely through cmd or a batch file'
+        raise UserError(message, _OTHER_WAY)
+
+
+def _first_not_among(allowed: frozenset[str], value: str) -> str:
+    # A program that takes its arguments in a code page gets a quotation mark for some modifier letters.
+    others = (one for one in value if one not in allowed and (not one.isalnum() or unicodedata.category(one) == "Lm"))
+    return next(others, "")
+
+
+class _WindowsCommand:
+    """A command text whose holes are each in single quotes, in double quotes, or in none."""
+
+    def __init__(self, pieces: list[Piece]) -> None:
+        self._texts = [piece for piece in pieces if isinstance(piece, str)]
+        self._holes = [piece for piece in pieces if isinstance(piece, Hole)]
+        self._quotes: list[str] = []  # the quotation mark that is open at each hole
+        quote = ""
+        for position, hole in enumerate(self._holes):
+            quote = self._quote_after(self._texts[position], quote)
+            self._quotes.append(quote)
+            if hole.is_value and hole.expression.is_list and (quote or not self._stands_alone(position)):
+                raise misplaced_list(hole, "outside quotes and with spaces around it")
+
+    def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
+        """Returns the script, and adds the values that it refers to to `environment`."""
+        parts = [self._texts[0]]
+        for position, hole in enumerate(self._holes):
+            if hole.expression.is_list and hole.is_value:
+                parts.append(" ".join([self._word(word, position, environment) for word in checked_words(hole, names)]))
+            elif hole.is_value:
+                parts.append(self._value(hole.expression.render(names), position, environment))
+            else:
+                parts.append(hole.expression.render(names))
+            parts.append(self._texts[position + 1])
+        return "".join(parts)
+
+    def _stands_alone(self, position: int) -> bool:
+        before = self._texts[position]
+        after = self._texts[position + 1]
+        starts_word = before[-1] in " \t\n(" if before else position == 0
+        return starts_word and (after[0] in " \t\n;|&)" if after else position == len(self._holes) - 1)
+
+    def _quote_after(self, text: str, quote: str) -> str:
+        """Returns the quotation mark that is open after a text, given the one that was open before it."""
+        raise NotImplementedError
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        """Returns what stands in the script for a hole's value."""
+        raise NotImplementedError
+
+    def _word(self, word: str, position: int, environment: dict[str, str]) -> str:
+        """Returns what stands in the script for one entry of a list."""
+        return self._value(word, position, environment)
+
+
+class _CmdArgument(_WindowsCommand):
+    """An entry of a list of words, after `cmd` or a batch file. The node puts quotes around it if it needs them."""
+
+    def _quote_after(self, text: str, quote: str) -> str:
+        return ""
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        _check_text_for_cmd(value)
+        return value
+
+
+class _CmdCommand(_WindowsCommand):
+    def __init__(self, pieces: list[Piece]) -> None:
+        super().__init__(pieces)
+        _check_one_line("x".join(self._texts))
+
+    def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
+        script = super().render(names, environment).strip()
+        _check_one_line(script)  # `raw` may have added lines
+        return script
+
+    def _quote_after(self, text: str, quote: str) -> str:
+        is_escaped = False
+        for character in text:
+            if character == '"' and not is_escaped:
+                quote = "" if quote else '"'
+            is_escaped = character == "^" and not quote and not is_escaped
+        return quote
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        _check_text_for_cmd(value)
+        after = self._texts[position + 1]
+        if after.startswith('"'):
+            _check_before_quote(value)
+        if self._quotes[position]:
+            return value
+        if not value or _first_not_among(_PLAIN_FOR_CMD, value):
+            raise UserError(f'cmd would not take the value "{value[:80]}" as one word', "put it in double quotes")
+        if value[-1].isdigit() and after.startswith(("<", ">")):
+            message = f'cmd could take the value "{value[:80]}" for the number of a stream'
+            raise UserError(message, f"put a space before {after[0]}")
+        return value
+
+    def _word(self, word: str, position: int, environment: dict[str, str]) -> str:
+        _check_text_for_cmd(word)
+        if word and not _first_not_among(_PLAIN_FOR_CMD, word):
+            return word
+        _check_before_quote(word)
+        return f'"{word}"'
+
+
+def _check_one_line(script: str) -> None:
+    if "\n" in script.strip():
+        remedy = "join the lines with &&, keep them in a .cmd file, or set shell: powershell"
+        raise UserError("cmd would run only the first line of this command", remedy)
+
+
+def _check_before_quote(value: str) -> None:
+    if value.endswith("\\"):
+        message = f'the value "{value[:80]}" ends in a backslash, which most programs would join to the next quote'
+        raise UserError(message, "leave the backslash out, or put a . after the placeholder")
+
+
+class _PowerShellCommand(_WindowsCommand):
+    def __init__(self, pieces: list[Piece], shell: list[str]) -> None:
+        super().__init__(pieces)
+        self._name = program_name(shell[0])
+        self._ending = _PASS_ON_EXIT_CODE if shell[1:] == NAMED_SHELLS[self._name][1:] else ""
+        self._may_reach_cmd = any(map(_NAMES_BATCH_FILE.search, self._texts))
+
+    def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
+        return super().render(names, environment).rstrip() + self._ending
+
+    def _quote_after(self, text: str, quote: str) -> str:
+        is_escaped = False
+        for character in text:
+            mark = "" if is_escaped else _POWERSHELL_QUOTES.get(character, "")
+            if mark and quote in ("", mark):
+                quote = "" if quote else mark
+            is_escaped = character == "`" and quote != "'" and not is_escaped
+        return quote
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        quote = self._quotes[position]
+        before = self._texts[position][-100:]
+        would_join = quote != "'" and re.search(r"(?:\$\w*|`)$", before)
+        is_own_word = not quote and self._stands_alone(position)
+        # PowerShell reads a word as a command, an option or a number if it can, so only a whole number is written so.
+        plain = _WHOLE_NUMBER if is_own_word else _PLAIN_FOR_POWERSHELL
+        starts_option = not quote and value.startswith("-") and not before[-1:].strip()
+        if plain.fullmatch(value) and not (would_join or starts_option):
+            return value
+        if self._may_reach_cmd:
+            _check_text_for_cmd(value)
+        is_altered = self._name == "powershell" and (not value or '"' in value or re.fullmatch(r".*\s.*\\", value))
+        if is_altered or value == "--%":
+            message = f'{self._name} would alter the value "{value[:80]}" when it passes it to a program'
+            raise UserError(message, _OTHER_WAY)
+        if not (is_own_word or quote == '"'):
+            message = f'the value "{value[:80]}" cannot be passed to PowerShell at this place'
+            raise UserError(message, "put the whole word in double quotes")
+        name = f"ORCHESTRATOR_VALUE_{len(environment) + 1}"
+        environment[name] = value
+        return f"${{env:{name}}}" if quote else f'"${{env:{name}}}"'
