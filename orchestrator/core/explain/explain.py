@@ -9,7 +9,7 @@ from orchestrator.core.explain.ordering import why_this_place
 from orchestrator.core.explain.other_jobs import jobs_in_the_way
 from orchestrator.core.explain.provisioning import BACKING_OFF, template_verdicts
 from orchestrator.core.explain.wait_reasons import hold_ends, no_window, outside_groups
-from orchestrator.core.placement.eligibility import candidates, is_in_task_groups, is_too_old, missing_runtime, why_not
+from orchestrator.core.placement.eligibility import candidates, is_too_old, missing_runtime, suits_task, why_not
 from orchestrator.core.placement.packing import could_start, fits, is_over_maximum
 from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, part_of, room_for
@@ -221,7 +221,7 @@ def _too_small(world: World, job: Job, node: Node) -> tuple[str, str] | None:
     all_needs = list(job.ready) or [ResourceRequest()]
     if outside := outside_groups(all_needs, node):
         return outside
-    all_needs = [needs for needs in all_needs if is_in_task_groups(needs, node)]
+    all_needs = [needs for needs in all_needs if suits_task(needs, node)]
     if all(n.required_nodes and node.key not in n.required_nodes and not n.spans_nodes for n in all_needs):
         return "NotRequired", "is not in its tasks' requiredNodes"
     if job.spec.placement.single_node:
@@ -270,7 +270,7 @@ def _keepers(world: World, job: Job, node: Node) -> list[Job]:
 def _has_room(job: Job, node: Node) -> bool:
     if not node.is_open or why_not(job, node) or (job.spec.placement.exclusive and node.allocations):
         return False
-    all_needs = [needs for needs in job.ready or [ResourceRequest()] if is_in_task_groups(needs, node)]
+    all_needs = [needs for needs in job.ready or [ResourceRequest()] if suits_task(needs, node)]
     return any(part_of(n, node, 1 if n.spans_nodes else n.amount).fits_in(node.free) for n in all_needs)
 
 

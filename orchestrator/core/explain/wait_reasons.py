@@ -7,7 +7,7 @@ from itertools import islice
 from orchestrator.core.execution import licenses, user_limits
 from orchestrator.core.explain.provisioning import why_unsuited
 from orchestrator.core.nodes import recovery
-from orchestrator.core.placement.eligibility import is_in_task_groups, why_not
+from orchestrator.core.placement.eligibility import suits_task, why_not, wrong_system
 from orchestrator.core.placement.packing import could_start, is_over_maximum
 from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, room_for
@@ -129,9 +129,11 @@ def _why_not_now(job: Job, node: Node) -> str:
 
 
 def outside_groups(all_needs: list[ResourceRequest], node: Node) -> tuple[str, str] | None:
-    """Returns a code and a phrase if the tasks' own nodeGroups keep all of these sub-tasks off a node."""
-    if not all_needs or any(is_in_task_groups(needs, node) for needs in all_needs):
+    """Returns a code and a phrase if the tasks' own os or nodeGroups keep all of these sub-tasks off a node."""
+    if not all_needs or any(suits_task(needs, node) for needs in all_needs):
         return None
+    if not any(needs.os.includes(node.record.os) for needs in all_needs):
+        return wrong_system(node, (needs.os for needs in all_needs))
     groups = "; ".join(dict.fromkeys(", ".join(needs.groups) for needs in all_needs))
     return "WrongGroup", f"is not in its tasks' nodeGroups ({groups})"
 

@@ -37,6 +37,7 @@ def new_attempt(world: World, job: Job, task: Task, number: int, told: NodeAttem
         size=told.launch.size,
         is_metered=task.is_work,
         is_remote=not world.nodes[told.node].record.hosted,
+        windows_encoding=task.spec.program.output_encoding(world.nodes[told.node].record.os),
         logged_under=None if version.job_id == job.id else version.job_id,
     )
 

@@ -68,7 +68,7 @@ def minimum_request_of(world: World, job: Job) -> MinimumRequest:
             return MinimumRequest(job.id, 0 if placement.exclusive else 1, NOTHING, False)
         return MinimumRequest(job.id, min(needs.amount for needs in job.ready), _least_part(job.ready), False)
     is_plain = not (job.allocations or record.excluded_automatically or record.trial or job.tasks_with_lookahead)
-    rights = job.spec.priority, job.spec.template, *job.spec.licenses.items()
+    rights = record.source.owner, job.spec.priority, job.spec.template, *job.spec.licenses.items()
     shape = (job.placement_key, job.runs_until_stopped, rights, *job.ready) if is_plain else job.id
     all_needs = list(job.ready) or [ResourceRequest()]
     cores = max(min(needs.amount for needs in all_needs), least_units(job))

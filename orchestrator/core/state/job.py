@@ -194,6 +194,7 @@ class Job:
         """A key that is equal for jobs that may use the same nodes."""
         return (
             self.node_class,
+            self.record.source.owner,
             self.excluded_nodes,
             (*self.spec.placement.requested_nodes,),
             *self.record.excluded_automatically,
@@ -468,7 +469,7 @@ class Job:
         self.needs_current_runner = needs_current_runner(spec)
         self.runtimes_needed = runtimes_needed(spec)
         self.placement_key = _encode((placement, self.needs_current_runner, self.runtimes_needed)).decode()
-        limits = (placement.cores, placement.memory, self.needs_current_runner, self.runtimes_needed)
+        limits = (placement.systems, placement.cores, placement.memory, self.needs_current_runner, self.runtimes_needed)
         self.node_class = _encode((placement.groups, placement.group_op, limits, placement.order_by)).decode()
         self.excluded_nodes = frozenset(name.lower() for name in placement.excluded_nodes)
         self.unfinished_parents: dict[str, Why] = {}

@@ -376,8 +376,9 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     dirty: bool | None = None
     item: Any = None  # only one that an edit could correct, or that its `last_line` may name
     scheduled_for: str = ""  # the job's scheduled time, as the node was given it
-    as_rendered: AsRendered | None = None  # from its result, if its task uses another task's lists
+    as_rendered: AsRendered | None = None  # from its result, if it cannot be rendered again
     logged_under: int | None = None  # its job's id when it ran, if a recovery has since given the job another
+    windows_encoding: str | None = None  # of its output, if it ran on Windows; `oem` is the node's code page
 
     @property
     def total_cores(self) -> int:

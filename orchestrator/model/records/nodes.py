@@ -1,5 +1,6 @@
 """The stored record of a node, with what its jobs gave up when it was lost."""
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -9,6 +10,7 @@ from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.limits import LimitSupport, NodeLimits
 from orchestrator.model.spec.resources import NOTHING, Hardware, Resources
+from orchestrator.model.spec.systems import PathMap, System
 from orchestrator.model.spec.windows import Availability
 from orchestrator.model.states import NodeState
 
@@ -69,10 +71,19 @@ class NodeRecord(Struct):
     unlearned_from: int | None = None  # its work log may have attempts from this id on that the database lacks
     provisioned: Provisioned | None = None
     built_in_groups: list[str] = []  # those of HPC Pack's that it is in, beside `groups`
+    allowed_owners: list[str] | None = None  # patterns; None for everybody
+    path_map: PathMap = {}
 
     @property
     def all_groups(self) -> list[str]:
         return self.groups + self.built_in_groups
+
+    @property
+    def os(self) -> System:
+        return self.joined.os if self.joined else System.LINUX
+
+    def allows(self, owner: str) -> bool:
+        return self.allowed_owners is None or any(fnmatchcase(owner, pattern) for pattern in self.allowed_owners)
 
     @property
     def is_forced_offline(self) -> bool:

@@ -28,4 +28,4 @@ def is_trial(versions: ManifestVersions) -> bool:
 
 def _spec(nodes: list[str]) -> Document:
     tasks = [{"name": "trial", "command": "echo ok"}]
-    return {"requestedNodes": nodes, "priority": "Lowest", "runTime": "1m", "tasks": tasks}
+    return {"requestedNodes": nodes, "os": "Any", "priority": "Lowest", "runTime": "1m", "tasks": tasks}

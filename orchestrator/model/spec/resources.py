@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
+from orchestrator.model.spec.systems import System
 from orchestrator.model.values import format_duration, format_size, pluralize
 
 
@@ -75,6 +76,8 @@ class Hardware(Struct, frozen=True):
     gpus: list[str]
     is_worker: bool = False  # of an existing Dask cluster, where they come and go
     agent_version: str = ""  # empty in the first release
+    os: System = System.LINUX
+    account: str = ""  # on Windows: the one account that runs all tasks
 
     @property
     def size(self) -> Resources:
@@ -140,6 +143,7 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
     required_nodes: tuple[str, ...] = ()
     run_time: float | None = None
     groups: tuple[str, ...] = ()  # each of its nodes must be in all of these
+    os: System = System.ANY  # of each of its nodes
 
     @property
     def spans_nodes(self) -> bool:
@@ -160,4 +164,6 @@ class ResourceRequest(Struct, frozen=True, cache_hash=True):
             parts.append("its nodes to itself")
         if self.groups:
             parts[-1] += f" in {' and '.join(self.groups)}"
+        if self.os is System.WINDOWS:
+            parts[-1] += " on Windows"
         return ", ".join(parts) + (f" on {', '.join(self.required_nodes)}" if self.required_nodes else "")
