@@ -181,6 +181,7 @@ NODES: Table[NodeView] = Table(
         "state": Column(lambda node: node.status.state),
         "reason": Column(lambda node: node.status.reason),
         "message": Column(lambda node: node.status.message),
+        "os": Column(lambda node: node.status.os),
         "cores": Column(lambda node: node.status.cores),
         "freeCores": Column(lambda node: node.status.free_cores),
         "gpus": Column(lambda node: node.status.gpus),

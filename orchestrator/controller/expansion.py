@@ -19,6 +19,7 @@ from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.schedules import schedule_of, time_text
 from orchestrator.model.spec.specs import Document, JobSpec, TaskKind, TaskSpec, job_spec
+from orchestrator.model.spec.systems import System
 from orchestrator.placeholders.parent_lists import Folders, with_parent_lists
 from orchestrator.placeholders.program import CompiledProgram, Setting
 from orchestrator.placeholders.requests import CompiledRequest
@@ -49,6 +50,7 @@ class Expansion(Answer):
     secrets: dict[str, str] | UnsetType  # the path of each one's file
     scratch: bool | UnsetType
     container: Container | UnsetType
+    os: System | UnsetType  # with `Any`, the command is that for Linux
     request: RequestView | UnsetType = UNSET  # of its first attempt, and only if its task's is an expression
     request_error: str | UnsetType = UNSET  # in place of a request that cannot be worked out
 
@@ -57,6 +59,8 @@ class Expansion(Answer):
         lines = [] if self.request is UNSET else [f"# request: {self.request}"]
         if self.request_error is not UNSET:
             lines.append(f"# will fail: {self.request_error}")
+        if self.os is not UNSET:
+            lines.append(f"# os: {self.os}")
         if self.container is not UNSET:
             lines.append(f"# container: {self.container}")
         words = {"wrapper": self.wrapper, "shell": self.shell}
@@ -123,6 +127,7 @@ class Expander:
                     secrets=rendered.secrets or UNSET,
                     scratch=task.program.scratch or UNSET,
                     container=rendered.container or UNSET,
+                    os=UNSET if task.program.os is System.LINUX else task.program.os,
                 )
                 if request:
                     try:

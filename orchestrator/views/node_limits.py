@@ -7,6 +7,7 @@ _METHODS = {
     "cgroup": "enforced by the kernel, with a cgroup for each attempt",
     "watch": "enforced by watching each attempt's processes",
     "affinity": "enforced by pinning each attempt to its own CPUs",
+    "jobObject": "enforced by Windows, with a Job Object for each attempt",
 }
 
 

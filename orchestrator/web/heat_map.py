@@ -14,6 +14,7 @@ GROUPINGS: dict[str, Callable[[NodeStatus], list[str]]] = {
     "state": lambda status: [status.state],
     "group": lambda status: status.groups or [""],
     "template": lambda status: [status.template or ""],
+    "system": lambda status: [status.os or ""],
 }
 _WORST_FIRST = ["Unreachable", "Offline", "Draining", "Online"]
 _NAME_WIDTHS = (6, 10, 14, 20, 28)  # in characters; the style sheet has a class for each
