@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
@@ -17,6 +17,9 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.protocol import commands
 from orchestrator.model.spec.windows import parse_time_offline
 from orchestrator.model.values import check_name
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.invitations import JoinFile
 
 _names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
 _name_argument = click.argument("name", type=Parsed("name", check_name, keep=True))
@@ -101,13 +104,7 @@ def join(stream: BinaryIO, cores: int | None, state_dir: Path) -> None:
 
     It only dials out, and rejoins by itself. Stopping it leaves running tasks alone.
     """
-    from orchestrator.cluster.invitations import read_invitation
-    from orchestrator.controller.nodes.dask_helpers import require_dask
-
-    require_dask()
-    invitation = read_invitation(stream.name, stream)
-    if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-        _keep_private(stream.fileno(), stream.name)
+    invitation = _read_invitation(stream)
 
     from orchestrator.cluster.joining import run_node
 
@@ -118,9 +115,58 @@ def join(stream: BinaryIO, cores: int | None, state_dir: Path) -> None:
         raise UserError(f"{stream.name}: {error.message}", error.remedy) from None
 
 
+@node.command("install-service")
+@click.argument("stream", metavar="FILE", type=click.File("rb"))
+@click.option(
+    "--account",
+    metavar="DOMAIN\\NAME",
+    help="The account that runs the node and every task. Default: one with no privileges, which Windows makes for it.",
+)
+@cores_option
+@click.option(
+    "--state",
+    "parent",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where to make the service's folder, orchestrator-node. Default: %ProgramData%.",
+)
+def install_service(stream: BinaryIO, account: str | None, cores: int | None, parent: Path | None) -> None:
+    """On Windows, run the node that FILE invites as a service, from now on and at each boot.
+
+    Every task then runs as the service's account, whoever owns it. This needs an administrator.
+    """
+    if sys.platform != "win32":
+        raise UserError("install-service is for Windows", "on Linux, use the unit in examples/systemd")
+    from orchestrator.cli import node_service
+
+    node_service.install(_read_invitation(stream), account, cores, parent)
+
+
+@node.command("uninstall-service")
+def uninstall_service() -> None:
+    """On Windows, stop and remove the node's service. Running tasks are left to end."""
+    if sys.platform != "win32":
+        raise UserError("uninstall-service is for Windows", "on Linux, use systemctl disable --now")
+    from orchestrator.cli import node_service
+
+    node_service.uninstall()
+
+
+def _read_invitation(stream: BinaryIO) -> "JoinFile":
+    from orchestrator.cluster.installed import require_dask
+    from orchestrator.cluster.invitations import read_invitation
+
+    require_dask()
+    invitation = read_invitation(stream.name, stream)
+    if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+        _keep_private(stream.fileno(), stream.name)
+    return invitation
+
+
 def _keep_private(descriptor: int, name: str) -> None:
+    from orchestrator.host import files
+
     try:
-        if os.fstat(descriptor).st_mode & 0o077:
-            os.fchmod(descriptor, 0o600)
+        files.keep_private(descriptor)
     except OSError:
         complain(f"other users may be able to read {name}, which holds a key to the cluster", severity="warning")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import ssl
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,11 +39,18 @@ def run_node(invitation: JoinFile, cores: int | None, folder: Path) -> None:
     dialers = [DaskDialer(replace(endpoint, address=address), security) for address in addresses]
     found = hardware.of_node(cores)
     log.info("joining %s as %s, with %s; state in %s", " or ".join(addresses), name, found.size, folder)
+    if found.account:
+        log.info("every task will run as %s, whoever owns it", found.account)
 
     async def until_signalled() -> None:
         relay = asyncio.create_task(Relay(name, folder, found, users.task_environment()).run(*dialers))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, relay.cancel)
+        loop = asyncio.get_running_loop()
+        if sys.platform == "win32":
+            for number in (signal.SIGINT, signal.SIGBREAK):
+                signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(relay.cancel))
+        else:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, relay.cancel)
         with suppress(asyncio.CancelledError):
             await relay
 

@@ -94,7 +94,7 @@ class NodeFolder:
         if not self.is_epoch_saved or (self.epoch and not (self._path / layout.CONTROLLER_EPOCH).exists()):
             self._save_epoch()
         files.ignore_in_git(self._path)
-        if self._socket is None or not self._holds(layout.CONTROLLER_SOCKET, self._socket):
+        if sockets.CAN_NAME_CALLERS and not (self._socket and self._holds(layout.CONTROLLER_SOCKET, self._socket)):
             self._socket = None
             await self._api.aclose()
             listener = self._api.enter_context(sockets.listen_for_commands(self._path / layout.CONTROLLER_SOCKET))

@@ -172,7 +172,7 @@ class Relay:
         await _until_one_ends(self._join_runner(orders), self._pass_down(orders, timeout))
 
     async def _join_runner(self, orders: asyncio.Queue[bytes]) -> None:
-        reader, writer = await asyncio.open_unix_connection(sock=await self._reach_runner())
+        reader, writer = await asyncio.open_connection(sock=await self._reach_runner())
         if self._joined_at != self._address:
             log.info("%s has joined", self._name)
         self._joined_at = self._address

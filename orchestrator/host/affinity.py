@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-_libc = ctypes.PyDLL(None)  # its calls keep the interpreter's lock, and so hand nothing to another thread
+if sys.platform != "win32":
+    _libc = ctypes.PyDLL(None)  # its calls keep the interpreter's lock, and so hand nothing to another thread
 
 
 class ThreadPlace:
@@ -16,6 +18,8 @@ class ThreadPlace:
         self._core: int | None = None
 
     def bring_here(self) -> None:
+        if sys.platform == "win32":
+            return
         core = int(_libc.sched_getcpu())
         if core != self._core and core >= 0:
             self._core = core

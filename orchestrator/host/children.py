@@ -160,3 +160,15 @@ def run_with_input(argv: list[str], folder: str, data: bytes, seconds: float) ->
             atexit.unregister(kill)
         output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_KEPT, 0))
         return subprocess.CompletedProcess(argv, child.returncode, output.read())
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.children import (  # noqa: F401
+        Waiter,
+        fork_connected,
+        reap,
+        receive_now,
+        remove_in_background,
+        run_shell,
+        start_detached,
+    )

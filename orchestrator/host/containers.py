@@ -1,13 +1,16 @@
 """Starts a container runtime, and tells a container's processes from the runtime's own."""
 
-import fcntl
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from orchestrator.host import processes
+
+if sys.platform != "win32":
+    import fcntl
 
 
 def find_runtime(name: str) -> str | None:

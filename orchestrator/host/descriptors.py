@@ -1,13 +1,20 @@
 """Open files: the operations on them that differ between systems, and this process's limit on their number."""
 
 import os
-import resource
 import stat
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
 
-_WRITE_IN_PLACE = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+if sys.platform != "win32":
+    import resource
+
+    _WRITE_IN_PLACE = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+CAN_RENAME_OPEN_FILES = sys.platform != "win32"
+
+read_now = os.read  # from the first end of an `output_pipe`
 
 
 def raise_limit() -> int:
@@ -74,3 +81,16 @@ def nameless_file(text: str) -> str:
         file.write(text.encode())
         os.fchmod(file.fileno(), 0o444)  # it has no name, and the process may yet change its user
         return f"/proc/self/fd/{os.dup(file.fileno())}"
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.descriptors import (  # noqa: F401
+        create_private,
+        nameless_file,
+        open_stream,
+        output_pipe,
+        read_at,
+        read_now,
+        sync_data,
+        write_at,
+    )

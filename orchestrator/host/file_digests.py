@@ -1,15 +1,19 @@
 """Digests of files' contents, which the processes of one account share so that each file is read once."""
 
-import fcntl
 import hashlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.host.file_trees import Heartbeat, Status
+from orchestrator.host.open_flags import O_NOCTTY
+
+if sys.platform != "win32":
+    import fcntl
 
 MAX_READ = 64 * 2**20  # a larger file is known by its size and time
 DIGEST_SIZE = 16
@@ -31,6 +35,8 @@ def signature(status: Status) -> bytes:
 
 def settles_at(status: Status) -> int:
     """Returns the time in nanoseconds from which a change to the file is sure to give it another signature."""
+    if sys.platform == "win32":  # where the other time is that of the file's creation
+        return status.st_mtime_ns + (_FINE_TICK if status.st_mtime_ns % _SECOND else _COARSE_TICK)
     return status.st_ctime_ns + (_FINE_TICK if status.st_ctime_ns % _SECOND else _COARSE_TICK)
 
 
@@ -50,7 +56,7 @@ class FileDigests:
     def __init__(self, table: Path | None) -> None:
         self._table: int | None = None
         with suppress(OSError):
-            if table:
+            if table and sys.platform != "win32":
                 self._table = os.open(table, os.O_RDWR | os.O_CREAT, 0o600)
 
     def of(self, path: str, status: Status, heartbeat: Heartbeat) -> bytes:
@@ -110,7 +116,7 @@ def _only_reader(table: int, key: bytes) -> Iterator[None]:
 def _read(path: str, heartbeat: Heartbeat) -> tuple[bytes, Status]:
     """Returns the digest of a file's content, and the file's status once that has been read."""
     content = hashlib.sha256()
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+    descriptor = os.open(path, os.O_RDONLY | O_NOCTTY)
     try:
         size = 0
         while size <= MAX_READ and (chunk := os.read(descriptor, _CHUNK)):  # it may be growing

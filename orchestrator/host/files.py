@@ -1,7 +1,6 @@
 """Locks, and what the system can tell about files and folders."""
 
 import errno
-import fcntl
 import os
 import re
 import signal
@@ -13,6 +12,9 @@ from pathlib import Path
 
 from orchestrator.host.open_flags import O_PATH
 from orchestrator.host.users import Account, NoAccount, account_named
+
+if sys.platform != "win32":
+    import fcntl
 
 _FS_IOC_GETVERSION = 0x80087601
 _READ_WITHIN = 10.0
@@ -55,6 +57,12 @@ def _make_private_folders(innermost_first: list[Path]) -> None:
 def give_to(path: Path, account: Account) -> None:
     """Makes an account the owner of a file or folder."""
     os.chown(path, account.uid, account.gid)
+
+
+def keep_private(descriptor: int) -> None:
+    """Closes an open file to other users. Raises OSError."""
+    if os.fstat(descriptor).st_mode & 0o077:
+        os.fchmod(descriptor, 0o600)
 
 
 def ignore_in_git(folder: Path) -> None:
@@ -273,3 +281,20 @@ def has_writer(descriptor: int) -> bool | None:
     except OSError:
         return None
     return False
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.files import (  # noqa: F401
+        can_take_files,
+        free_space,
+        is_own_folder,
+        keep_private,
+        lock_holder,
+        lock_holders,
+        make_state_folder,
+        make_state_subfolder,
+        read_as,
+        read_piece,
+        sync_folder,
+        try_lock,
+    )

@@ -6,6 +6,7 @@ not be allowed to run our Python, so the child cannot be started as that user.
 
 import errno
 import os
+import posixpath
 import stat
 import subprocess
 import sys
@@ -78,7 +79,7 @@ def match_as(user: str | None, folder: str, pattern: str, folders: Sequence[str]
 
 
 def _match(folder: str, pattern: str, folders: Sequence[str]) -> Matches:
-    start = os.path.join(folder, "")
+    start = posixpath.join(folder, "")  # as `file_trees` joins paths
     deadline = time.monotonic() + _MATCH_WITHIN
 
     def check_time() -> None:

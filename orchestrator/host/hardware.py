@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -67,3 +68,10 @@ def by_socket(cpus: Iterable[int], descriptions: Path) -> CpusBySocket:
 
 def _within(amount: int, limit: int | None) -> int:
     return min(amount, limit or amount)
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.hardware import (  # noqa: F401
+        of_node,
+        usable_cpus,
+    )

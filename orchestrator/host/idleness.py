@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -93,3 +94,10 @@ def _gnome_idleness(desktop: Desktop) -> float | None:
         if match := re.search(r"uint64 ([0-9]{1,20})\b", answer):
             return int(match[1]) / 1000
     return None
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.idleness import (  # noqa: F401
+        foreign_cpu_seconds,
+        input_idleness,
+    )

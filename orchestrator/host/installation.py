@@ -20,7 +20,7 @@ def version() -> str:
     """
     checksum = 0
     for path in _modules():
-        checksum = zlib.crc32(os.fsencode(path.relative_to(_PACKAGE)) + path.read_bytes(), checksum)
+        checksum = zlib.crc32(os.fsencode(path.relative_to(_PACKAGE).as_posix()) + path.read_bytes(), checksum)
     return f"{versions.NUMBER}+{checksum:08x}"
 
 
@@ -36,4 +36,4 @@ def version_in_hindsight() -> str:
 
 
 def _modules() -> list[Path]:
-    return sorted(_PACKAGE.rglob("[!.]*.py"), key=str)
+    return sorted(_PACKAGE.rglob("[!.]*.py"), key=Path.as_posix)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, repeat
 
-from orchestrator.host import files
+from orchestrator.host import descriptors, files
+from orchestrator.host.open_flags import O_NOCTTY, O_NONBLOCK
 from orchestrator.model.errors import LogGone
 from orchestrator.model.protocol.log_ends import END_LENGTH, FileStamp, LogEnd
 from orchestrator.model.terminal_text import without_escapes
@@ -64,12 +65,13 @@ def read_ends(
             yield None
 
 
-def last_line(path: str, mask: Callable[[bytes], bytes] | None = None) -> str:
+def last_line(path: str, mask: Callable[[bytes], bytes] | None = None, encoding: str = "") -> str:
     """Returns the last line of a log that is not blank, as a terminal would show it but with no colours."""
     try:
-        text = without_escapes(_read_end(path, END_LENGTH).data)
+        data = _read_end(path, END_LENGTH).data
     except OSError:
         return ""
+    text = without_escapes(data.decode(encoding, "replace").encode(errors="replace") if encoding else data)
     if mask:  # after the colours, which may have split a secret, and before the line is cut
         text = mask(text.encode()).decode(errors="replace")
     lines = [line.strip() for line in text.splitlines()]
@@ -121,10 +123,10 @@ def _names_in(folder: str) -> set[str] | None:
 def _read_end(path: str, length: int) -> LogEnd:
     if not stat.S_ISREG(os.stat(path).st_mode):  # opening a device could have effects
         return _EMPTY
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    descriptor = os.open(path, os.O_RDONLY | O_NONBLOCK | O_NOCTTY)
     try:
         start = max(os.fstat(descriptor).st_size - length, 0)
-        data = os.pread(descriptor, length, start)
+        data = descriptors.read_at(descriptor, length, start)
         return LogEnd(start + len(data), data)
     finally:
         os.close(descriptor)

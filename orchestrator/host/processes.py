@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterable
@@ -16,12 +17,15 @@ import psutil
 from orchestrator.host.identity import Identity
 
 # A shell's exit code for a program that wrote to a pipe that nobody reads.
-BROKEN_PIPE_EXIT_CODE = 128 + signal.SIGPIPE
+BROKEN_PIPE_EXIT_CODE = 141
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PF_FORKNOEXEC = 0x40
 _KILL_INTERVAL = 0.01
-_libc = ctypes.CDLL(None, use_errno=True)
+_SIGKILL = 9  # Windows has no such name, and imports this module too
+
+if sys.platform != "win32":
+    _libc = ctypes.CDLL(None, use_errno=True)
 
 # Places among the fields that follow the command's name in /proc/PID/stat.
 _STATE = 0
@@ -198,7 +202,7 @@ def signal_tree(pids: Iterable[int], group: int | None, name: str) -> None:
     send_signal(targets, signal.SIGCONT)
 
 
-def send_signal(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
+def send_signal(pids: Iterable[int], number: int = _SIGKILL) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
@@ -235,3 +239,15 @@ def with_variable(name: str, values: Collection[str]) -> list[int]:
             if pid != os.getpid() and psutil.Process(pid).environ().get(name) in values:
                 found.append(pid)
     return found
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.processes import (  # noqa: F401
+        adopt_orphans,
+        boot_id,
+        identify,
+        kill_descendants,
+        send_signal,
+        trees,
+        with_variable,
+    )

@@ -2,10 +2,14 @@
 
 import os
 import socket
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.host.open_flags import O_PATH
+
+# On Windows all tasks have one account, so a socket could not tell whose task is calling.
+CAN_NAME_CALLERS = sys.platform != "win32"
 
 
 def listen(path: Path) -> socket.socket:
@@ -49,3 +53,11 @@ def _open(path: Path, attach: Callable[[socket.socket, str], None]) -> socket.so
     finally:
         os.close(folder)
     return end
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.sockets import (  # noqa: F401
+        connect,
+        listen,
+        peek,
+    )

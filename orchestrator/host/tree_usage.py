@@ -2,12 +2,15 @@
 
 import os
 import re
-import resource
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.host import processes
+
+if sys.platform != "win32":
+    import resource
 
 _KIB = 1024
 _SIZES = re.compile(rb"^(VmPeak|RssAnon|RssFile|RssShmem|Pss|Pss_Anon|Pss_Shmem):\s+([0-9]+) kB$", re.MULTILINE)

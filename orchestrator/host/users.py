@@ -1,16 +1,19 @@
 """Accounts, and the environment that tasks start from."""
 
-import grp
 import os
-import pwd
 import socket
 import stat
 import struct
+import sys
 import sysconfig
 import time
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
+
+if sys.platform != "win32":
+    import grp
+    import pwd
 
 _KEPT_BY_ROOT = ("PATH", "LANG", "LANGUAGE", "TZ", "TMPDIR")
 _GROUPS_KEPT_FOR = 5.0
@@ -39,6 +42,10 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def own_name() -> str:
+    return user_name(os.geteuid())
 
 
 def has_account(name: str) -> bool:
@@ -93,7 +100,7 @@ def account_of(uid: int) -> Account:
         return Account(str(uid), uid, _UNUSED_ID, (), "/", "")
 
 
-def _account(entry: pwd.struct_passwd) -> Account:
+def _account(entry: "pwd.struct_passwd") -> Account:
     groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
 
@@ -150,3 +157,12 @@ def task_environment() -> dict[str, str]:
     path = environment.get("PATH", os.defpath).split(os.pathsep)
     scripts = sysconfig.get_path("scripts")  # so that a task can call `orchestrator`
     return environment | {"PATH": os.pathsep.join(path if scripts in path else [*path, scripts])}
+
+
+if sys.platform == "win32":
+    from orchestrator.host.windows.users import (  # noqa: F401
+        account_named,
+        has_account,
+        own_name,
+        task_environment,
+    )

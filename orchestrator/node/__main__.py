@@ -8,6 +8,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.host import installation, processes
@@ -36,7 +37,8 @@ def main(home: Home) -> None:
     recover(spool, SlotRecovery(home.folder))
     if not spool.health_error:  # or the next runner may need the journals yet
         for leftover in (*home.folder.glob("hosts-*"), *journal.all_in(home.folder)):
-            leftover.unlink()
+            with suppress(PermissionError):  # on Windows, while an idle slot of the last runner is on its way out
+                leftover.unlink()
     Runner(home, listener, spool, _versions_in_a_hurry().__next__ if is_hurried else installation.version).run()
 
 

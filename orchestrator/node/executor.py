@@ -74,6 +74,7 @@ class Launch(Struct, frozen=True, array_like=True):
     scratch: str | None = None  # the folder that the slot is to make, and to remove afterwards
     container: ContainerLaunch | None = None
     only_stream: str | None = None  # `stdout` or `stderr`, if the other one is sent to it too
+    log_encoding: str = ""  # on Windows
 
 
 class HandedBack(Struct, tag=True, frozen=True):

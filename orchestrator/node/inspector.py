@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -43,7 +44,7 @@ class Inspector:
             if not data:
                 self._end(child)
 
-        child = children.fork_connected(lambda runner: _look(order, runner))
+        child = children.fork_connected(partial(_look, order))
         self._looking.append(child)
         self._selector.register(child.connection, selectors.EVENT_READ, read)
 

@@ -53,7 +53,7 @@ def move_to_trash(state_dir: Path, job_ids: list[int]) -> Path:
     trash = state_dir / layout.LOGS / "trash"
     for logs in filter(Path.exists, (state_dir / layout.LOGS / str(job_id) for job_id in job_ids)):
         trash.mkdir(mode=0o700, exist_ok=True)
-        logs.rename(tempfile.mkdtemp(dir=trash))
+        logs.rename(Path(tempfile.mkdtemp(dir=trash), logs.name))
     return trash
 
 

@@ -11,6 +11,7 @@ from orchestrator.host import children, files, idleness, processes
 from orchestrator.model import layout
 from orchestrator.model.protocol.frames import encode_frames
 from orchestrator.model.protocol.messages import Activity, Welcome
+from orchestrator.model.spec.systems import mapped_if_possible
 from orchestrator.model.spec.windows import UserActivity
 from orchestrator.node.fault_log import FaultLog
 
@@ -20,7 +21,7 @@ _PROBE_TIMEOUT = 3.0
 # program that is missing or cannot be run.
 _FAULTS = (
     *("no probe can read", "its probes", "the probe could not run", "the probe did not answer"),
-    *("the probe exited with code 126", "the probe exited with code 127"),
+    *("the probe exited with code 126", "the probe exited with code 127", "the probe exited with code 9009"),
 )
 
 
@@ -93,7 +94,9 @@ class Prober:
 
     def _run_probe(self, command: str) -> list[str]:
         environment = self._welcome.environment | {"ORCHESTRATOR_NODE": self._welcome.node}
-        folder = self._policy.folder if os.path.isdir(self._policy.folder) else "/"  # it is the controller's
+        folder = mapped_if_possible(self._policy.folder, self._welcome.path_map)
+        if not os.path.isdir(folder):  # it is the controller's
+            folder = "/"
         try:
             status = children.run_shell(command, folder, environment, _PROBE_TIMEOUT)
         except OSError as error:

@@ -3,6 +3,7 @@
 import os
 import selectors
 import socket
+import sys
 import time
 from collections.abc import Callable
 
@@ -18,13 +19,20 @@ from orchestrator.node.home import Home
 from orchestrator.node.inspector import Inspector
 from orchestrator.node.probes import Probes
 from orchestrator.node.slots.check_orders import CheckOrders
-from orchestrator.node.slots.executor import SlotExecutor
 from orchestrator.node.slots.log_orders import LogOrders
-from orchestrator.node.slots.pool import Pool
 from orchestrator.node.slots.slot_requests import SlotAnswer, SlotRequests
 from orchestrator.node.spool import Spool
 from orchestrator.node.uplink import Uplink
 from orchestrator.node.work_log import WorkLog
+
+if sys.platform == "win32":
+    from orchestrator.node.windows.executor import WindowsExecutor as SlotExecutor
+    from orchestrator.node.windows.executor import WindowsPool as Pool
+    from orchestrator.node.windows.launching import WindowsLauncher as Launcher
+else:
+    from orchestrator.node.slots.executor import SlotExecutor
+    from orchestrator.node.slots.launching import Launcher
+    from orchestrator.node.slots.pool import Pool
 
 _PAUSE_AFTER_A_FAULT = 0.05
 _FIRST_CALL_WITHIN = 10.0
@@ -52,7 +60,7 @@ class Runner:
             health=self._health,
             probes=self._probes,
             logs=LogOrders(home.state_dir, self._requests),
-            checks=CheckOrders(self._requests),
+            checks=CheckOrders(self._requests, Launcher),
             work_log=WorkLog(home.folder, lambda: spool.last_grant),
             inspector=self._inspector,
             version=version,

@@ -79,7 +79,14 @@ class Spool(Ledger):
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
             _write_all(descriptor, data)
             descriptors.sync_data(descriptor)
-            os.replace(draft, self.path)
+            if descriptors.CAN_RENAME_OPEN_FILES:
+                os.replace(draft, self.path)
+            else:
+                for opened_file in filter(None, (descriptor, self._descriptor)):
+                    os.close(opened_file)
+                descriptor = self._descriptor = None
+                os.replace(draft, self.path)
+                descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
             descriptor, self._descriptor = self._descriptor, descriptor
             self._size = self._compact_size = len(data)
             self.health_error = ""

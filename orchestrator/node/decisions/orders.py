@@ -1,7 +1,10 @@
 """Carries out a controller's orders. An exception in one does not keep the next from being obeyed."""
 
+from msgspec.structs import replace
+
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.messages import Grant
+from orchestrator.model.spec.systems import mapped_if_possible
 from orchestrator.node.decisions.allocations import NodeAllocation
 from orchestrator.node.decisions.attempts import Attempts
 from orchestrator.node.decisions.faults import Faults
@@ -81,6 +84,7 @@ class Orders:
             case messages.Configure():
                 assert self._welcome
                 self._unobeyed.pop(messages.Configure, None)
+                self._welcome = replace(self._welcome, path_map=order.path_map)
                 self._attempts.gpus = order.gpus
                 self._ports.work_log.retention = order.history_retention
                 self._attempts.limits.configure(order, self._welcome.host)
@@ -93,7 +97,7 @@ class Orders:
             case messages.Ping():
                 self._ports.link.send(order)
             case messages.ReadLog():
-                self._ports.logs.read(order)
+                self._ports.logs.read(replace(order, path=self._mapped(order.path)))
             case messages.CheckFiles():
                 assert self._welcome
                 self._ports.checks.check(self._welcome, order)
@@ -101,9 +105,15 @@ class Orders:
                 page = self._attempts.work.page(order, self._attempts.held.values(), self._allocations)
                 self._ports.link.send(page)
             case messages.Inspect():
+                files = [self._mapped(path) for path in order.files]
+                order = replace(order, folder=order.folder and self._mapped(order.folder), files=files)
                 self._ports.inspector.inspect(order, self._presence.activity)
             case messages.DropLogs():
                 self._ports.logs.drop(order)
+
+    def _mapped(self, path: str) -> str:
+        """Returns a path of the controller's as this node reaches it."""
+        return mapped_if_possible(path, self._welcome.path_map) if self._welcome else path
 
     def _allocation(self, allocation_id: int) -> NodeAllocation:
         """Returns an allocation, and opens an empty one if it is not known."""

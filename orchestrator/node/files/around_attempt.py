@@ -100,7 +100,7 @@ def _fault_of(files: TaskFiles, output: Output, heartbeat: Heartbeat) -> str | N
 def _refresh_folder_of(path: str) -> None:
     """Has the next look at a path see what other machines have written, by way of the nearest folder that exists."""
     folder = os.path.dirname(path.rstrip("/"))
-    while folder.strip("/") and not os.path.isdir(folder):
+    while folder != os.path.dirname(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     with suppress(OSError):
         file_trees.refresh(folder)

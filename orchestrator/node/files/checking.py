@@ -1,6 +1,6 @@
 """Compares the files of finished sub-tasks with what they were."""
 
-import os
+import posixpath
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from orchestrator.model.spec.task_files import Input, InputPath
 from orchestrator.model.values import pluralize
 from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
 from orchestrator.node.files.outputs import MISSING, what_is_lacking
-from orchestrator.node.files.paths import TaskFiles
+from orchestrator.node.files.paths import ROOTS, TaskFiles
 
 
 class FinishedFiles(NamedTuple):
@@ -106,5 +106,6 @@ def _what_changed(files: TaskFiles, inputs: Inputs, entry: Input, before: Finger
 
 
 def _difference(files: TaskFiles, path: InputPath, what: str) -> Difference:
-    full_path = os.path.join(escaped(files.work_dir), path.pattern or escaped(path.text))
+    pattern = path.pattern or escaped(path.text)
+    full_path = pattern if pattern.startswith(ROOTS) else posixpath.join(escaped(files.work_dir), pattern)
     return Difference(f"its input {path.text} {what}", full_path)

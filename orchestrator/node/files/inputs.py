@@ -134,4 +134,4 @@ class Inputs:
 
 def _as_prefix(path: str) -> str:
     """Returns a path in the form with which it, and all that lies below it, begins."""
-    return os.path.normpath(path).rstrip("/") + "/"
+    return file_trees.comparable(path).rstrip("/") + "/"

@@ -1,5 +1,7 @@
 """Where one sub-task's inputs and outputs are on this node."""
 
+import sys
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,6 +10,11 @@ from orchestrator.model.spec.home_paths import starts_at_home, with_home
 from orchestrator.model.spec.specs import Program
 from orchestrator.model.spec.task_files import Input, InputPath, Output
 from orchestrator.placeholders.program import RenderedFiles
+
+# How a full path can start. On Windows too, these paths have forward slashes.
+ROOTS: tuple[str, ...] = ("/",)
+if sys.platform == "win32":
+    ROOTS += tuple(f"{chr(code)}:/" for first in b"Aa" for code in range(first, first + 26))
 
 
 class TaskFiles(Struct, frozen=True, array_like=True):
@@ -20,7 +27,7 @@ class TaskFiles(Struct, frozen=True, array_like=True):
     sheets: list[str] = []  # those that it writes for other tasks to sweep over
 
     def full(self, path: str) -> str:
-        return path if path.startswith("/") else f"{self.work_dir.rstrip('/')}/{path}"
+        return path if path.startswith(ROOTS) else f"{self.work_dir.rstrip('/')}/{path}"
 
     def shown(self, path: str) -> str:
         """Returns a full path as the manifest would have it, in a form that can be sent whatever its bytes."""

@@ -44,7 +44,7 @@ class CappedLog:
         """Takes what is in the pipe. A task that never stops writing does not keep the caller here."""
         with suppress(BlockingIOError):
             for _ in range(_MOST_PIECES_IN_A_PIPE):
-                data = os.read(self.source, _PIPE_PIECE)
+                data = descriptors.read_now(self.source, _PIPE_PIECE)
                 self._take(self._masker.feed(data) if self._masker else data)  # before a cut can split a secret
 
     def show_latest(self) -> None:

@@ -16,11 +16,15 @@ _ONE_CORE = Resources(1)
 
 
 class CheckOrders:
-    def __init__(self, requests: SlotRequests) -> None:
+    def __init__(self, requests: SlotRequests, new_launcher: type[Launcher] = Launcher) -> None:
+        self._new_launcher = new_launcher
         self._requests = requests
 
     def check(self, welcome: Welcome, order: CheckFiles) -> None:
-        launcher = Launcher(replace(welcome, node=order.ran_on), order.definition)
+        if not (wanted := order.definition.program.os).includes(self._new_launcher.system):
+            self._requests.answer_at_once(FilesChecked(order.id, fault=f"only a {wanted} node can see them"))
+            return
+        launcher = self._new_launcher(replace(welcome, node=order.ran_on), order.definition)
         located: list[FinishedFiles] = []
         unrendered = []
         try:

@@ -33,6 +33,11 @@ class ItemFiles:
             variables["ORCHESTRATOR_ITEM_JSON_FILE"] = self._json.write(job_folder, long_json)
         return variables
 
+    def close(self) -> None:
+        """Closes the files and leaves them in place, until the next `write` or `remove`."""
+        self._text.close()
+        self._json.close()
+
     def remove(self) -> None:
         self._text.remove()
         self._json.remove()
@@ -44,6 +49,7 @@ class _ItemFile:
     def __init__(self, name: str, state_dir: str) -> None:
         self._name = name
         self._file: _OpenFile | None = None
+        self._closed_path = ""
         # The state may lie in a folder that the owner cannot pass through, such as root's home.
         self._can_reach_state = os.access(state_dir, os.X_OK)
 
@@ -67,16 +73,22 @@ class _ItemFile:
             raise OSError(error.errno, error.strerror, file.path) from None
         return file.path
 
-    def remove(self) -> None:
+    def close(self) -> None:
         if file := self._file:
             self._file = None
+            self._closed_path = file.path
             os.close(file.descriptor)
+
+    def remove(self) -> None:
+        if self._file or self._closed_path:
+            self.close()
             with suppress(OSError):
-                os.unlink(file.path)
+                os.unlink(self._closed_path)
+            self._closed_path = ""
 
     def _create(self, job_folder: str) -> _OpenFile:
         if self._can_reach_state:
-            path = f"{job_folder}/{self._name}"
+            path = os.path.join(job_folder, self._name)
             descriptor = descriptors.create_private(path)
         else:
             descriptor, path = tempfile.mkstemp(prefix=f"{self._name}-")

@@ -15,6 +15,7 @@ from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.home_paths import with_home
 from orchestrator.model.spec.item_types import item_json
 from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
+from orchestrator.model.spec.systems import System
 from orchestrator.model.states import Reason
 from orchestrator.model.values import NO_LIMIT
 from orchestrator.node import log_store
@@ -40,6 +41,8 @@ _MACHINE_CORES = os.cpu_count() or 1
 class Launcher:
     """Prepares the attempts of one definition of one task, and keeps what they have in common."""
 
+    system = System.LINUX  # of the nodes that it is for
+
     def __init__(self, welcome: Welcome, definition: Define) -> None:
         self.welcome = welcome
         self.definition = definition
@@ -50,6 +53,7 @@ class Launcher:
         self._texts = [text for _, text in texts_of(definition.program)]
         self._log_folder = f"{welcome.state_dir}/{layout.log_folder(definition.job_id)}"
         self._places_own_ranks = False
+        self._is_unrepeatable = False  # its commands cannot be rendered again, although it uses no lists
         self._setting = Setting(
             definition.job, definition.job_id, definition.run, definition.task, welcome.node, definition.scheduled_time
         )
@@ -100,6 +104,7 @@ class Launcher:
             names = [*self._environment, *task.cluster_env, *task.program.env]
             self._places_own_ranks = open_mpi.mentions_placement([*self._texts, *names])
             self._compiled = self._with_lists(CompiledProgram(task.program, self._setting), task.lists)
+            self._is_unrepeatable = self._compiled.maps_paths and self.system is System.WINDOWS
         return self._compiled
 
     def _program_for(self, grant: Grant) -> CompiledProgram:
@@ -183,7 +188,7 @@ class Launcher:
             item=None if item is None else (self._log_folder, item),
             long_item_json=None if "ORCHESTRATOR_ITEM_JSON" in env else as_json,
             unbinds_ranks=not (has_whole_machine or self._places_own_ranks),
-            as_rendered=_to_report(program, rendered),
+            as_rendered=_to_report(program, rendered) if program.lists or self._is_unrepeatable else None,
             list_files=list_files.texts,
             task_files=self._task_files(compiled, grant, work_dir, files) if program.has_files else None,
             secrets=self._secret_paths(rendered, work_dir, env) if program.secrets else {},
@@ -288,9 +293,7 @@ def _without_devices(files: dict[str, str]) -> tuple[dict[str, str], str | None]
 
 
 def _to_report(program: Program, rendered: Rendered) -> AsRendered | None:
-    """Returns a command for the attempt's history, if it cannot be rendered again and is not too long to keep."""
-    if not program.lists:
-        return None
+    """Returns a command for the attempt's history, unless it is too long to keep."""
     as_rendered = AsRendered(rendered.command, rendered.values, rendered.env)
     is_too_long = program.kind in SWEEPS and len(msgspec.json.encode(as_rendered)) > _MOST_KEPT_IN_A_SWEEP
     return None if is_too_long else as_rendered

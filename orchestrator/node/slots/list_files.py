@@ -21,7 +21,7 @@ class ListFiles:
 
     def add(self, text: str) -> str:
         """Returns the path of the file that is to hold this text."""
-        path = f"{self._folder()}/orchestrator-list-{secrets.token_hex(8)}"  # nobody can be there first
+        path = os.path.join(self._folder(), f"orchestrator-list-{secrets.token_hex(8)}")  # nobody can be there first
         self.texts[path] = text
         return path
 

@@ -9,7 +9,8 @@ _SHORTEST_LINE = 4  # a shorter line of a secret, such as a brace, gives nothing
 class Masker:
     """Masks one stream. Secrets that overlap in it become one mask, so that no part of either shows."""
 
-    def __init__(self, secrets: Iterable[bytes]) -> None:
+    def __init__(self, secrets: Iterable[bytes], encoding: str = "") -> None:
+        self._mask = MASK.decode().encode(encoding) if encoding else MASK
         self._patterns = {pattern for secret in secrets for pattern in _patterns_of(secret)}
         self._held = b""  # the end of the stream so far, if it may be the start of a secret
         self._masked = 0  # how many of the held bytes a mask already stands for
@@ -30,7 +31,7 @@ class Masker:
         position = self._masked
         for start, end in sorted(span for pattern in self._patterns for span in _spans(pattern, text, cut)):
             if start >= position:
-                pieces += [text[position:start], MASK]
+                pieces += [text[position:start], self._mask]
             position = max(position, end)
         pieces.append(text[position:cut])
         self._held = text[cut:]

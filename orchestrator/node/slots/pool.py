@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestrator.host import cgroup_tree, children, processes
 from orchestrator.host.identity import Identity
@@ -21,7 +22,7 @@ from orchestrator.node.slots import item_file, journal
 from orchestrator.node.slots.idle import IdleSlots
 from orchestrator.node.slots.messages import Crashed, SlotOrder, SlotReport
 from orchestrator.node.slots.scratch_cleaners import ScratchCleaners
-from orchestrator.node.slots.slot import SlotKind, SlotPaths, serve
+from orchestrator.node.slots.slot import Slot, SlotKind, SlotPaths, serve
 from orchestrator.node.slots.slot_cgroups import SlotCgroups
 
 _KILL_INTERVAL = 0.02
@@ -61,6 +62,8 @@ class Pool:
     `on_report` gets their reports, and None for an attempt whose slot died, once none of its processes is left.
     `other_children` lists the runner's children that are not slots, which must not be taken for a dead slot's.
     """
+
+    _slot_class = Slot
 
     def __init__(
         self,
@@ -116,13 +119,7 @@ class Pool:
         if self._cleaners.running:
             self._cleaners.reap()
         if self._dead:
-            # A dead slot's processes have become ours, and are all that we have besides the living slots.
-            processes.reap_children()
-            ours = {*self._other_children(), *(slot.identity.pid for slot in (*self._slots, *self._leaving))}
-            if strays := processes.descendants(os.getpid(), spare=ours | self._cleaners.running.keys()):
-                for cgroup in filter(None, (slot.paths.cgroup for slot in self._dead)):
-                    cgroup_tree.kill(cgroup)
-                processes.send_signal(strays)
+            if self._kill_strays():
                 return now + _KILL_INTERVAL
             while self._dead:
                 slot = self._dead.pop()
@@ -142,10 +139,22 @@ class Pool:
         if self.cgroups:
             self.cgroups.remove_all()
 
+    def _kill_strays(self) -> bool:
+        """Kills what dead slots have left running. Returns whether there was anything."""
+        # A dead slot's processes have become ours, and are all that we have besides the living slots.
+        processes.reap_children()
+        ours = {*self._other_children(), *(slot.identity.pid for slot in (*self._slots, *self._leaving))}
+        strays = processes.descendants(os.getpid(), spare=ours | self._cleaners.running.keys())
+        if strays:
+            for cgroup in filter(None, (slot.paths.cgroup for slot in self._dead)):
+                cgroup_tree.kill(cgroup)
+            processes.send_signal(strays)
+        return bool(strays)
+
     def _fork(self, kind: SlotKind) -> SlotHandle:
         record = self._cleaners.new_record(kind.account) if kind.has_scratch or kind.has_containers else None
         paths = SlotPaths(self._home.folder, record, self.cgroups.make() if self.cgroups and kind.has_cgroup else None)
-        pid, ours = children.fork_connected(lambda runner: serve(runner, kind, paths))
+        pid, ours = children.fork_connected(partial(serve, kind=kind, paths=paths, slot_class=self._slot_class))
         if kind.account:
             ours.settimeout(_TAKES_ORDERS_WITHIN)
         slot = SlotHandle(processes.identify(pid) or Identity(pid, 0), ours, kind, paths)

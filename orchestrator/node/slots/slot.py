@@ -31,7 +31,7 @@ from orchestrator.node.slots import exec_limits, journal, list_files, open_mpi
 from orchestrator.node.slots.containers.running import AttemptContainer
 from orchestrator.node.slots.file_steps import FileSteps, compare
 from orchestrator.node.slots.item_file import ItemFiles
-from orchestrator.node.slots.limiter import new_limiter
+from orchestrator.node.slots.limiter import Limiter, new_limiter
 from orchestrator.node.slots.masking import Masker
 from orchestrator.node.slots.messages import Compare, Crashed, Series, SlotOrder, SlotReport
 from orchestrator.node.slots.scratch import ScratchFolders
@@ -59,22 +59,15 @@ class SlotPaths(NamedTuple):
     cgroup: Path | None = None
 
 
-def serve(runner: socket.socket, kind: SlotKind, paths: SlotPaths) -> None:
-    """Works as a slot until the runner goes. An unexpected exception ends the slot and all that it started."""
-    try:
-        Slot(runner, kind, paths).serve()
-    except Exception as error:
-        with suppress(OSError):
-            runner.sendall(encode_frames([Crashed(describe_exception(error), trace_of(error))]))
-        processes.kill_descendants()
-
-
 class Slot:
+    reap_children = staticmethod(processes.reap_children)
+    _supervision_class = Supervision
+
     def __init__(self, runner: socket.socket, kind: SlotKind, paths: SlotPaths) -> None:
         self.inbox: list[SlotOrder] = []
         self.runner_is_gone = False
         self.is_lowered = kind.is_lowered
-        self.limiter = new_limiter(paths.cgroup, kind.has_containers)
+        self.limiter = self._new_limiter(kind, paths)
         self._runner = runner
         self._frames: FrameReader[SlotOrder] = FrameReader(SlotOrder)
         self._waiter = children.Waiter()
@@ -89,6 +82,7 @@ class Slot:
         self._container: AttemptContainer | None = None
         identity = processes.identify(os.getpid())
         assert identity
+        self._identity = identity
         journals = paths.journals
         self._journal = journal.Journal(journals and journal.path_of(journals, identity))
         self._file_thread = FileThread()
@@ -104,6 +98,9 @@ class Slot:
             become(kind.account)
         self._streams = Streams(identity, self._state_dir, self._way_to_state)
         self._item_file = ItemFiles(identity, self._state_dir)
+
+    def _new_limiter(self, kind: SlotKind, paths: SlotPaths) -> Limiter:
+        return new_limiter(paths.cgroup, kind.has_containers)
 
     def serve(self) -> None:
         while not self.runner_is_gone:
@@ -188,7 +185,8 @@ class Slot:
         outcome = self._attempt(launch)
         if isinstance(outcome, Ended) and outcome.ending is Ending.FAILED and outcome.cpu_time is not None:
             mask = Masker(self._secrets.values()).finish if self._secrets else None
-            outcome = replace(outcome, last_line=log_files.last_line(self._streams.path_of(launch, "stderr"), mask))
+            last_line = log_files.last_line(self._streams.path_of(launch, "stderr"), mask, launch.log_encoding)
+            outcome = replace(outcome, last_line=last_line)
         self._secrets.clear()
         if self._scratch:
             self._scratch.remove(self.wait)
@@ -201,7 +199,7 @@ class Slot:
 
         def start_command() -> Supervision:
             self.limiter.begin(launch.limits or NO_LIMITS)
-            return Supervision(self, launch, self._spawn(launch), began)
+            return self._supervision_class(self, launch, self._spawn(launch), began)
 
         try:
             if launch.task_files is None:
@@ -304,6 +302,16 @@ class Slot:
             self._last_lookup = lookup
             self._last_found = found
         return self._last_found
+
+
+def serve(runner: socket.socket, kind: SlotKind, paths: SlotPaths, slot_class: type[Slot] = Slot) -> None:
+    """Works as a slot until the runner goes. An unexpected exception ends the slot and all that it started."""
+    try:
+        slot_class(runner, kind, paths).serve()
+    except Exception as error:
+        with suppress(OSError):
+            runner.sendall(encode_frames([Crashed(describe_exception(error), trace_of(error))]))
+        processes.kill_descendants()
 
 
 def _hint(program: str, error: OSError) -> str:

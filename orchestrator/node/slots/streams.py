@@ -57,14 +57,15 @@ class Streams:
             raise self.not_written(error) from None
         if is_piped:
             for stream, log in by_stream.items():
-                self.capped.append(CappedLog(log, launch.max_log_size, Masker(secrets) if secrets else None))
+                masker = Masker(secrets, launch.log_encoding) if secrets else None
+                self.capped.append(CappedLog(log, launch.max_log_size, masker))
                 by_stream[stream] = self.capped[-1].sink
         try:
             stdin = self.nothing if launch.stdin is None else self._open_input(launch.stdin)
             if launch.files:
                 by_path = {path: self._open_output(path) for path in dict.fromkeys(launch.files.values())}
                 if secrets:
-                    by_path = self._with_masks(by_path, launch.files.get("stderr"), secrets)
+                    by_path = self._with_masks(by_path, launch, secrets)
                 by_stream |= {stream: by_path[path] for stream, path in launch.files.items()}
         except OSError as error:
             raise self._not_opened(error, Reason.FILE_NOT_OPENED) from None
@@ -117,24 +118,26 @@ class Streams:
         self._own.append(making_folder(_make_any_folders, path, descriptors.open_stream, path, _WRITE))
         return self._own[-1]
 
-    def _with_masks(self, by_path: dict[str, int], errors: str | None, secrets: Collection[bytes]) -> dict[str, int]:
+    def _with_masks(self, by_path: dict[str, int], launch: Launch, secrets: Collection[bytes]) -> dict[str, int]:
         """Puts a masking pipe before each of a task's files that is a log, by whatever path the task names it.
 
         A file for standard output alone is left as it is, since it may be data that a mask would corrupt.
         """
+        errors = launch.files.get("stderr")
         logs = [_RUNNERS_LOG, *([by_path[errors]] if errors else [])]
-        return {
-            path: self._masked(file, secrets) if any(os.path.sameopenfile(file, log) for log in logs) else file
+        return by_path | {
+            path: self._masked(file, Masker(secrets, launch.log_encoding))
             for path, file in by_path.items()
+            if any(os.path.sameopenfile(file, log) for log in logs)
         }
 
-    def _masked(self, file: int, secrets: Collection[bytes]) -> int:
+    def _masked(self, file: int, masker: Masker) -> int:
         """Returns a pipe whose output goes masked to a task's own file, if that is a regular file."""
         if not stat.S_ISREG(os.fstat(file).st_mode):  # writing to anything else could block the slot
             return file
         self._own.remove(file)
         self._masked_files.append(file)
-        self.capped.append(CappedLog(file, None, Masker(secrets)))
+        self.capped.append(CappedLog(file, None, masker))
         return self.capped[-1].sink
 
     def _not_opened(self, error: OSError, reason: Reason | None) -> NotStarted:

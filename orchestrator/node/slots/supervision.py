@@ -23,13 +23,13 @@ _UP_AFTER = 3.0  # a Service instance with no `ready` command is up once it has 
 _READY_INTERVAL = 0.5
 
 
-class _Verdict(NamedTuple):
+class Verdict(NamedTuple):
     ending: Ending
     reason: Reason
     message: str
 
 
-_SUCCESS = _Verdict(Ending.SUCCEEDED, Reason.SUCCEEDED, "")
+SUCCESS = Verdict(Ending.SUCCEEDED, Reason.SUCCEEDED, "")
 
 
 class Host(Protocol):
@@ -43,6 +43,8 @@ class Host(Protocol):
     def wait(self, seconds: float | None) -> None: ...
 
     def hear_runner(self) -> None: ...
+
+    def reap_children(self) -> processes.Reaped: ...
 
     def report(self, message: SlotReport) -> None: ...
 
@@ -90,7 +92,7 @@ class Supervision:
 
     def _reap(self) -> bool:
         """Takes note of the processes that have exited. Returns whether any is left."""
-        reaped = processes.reap_children()
+        reaped = self.slot.reap_children()
         for child in reaped.exits:
             self.slot.limiter.note_exit(child)
             if child.pid == self.pid and self.exit_code is None:
@@ -165,38 +167,40 @@ class Supervision:
             self.is_stopping = True
             # Leftovers are stopped too, but that does not change how the command itself ended.
             self.interruption = why if self.exit_code is None else None
-            name = "SIGKILL" if at_once else self.launch.stop_signal
-            pids = processes.descendants(os.getpid())
-            if self.launch.container:
-                containers.signal_contents(pids, name, has_ended=self.exit_code is not None)
-            else:
-                processes.signal_tree(pids, self.pid, name)
+            self._signal("SIGKILL" if at_once else self.launch.stop_signal)
 
-    def _judge(self, code: int) -> _Verdict:
+    def _signal(self, name: str) -> None:
+        pids = processes.descendants(os.getpid())
+        if self.launch.container:
+            containers.signal_contents(pids, name, has_ended=self.exit_code is not None)
+        else:
+            processes.signal_tree(pids, self.pid, name)
+
+    def _judge(self, code: int) -> Verdict:
         """Says how the attempt ended, given its command's exit code, or minus the signal that killed it."""
         launch = self.launch
         if self.is_out_of_memory and launch.limits:
             limit = format_size(launch.limits.memory)
             peak = format_size(self.slot.limiter.peak_memory)
             message = f"went over its memory limit of {limit}, and was killed at a peak of {peak}"
-            return _Verdict(Ending.FAILED, Reason.OUT_OF_MEMORY, message)
+            return Verdict(Ending.FAILED, Reason.OUT_OF_MEMORY, message)
         if self.interruption is Ending.FAILED:
             limit = format_duration(launch.run_time or 0)
-            return _Verdict(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}")
+            return Verdict(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, f"ran past its runTime of {limit}")
         if self.interruption:
-            return _Verdict(self.interruption, Reason.CANCELED, "was stopped")
+            return Verdict(self.interruption, Reason.CANCELED, "was stopped")
         if exit_codes.is_among(_as_a_shell_reports(code), launch.valid_exit_codes):
-            return _SUCCESS
+            return SUCCESS
         if code < 0:
-            return _Verdict(Ending.FAILED, Reason.SIGNAL, f"was killed by {processes.signal_name(-code)}")
+            return Verdict(Ending.FAILED, Reason.SIGNAL, f"was killed by {processes.signal_name(-code)}")
         message = f"exited with code {code}"
         if launch.valid_exit_codes != {(0, 0)}:
             message += ", which is not among its validExitCodes"
         if code == processes.BROKEN_PIPE_EXIT_CODE and "pipefail" in launch.argv:
             message += " (with pipefail, a pipeline fails if a reader such as head stops early)"
-        return _Verdict(Ending.FAILED, Reason.EXIT_CODE, message)
+        return Verdict(Ending.FAILED, Reason.EXIT_CODE, message)
 
-    def _with_process_limit(self, verdict: _Verdict) -> _Verdict:
+    def _with_process_limit(self, verdict: Verdict) -> Verdict:
         """Adds to a failure's message that the attempt was refused a process, which may be why it failed."""
         if not (self.launch.limits and self.slot.limiter.has_reached_process_limit()):
             return verdict
@@ -214,7 +218,7 @@ class Supervision:
             ending=verdict.ending,
             started_at=self.began,
             ended_at=time.time(),
-            exit_code=_as_a_shell_reports(code) if code >= 0 or verdict is _SUCCESS else None,
+            exit_code=_as_a_shell_reports(code) if code >= 0 or verdict is SUCCESS else None,
             reason=verdict.reason,
             message=verdict.message,
             cpu_time=round(self.slot.limiter.cpu_time, 3),
