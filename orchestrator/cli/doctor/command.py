@@ -22,6 +22,7 @@ _LONGEST_TIMEOUT = 1e6
     show_default=True,
     help="How long to wait for a disk, the controller or a task.",
 )
+@click.option("--share", metavar="PATH", help="On Windows: also run a command in this folder on a share.")
 @output_option
 # The usual option looks at the folder at once, which hangs if its mount does.
 @click.option(
@@ -30,14 +31,22 @@ _LONGEST_TIMEOUT = 1e6
     help=f"The state folder. Default: $ORCHESTRATOR_STATE, or the nearest {STATE_FOLDER}.",
 )
 @server_option
-def doctor(tries_nodes: bool, timeout: float, output: str, state: str | None) -> None:
+def doctor(tries_nodes: bool, timeout: float, share: str | None, output: str, state: str | None) -> None:
     """Check the installation, and say what to do. Exits 1 on a fault.
 
-    It works without a controller, and notifies nobody.
+    It works without a controller, and notifies nobody. On Windows it checks that machine for all that a node needs.
     """
-    from orchestrator.cli.doctor.examination import Examination
+    timeout = min(max(timeout, 1), _LONGEST_TIMEOUT)
+    if sys.platform == "win32" and not (given_server() or tries_nodes):
+        from orchestrator.cli.doctor.windows_checks import examine
 
-    report = report_of(Examination(given_server(), state, min(max(timeout, 1), _LONGEST_TIMEOUT), tries_nodes).run())
+        report = report_of(examine(share, timeout))
+    else:
+        from orchestrator.cli.doctor.examination import Examination
+
+        if share:
+            raise click.UsageError("--share is for checking a Windows machine, without --server or --nodes")
+        report = report_of(Examination(given_server(), state, timeout, tries_nodes).run())
     if output == "table":
         click.echo("\n".join(_lines(report)))
     else:

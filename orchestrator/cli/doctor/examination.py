@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -35,6 +36,7 @@ from orchestrator.model.values import format_duration
 from orchestrator.notify.probing import probe_channels
 from orchestrator.store.damage import is_damage
 from orchestrator.store.database import FILE_NAME
+from orchestrator.transport.local import no_controller
 from orchestrator.views.provisioning import ProvisioningStatus, provisioning_by_template
 from orchestrator.views.recovery import hold_view
 from orchestrator.views.status import StatusView, status_view
@@ -96,6 +98,8 @@ class Examination:
         state_dir = self._state_dir = find_state_or_server(self._given_server, self._given_state)
         if isinstance(state_dir, ServerState):
             return True
+        if sys.platform == "win32":
+            raise no_controller(state_dir)
         try:
             os.stat(os.path.join(state_dir, "."))
         except (FileNotFoundError, NotADirectoryError):

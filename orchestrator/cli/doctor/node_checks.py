@@ -9,6 +9,7 @@ from orchestrator.model.protocol.commands import ControllerStatus
 from orchestrator.model.protocol.inspections import Diagnosis, NodeFacts, NodeReport
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.cluster_settings import ClusterSpec
+from orchestrator.model.spec.systems import System
 from orchestrator.model.states import NodeState
 from orchestrator.model.values import format_duration, pluralize
 
@@ -122,6 +123,8 @@ def _folder(node: NodeRecord, folder: str, facts: NodeFacts) -> Finding:
     check = Check("folder", node.name)
     if facts.folder_fault:
         remedy = "mount it there at the same path, since tasks start in their manifest's folder"
+        if node.os is System.WINDOWS:
+            remedy = "map it in the pathMap of the node's template, and let the node's account read that share"
         return check.fault(f"does not see {folder}: {facts.folder_fault}", remedy)
     if facts.folder_doubt:
         remedy = "try it as a job's owner with: orchestrator doctor --nodes"
@@ -131,6 +134,12 @@ def _folder(node: NodeRecord, folder: str, facts: NodeFacts) -> Finding:
 
 def _accounts(node: NodeRecord, facts: NodeFacts, diagnosis: Diagnosis) -> Iterator[Finding]:
     check = Check("accounts", node.name)
+    if node.joined and node.os is System.WINDOWS:
+        if node.allowed_owners:
+            yield check.ok(f"runs every task as {node.joined.account}, for {', '.join(node.allowed_owners)}")
+        else:
+            yield check.warning("takes nobody's jobs", "list allowedOwners in its Node or NodeTemplate")
+        return
     remedy = "give the node that account and run it as root, or keep that owner's jobs off it"
     for account, why in facts.account_faults.items():
         yield (check.fault if account in diagnosis.accounts_in_use else check.warning)(why, remedy)
@@ -153,6 +162,8 @@ def _desktop(node: NodeRecord, facts: NodeFacts) -> Finding:
     check = Check("desktop", node.name)
     if facts.probe_faults:
         remedy = "mend the template's probe, or install xprintidle or gdbus there and run the node as root"
+        if node.os is System.WINDOWS:
+            remedy = "mend the template's probe, or run `orchestrator doctor` on that machine"
         return check.fault(f"counts as in use, since {'; '.join(facts.probe_faults)}", remedy)
     if not node.probes:
         message = "no probe has answered, as is usual while nobody is logged in"

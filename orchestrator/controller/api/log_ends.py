@@ -24,9 +24,9 @@ def wanted_attempts(request: GetLogEnds, reader: Reader) -> list[Attempt]:
 
 async def log_ends(request: GetLogEnds, attempts: list[Attempt], account: str, ask: _Ask) -> dict[int, LogEnd]:
     """Returns the logs' ends by attempt id. One that cannot be fetched is left out, and `GetLog` then says why."""
-    by_node: defaultdict[str | None, list[Attempt]] = defaultdict(list)
+    by_node: defaultdict[tuple[str | None, str | None], list[Attempt]] = defaultdict(list)
     for attempt in attempts:
-        by_node[attempt.node if attempt.is_remote else None].append(attempt)
+        by_node[attempt.node if attempt.is_remote else None, attempt.windows_encoding].append(attempt)
     found: dict[int, LogEnd] = {}
 
     async def fetch(some: list[Attempt]) -> None:
@@ -34,7 +34,8 @@ async def log_ends(request: GetLogEnds, attempts: list[Attempt], account: str, a
             while some:
                 paths = [log_path(attempt, request.stream) for attempt in some]
                 stamps = [attempt.stamp_of(request.stream) for attempt in some]
-                piece = await ask(some[0], ReadLog(0, account, "", 0, request.length, paths, stamps))
+                order = ReadLog(0, account, "", 0, request.length, paths, stamps, some[0].windows_encoding)
+                piece = await ask(some[0], order)
                 if not piece.ends:  # a fault, or a runner of the first release
                     return
                 found.update((attempt.id, end) for attempt, end in zip(some, piece.ends, strict=False) if end)

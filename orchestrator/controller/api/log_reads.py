@@ -19,6 +19,7 @@ from orchestrator.model.protocol.log_ends import FileStamp, LogEnd
 from orchestrator.model.protocol.messages import LogPiece, ReadLog
 from orchestrator.model.records.jobs import Attempt, JobRecord
 from orchestrator.model.spec.home_paths import starts_at_home
+from orchestrator.model.spec.systems import is_windows_path
 from orchestrator.store.reader import Reader
 from orchestrator.views.logs import log_path
 
@@ -56,7 +57,8 @@ class LogReads:
         path = log_path(attempt, request.stream)
         account = self._loop.machine.account_for(record.source.owner)
         stamp = attempt.stamp_of(request.stream) or (ANY_CONTENTS if request.stream in attempt.files else None)
-        return await self._read_log(attempt, ReadLog(0, account, path, request.offset, request.length, stamps=[stamp]))
+        order = ReadLog(0, account, path, request.offset, request.length, [], [stamp], attempt.windows_encoding)
+        return await self._read_log(attempt, order)
 
     async def output_piece(
         self, job: JobRecord, attempt: Attempt, path: str, span: range, stamp: FileStamp, user: str
@@ -71,7 +73,8 @@ class LogReads:
             if attempt.is_remote:
                 return LogPiece(0, fault=f"only the node {attempt.node} knows where ~ is")
             path = await asyncio.to_thread(os.path.expanduser, f"~{account}{path[1:]}")
-        if not os.path.isabs(path):  # the node would look among its logs
+        is_full = os.path.isabs(path) or (attempt.windows_encoding and is_windows_path(path))
+        if not is_full:  # the node would look among its logs
             return LogPiece(0, fault=f"the folder of {path} is not known")
         try:
             return await self._read_log(attempt, ReadLog(0, account, path, span.start, len(span), stamps=[stamp]))

@@ -1,7 +1,6 @@
 """Starts the processes that speak Dask for the controller, and starts them again when they end."""
 
 import asyncio
-import importlib.util
 import ipaddress
 import os
 import socket
@@ -22,13 +21,6 @@ from orchestrator.model.protocol.frames import FrameReader, encode_frames
 
 _RESTART_AFTER = (0.2, 1, 2, 5)
 _PORT_FREE_WITHIN = 3.0  # the scheduler of a controller that was killed may still be on its way out
-
-
-def require_dask() -> None:
-    if not all(map(importlib.util.find_spec, ("distributed", "cryptography"))):
-        raise UserError(
-            "this needs Dask, which is not installed", "in a clone of orchestrator: pip install '.[cluster]'"
-        )
 
 
 def listening_address(host: str, port: int) -> str:

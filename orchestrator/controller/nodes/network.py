@@ -8,10 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrator.cluster.installed import require_dask
 from orchestrator.cluster.invitations import ADDRESS_PATTERN, invitation_text
 from orchestrator.cluster.packets import WORK, Endpoint
 from orchestrator.controller.loop import Loop, log
-from orchestrator.controller.nodes.dask_helpers import Gateway, Helper, listening_address, require_dask
+from orchestrator.controller.nodes.dask_helpers import Gateway, Helper, listening_address
 from orchestrator.controller.nodes.hub import Hub, NodeHandler
 from orchestrator.controller.nodes.invitation_list import InvitationList
 from orchestrator.controller.nodes.scheduler_helper import SchedulerHelper

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from msgspec import DecodeError
 
+from orchestrator.cluster.installed import require_dask
 from orchestrator.cluster.packets import Envelope
 from orchestrator.controller.loop import Loop, log
-from orchestrator.controller.nodes.dask_helpers import require_dask
 from orchestrator.core.engine import inputs
 from orchestrator.host import files, sockets
 from orchestrator.model import layout
