@@ -13,7 +13,8 @@ def lowest_python():
 
 
 def lowest_libraries():
-    """Returns the lower bound of each library that the product needs. Raises TypeError if one has none."""
+    """Returns the lower bound of each library that the product needs on Linux. Raises TypeError if one has none."""
     requirements = [*_DECLARED["dependencies"], *_DECLARED["optional-dependencies"]["cluster"]]
+    requirements = [requirement for requirement in requirements if "sys_platform == 'win32'" not in requirement]
     matches = [re.match(r"([\w-]+)>=([0-9.]+)", requirement) for requirement in requirements]
     return {match[1]: match[2] for match in matches}

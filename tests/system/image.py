@@ -4,8 +4,6 @@ Debian and the libraries are built once and kept in the cache. Each is named by 
 never changes afterwards, so several checkouts can share the cache. Only the /opt disk is made for each run.
 """
 
-import fcntl
-import hashlib
 import inspect
 import os
 import re
@@ -16,11 +14,11 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.cache import CACHE, cached
 from tests.support.releases import FIRST_RELEASE
 from tests.support.workspace import PROJECT
 from tests.system import manual
 
-CACHE = Path(os.environ.get("SYSTEM_TEST_CACHE") or Path.home() / ".cache/orchestrator-tests").resolve()
 SUITE = "bookworm"
 PYTHON = "3.11"
 PACKAGES = (
@@ -73,22 +71,6 @@ def build(folder):
     make_disk(opt, folder / "opt.img", "2G")
     shutil.rmtree(opt)
     return Image(debian / "vmlinuz", initrd / "initrd", debian / "root.img", folder / "opt.img")
-
-
-def cached(name, ingredients, fill):
-    """Returns the cache's folder for these ingredients. If there is none, `fill` makes it while other runs wait."""
-    digest = hashlib.sha256("\0".join(ingredients).encode()).hexdigest()[:12]
-    target = CACHE / f"{name}-{digest}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(f"{target}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not target.exists():
-            draft = target.with_suffix(".draft")
-            run("rm", "-rf", "--one-file-system", draft)
-            draft.mkdir()
-            fill(draft)
-            draft.rename(target)
-    return target
 
 
 def install_debian(target):
