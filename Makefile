@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# The code that only Windows runs, and the modules that choose it.
+WINDOWS_CODE := $(wildcard orchestrator/*/windows/*.py orchestrator/cli/*/windows_*.py) \
+	$(addprefix orchestrator/,cli/doctor/command.py cli/main.py cli/node.py cli/node_service.py cluster/joining.py node/runner.py)
 
-.PHONY: install demo test test-slow test-platforms test-containers test-system test-slurm lint benchmark soak
+.PHONY: install demo test test-slow test-platforms test-containers test-system test-slurm test-windows lint benchmark soak
 
 install: $(VENV)/has-orchestrator
 
@@ -34,10 +37,17 @@ test-slurm: $(VENV)/has-test
 	$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/pytest -v tests/slurm
 
+# `make test-windows WINDOWS_TESTS=tests/windows/test_node.py` runs a part.
+WINDOWS_TESTS ?= tests/windows
+test-windows: $(VENV)/has-test $(VENV)/has-platforms
+	$(BIN)/python -m compileall -q orchestrator
+	$(BIN)/pytest -q $(WINDOWS_TESTS)
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir .mypy_cache/windows $(WINDOWS_CODE)
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/has-test $(VENV)/has-benchmark
