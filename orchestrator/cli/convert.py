@@ -18,6 +18,7 @@ from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.item_types import as_written
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, tasks_needed_by, without_sheets
+from orchestrator.model.spec.systems import System
 from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
@@ -40,15 +41,22 @@ def _format_option(*formats: str) -> Callable[[Callable[..., None]], Callable[..
 @click.argument(
     "paths", metavar="FILE.xml...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False)
 )
+@click.option(
+    "--os",
+    "system",
+    type=click.Choice(["Linux", "Windows"], case_sensitive=False),
+    default="Linux",
+    help="The system on which the jobs are to run. With Windows, their commands go to cmd.",
+)
 @_format_option("yaml", "json")
 @state_option
-def import_(paths: tuple[str, ...], output: str, state_dir: Path) -> None:
+def import_(paths: tuple[str, ...], system: str, output: str, state_dir: Path) -> None:
     """Print HPC Pack's job, task or job template XML as manifests."""
     documents: dict[str, Document] = {}
     failures = 0
     for path in paths:
         try:
-            document = _imported(state_dir, path)
+            document = _imported(state_dir, path, System(system))
         except UserError as error:
             complain(error.message, error.remedy)
             failures += 1
@@ -92,10 +100,12 @@ def read_job_element(path: str) -> "Element":
 def job_from_xml(reader: Reader, path: str) -> Document:
     from orchestrator.hpcpack.importing import job_document
     from orchestrator.hpcpack.stored import parent_to_wait_for
+    from orchestrator.hpcpack.submitting import system_of_new_jobs
 
     element = read_job_element(path)
     name_of_parent = partial(parent_to_wait_for, reader, element)
-    document = job_document(element, name_of_parent, Path(path).stem, email_channel=email_channel_of(reader))
+    system = system_of_new_jobs(reader)
+    document = job_document(element, name_of_parent, Path(path).stem, False, email_channel_of(reader), system)
     print_warnings(element.warnings)
     return document
 
@@ -107,7 +117,7 @@ def print_warnings(warnings: list[str]) -> None:
         complain(f"and {len(warnings) - _WARNINGS_SHOWN:,} more", severity="warning")
 
 
-def _imported(state_dir: Path, path: str) -> Document:
+def _imported(state_dir: Path, path: str, system: System) -> Document:
     from orchestrator.hpcpack.importing import job_document, tidied
     from orchestrator.hpcpack.templates import template_document
 
@@ -117,7 +127,7 @@ def _imported(state_dir: Path, path: str) -> Document:
     else:
         name_of_parent = partial(_parent_here, state_dir, element)
         email_channel = _email_channel_here(state_dir)
-        document = tidied(job_document(element, name_of_parent, Path(path).stem, email_channel=email_channel))
+        document = tidied(job_document(element, name_of_parent, Path(path).stem, False, email_channel, system))
     print_warnings(element.warnings)
     return document
 

@@ -29,7 +29,8 @@ class Misuse(UserError):
 class Arguments:
     flags: dict[str, list[str | None]] = field(default_factory=dict)  # each time that it was given; None if bare
     words: list[str] = field(default_factory=list)
-    command: str | None = None
+    command: str | None = None  # for Bash
+    command_words: list[str] = field(default_factory=list)
     state: str | None = None
 
     def __contains__(self, flag: str) -> bool:
@@ -67,7 +68,8 @@ def parse_arguments(words: Sequence[str], known: Collection[str], command_after:
             _, _, folder = word.partition("=")
             arguments.state = folder or next(rest, None)
         elif len(arguments.words) == command_after:
-            arguments.command = _command_line([word, *rest])
+            arguments.command_words = [word, *rest]
+            arguments.command = _command_line(arguments.command_words)
         else:
             arguments.words.append(word)
     return arguments
@@ -81,3 +83,10 @@ def _command_line(words: list[str]) -> str:
     if len(words) == 1:
         return shlex.quote(words[0]) if os.path.isfile(words[0]) else words[0]
     return " ".join(word if _FOR_THE_SHELL.fullmatch(word) else shlex.quote(word) for word in words)
+
+
+def windows_command_line(words: list[str]) -> str:
+    """Joins words into a command line for `cmd`. Operators and variables are left to it, as in HPC Pack."""
+    from subprocess import list2cmdline
+
+    return words[0] if len(words) == 1 and not os.path.isfile(words[0]) else list2cmdline(words)

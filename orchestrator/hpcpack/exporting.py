@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from orchestrator.hpcpack import attributes, values
+from orchestrator.hpcpack.arguments import windows_command_line
 from orchestrator.hpcpack.attributes import Attribute
 from orchestrator.hpcpack.elements import Element
 from orchestrator.hpcpack.notifying import put_notify
+from orchestrator.hpcpack.settings import HOME, system_of
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, given_name
 from orchestrator.model.spec.request_conflicts import AMOUNTS, least_of
@@ -16,6 +18,7 @@ from orchestrator.model.spec.request_expressions import without_request_expressi
 from orchestrator.model.spec.secrets import plain_variables
 from orchestrator.model.spec.specs import NODE_TASKS, SHEETS, Document
 from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, parse_sweep
+from orchestrator.model.spec.systems import System
 from orchestrator.model.values import PRIORITY_BANDS, as_list, parse_priority, parse_time, to_timestamp
 
 
@@ -55,7 +58,7 @@ def job_element(document: Document, run: Run, with_tasks: bool = True) -> Elemen
     memory = {task.get("memory") for task in tasks if task.get("type") not in NODE_TASKS}
     if len(memory) == 1 and None not in memory:
         job.put("EstimatedProcessMemory", values.MEGABYTES.write(*memory))
-    inherited = {field: spec[field] for field in ("workDir", SHEETS) if field in spec}
+    inherited = {field: spec[field] for field in ("os", "workDir", SHEETS) if field in spec}
     if with_tasks:
         job.children = [task_element(inherited | task, n, run.id) for n, task in enumerate(spec["tasks"], 1)]
     return job
@@ -68,7 +71,7 @@ def custom_properties(holder: Document) -> dict[str, str]:
 
 def lone_task_element(spec: Document, task: Document, number: int, run: Run) -> Element:
     """Exports one task with what it inherits, since no job stands around it."""
-    inherited = {field: spec[field] for field in ("workDir", "validExitCodes", SHEETS) if field in spec}
+    inherited = {field: spec[field] for field in ("os", "workDir", "validExitCodes", SHEETS) if field in spec}
     element = task_element(inherited | task | {"env": spec.get("env", {}) | task.get("env", {})}, number, run.id)
     _put(element, State=run.state, Owner=run.owner)
     return element
@@ -80,7 +83,11 @@ def task_element(task: Document, number: int, job_id: int) -> Element:
     command = task["command"]
     kind = "ParametricSweep" if "sweep" in task else task.get("type", "Basic")
     _put(element, Id=number, NiceId=number, ParentJobId=job_id, Name=task["name"], Type=kind)
-    element.put("CommandLine", command if isinstance(command, str) else shlex.join(command))
+    is_for_windows = system_of(task) is System.WINDOWS
+    join = windows_command_line if is_for_windows else shlex.join
+    element.put("CommandLine", command if isinstance(command, str) else join(command))
+    if is_for_windows and task.get("workDir") == HOME:
+        task = {field: value for field, value in task.items() if field != "workDir"}
     if "sweep" in task:
         sweep = parse_sweep(task["sweep"], task.get(SHEETS, {}))
         if isinstance(sweep, FrameSweep):  # XML has one range, so a list becomes the least that holds all its indexes

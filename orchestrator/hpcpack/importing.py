@@ -3,15 +3,15 @@
 from collections import Counter
 
 from orchestrator.hpcpack import values
-from orchestrator.hpcpack.attributes import SHELL
 from orchestrator.hpcpack.elements import Element, as_job
-from orchestrator.hpcpack.settings import NameOfJob, job_settings, task_fields, without_unset
+from orchestrator.hpcpack.settings import NameOfJob, defaults_for, job_settings, task_fields, without_unset
 from orchestrator.manifest.fragments import validated
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.spec.constraints import BUILT_IN
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, namesake
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, template_name
 from orchestrator.model.spec.specs import API_VERSION, Document
+from orchestrator.model.spec.systems import System
 
 MAX_DEPENDENCIES = 1_000_000  # two large groups would multiply out to far more than their file
 
@@ -24,11 +24,12 @@ def job_document(
     fallback_name: str,
     is_draft: bool = False,
     email_channel: str | None = None,
+    system: System = System.LINUX,
 ) -> Document:
     job = as_job(element)
     metadata = metadata_of(job, fallback_name, "job")
-    settings = without_unset(job_settings(job, name_of_job, email_channel))
-    spec = {"failDependentTasks": False} | settings | {"shell": SHELL}
+    settings = without_unset(job_settings(job, name_of_job, email_channel, system))
+    spec = {"failDependentTasks": False} | settings | defaults_for(system)
     spec["failDependentTasks"] = spec.pop("failDependentTasks")  # beside the other default
     spec["tasks"] = _tasks(job, spec)
     job.warn_of_the_rest()

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from orchestrator.hpcpack.importing import job_document
-from orchestrator.hpcpack.settings import NameOfJob
+from orchestrator.hpcpack.settings import NameOfJob, system_of
 from orchestrator.hpcpack.xml_files import read_xml
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.item_types import untyped_task
@@ -24,7 +24,7 @@ def export_warnings(
 ) -> list[str]:
     try:
         element = read_xml("the XML", io.BytesIO(xml))
-        back = job_document(element, name_of_job, "job", is_draft=True, email_channel=email_channel)["spec"]
+        back = job_document(element, name_of_job, "job", True, email_channel, system_of(document["spec"]))["spec"]
     except UserError as error:
         return [f"this cannot be imported again: {error.message}"]
     spec = document["spec"]

@@ -10,17 +10,21 @@ from orchestrator.hpcpack.elements import Element
 from orchestrator.hpcpack.notifying import notify_of
 from orchestrator.model.spec.hpc_names import GIVEN_NAME, shared_name
 from orchestrator.model.spec.specs import NODE_TASKS, PATH_FIELDS, Document
+from orchestrator.model.spec.systems import System
 from orchestrator.model.values import as_list, format_priority, parse_priority
 
 NameOfJob = Callable[[int], str | None]
 
 TASK_TYPES = ("Basic", "ParametricSweep", "NodePrep", "NodeRelease", "Service")
+HOME = "~/"  # where HPC Pack runs a task that names no folder
 _FILLER = {"0", "1"}  # counts that HPC Pack writes for units that are not in use
 _WINDOWS_PATH = re.compile(r"(?<![\w\\])[A-Za-z]:\\|(?<![^\s\"'=])\\\\\w[\w.$-]*\\|%\w+%\\")
 _CMD_SYNTAX = re.compile(r"%[A-Za-z_]\w+%|\.(?:exe|bat|cmd|ps1)\b|^\s*cmd\s+/|>\s*nul\b|\s&\s+(?!wait\b)\w", re.I)
 
 
-def job_settings(job: Element, name_of_job: NameOfJob, email_channel: str | None = None) -> Document:
+def job_settings(
+    job: Element, name_of_job: NameOfJob, email_channel: str | None = None, system: System = System.LINUX
+) -> Document:
     """Returns every field of a job but `tasks`. One that is given as blank or unlimited is None."""
     settings: Document = {}
     if priority := read_priority(job):
@@ -34,7 +38,7 @@ def job_settings(job: Element, name_of_job: NameOfJob, email_channel: str | None
         settings["dependsOn"] = _parent_jobs(job, name_of_job) or None
     if notify := notify_of(job, email_channel):
         settings["notify"] = notify
-    return settings | _env(job)
+    return settings | _env(job, system)
 
 
 def task_fields(task: Element, job: Document) -> Document:
@@ -55,15 +59,28 @@ def task_fields(task: Element, job: Document) -> Document:
     if fields["command"] is None:
         raise task.error("there is no CommandLine", "give the task a command")
     own = _size(task, job) | _plain_fields(task, attributes.OF_WORK) | _failure_limit(task)
-    fields |= _plain_fields(task, attributes.OF_TASKS) | _env(task)
+    system = system_of(job)
+    fields |= _plain_fields(task, attributes.OF_TASKS) | _env(task, system)
     if kind not in NODE_TASKS:
         fields |= own
     elif asked := [field for field, value in own.items() if _asks_for_something(kind, field, value)]:
         task.warn(f"a {kind} task cannot have {' or '.join(asked)} here, so that is left out")
-    _warn_of_windows(task, fields)
     fields["labels"] = task.terms | _name_label(task)
+    if system is System.WINDOWS:  # the default shell and stop signal are HPC Pack's own there
+        return without_unset(fields) | {"templating": False}
+    _warn_of_windows(task, fields)
     shell = {} if job.get("shell") == attributes.SHELL else {"shell": attributes.SHELL}
     return without_unset(fields) | shell | {"stopSignal": "SIGINT", "templating": False}
+
+
+def system_of(job: Document) -> System:
+    """Returns the system for which HPC Pack's terms are read, given the spec that they go into."""
+    return System.WINDOWS if job.get("os") == System.WINDOWS else System.LINUX
+
+
+def defaults_for(system: System) -> Document:
+    """Returns the fields of a job with which its tasks run as they did under HPC Pack."""
+    return {"os": system.value, "workDir": HOME} if system is System.WINDOWS else {"shell": attributes.SHELL}
 
 
 def _name_label(task: Element) -> dict[str, str]:
@@ -129,12 +146,15 @@ def _parent_jobs(job: Element, name_of_job: NameOfJob) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _env(element: Element) -> Document:
+def _env(element: Element, system: System) -> Document:
     env = {}
     for name, value in element.env.items():
         if values.is_variable_name(name):
             env[name] = value
-            if _WINDOWS_PATH.search(value) or re.search(r"%[A-Za-z_]\w+%", value):
+            names_variable = re.search(r"%[A-Za-z_]\w+%", value)
+            if system is System.WINDOWS and names_variable:
+                element.warn(f"{names_variable[0]} is not expanded in the variable {name}")
+            elif system is System.LINUX and (names_variable or _WINDOWS_PATH.search(value)):
                 element.warn(f"the variable {name} looks like Windows syntax, and is neither translated nor expanded")
         else:
             element.warn(f'"{name}" cannot be the name of a variable here, and is left out')

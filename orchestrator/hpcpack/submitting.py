@@ -10,7 +10,7 @@ from orchestrator.hpcpack.attributes import UNITS
 from orchestrator.hpcpack.elements import Element
 from orchestrator.hpcpack.exporting import task_element
 from orchestrator.hpcpack.notifying import NOTIFY_ATTRIBUTES, changed_notify
-from orchestrator.hpcpack.settings import job_settings, task_fields, unit_of, without_unset
+from orchestrator.hpcpack.settings import job_settings, system_of, task_fields, unit_of, without_unset
 from orchestrator.hpcpack.stored import Store, parent_to_wait_for
 from orchestrator.model.errors import UserError, suggest
 from orchestrator.model.protocol import commands
@@ -21,6 +21,7 @@ from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.hpc_names import GIVEN_NAME
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import Document
+from orchestrator.model.spec.systems import System
 from orchestrator.model.targets import Target
 
 _ENDS = ("Min", "Max")
@@ -32,11 +33,16 @@ def new_job(store: Store, job: Element, folder: str, is_draft: bool, parents_fro
     """Returns the command that creates a job. `parents_from` is the element that gave it its ParentJobIds."""
     from orchestrator.hpcpack.importing import job_document  # validation is slow to import
 
-    document = job_document(job, partial(parent_to_wait_for, store, parents_from), "", is_draft, _email_channel(store))
+    name_of_parent = partial(parent_to_wait_for, store, parents_from)
+    document = job_document(job, name_of_parent, "", is_draft, _email_channel(store), system_of_new_jobs(store))
     if not values.as_name(job.text("Name")):
         del document["metadata"]["name"]
     _require_template(store, document["spec"])
     return commands.Submit([commands.SubmittedManifest(document, folder)], names_may_repeat=True, is_draft=is_draft)
+
+
+def system_of_new_jobs(store: Store) -> System:
+    return cluster_spec(store.header().cluster).hpc_pack_os
 
 
 def added_task(store: Store, job: JobRecord, task: Element) -> commands.AddTask:
@@ -49,7 +55,8 @@ def changed_job(store: Store, job: JobRecord, changes: Element) -> commands.Modi
     present = cache(partial(_present_spec, store, job))  # a task that only reports its progress need not read it
     if unit_of(changes) or any(f"AutoCalculate{end}" in changes for end in _ENDS):
         _complete_size(changes, present().get("resources", {}))
-    fields = job_settings(changes, partial(parent_to_wait_for, store, changes))
+    system = system_of(present()) if changes.env else System.LINUX  # it matters only to the warnings about variables
+    fields = job_settings(changes, partial(parent_to_wait_for, store, changes), system=system)
     name = changes.take("Name", str) or ""
     labels = changes.terms | ({GIVEN_NAME: name} if "Name" in changes else {})
     if job.name in (fields.get("dependsOn") or ()):

@@ -13,15 +13,17 @@ from orchestrator.cli.hpc.calls import Call
 from orchestrator.cli.verdicts import report_verdicts
 from orchestrator.cli.wait import ControllerProbe
 from orchestrator.hpcpack import submitting, values
-from orchestrator.hpcpack.arguments import Misuse
+from orchestrator.hpcpack.arguments import Arguments, Misuse, windows_command_line
 from orchestrator.hpcpack.attributes import OF_TASKS
 from orchestrator.hpcpack.elements import Element, as_job
 from orchestrator.hpcpack.flags import JOB_FLAGS, TASK_FLAGS, has_flag_that_type_forbids, put_job_flags, task_from_flags
+from orchestrator.hpcpack.settings import HOME, system_of
 from orchestrator.model.errors import NoController
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.specs import PATH_FIELDS, Document, lower_names
+from orchestrator.model.spec.systems import System
 from orchestrator.model.states import State
 from orchestrator.model.targets import Target
 from orchestrator.placeholders.paths import with_variables
@@ -73,11 +75,9 @@ def await_verdict(call: Call, job_id: int) -> None:
 
 def add(call: Call) -> None:
     job = call.job()
-    element = task_from_flags(call.arguments)
     spec = call.reader.versions(job.id).effective["spec"]
-    _resolve_paths(
-        element, spec.get("env", {}), is_in_jobs_folder=os.getcwd() == job.source.folder and "workDir" not in spec
-    )
+    is_in_jobs_folder = os.getcwd() == job.source.folder and "workDir" not in spec
+    element = _task_of(call.arguments, system_of(spec), spec.get("env", {}), is_in_jobs_folder)
     reply = call.send(_checked(call, submitting.added_task(call.reader, job, element)))
     _warn(element, has_flag_that_type_forbids(call.arguments))
     click.echo(f"Task {job.id}.{reply.task_id} added.")
@@ -96,17 +96,36 @@ def _create(call: Call, is_draft: bool) -> int:
     parents_from = Element("Job") if "parentjobids" in arguments else job
     _put_flags(call, job)
     if arguments.command is not None:
-        job.children.append(task := task_from_flags(arguments, is_beside_job_flags=True))
+        system = submitting.system_of_new_jobs(call.reader)
+        job.children.append(task := _task_of(arguments, system, job.env, True, is_beside_job_flags=True))
         task.warnings = job.warnings
-        _resolve_paths(task, job.env, is_in_jobs_folder=True)
     kept = [] if live.clear_excluded else values.read_list(job.text("ExcludedNodes"))
     kept = [name for name in kept if name.lower() not in lower_names(live.remove_excluded)]
     job.put("ExcludedNodes", ",".join(kept + live.add_excluded))
-    (job_id,) = call.send(submitting.new_job(call.reader, job, os.getcwd(), is_draft, parents_from)).job_ids
+    folder = "/" if sys.platform == "win32" else os.getcwd()
+    (job_id,) = call.send(submitting.new_job(call.reader, job, folder, is_draft, parents_from)).job_ids
     if live.progress is not None or live.message is not None:
         call.send(commands.Modify(Target(str(job_id)), progress=live.progress, message=live.message))
     _warn(job, has_flag_that_type_forbids(arguments, is_beside_job_flags=True))
     return job_id
+
+
+def _task_of(
+    arguments: Arguments,
+    system: System,
+    job_env: dict[str, str],
+    is_in_jobs_folder: bool,
+    is_beside_job_flags: bool = False,
+) -> Element:
+    """Returns the task that the flags and the command describe. The caller's folder counts only from Linux to Linux."""
+    if system is System.WINDOWS and arguments.command_words:
+        arguments.command = windows_command_line(arguments.command_words)
+    task = task_from_flags(arguments, is_beside_job_flags)
+    if sys.platform != "win32" and system is System.LINUX:
+        _resolve_paths(task, job_env, is_in_jobs_folder)
+    elif system is System.LINUX and "WorkDirectory" not in task:
+        task.put("WorkDirectory", HOME)
+    return task
 
 
 def _modify(call: Call, job: JobRecord) -> bool:

@@ -43,6 +43,13 @@ _add_command("node", "list, view, online, offline")
 @state_option
 def install_shims(folder: Path, state_dir: Path) -> None:
     """Write `job` and `task` scripts for a PATH. With --state or --server, they use that one by default."""
+    if sys.platform == "win32":
+        from orchestrator.cli.hpc.windows_shims import write_shims
+
+        server = state_dir.server.url if given_server() and isinstance(state_dir, ServerState) else ""
+        job, task = write_shims(folder, _SHIM_MARK, server)
+        say(f"Wrote {job} and {task}. Put that folder on your PATH.")
+        return
     shims = [folder / noun for noun in ("job", "task")]
     for shim in shims:
         if (shim.is_symlink() or shim.exists()) and _SHIM_MARK.encode() not in shim.read_bytes()[:200]:
