@@ -33,6 +33,7 @@ _NODE = (
     *("name", "size", "sockets", "gpus", "groups", "built_in_groups", "template", "availability", "hosted", "joined"),
     *("state", "reason", "message", "health_error", "probes", "by_hand", "timed_offline", "retiring", "lost_at"),
     *("spool", "grant_ceiling", "limit_support", "enforced", "container_runtimes", "runner_version"),
+    *("allowed_owners", "path_map"),
 )
 _HEADER = (
     *("next_job_id", "next_turn", "next_grant_id", "epoch", "forgotten_nodes_ceiling", "recovery_hold"),
@@ -41,7 +42,15 @@ _HEADER = (
 _CLUSTER_SPEC = (
     *("timezone", "admins", "licenses", "scheduling", "submissionFilter", "activationFilter", "defaultHoldDuration"),
     *("pruneDelay", "historyRetention", "maxLogSize", "taskCancelGracePeriod", "taskRetryCount"),
-    *("nodeTimeout", "nodeReleaseTaskTimeout", "nodeReleaseTaskLimit", "maxExcludedNodes", "url", "enforce"),
+    *(
+        "nodeTimeout",
+        "nodeReleaseTaskTimeout",
+        "nodeReleaseTaskLimit",
+        "maxExcludedNodes",
+        "url",
+        "enforce",
+        "hpcPackOs",
+    ),
 )
 _DECLARATION = ("kind", "name", "directory_identity", "removal_held", "needs_confirming")
 _CONFIG_OBJECT = ("folder",)

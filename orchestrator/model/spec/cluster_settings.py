@@ -9,6 +9,7 @@ from orchestrator.model.spec.notifications import Notifications, check_rules, no
 from orchestrator.model.spec.policy import Filter, Scheduling, filters_of, scheduling_spec
 from orchestrator.model.spec.resources import Machine
 from orchestrator.model.spec.specs import Document, TaskKind
+from orchestrator.model.spec.systems import System
 from orchestrator.model.values import as_list
 
 
@@ -42,6 +43,7 @@ class ClusterSpec(Struct, frozen=True):
     admin_groups: list[str]
     notifications: Notifications
     backup: BackupSpec | None
+    hpc_pack_os: System
 
     def has_admin(self, user: str, machine: Machine) -> bool:
         """Says whether a user is an administrator. Raises GroupsUnknown if that takes groups that the machine lacks."""
@@ -85,6 +87,7 @@ def cluster_spec(document: Document | None, folder: str = "") -> ClusterSpec:
         admin_groups=as_list(spec.get("admins", {}).get("groups")),
         notifications=notifications_of(document or {}, folder),
         backup=_backup_spec(spec["backup"], folder) if "backup" in spec else None,
+        hpc_pack_os=System(spec.get("hpcPackOs", "Linux")),
     )
 
 
