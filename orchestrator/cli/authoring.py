@@ -89,7 +89,11 @@ def init(folder: Path, state_dir: Path) -> None:
         say(f"Wrote {job}, and {folder / 'cluster.yaml'}, which holds tasks to their memory and cores. Next:")
     else:
         say(f"Wrote {job}. No Cluster was written to enforce limits, since it could affect other jobs. Next:")
-    say(f"  orchestrator run {shlex.quote(str(folder if is_first else job))}\n  orchestrator logs hello/collect")
+    if sys.platform == "win32":
+        say(f'  orchestrator login LINK\n  orchestrator run "{job}" --folder DIR_ON_THE_CLUSTER')
+    else:
+        say(f"  orchestrator run {shlex.quote(str(folder if is_first else job))}")
+    say("  orchestrator logs hello/collect")
 
 
 def _is_first_manifest(folder: Path, state_dir: Path) -> bool:
@@ -163,6 +167,8 @@ def expand(
     from orchestrator.cli.loading import load_offers
     from orchestrator.controller.expansion import coming_times, default_timezone, expansions
 
+    if sys.platform == "win32":
+        folder = folder or "/FOLDER"  # no path of this machine's is one on the cluster
     reader = open_reader(state_dir)
     offers = load_offers([path], state_dir, parse_settings(settings), folder)
     jobs = [submitted for submitted in offers if submitted.document["kind"] == "Job"]

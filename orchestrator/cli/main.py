@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sqlite3
 import sys
@@ -62,8 +63,13 @@ def orchestrator() -> None:
 
 def main() -> None:
     atexit.register(gc.freeze)  # or the interpreter would search everything for cycles on its way out
+    if sys.platform == "win32":
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # or a file or a pipe would get the machine's code page
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
-        orchestrator(prog_name="orchestrator")
+        # On Windows click expands *, ~ and %NAME% as a shell would. In a task's command they are not ours to expand.
+        orchestrator(prog_name="orchestrator", windows_expand_args=sys.argv[1:2] in (["validate"], ["import"]))
     except UserError as error:
         complain(error.message, error.remedy)
         sys.exit(3 if isinstance(error, NoController) else 1)

@@ -1,6 +1,7 @@
 """Options and argument types that several commands share."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from orchestrator.cli.server_state import ServerState
 from orchestrator.model import layout
-from orchestrator.model.errors import UserError
+from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.targets import Target, parse_target
 from orchestrator.store.database import FILE_NAME, open_for_reading
 from orchestrator.store.reader import Reader
@@ -27,6 +28,9 @@ _SERVER = "orchestrator.server"
 _ALWAYS_LOCAL = ("serve", "restore", "node join")
 # These need the controller's files, or would give a token the means to outlast its revocation.
 _NEVER_REMOTE = (*_ALWAYS_LOCAL, "backup", "node invite", "token create")
+# On Windows, these work without a server, and those others never do.
+_ON_WINDOWS_ALONE = ("init", "validate", "expand", "import", "node join", "hpc install-shims")
+_ONLY_ON_LINUX = ("serve", "restore", "backup", "node invite", "token create")
 
 
 def find_state_or_server(server: str | None = None, state: str | None = None) -> Path:
@@ -36,6 +40,8 @@ def find_state_or_server(server: str | None = None, state: str | None = None) ->
 
 def open_reader(state_dir: Path) -> Reader:
     """Opens the state for reading. Other users, and commands on other machines, read through the controller."""
+    if sys.platform == "win32" and not isinstance(state_dir, ServerState):
+        state_dir = Path(os.devnull)  # any state is a Linux controller's, and SQLite must not read it through a share
     database = state_dir / FILE_NAME
     is_locked_out = os.path.isdir(state_dir) and not os.access(
         database if os.path.exists(database) else state_dir, os.R_OK
@@ -93,6 +99,8 @@ def narrowed_to_item(target: Target, item: str | None) -> Target:
 def _choose_controller(ctx: click.Context, _param: click.Parameter, state: str | None) -> Path:
     server = ctx.meta.get(_SERVER)
     command = ctx.command_path.partition(" ")[2].lower()
+    if sys.platform == "win32" and command in _ONLY_ON_LINUX:
+        raise UserError(f"`{command}` needs Linux, so run it on the controller's machine")
     if command in _ALWAYS_LOCAL and not server:
         return find_state(state)
     is_typed = ctx.get_parameter_source("state_dir") is ParameterSource.COMMANDLINE
@@ -102,6 +110,8 @@ def _choose_controller(ctx: click.Context, _param: click.Parameter, state: str |
     if command in _NEVER_REMOTE and isinstance(state_dir, ServerState):
         machine = "the machine that is to join" if command == "node join" else "the controller's machine"
         raise UserError(f"`{command}` cannot go through {state_dir.server.url}, so run it on {machine}")
+    if sys.platform == "win32" and not isinstance(state_dir, ServerState) and command not in _ON_WINDOWS_ALONE:
+        raise NoController(f"a local `{command}` needs Linux, so first name a server with `orchestrator login`")
     return state_dir
 
 

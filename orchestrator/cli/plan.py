@@ -53,6 +53,8 @@ class PlanView(Answer):
 @state_option
 def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None:
     """Show what `serve` would do with a folder, without doing it, and what changed files would outdate."""
+    if against and sys.platform == "win32":
+        raise click.UsageError("--against needs Linux")
     if against:
         steps, diagnostics, notice = _compare(_existing(folder), os.path.abspath(against), state_dir)
         notes = []

@@ -102,7 +102,9 @@ def _read_rules(entry: os.DirEntry[str], prefix: str, is_admin: Callable[[int], 
 def _read_spec(path: str, owner: int | None) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec  # slow, and most folders have no ignore file
 
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8-sig", errors="replace") as file:
+    with open(
+        os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), encoding="utf-8-sig", errors="replace"
+    ) as file:
         status = os.fstat(file.fileno())
         is_usable = stat.S_ISREG(status.st_mode) and owner in (None, status.st_uid)
         try:

@@ -1,6 +1,6 @@
 """The checks that need several files at once."""
 
-import posixpath
+import os
 from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -74,10 +74,10 @@ def with_used_bases_cleared(files: dict[str, ManifestFile]) -> dict[str, Manifes
     extenders: dict[str, set[str]] = {}  # their owners
     for file in files.values():
         for base in () if file.may_be_base else file.bases:
-            extenders.setdefault(posixpath.abspath(base), set()).add(file.owner)
+            extenders.setdefault(os.path.abspath(base), set()).add(file.owner)
     cleared = {}
     for key, file in files.items():
-        if file.may_be_base and (owners := extenders.get(posixpath.abspath(file.path))):
+        if file.may_be_base and (owners := extenders.get(os.path.abspath(file.path))):
             # If it held a job until now, only its owner can show that the job was taken out on purpose.
             cleared[key] = replace(file, diagnostics=[], is_base=True, may_be_base=file.owner not in owners)
     return files | cleared

@@ -1,6 +1,7 @@
 """Reaches the controller of a state folder through its socket, which tells it who is calling."""
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ def is_locked(state_dir: Path) -> bool:
 
 
 def no_controller(state_dir: Path) -> NoController:
+    if sys.platform == "win32":
+        return NoController("no server is named, and a local controller needs Linux", "use: orchestrator login")
     if is_locked(state_dir):
         return NoController(f"the controller for {state_dir} is starting or stopping", "try again in a moment")
     is_anothers = os.path.isdir(state_dir) and not os.access(state_dir, os.W_OK)

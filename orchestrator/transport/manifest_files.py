@@ -14,6 +14,7 @@ from orchestrator.model.folder import ManifestFile
 
 
 def read_manifest_file(path: str, options: ReadOptions = NO_OPTIONS) -> ManifestFile:
+    path = path.replace(os.sep, "/")  # the paths of its bases and sheets are worked out as Linux has them
     try:
         with open(path, "rb") as stream:
             return read_stream(path, stream, sources_in(os.path.dirname(path)), options)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +25,10 @@ def find_state(given: str | None) -> Path:
 
 
 def find_controller(server: str | None = None, state: str | None = None) -> Path | Server:
-    """Returns the first that there is of: an argument, a variable, the nearest state folder, and the latest login."""
+    """Returns the first that there is of: an argument, a variable, the nearest state folder, and the latest login.
+
+    On Windows, where no controller runs, the latest login comes before any state folder that is not an argument.
+    """
     if server and state:
         raise UserError("a server and a state folder are both named", "choose one of them")
     if state:
@@ -35,7 +39,8 @@ def find_controller(server: str | None = None, state: str | None = None) -> Path
         return with_credentials(parse_server(address))
     named_state = os.environ.get("ORCHESTRATOR_STATE")
     state_dir = find_state(named_state)
-    if not (named_state or os.path.isdir(state_dir)) and (logins := read_logins()):
+    is_local = sys.platform != "win32" and (named_state or os.path.isdir(state_dir))
+    if not is_local and (logins := read_logins()):
         return with_credentials(Server(logins[0].url))
     return state_dir
 

@@ -4,6 +4,7 @@ import hashlib
 import re
 import socket
 import ssl
+from contextlib import suppress
 from functools import cached_property
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 
@@ -94,7 +95,7 @@ class RemoteTransport(Transport):
 def _keep_alive(connected: socket.socket) -> None:
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEP_ALIVE.items():
-        if hasattr(socket, name):
+        with suppress(AttributeError, OSError):  # not every system has each of them
             connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
