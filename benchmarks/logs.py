@@ -3,12 +3,14 @@
 import os
 import subprocess
 from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 
 import psutil
 from bench import ORCHESTRATOR, Bench, cpu_seconds_of, job, run_chosen, scratch, timed, until
 from msgspec.structs import replace
 
+from orchestrator.host.log_packs import PackWriter, read_packed
 from orchestrator.model import layout
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.store.database import open_for_writing
@@ -30,20 +32,17 @@ def finished_sweep(command: str) -> Bench:
         copies = {n: replace(first, id=second.id + n, subtask=n) for n in range(3, SUBTASKS + 1)}
         statuses = TaskChange(1, 1, [(1, SUBTASKS, store.status(1, 1, 1))], None, None)
         store.commit(Changes(tasks=[statuses], attempts={attempt.id: attempt for attempt in copies.values()}))
-    if (log := bench.state / layout.log_file(1, first.id, "stdout")).exists():
-        link_logs(log, [bench.state / layout.log_file(1, attempt.id, "stdout") for attempt in copies.values()])
+    if log := read_packed(str(bench.state / layout.log_file(1, first.id, "stdout"))):
+        pack_copies(bench.state, log, [attempt.id for attempt in copies.values()])
     return bench
 
 
-def link_logs(log: Path, paths: list[Path]) -> None:
-    """Hard-links a log at each path, to save room. A file can have only so many links, so each folder gets a copy."""
-    for path in paths:
-        if path.parent == log.parent:
-            os.link(log, path)
-        else:
-            path.parent.mkdir()
-            path.write_bytes(log.read_bytes())
-            log = path
+def pack_copies(state: Path, log: bytes, attempt_ids: list[int]) -> None:
+    for folder, ids in groupby(attempt_ids, lambda one: (state / layout.log_file(1, one, "stdout")).parent):
+        folder.mkdir(exist_ok=True)
+        with closing(PackWriter(str(folder))) as pack:
+            for attempt_id in ids:
+                pack.add(attempt_id, "stdout", log)
 
 
 def tail_costs(bench: Bench, controller: psutil.Process, state: Path) -> str:

@@ -35,7 +35,7 @@ _LARGEST_HEADER = 2**16
 _PIECE = 2**20
 _COMPRESSION = 3  # gzip's default of 9 is several times slower, for a file that is little smaller
 _TOKEN_OR_LOG = re.compile(
-    rf"{layout.TOKENS}/{layout.TOKEN_FILE}|{layout.LOGS}/[0-9]{{1,20}}/[0-9]{{1,20}}/{layout.LOG_FILE}"
+    rf"{layout.TOKENS}/{layout.TOKEN_FILE}|{layout.LOGS}/[0-9]{{1,20}}/[0-9]{{1,20}}/{layout.LOG_OR_PACK}"
     rf"|{layout.FETCHED_LOGS}/[0-9]{{1,20}}/{layout.FETCHED_NODE}/(?:{layout.LOG_FILE}|{layout.FETCHED_MARK})"
 )
 _DECODING_ERRORS = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, msgspec.DecodeError)

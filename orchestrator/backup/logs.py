@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.backup.archive import Member
-from orchestrator.host import files, users
+from orchestrator.host import files, log_packs, users
 from orchestrator.model import layout
 
 _NUMBER = "[0-9]{1,20}"
@@ -26,6 +26,13 @@ class _OfFixedLength(io.BufferedReader):
         return super().read(size).ljust(size or 0, b"\0")
 
 
+def _logs_in(name: str, descriptor: int) -> int:
+    """Returns how many logs a file stands for."""
+    if name == layout.PACK_INDEX:
+        return log_packs.count_logs(descriptor)
+    return int(re.fullmatch(layout.LOG_FILE, name) is not None)
+
+
 class Logs:
     """The logs in a state folder. No link below `logs` is followed, and only regular files are opened."""
 
@@ -36,7 +43,7 @@ class Logs:
 
     def members(self) -> Iterator[Member]:
         for path, folder, owner in self._folders(layout.LOGS, _NUMBER):
-            yield from self._files_in(folder, path, owner, layout.LOG_FILE)
+            yield from self._files_in(folder, path, owner, layout.LOG_OR_PACK)
         for path, folder, owner in self._folders(layout.FETCHED_LOGS, layout.FETCHED_NODE):
             # The mark comes first, so that it vouches for no log that is fetched while this runs.
             yield from self._files_in(folder, path, owner, layout.FETCHED_MARK)
@@ -61,7 +68,7 @@ class Logs:
             if status.st_uid != owner:  # it may be a hard link to a file that the job's owner cannot read
                 self.skipped.append(path)
                 continue
-            self.count += pattern == layout.LOG_FILE
+            self.count += _logs_in(path.rpartition("/")[2], descriptor)
             with _OfFixedLength(io.FileIO(descriptor, closefd=False)) as content:
                 yield Member(path, status.st_size, status.st_mtime, _user_name(owner), content)
 

@@ -4,10 +4,12 @@ import os
 import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import chain, repeat
 
 from orchestrator.host import descriptors, files
+from orchestrator.host.log_packs import PackReader, read_packed
 from orchestrator.host.open_flags import O_NOCTTY, O_NONBLOCK
 from orchestrator.model.errors import LogGone
 from orchestrator.model.protocol.log_ends import END_LENGTH, FileStamp, LogEnd
@@ -33,10 +35,13 @@ def read_piece(path: str, offset: int, length: int, stamp: FileStamp | None) -> 
     """Returns a log's size and some of its bytes. Raises LogGone if the file no longer fits its stamp, or OSError."""
     if stamp and stamp.size == 0:
         return 0, b""
-    piece = files.read_piece(path, offset, length)
+    size, data = files.read_piece(path, offset, length)
     if stamp:
         _check(path, stamp)  # afterwards, or it could be overwritten in between
-    return piece
+    elif not size:  # a log is in the pack before its file goes, so this order misses none
+        packed = read_packed(path)
+        return len(packed), packed[offset : offset + length]
+    return size, data
 
 
 def read_ends(
@@ -44,23 +49,25 @@ def read_ends(
 ) -> Iterator[LogEnd | None]:
     """Yields the end of each log, or None if it cannot be read. A relative path is within the state folder."""
     names_in = cache(_names_in)
+    pack_in = cache(PackReader)
+    length = min(length, END_LENGTH)
     for path, stamp in zip(paths, chain(stamps, repeat(None)), strict=False):
         if stamp and stamp.size == 0:
             yield _EMPTY
             continue
-        if not os.path.isabs(path):
-            # A stream that stayed empty has no file, so one listing answers for hundreds.
-            folder, _, name = (path := f"{state_dir}/{path}").rpartition("/")
-            if (names := names_in(folder)) is not None and name not in names:
-                yield _EMPTY
-                continue
         try:
-            end = _read_end(path, min(length, END_LENGTH))
+            if not os.path.isabs(path):
+                # Most streams have no file, so one listing and one index answer for hundreds.
+                folder, _, name = (path := f"{state_dir}/{path}").rpartition("/")
+                if (names := names_in(folder)) is not None and name not in names:
+                    yield _end_of(pack_in(folder).log(name), length)
+                    continue
             if stamp:
+                end = _read_end(path, length)
                 _check(path, stamp)
-            yield end
-        except (FileNotFoundError, NotADirectoryError):
-            yield None if stamp else _EMPTY
+                yield end
+            else:
+                yield _read_end_or_packed(path, length)
         except (OSError, LogGone):
             yield None
 
@@ -68,7 +75,7 @@ def read_ends(
 def last_line(path: str, mask: Callable[[bytes], bytes] | None = None, encoding: str = "") -> str:
     """Returns the last line of a log that is not blank, as a terminal would show it but with no colours."""
     try:
-        data = _read_end(path, END_LENGTH).data
+        data = _read_end_or_packed(path, END_LENGTH).data
     except OSError:
         return ""
     text = without_escapes(data.decode(encoding, "replace").encode(errors="replace") if encoding else data)
@@ -118,6 +125,17 @@ def _names_in(folder: str) -> set[str] | None:
         return set()
     except OSError:
         return None
+
+
+def _end_of(log: bytes, length: int) -> LogEnd:
+    return LogEnd(len(log), log[max(len(log) - length, 0) :]) if log else _EMPTY
+
+
+def _read_end_or_packed(path: str, length: int) -> LogEnd:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if (end := _read_end(path, length)).size:
+            return end
+    return _end_of(read_packed(path), length)
 
 
 def _read_end(path: str, length: int) -> LogEnd:

@@ -27,6 +27,11 @@ RUNNER_SOCKET = "runner.sock"
 RUNNER_LOG = "runner.log"
 LOGS = "logs"
 LOG_FILE = r"[0-9]{1,20}\.std(?:out|err)"  # the pattern of a log's name
+ATTEMPTS_IN_A_FOLDER = 1000
+# Beside the logs. A backup takes files in the order of their names, and must have all that its index lists.
+PACK_INDEX = "pack.index"
+PACKED_LOGS = "pack.logs"
+LOG_OR_PACK = rf"(?:{LOG_FILE}|pack\.(?:index|logs))"
 # In each deployer's folder:
 DEPLOYER_LOCK = "deployer.lock"
 DEPLOYER_SOCKET = "deployer.sock"
@@ -53,8 +58,8 @@ def log_folder(job_id: int) -> str:
 
 
 def log_file(job_id: int, attempt_id: int, stream: str) -> str:
-    """A stream that stayed empty has no file."""
-    return f"{LOGS}/{job_id}/{attempt_id // 1000}/{attempt_id}.{stream}"
+    """A stream that stayed empty has no file, and a short one may be in its folder's pack instead."""
+    return f"{LOGS}/{job_id}/{attempt_id // ATTEMPTS_IN_A_FOLDER}/{attempt_id}.{stream}"
 
 
 def digests_file(uid: int | None) -> str:

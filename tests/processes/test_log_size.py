@@ -76,8 +76,9 @@ def test_a_task_that_never_stops_writing_can_be_stopped(workspace):
 
 def test_short_sub_tasks_keep_their_own_output(workspace):
     workspace.run(job("j", task("t", "((* % 7)) || echo *", sweep="1-300")), CAP)
-    found = sorted(path.read_text() for path in workspace.state.glob("logs/**/*.std*"))
-    assert found == sorted(f"{index}\n" for index in range(7, 301, 7))
+    found = [line.split() for line in workspace.cli("logs", "j/t").stdout.splitlines()]
+    assert [words[-1] for words in found] == [str(index) for index in range(7, 301, 7)]
+    assert all(words[-1] in words[0] for words in found)
 
 
 def test_what_a_prep_left_running_goes_on_writing(workspace):

@@ -131,7 +131,8 @@ def test_a_whole_state_folder_that_is_restored_is_given_away_by_a_node_which_kee
     network.serve()
     network.node_is("far", "RecoveryHold")
     assert "node far" in workspace.cli("recover").stderr
-    assert len(list(workspace.path.glob("machines/**/*.stdout"))) == len(workspace.lines("ran")) == 4
+    (pack,) = workspace.path.glob("machines/**/pack.logs")
+    assert len(pack.read_text().splitlines()) == len(workspace.lines("ran")) == 4
     workspace.cli("recover", "--confirm")
     workspace.put(job("new"))
     workspace.reaches("Finished", "new")

@@ -1,5 +1,6 @@
 """Sub-tasks so short that a slot is given several at once."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -66,8 +67,9 @@ def test_each_keeps_its_own_output_and_no_empty_file_is_left(workspace):
     workspace.run(job("j", task("t", command, sweep="1-300")))
     for flags, word, step in (([], "out", 7), (["--stderr"], "err", 5)):
         assert workspace.cli("logs", f"j/t/{35 * 6}", *flags).stdout == f"{word} 210\n"
-        found = sorted(path.read_text() for path in workspace.state.glob(f"logs/**/*.std{word}"))
-        assert found == sorted(f"{word} {index}\n" for index in range(step, 301, step))
+        found = re.findall(rf"{word} [0-9]+", workspace.cli("logs", "j/t", *flags).stdout)
+        assert found == [f"{word} {index}" for index in range(step, 301, step)]
+    assert not list(workspace.state.glob("logs/**/*.std*"))
 
 
 def test_one_that_moves_its_log_away_does_not_trouble_the_next(workspace):

@@ -17,7 +17,8 @@ _KNOWN_FILE = re.compile(
     r"|watermark"
     r"|cluster/(?:id|authority\.pem|dask\.log|invitations\.json)"
     r"|runners/[^/]+/(?:spool|runner\.(?:lock|log|sock)|hosts-\w+|digests|work/(?:name|\d+-\d+))"
-    r"|logs/\d+/\d+/(?P<attempt>\d+)\.std(?:out|err))|tmp/dask-scratch-space/[\w-]+\.(?:dir)?lock"
+    r"|logs/\d+/\d+/(?:(?P<attempt>\d+)\.std(?:out|err)|pack\.(?:index|logs)))"
+    r"|tmp/dask-scratch-space/[\w-]+\.(?:dir)?lock"
 )
 
 

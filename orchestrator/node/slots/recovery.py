@@ -49,8 +49,7 @@ class SlotRecovery:
                     return step.ended
             if start.follows and all(step.next_id != start.id for step in steps):
                 return Returned(start.id)
-            if start.follows:
-                attempt_logs.name_spares(start.slot, start.id, self._state_dir)
+            attempt_logs.name_spares(start.slot, start.id, self._state_dir)
         return Ended(start.id, Ending.LOST, start.at, time.time(), None, Reason.NODE_LOST, f"was lost: {why_lost}")
 
 

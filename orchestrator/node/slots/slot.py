@@ -219,7 +219,7 @@ class Slot:
                 list_files.remove(launch.list_files)
             if self._streams.capped:
                 self.finish_output()
-            self._streams.logs.finish_attempt()
+            self._streams.logs.finish_attempt(launch.id)
 
     def copy_output(self) -> None:
         self._streams.copy_output()

@@ -47,10 +47,11 @@ class Streams:
     def open(self, launch: Launch, secrets: Collection[bytes]) -> list[int]:
         is_piped = launch.max_log_size is not None or bool(secrets)
         flags = _REWRITE if is_piped else _WRITE
+        is_of_sweep = launch.item is not None
+        by_stream = {}
         try:
-            by_stream = {
-                stream: self.logs.open(stream, self._reachable(path), flags) for stream, path in launch.logs.items()
-            }
+            for stream, path in launch.logs.items():
+                by_stream[stream] = self.logs.open(stream, self._reachable(path), flags, may_be_packed=is_of_sweep)
             if by_stream and time.monotonic() >= self._check_room_at:
                 self._check_room()
         except OSError as error:

@@ -109,7 +109,10 @@ class _WindowsSupervision(Supervision):
 class _ClosedLogs(AttemptLogs):
     """Logs that are closed after each attempt, and never used for the next."""
 
-    def finish_attempt(self) -> None:
+    def open(self, stream: str, path: str, flags: int, may_be_packed: bool) -> int:
+        return super().open(stream, path, flags, may_be_packed=False)  # a file that is open cannot be renamed
+
+    def finish_attempt(self, attempt_id: int) -> None:
         while self._in_use:
             _, log = self._in_use.popitem()
             is_empty = not os.fstat(log.descriptor).st_size
