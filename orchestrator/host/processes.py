@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
+from msgspec import Struct
 
 from orchestrator.host.identity import Identity
 
@@ -36,7 +36,7 @@ _SYSTEM_TIME = 12
 _START_TIME = 19
 
 
-class Exit(NamedTuple):
+class Exit(Struct, frozen=True, gc=False):
     """How a child ended, and what it and the children that it waited for used."""
 
     pid: int
@@ -45,7 +45,7 @@ class Exit(NamedTuple):
     peak_memory: int
 
 
-class Reaped(NamedTuple):
+class Reaped(Struct, frozen=True, gc=False):
     exits: list[Exit]
     is_any_left: bool
 

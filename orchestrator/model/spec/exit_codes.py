@@ -11,7 +11,7 @@ def code_of_signal(number: int) -> int:
 
 
 def is_among(code: int, codes: ExitCodes) -> bool:
-    return any(low <= code <= high for low, high in codes)
+    return (code, code) in codes or any(low <= code <= high for low, high in codes)
 
 
 def as_signed(windows_code: int) -> int:

@@ -77,6 +77,7 @@ class Slot:
         self._to_start: deque[Launch] = deque()
         self._results: list[SlotReport] = []
         self._is_cut_short = False
+        self._is_in_work_dir = False
         self._copy_at = math.inf
         self._secrets: dict[str, bytes] = {}  # of the attempt under way
         self._container: AttemptContainer | None = None
@@ -143,6 +144,7 @@ class Slot:
         """
         self._streams.copy_output()  # a NodePrep's result comes before its log is finished
         self._streams.logs.publish()
+        self._leave_work_dir()
         reports = self._results
         self._results = []
         if self._to_start:
@@ -150,6 +152,12 @@ class Slot:
             self._to_start.clear()
         with suppress(ConnectionError):
             self._runner.sendall(encode_frames([*reports, message]))
+
+    def _leave_work_dir(self) -> None:
+        """Stops keeping an attempt's workDir busy. Within a series, the next attempt's takes its place anyway."""
+        if self._is_in_work_dir:
+            self._is_in_work_dir = False
+            os.chdir("/")
 
     def _read_log(self, order: ReadLog) -> LogPiece:
         if order.ends_of:
@@ -233,6 +241,7 @@ class Slot:
     def _spawn(self, launch: Launch) -> int:
         try:
             os.chdir(launch.work_dir)
+            self._is_in_work_dir = True
         except OSError as error:
             where = f" on node {node}" if (node := launch.env.get("ORCHESTRATOR_NODE")) else ""
             message = f"could not enter its workDir {launch.work_dir}{where}: {error.strerror}"
@@ -242,7 +251,8 @@ class Slot:
         if self._scratch and launch.scratch:
             self._scratch.make(launch.scratch, launch.env["ORCHESTRATOR_NODE"])
         try:
-            list_files.write(launch.list_files)  # before stdin is opened, which may be one of them
+            if launch.list_files:  # before stdin is opened, which may be one of them
+                list_files.write(launch.list_files)
         except OSError as error:
             raise self._streams.not_written(error) from None
         try:
@@ -267,7 +277,6 @@ class Slot:
             raise NotStarted(Reason.COMMAND_NOT_STARTED, f"could not start {program}: {why}") from None
         finally:
             self._streams.close_own_files()
-            os.chdir("/")
 
     def _complete_environment(self, launch: Launch) -> None:
         """Adds the variables that take the owner's rights to work out."""
