@@ -16,6 +16,7 @@ _OWN_ENTRIES = (
     *(layout.TOKEN_KEY, layout.TOKENS, layout.EPOCH, layout.RESTORING, layout.RESTORING_DATABASE),
     *(f"{layout.MANUAL_BACKUP}*", f"{layout.AUTOMATIC_BACKUPS}*", f"{layout.SNAPSHOT_PREFIX}*"),
     *(f"{FILE_NAME}?*", "state.format-*", "epoch.new", "tokens.new"),
+    *(layout.READ_CACHE, layout.READ_CACHE_DRAFT),
     *("watermark", "damaged", "nodes", ".gitignore", "lost+found", layout.FETCHED_LOGS),
 )
 

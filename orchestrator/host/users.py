@@ -127,15 +127,15 @@ def peer_name(connection: socket.socket) -> str:
 
 def why_untrusted(file: os.stat_result, link: os.stat_result) -> str:
     """Says why a manifest may not have been written by its owner, or returns an empty string."""
-    owner = user_name(file.st_uid)
-    own = user_name(os.geteuid())
     if os.geteuid() == 0:
         if link.st_uid != file.st_uid:
             return f"it is a link of {user_name(link.st_uid)}'s to a file that is someone else's"
-        return f"anyone may write to it, and its tasks would run as {owner}" if file.st_mode & stat.S_IWOTH else ""
+        if file.st_mode & stat.S_IWOTH:
+            return f"anyone may write to it, and its tasks would run as {user_name(file.st_uid)}"
+        return ""
     for uid in (file.st_uid, link.st_uid):
         if uid not in (0, os.geteuid()):
-            return f"it belongs to {user_name(uid)}, and its tasks would run as {own}"
+            return f"it belongs to {user_name(uid)}, and its tasks would run as {user_name(os.geteuid())}"
     return ""
 
 

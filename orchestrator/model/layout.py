@@ -19,6 +19,8 @@ RESTORING_DATABASE = "restoring.db"  # it is there for as long as a restore has 
 MANUAL_BACKUP = "manual-backup.json"
 AUTOMATIC_BACKUPS = "automatic-backups.json"
 SNAPSHOT_PREFIX = "backup-snapshot-"
+READ_CACHE = "manifests.cache"
+READ_CACHE_DRAFT = "manifests.cache.new"
 FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:

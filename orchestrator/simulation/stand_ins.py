@@ -26,6 +26,9 @@ class _NoHistory:
     def digest(self, job_id: int) -> str:
         return ""
 
+    def is_declared_as(self, job_id: int, digest: str) -> bool:
+        return False
+
     def newest_run(self, name: str) -> JobRecord | None:
         return None
 

@@ -218,6 +218,11 @@ class Reader:
         rows = self.connection.execute("SELECT digest FROM forms WHERE job_id = ?", (job_id,)).fetchall()
         return next((digest for (digest,) in rows), "")
 
+    def is_declared_as(self, job_id: int, digest: str) -> bool:
+        """Says whether the job's declared manifest has this digest, and no edit of it stands rejected."""
+        query = "SELECT 1 FROM forms WHERE job_id = ? AND digest = ? AND refusal = 'null'"
+        return bool(self.connection.execute(query, (job_id, digest)).fetchall())
+
     def quarantined_jobs(self) -> list[JobRecord]:
         return list(self._job_records("SELECT id, record FROM jobs WHERE id IN (SELECT key FROM quarantines)"))
 

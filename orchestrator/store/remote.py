@@ -206,6 +206,9 @@ class RemoteReader(Reader):
     def digest(self, job_id: int) -> str:
         return self._query(str, QueryName.DIGEST, job_id)
 
+    def is_declared_as(self, job_id: int, digest: str) -> bool:
+        return self.digest(job_id) == digest and self.versions(job_id).rejected_edit is None
+
     def quarantined_jobs(self) -> list[JobRecord]:
         return self._query(list[JobRecord], QueryName.QUARANTINED_JOBS)
 

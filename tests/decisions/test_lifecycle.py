@@ -240,3 +240,17 @@ def test_a_reboot_charges_nothing_to_sub_tasks_that_were_only_granted_ahead(rig)
     rig.restart()
     rig.drain()
     assert rig.status()["counts"]["failed"] == 2
+
+
+def test_a_restart_loads_only_those_ended_jobs_whose_manifests_have_changed(rig, monkeypatch):
+    for name in ("same", "edited", "moved"):
+        rig.put(job(name))
+    rig.drain()
+    rig.files["edited.yaml"] = text_of(job("edited", task(), task("more")))
+    rig.files["elsewhere.yaml"] = rig.files.pop("moved.yaml")
+    loaded = []
+    load = rig.store.job
+    monkeypatch.setattr(rig.store, "job", lambda job_id: loaded.append(job_id) or load(job_id))
+    rig.restart()
+    assert {rig.store.record(job_id).name for job_id in loaded} == {"edited", "moved"}
+    assert rig.running == ["edited/more"]

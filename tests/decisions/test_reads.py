@@ -132,6 +132,7 @@ def test_every_query_gives_an_administrator_the_same_answer_through_the_controll
     queries -= {
         "attempts_on",
         "durations",
+        "is_declared_as",
         "latest_successes",
         "notices",
         "submission",

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from orchestrator.controller.folder.base_owners import BaseOwners
 from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.controller.folder.globs import Glob, StoredItems, WatchedGlobs
+from orchestrator.controller.folder.read_cache import ReadCache, ReadFile
 from orchestrator.host import files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
 from orchestrator.manifest.reading import ReadOptions, unreadable_file, unusable_file
@@ -30,6 +31,7 @@ QUIET_AFTER_WRITE = 0.5
 UNCLOSED_AFTER = 10.0  # a writer that never closes the file is waited for until it has been idle this long
 _WHOLE_PASS_WAITS = 2.0  # files that change together are applied together, unless one never stops
 _LOOK_AGAIN = 0.25
+_CACHED_AFTER = 100  # files read; fewer take too little time to be worth rewriting the cache
 
 
 class _Signature(NamedTuple):
@@ -51,6 +53,7 @@ class _Entry:
     owner: str
     sheets: dict[str, _Signature] = field(default_factory=dict)  # those that it named when it was last read
     file: ManifestFile | None = None
+    stands_alone: bool = False  # `file` holds only valid jobs, and depends on nothing but its own bytes
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,15 @@ class Scan:
 
 class Scanner:
     def __init__(
-        self, root: str, state_dir: Path, is_admin: Callable[[str], bool], reader: Reader | None = None
+        self,
+        root: str,
+        state_dir: Path,
+        is_admin: Callable[[str], bool],
+        reader: Reader | None = None,
+        read_cache: ReadCache | None = None,
     ) -> None:
+        self._read_cache = read_cache
+        self._uncached_reads = 0
         self.root = root
         self._is_admin = is_admin
         # What events have said, by path relative to the root. The watcher's thread keeps these up.
@@ -89,6 +99,8 @@ class Scanner:
         listing = list_folder(real_root, self._skip, lambda uid: self._is_admin(users.user_name(uid)))
         self.directories = self._directories(real_root, listing)
         now = time.monotonic()
+        user_name = cache(users.user_name)
+        cached = self._read_cache.load(real_root) if self._read_cache and self._last_view is None else {}
         entries = {}
         for path, status in listing.files.items():
             known = self._entries.get(path)
@@ -99,7 +111,10 @@ class Scanner:
                     sheets[sheet] = _signature_of(os.path.join(real_root, sheet))
             if known is None or known.signature != signature or known.sheets != sheets:
                 unread_since = known.unread_since if known and not known.file else now
-                known = _Entry(signature, now, unread_since, _owner(os.path.join(real_root, path)), sheets)
+                known = _Entry(signature, now, unread_since, _owner(os.path.join(real_root, path), user_name), sheets)
+                if (read := cached.get(path)) and (read.signature, read.file.owner) == (signature, known.owner):
+                    known.file = read.file
+                    known.stands_alone = True
             entries[path] = known
         # An editor may take a file away just before it writes it anew.
         self._vanished |= dict.fromkeys(self._entries.keys() - entries.keys(), now)
@@ -123,6 +138,7 @@ class Scanner:
             file = entry.file or (None if waits.get(path) else self._read(real_root, path, entry, now, settle))
             file = file or ManifestFile(os.path.join(self.root, path), settled=False)
             found[file.path] = file
+        self._save_reads(real_root)
         found = with_used_bases_cleared(found)
         self.sheets = frozenset(os.path.normpath(sheet) for entry in entries.values() for sheet in entry.sheets)
         if settle and (busy := git.operation_under_way(self.root)):
@@ -134,6 +150,14 @@ class Scanner:
         unread = (name for name, entry in names.items() if entry.file is None)
         is_settled = all(found[name].settled for name in unread)
         return Scan(self._last_view, self._globs.next_look_in() if is_settled else _LOOK_AGAIN)
+
+    def _save_reads(self, real_root: str) -> None:
+        if self._read_cache and self._uncached_reads >= _CACHED_AFTER:
+            self._uncached_reads = 0
+            alone = ((path, entry) for path, entry in self._entries.items() if entry.stands_alone)
+            self._read_cache.save(
+                real_root, {path: ReadFile(one.signature, one.file) for path, one in alone if one.file}
+            )
 
     def _check_together(self, found: Iterable[ManifestFile]) -> list[Diagnostic]:
         """Checks files against each other, owner by owner, so that one user's file cannot put an error on another's."""
@@ -223,6 +247,9 @@ class Scanner:
         if self._globs.await_first_items(globs):
             file = ManifestFile(name, settled=False)
         entry.file = None if sheets.has_fault else file
+        is_of_jobs = {manifest.kind for manifest in file.manifests} == {"Job"}
+        entry.stands_alone = settle and is_of_jobs and not (file.diagnostics or sheets.signatures or globs)
+        self._uncached_reads += entry.stands_alone
         return file
 
     def _unreadable(self, name: str, error: OSError) -> ManifestFile:
@@ -285,9 +312,9 @@ def _signature_of(path: str) -> _Signature:
         return _signature(error)
 
 
-def _owner(path: str) -> str:
+def _owner(path: str, user_name: Callable[[int], str]) -> str:
     with suppress(OSError):
-        return users.user_name(os.lstat(path).st_uid)
+        return user_name(os.lstat(path).st_uid)
     return ""
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.controller.fault_log import log_fault, logging_faults
+from orchestrator.controller.folder.read_cache import ReadCache
 from orchestrator.controller.folder.scanner import UNCLOSED_AFTER, Scan, Scanner
 from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, resolve, wait_for
 from orchestrator.controller.threads import in_own_thread
@@ -43,7 +44,7 @@ class Watcher:
     def __init__(self, root: str, state_dir: Path, loop: Loop) -> None:
         self.root = root
         self._loop = loop
-        self._scanner = Scanner(root, state_dir, loop.is_admin_blocking)
+        self._scanner = Scanner(root, state_dir, loop.is_admin_blocking, read_cache=ReadCache(state_dir, root))
         self._due = 0.0
         self._wake = asyncio.Event()
         self._has_looked = asyncio.Event()

@@ -190,7 +190,8 @@ def _declare(
             source = Source(Origin.FOLDER, file.owner, folder, file.path, view.commit, blobs=manifest.blobs)
             try:
                 permissions.check_sheet_reader(world, manifest.document, file.owner, bool(manifest.bases))
-                _, step = job_runs.declare_job(world, manifest.document, source, FOLDER)
+                if not (known and _is_as_it_ended(world, manifest, source, known)):
+                    _, step = job_runs.declare_job(world, manifest.document, source, FOLDER)
             except Undecided:
                 world.folder.applied_digests.pop(key, None)
                 if known:
@@ -211,6 +212,21 @@ def _declare(
         _check_default_rules(world, file, manifest, problems)
     _save_declaration(world, view, file, manifest)
     return step
+
+
+def _is_as_it_ended(world: World, manifest: Manifest, source: Source, known: Declaration) -> bool:
+    """Says whether a job that is no longer in memory has just this manifest, from the same bytes of the same file.
+
+    After a restart that is true of most of a folder, and finding it out costs much less than loading each job.
+    """
+    if known.file_error or world.job_table.runs_of(manifest.name):
+        return False
+    record = world.newest_record(manifest.name)
+    if record is None or record.manifest_removed:
+        return False
+    stored = record.source
+    is_same_file = (stored.origin, stored.file, stored.blobs) == (source.origin, source.file, source.blobs)
+    return is_same_file and world.archive.is_declared_as(record.id, manifest.digest)
 
 
 def _check_default_rules(world: World, file: ManifestFile, manifest: Manifest, problems: _Problems) -> None:
