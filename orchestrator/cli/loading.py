@@ -33,6 +33,8 @@ from orchestrator.transport.places import path_on_cluster
 
 STANDARD_INPUT = "<stdin>"
 
+_FILES_FOR_A_CORE = 200  # fewer are not worth another process
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -120,7 +122,12 @@ def _read_folder(folder: str, state_dir: Path, read: Callable[[str], ManifestFil
     listing = list_folder(folder, os.path.realpath(state_dir))
     start = "" if folder == "." else folder
     files = [unreadable_file(os.path.join(folder, path), error) for path, error in listing.directories.items() if error]
-    return files + [read(os.path.join(start, path)) for path in listing.files]
+    paths = [os.path.join(start, path) for path in listing.files]
+    if len(paths) < 2 * _FILES_FOR_A_CORE or sys.platform != "linux":
+        return files + [read(path) for path in paths]
+    from orchestrator.host.parallel import map_on_all_cores
+
+    return files + map_on_all_cores(read, paths, _FILES_FOR_A_CORE)
 
 
 def _read_file(path: str, options: ReadOptions, with_blobs: bool) -> ManifestFile:
