@@ -102,3 +102,9 @@ def test_a_node_shows_its_system_account_owners_and_map(mixed):
     fields = ("os", "account", "allowedOwners", "pathMap")
     assert [shown["node"][field] for field in fields] == ["Linux", None, None, {}]
     assert [shown["pc"][field] for field in fields] == ["Windows", r"LAB\farm", ["*"], {"/srv": r"\\files\srv"}]
+
+
+def test_a_windows_node_is_not_in_hpc_packs_group_of_linux_nodes(mixed):
+    mixed.put(job("j", task(sweep="1-4"), os="Any", nodeGroups="LinuxNodes"))
+    assert [name for name, _ in nodes_used(mixed)] == ["node"]
+    assert verdicts(mixed)["pc"][0] == "WrongGroup"

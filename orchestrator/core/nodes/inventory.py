@@ -180,7 +180,7 @@ def _configure(world: World, node: Node, spec: NodeSpec, template: NodeTemplateS
         availability=availability,
         template=template.name if template else None,
         groups=list(dict.fromkeys([*spec.groups, *(template.groups if template else ())])),
-        built_in_groups=built_in_groups(spec.local, bool(availability), world.configuration.declared_groups),
+        built_in_groups=built_in_groups(spec.local, bool(availability), record.os, world.configuration.declared_groups),
         allowed_owners=_allowed_owners(spec, template, record.os),
         path_map=template.path_map if template and record.os is System.WINDOWS else {},
     )

@@ -45,7 +45,9 @@ def stand_ins(world: World, template: NodeTemplateSpec, number: int) -> list[Nod
             hardware.size,
             min(hardware.sockets, hardware.cores),
             groups=template.groups,
-            built_in_groups=built_in_groups(False, bool(template.availability), world.configuration.declared_groups),
+            built_in_groups=built_in_groups(
+                False, bool(template.availability), hardware.os, world.configuration.declared_groups
+            ),
             joined=hardware,
             allowed_owners=template.allowed_owners,
             state=NodeState.ONLINE,

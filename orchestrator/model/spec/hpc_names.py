@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from orchestrator.model.errors import UserError, suggest
+from orchestrator.model.spec.systems import System
 
 GIVEN_NAME = "hpcpack/name"  # the label that holds a job's or a task's name where that could not be its name here
 # The node groups that every HPC Pack cluster has, each with its description.
@@ -18,13 +19,16 @@ BUILT_IN_GROUPS = {
 }
 
 
-def built_in_groups(is_local: bool, is_workstation: bool, declared_groups: Collection[str]) -> list[str]:
+def built_in_groups(
+    is_local: bool, is_workstation: bool, system: System, declared_groups: Collection[str]
+) -> list[str]:
     """Returns the built-in groups of a node.
 
     A name that a manifest uses for a group stands only for that group. `declared_groups` has those, in lower case.
     """
     groups = ["HeadNodes"] if is_local else []
-    groups += ["WorkstationNodes" if is_workstation else "ComputeNodes", "LinuxNodes"]
+    groups += ["WorkstationNodes" if is_workstation else "ComputeNodes"]
+    groups += ["LinuxNodes"] if system is System.LINUX else []
     return [group for group in groups if group.lower() not in declared_groups]
 
 
