@@ -51,7 +51,14 @@ def _join(entries: Any, separator: Any = "") -> str:
 @pass_context
 def _path(context: Context, value: Any) -> str:
     path_map = context.get(PATH_MAP)
-    return to_text(value if path_map is None else on_windows(to_text(value), path_map).replace("/", "\\"))
+    text = to_text(value)
+    if path_map is None:
+        return text
+    mapped = on_windows(text, path_map)
+    # The folder that an entry maps gains a backslash at its end, which could not stand before a quote.
+    if mapped.endswith("/") and not text.endswith(("/", "\\")):
+        mapped = f"{mapped}." if mapped.endswith(":/") else mapped.removesuffix("/")
+    return to_text(mapped.replace("/", "\\"))
 
 
 def _replace(value: Any, old: Any, new: Any) -> str:

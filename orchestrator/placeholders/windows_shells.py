@@ -4,11 +4,12 @@
 arguments as code again. So a value is written into the command, and may hold only characters that mean nothing to
 `cmd`. PowerShell gets a value through a variable, unless it is plain and part of a longer word or text.
 
-The quoting around a value is a guess. A wrong guess can split a value into words, but cannot run it.
+The quoting around a value is a guess. After a wrong guess a value may be split into words, but it adds no syntax.
 """
 
 import re
 import unicodedata
+from itertools import pairwise
 from typing import Any
 
 from orchestrator.model.errors import UserError
@@ -21,7 +22,12 @@ _QUOTABLE_FOR_CMD = _PLAIN_FOR_CMD | frozenset(" ,;='()[]{}")
 _PLAIN_FOR_POWERSHELL = re.compile(r"[A-Za-z0-9_./\\:+-]+")
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _POWERSHELL_QUOTES = {**dict.fromkeys("'\u2018\u2019\u201a\u201b", "'"), **dict.fromkeys('"\u201c\u201d\u201e', '"')}
+_COMMENT_ENDS = {"#": "\n", "<#": "#>"}
 _NAMES_BATCH_FILE = re.compile(r"\.(?:bat|cmd)\b|\bcmd\b", re.IGNORECASE)
+_FILE_OPTION = re.compile(r"(?:--?|/)f(?:i|il|ile)?", re.IGNORECASE)
+_COMMAND_OPTION = re.compile(r"(?:--?|/)(?:c|co|com[a-z]*|cwa)", re.IGNORECASE)
+# Where PowerShell would run a bare word although no space comes before it: `a;WORD`, `$a=WORD` and `@{a=WORD}`.
+_BEFORE_A_STATEMENT = re.compile(r"(?:[;|&{]|(?:\$[\w:.\[\]{}]+|[{;]\s*\w+)\s*[-+*/]?=)$")
 # Without this, PowerShell turns every failure of a program into the exit code 1.
 _PASS_ON_EXIT_CODE = "\nif (Test-Path variable:LASTEXITCODE) { exit $LASTEXITCODE }"
 _AS_TEXT = "write the command as one text, or pass the list with | listfile"
@@ -32,6 +38,18 @@ def _runs_through_cmd(words: list[str]) -> bool:
     return any(program_name(word) == "cmd" or is_batch_file(word) for word in words)
 
 
+def _is_code_for_powershell(words: list[str]) -> bool:
+    """Says whether PowerShell would join whatever follows these words into a script."""
+    is_code = has_started = False
+    for word in words:
+        if has_started and (_FILE_OPTION.fullmatch(word) or _COMMAND_OPTION.fullmatch(word)):
+            return not _FILE_OPTION.fullmatch(word)
+        if not has_started and program_name(word) in ("powershell", "pwsh"):
+            has_started = True
+            is_code = program_name(word) == "powershell"  # with neither option, pwsh takes a file
+    return is_code
+
+
 def windows_script(program: Program, field: tuple[str | int, ...], pieces: list[Piece]) -> "_WindowsCommand | None":
     """Compiles a field that `cmd` or PowerShell will read. Returns None for any other field."""
     if field in (("command",), ("ready",)):
@@ -39,12 +57,20 @@ def windows_script(program: Program, field: tuple[str | int, ...], pieces: list[
             return _PowerShellCommand(pieces, program.shell)
         return _CmdCommand(pieces) if _runs_through_cmd(program.shell) else None
     if field[0] in ("command", "ready") and program.os is System.WINDOWS:
-        words = [*program.wrapper, *getattr(program, str(field[0]))[: int(field[1])]]
-        has_list = any(isinstance(piece, Hole) and piece.expression.is_list for piece in pieces)
-        if _runs_through_cmd(words):
-            if has_list:
-                raise UserError("a list cannot be passed to cmd or a batch file in this form", _AS_TEXT)
-            return _CmdArgument(pieces)
+        command, position = getattr(program, str(field[0])), int(field[1])
+        words = [*program.wrapper, *command[:position]]
+        is_code = _is_code_for_powershell(words)
+        if not (is_code or _runs_through_cmd(words)):
+            return None
+        if any(isinstance(piece, Hole) and piece.expression.is_list for piece in pieces):
+            reader = "PowerShell" if is_code else "cmd or a batch file"
+            raise UserError(f"a list cannot be passed to {reader} in this form", _AS_TEXT)
+        if is_code:
+            return _PowerShellArgument(pieces)
+        if is_batch_file(words[0]):
+            return _BatchArgument(pieces)
+        is_whole_script = words[-1].lower() == "/c" and position == len(command) - 1
+        return _CmdCommand(pieces) if is_whole_script else _CmdArgument(pieces)
     return None
 
 
@@ -70,7 +96,8 @@ class _WindowsCommand:
         self._quotes: list[str] = []  # the quotation mark that is open at each hole
         quote = ""
         for position, hole in enumerate(self._holes):
-            quote = self._quote_after(self._texts[position], quote)
+            # The first character stands for what comes before the text: the start of the script, or a value.
+            quote = self._quote_after(("x" if position else "\n") + self._texts[position], quote)
             self._quotes.append(quote)
             if hole.is_value and hole.expression.is_list and (quote or not self._stands_alone(position)):
                 raise misplaced_list(hole, "outside quotes and with spaces around it")
@@ -96,7 +123,7 @@ class _WindowsCommand:
 
     def _quote_after(self, text: str, quote: str) -> str:
         """Returns the quotation mark that is open after a text, given the one that was open before it."""
-        raise NotImplementedError
+        return ""
 
     def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
         """Returns what stands in the script for a hole's value."""
@@ -107,14 +134,34 @@ class _WindowsCommand:
         return self._value(word, position, environment)
 
 
-class _CmdArgument(_WindowsCommand):
-    """An entry of a list of words, after `cmd` or a batch file. The node puts quotes around it if it needs them."""
-
-    def _quote_after(self, text: str, quote: str) -> str:
-        return ""
+class _BatchArgument(_WindowsCommand):
+    """An entry of a list of words that starts with a batch file. The node puts quotes around it if it needs them."""
 
     def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
         _check_text_for_cmd(value)
+        return value
+
+
+class _CmdArgument(_WindowsCommand):
+    """An entry of any other list of words that `cmd` reads. It gets quotes only if it has a space."""
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        _check_text_for_cmd(value)
+        if " " in value:
+            _check_before_quote(value)
+        elif _first_not_among(_PLAIN_FOR_CMD, value):
+            remedy = "start the list with the program or batch file itself"
+            raise UserError(f'cmd would not take the value "{value[:80]}" as one word', remedy)
+        return value
+
+
+class _PowerShellArgument(_WindowsCommand):
+    """An entry of a list of words that PowerShell joins to the others and reads as code."""
+
+    def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
+        if not _PLAIN_FOR_POWERSHELL.fullmatch(value):
+            remedy = "put -File before the script's name, or write the command as one text with shell: powershell"
+            raise UserError(f'PowerShell would read the value "{value[:80]}" as code', remedy)
         return value
 
 
@@ -182,18 +229,29 @@ class _PowerShellCommand(_WindowsCommand):
 
     def _quote_after(self, text: str, quote: str) -> str:
         is_escaped = False
-        for character in text:
+        for previous, character in pairwise(text):
             mark = "" if is_escaped else _POWERSHELL_QUOTES.get(character, "")
-            if mark and quote in ("", mark):
+            if quote in _COMMENT_ENDS:  # a comment counts as a quotation, since an apostrophe in it opens none
+                quote = "" if (previous + character).endswith(_COMMENT_ENDS[quote]) else quote
+            elif not quote and character == "#" and previous in " \t\n;|(){}<":
+                quote = "<#" if previous == "<" else "#"
+            elif mark and quote in ("", mark):
                 quote = "" if quote else mark
-            is_escaped = character == "`" and quote != "'" and not is_escaped
+            is_escaped = character == "`" and quote in ("", '"') and not is_escaped
         return quote
+
+    def _is_own_word(self, position: int) -> bool:
+        after = self._texts[position + 1]
+        ends_word = after[0] in " \t\n;|&)}" if after else position == len(self._holes) - 1
+        before = self._texts[position][-100:]
+        starts_word = before[-1] in " \t\n(" or _BEFORE_A_STATEMENT.search(before) if before else position == 0
+        return bool(starts_word and ends_word)
 
     def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
         quote = self._quotes[position]
         before = self._texts[position][-100:]
         would_join = quote != "'" and re.search(r"(?:\$\w*|`)$", before)
-        is_own_word = not quote and self._stands_alone(position)
+        is_own_word = not quote and self._is_own_word(position)
         # PowerShell reads a word as a command, an option or a number if it can, so only a whole number is written so.
         plain = _WHOLE_NUMBER if is_own_word else _PLAIN_FOR_POWERSHELL
         starts_option = not quote and value.startswith("-") and not before[-1:].strip()

@@ -1,6 +1,7 @@
 """Tasks for Windows in manifests: their shells, their values, their paths, and what is refused."""
 
 import signal
+from contextlib import nullcontext
 
 import pytest
 
@@ -65,6 +66,11 @@ def test_a_value_that_cmd_could_run_is_refused(command):
         (["run.exe", "{{ item }}"], 'a&"%OS%', ["run.exe", 'a&"%OS%']),
         ('run "{{ item | path }}"', "/srv/my data/a", r'run "\\files\srv\my data\a"'),
         ("run {{ item | path }}", "out/a.txt", r"run out\a.txt"),
+        ('run "{{ item | path }}"', "/srv", r'run "\\files\srv"'),
+        ('run "{{ item | path }}"', "/home/ada", r'run "H:\."'),
+        ("run {{ item | path }}", "/home/ada/", "run H:\\"),
+        (["run.bat", "{{ item }}"], "a=b", ["run.bat", "a=b"]),
+        (["cmd", "/c", "run", "{{ item }}"], "a = b", ["cmd", "/c", "run", "a = b"]),
     ],
 )
 def test_other_values_reach_cmd_as_they_are(command, value, result):
@@ -80,6 +86,9 @@ def test_other_values_reach_cmd_as_they_are(command, value, result):
         ('run "a" {{ item }} "b"', "a=b", "as one word"),
         ('run "{{ item }}"', "C:\\a\\", "ends in a backslash"),
         ("echo {{ item }}>out", "2", "number of a stream"),
+        (["cmd", "/c", "if exist a (echo {{ item }})"], ") else (run", "as one word"),
+        (["cmd", "/c", "run.bat", "{{ item }}"], "a=b", "as one word"),
+        (["cmd", "/c", "run.bat", "{{ item }}"], "a b\\", "ends in a backslash"),
         ("{{ item | raw }}", "a\nb", "only the first line"),
         ("run {{ item | path }}", "/opt/a", "pathMap has no entry"),
     ],
@@ -109,6 +118,40 @@ def test_powershell_gets_other_values_through_variables(command, script):
 @pytest.mark.parametrize(("value", "is_written"), [("12", True), ("012", False), ("-a.b", False), ("whoami", False)])
 def test_powershell_takes_a_word_for_text_unless_it_is_a_whole_number(value, is_written):
     assert (value in render("$a = {{ item }}", value, shell="pwsh").command) is is_written
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "$a={{ item }}",
+        "$a.b +={{ item }}; c",
+        "@{a=1; b={{ item }}}",
+        "# it's a comment\n$a = {{ item }}",
+        '<# 5" #> $a = {{ item }}',
+    ],
+)
+def test_powershell_gets_a_string_wherever_it_would_run_a_word(command):
+    assert command.replace("{{ item }}", '"${env:ORCHESTRATOR_VALUE_1}"') in render(command, "a", shell="pwsh").command
+
+
+def test_a_plain_value_is_written_within_a_word_for_powershell():
+    assert render("run --a={{ item }} b#'{{ item }}'", "c", shell="pwsh").command.startswith("run --a=c b#'c'\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "is_code"),
+    [
+        (["powershell", r".\run.ps1"], True),
+        (["PowerShell.exe", "-Command", "run", "-f"], True),
+        (["pwsh", "-c", "run"], True),
+        (["powershell", "-NoProfile", "-File", "run.ps1", "-c"], False),
+        (["pwsh", "run.ps1"], False),
+    ],
+)
+def test_a_list_of_words_that_powershell_reads_as_code_takes_only_plain_values(words, is_code):
+    assert render([*words, "{{ item }}"], "a.txt").argv[-1] == "a.txt"
+    with pytest.raises(UserError, match="as code") if is_code else nullcontext():
+        assert render([*words, "{{ item }}"], "a; b").argv[-1] == "a; b"
 
 
 @pytest.mark.parametrize(
