@@ -66,6 +66,18 @@ def test_a_result_waits_in_the_spool_for_the_agent(site, workspace):
     workspace.reaches("Finished", "spooled")
 
 
+def test_the_node_rejoins_a_killed_controller_after_a_second_agent_was_refused(site, workspace):
+    workspace.put(on_windows("rejoined", waiter("rejoined", rerunnable=False)))
+    is_up(workspace, "rejoined")
+    said = site.machine.cli("node", "join", r"T:\pc.join", "--state", r"T:\state", status=1)
+    assert "already runs the node pc" in said
+    workspace.kill()
+    (workspace.jobs / "rejoined.go").touch()
+    site.serve()
+    workspace.reaches("Finished", "rejoined")
+    assert len(workspace.lines("rejoined.up")) == 1
+
+
 @pytest.mark.parametrize("victim", ["host.windows.helper", "orchestrator.node"])
 def test_a_tree_dies_with_its_slot_or_its_runner(site, workspace, victim):
     workspace.put(on_windows(victim, waiter(victim, "escape", rerunnable=False)))

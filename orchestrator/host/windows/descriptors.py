@@ -6,6 +6,7 @@ import hashlib
 import msvcrt
 import os
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -63,11 +64,20 @@ def create_private(path: str) -> int:
 def nameless_file(text: str) -> str:
     """Returns a path at which only this account can read a text, until this process exits.
 
-    A process that is killed leaves the file behind, and the next one that has the same text takes it over.
+    Processes that have the same text share the file, and the last one to exit deletes it. One that is killed leaves it
+    for the next.
     """
     folder = Path(tempfile.gettempdir(), f"orchestrator-{security.own_sid()}")
     security.make_private_folder(folder, security.own_sid())
     path = folder / hashlib.sha256(text.encode()).hexdigest()[:16]
-    path.write_text(text)
-    atexit.register(path.unlink, missing_ok=True)
+    # While it is open, neither another process of ours nor a clean-up of temporary files can delete it.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
+    atexit.register(_close_and_delete, descriptor, path)
+    os.write(descriptor, text.encode())
     return str(path)
+
+
+def _close_and_delete(descriptor: int, path: Path) -> None:
+    os.close(descriptor)
+    with suppress(OSError):  # another process still needs it
+        path.unlink()
