@@ -37,6 +37,29 @@ def test_a_batch_file_gets_text_or_does_not_start(workspace):
     assert not (workspace.jobs / "broken-into").exists()
 
 
+def test_words_after_cmd_keep_their_quotes(workspace):
+    (workspace.jobs / "my tool.cmd").write_text("@echo [%~1] [%~2]\r\n")
+    ended(workspace, on_windows("after-cmd", task(command=["cmd", "/c", "my tool.cmd", "a b"])))
+    assert logs(workspace, "after-cmd") == "[a b] []\n"
+
+
+def test_an_attempt_does_not_get_the_code_page_of_the_last(workspace):
+    source = (
+        "from ctypes import windll; k = windll.kernel32; print(k.GetConsoleOutputCP()); k.SetConsoleOutputCP(65001)"
+    )
+    ended(workspace, on_windows("chcp", python("t", source, sweep="1-3"), resources={"max": 1}))
+    assert logs(workspace, "chcp") == "437\n" * 3
+
+
+@pytest.mark.parametrize("files", [{"stdout": "odd/{{ item }}"}, {"outputs": ["odd/{{ item }}"]}])
+def test_a_device_or_a_hidden_stream_does_not_pass_for_a_file(workspace, files):
+    (workspace.jobs / "odd").mkdir(exist_ok=True)
+    odd = task(command="echo a", sweep={"values": ["aux", "12:30"]}, **files)
+    device, stream = ended(workspace, on_windows(f"odd-{next(iter(files))}", odd), "Failed")
+    assert device["message"].endswith(r"S:\odd\aux has a name that Windows keeps for a device")
+    assert r"S:\odd\12:30 has a colon" in stream["message"]
+
+
 def test_variables_ignore_case(workspace):
     show = python("t", "print(os.environ['colour'], os.environ['CCP_WORKDIR'])", env={"COLOUR": "red"})
     named = python("named", "print('here')", stdout="%colour%.txt")

@@ -29,9 +29,11 @@ def prepare(argv: list[str], env: Mapping[str, str], folder: str) -> tuple[str, 
         # Windows would start `cmd` by itself, which then reads the arguments as code.
         script = " ".join([f'"{_as_text(program)}"', *map(_for_batch_file, argv[1:])])
         return _for_cmd(_find("cmd", env, folder), CMD[1:], script)
-    options = [word.lower() for word in argv[1:-1]]
-    if program_name(program) == "cmd" and options[-1:] == ["/c"]:
-        return _for_cmd(program, argv[1:-1] if "/s" in options else ["/s", *argv[1:-1]], argv[-1])
+    lowered = [word.lower() for word in argv[:-1]]
+    if program_name(program) == "cmd" and "/c" in lowered:
+        start = lowered.index("/c") + 1
+        script = argv[start] if start == len(argv) - 1 else subprocess.list2cmdline(argv[start:])
+        return _for_cmd(program, argv[1:start] if "/s" in lowered[:start] else ["/s", *argv[1:start]], script)
     return program, subprocess.list2cmdline([program, *argv[1:]])
 
 

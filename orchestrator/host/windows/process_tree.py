@@ -48,6 +48,9 @@ class ProcessTree:
 
     def begin(self, memory: int = 0, cpus: frozenset[int] = frozenset(), is_lowered: bool = False) -> None:
         """Starts a new, empty tree with these limits. Raises OSError."""
+        # The console outlasts an attempt, whose `chcp` would change how the next one reads batch files and prints.
+        _kernel.SetConsoleCP(_kernel.GetOEMCP())
+        _kernel.SetConsoleOutputCP(_kernel.GetOEMCP())
         self._job = Job()
         self._number += 1
         self._is_lowered = is_lowered

@@ -29,6 +29,10 @@ class _Unmapped(UserError):
     """A task has a Linux path that the node's map lacks."""
 
 
+class _NotAFile(UserError):
+    """A task has a path that Windows would take for something other than a file or a folder."""
+
+
 class WindowsLauncher(Launcher):
     system = System.WINDOWS
 
@@ -57,6 +61,8 @@ class WindowsLauncher(Launcher):
             launch = super()._render(grant, gpus, marker)
         except _Unmapped as error:
             raise CannotLaunch(Reason.WORK_DIR_MISSING, f"{cannot_start}: {error.message}") from None
+        except _NotAFile as error:
+            raise CannotLaunch(Reason.FILE_NOT_OPENED, f"{cannot_start}: {error.message}") from None
         work_dir = _native(launch.work_dir)
         folders = {"PWD": work_dir, "CCP_WORKDIR": work_dir}
         return replace(
@@ -84,18 +90,33 @@ class WindowsLauncher(Launcher):
             return device
         path = self._mapped(with_home(declared.replace("\\", "/"), path, self._home))
         drive, _ = ntpath.splitdrive(path)
-        return ntpath.normpath(path if drive else ntpath.join(self._mapped(start), path)).replace("\\", "/")
+        full = ntpath.normpath(path if drive else ntpath.join(self._mapped(start), path)).replace("\\", "/")
+        _check_is_file(full)
+        return full
 
     def _task_files(self, compiled: CompiledProgram, grant: Grant, work_dir: str, streams: dict[str, str]) -> TaskFiles:
         files = super()._task_files(compiled, grant, work_dir, streams)
-        return replace(
+        files = replace(
             files,
             inputs=[Input(entry.declared, [self._mapped_input(one) for one in entry.paths]) for entry in files.inputs],
             outputs=[replace(output, path=self._mapped(output.path)) for output in files.outputs],
         )
+        for output in files.outputs:
+            _check_is_file(files.full(output.path))
+        return files
 
     def _mapped_input(self, path: InputPath) -> InputPath:
         return InputPath(self._mapped(path.text), path.pattern and self._mapped(path.pattern))
+
+
+def _check_is_file(path: str) -> None:
+    """Raises _NotAFile for a path at which output would vanish, although it can be written and seems to exist."""
+    if path.startswith(("//./", "//?/")):  # whoever writes this means it
+        return
+    if ":" in ntpath.splitdrive(path)[1]:
+        raise _NotAFile(f"{_native(path)} has a colon, which Windows does not allow in a file's name")
+    if ntpath.abspath(path).startswith("\\\\.\\"):
+        raise _NotAFile(f"{_native(path)} has a name that Windows keeps for a device")
 
 
 def _upper(variables: Mapping[str, str]) -> dict[str, str]:
