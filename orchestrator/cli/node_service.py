@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MODULE = "orchestrator.cli.node_service"
 INVITATION = "invitation.yaml"
 LOG = "service.log"
+_ACCOUNT = "account"  # holds the SID and the name of the account that last ran the service
 
 
 def install(invitation: "JoinFile", account: str | None, cores: int | None, parent: Path | None) -> None:
@@ -41,8 +42,9 @@ def install(invitation: "JoinFile", account: str | None, cores: int | None, pare
         raise UserError(f"every task would have all rights on this machine as {account}", "name an ordinary account")
     if "\\" not in account and "@" not in account:
         account = f".\\{account}"
-    password = click.prompt(f"Password of {account}", hide_input=True) if service.needs_password(account) else None
     folder = (parent or Path(os.environ["PROGRAMDATA"])).absolute() / service.NAME
+    _refuse_state_of_another_account(folder, sid)
+    password = click.prompt(f"Password of {account}", hide_input=True) if service.needs_password(account) else None
     folder.parent.mkdir(parents=True, exist_ok=True)
     security.make_private_folder(folder, sid)
     (folder / INVITATION).write_text(invitation_text(*invitation))
@@ -54,6 +56,7 @@ def install(invitation: "JoinFile", account: str | None, cores: int | None, pare
         (folder / INVITATION).unlink()
         remedy = f"check the password, and that {account} may read the Python installation at {sys.prefix}"
         raise UserError(f"the service could not be started: {error.strerror}", remedy) from None
+    (folder / _ACCOUNT).write_text(f"{sid} {account}", encoding="utf-8")
     input_reporter.install()
     say(f"The service {service.NAME} now runs this machine as {invitation.node}. Its log is {folder / LOG}")
     say(f"Every task runs as {account}, whoever owns it, and can read the node's key and other tasks' files.")
@@ -77,6 +80,17 @@ def folder_of(installed: service.Installed) -> Path:
     found = re.search(r'"([^"]*)"$|(\S*)$', installed.command_line)
     assert found
     return Path(found[1] or found[2])
+
+
+def _refuse_state_of_another_account(folder: Path, sid: security.Sid) -> None:
+    """Raises UserError if another account's service has used the folder, whose spool and logs only it can open."""
+    try:
+        last_sid, _, last_account = (folder / _ACCOUNT).read_text(encoding="utf-8").partition(" ")
+    except FileNotFoundError:
+        return
+    if last_sid != sid:
+        remedy = "keep that account; or, once its tasks have ended and their results are collected, delete the folder"
+        raise UserError(f"{folder} holds the state of a service that ran as {last_account}", remedy)
 
 
 def _require_administrator() -> None:

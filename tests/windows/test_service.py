@@ -10,10 +10,19 @@ from tests.windows.work import is_up, on_windows, waiter
 
 ASK_SESSIONS = """
 from orchestrator.host import idleness
-from orchestrator.host.windows import input_reporter
-input_reporter.own_session = lambda: 0  # Wine starts services in the user's session, and Windows in session 0
+from orchestrator.host.windows import sessions
+sessions.own = lambda: 0  # Wine starts services in the user's session, and Windows in session 0
 found = idleness.input_idleness(list, 1)
 print(list(found.seconds), found.unreadable)
+"""
+ASK_WITHOUT_PERMISSION = """
+import pywintypes, win32gui, win32ts
+from orchestrator.host.windows import sessions
+def refuse(*_):
+    raise pywintypes.error(5, "WTS", "Access is denied.")
+win32ts.WTSEnumerateSessions = win32ts.WTSQuerySessionInformation = refuse
+win32gui.GetDesktopWindow()  # Wine starts explorer.exe for the first program that needs it
+print(sessions.in_use())
 """
 
 
@@ -47,14 +56,26 @@ def test_the_service_runs_tasks_and_leaves_them_when_it_is_removed(site):
     until(lambda: not machine.processes("node_service") + machine.processes("input_reporter"), "their exit")
     assert machine.run(PYTHON, "-c", ASK_SESSIONS) == "[] ['session 1']\n"
 
+    said = machine.cli(*install, "--account", r"NT AUTHORITY\NETWORK SERVICE", status=1)
+    assert r"holds the state of a service that ran as NT SERVICE\orchestrator-node" in said
+
     machine.cli(*install)
     (workspace.jobs / "j.go").touch()
     workspace.reaches("Finished")
     assert len(workspace.lines("j.up")) == 1
 
 
+def test_a_session_is_found_by_an_account_that_may_not_ask_about_it(machine):
+    assert machine.run(PYTHON, "-c", ASK_WITHOUT_PERMISSION) == "[1]\n"
+
+
 @pytest.mark.parametrize(
-    ("account", "why"), [(r"NT AUTHORITY\SYSTEM", "would have all rights"), ("nobody-here", "there is no account")]
+    ("account", "why"),
+    [
+        (r"NT AUTHORITY\SYSTEM", "would have all rights"),
+        ("LocalSystem", "would have all rights"),
+        ("nobody-here", "there is no account"),
+    ],
 )
 def test_an_unfit_account_is_refused(site, account, why):
     assert why in site.machine.cli("node", "install-service", r"T:\pc.join", "--account", account, status=1)

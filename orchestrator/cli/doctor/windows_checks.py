@@ -13,7 +13,7 @@ from orchestrator.cli import node_service
 from orchestrator.cli.doctor import windows_trials as trials
 from orchestrator.cli.doctor.findings import Check, Finding
 from orchestrator.host import children, installation, processes
-from orchestrator.host.windows import command_lines, input_reporter, security, service
+from orchestrator.host.windows import command_lines, input_reporter, security, service, sessions
 from orchestrator.model.errors import UserError
 
 _Trial = Callable[[trials.Bench], str]
@@ -67,13 +67,13 @@ def _acl(check: Check) -> Finding:
 
 
 def _sessions(check: Check) -> Finding:
-    sessions = input_reporter.sessions_in_use()
-    if not sessions:
+    in_use = sessions.in_use()
+    if not in_use:
         return check.warning("no session is in use", "run this again at the machine, or over Remote Desktop")
-    listed = ", ".join(map(str, sessions))
+    listed = ", ".join(map(str, in_use))
     if not input_reporter.is_installed():
         return check.skipped(f"only a service asks other sessions for their input; these are in use: {listed}")
-    if silent := [str(session) for session in sessions if input_reporter.ask(session) is None]:
+    if silent := [str(session) for session in in_use if input_reporter.ask(session) is None]:
         remedy = "have its user log on again, and let every user read the Python installation"
         return check.fault(f"session {', '.join(silent)} does not report its input, so it counts as busy", remedy)
     return check.ok(f"each session that is in use reports its input: {listed}")

@@ -6,17 +6,17 @@ from contextlib import suppress
 import psutil
 
 from orchestrator.host.idleness import InputIdleness
-from orchestrator.host.windows import input_reporter, processes
+from orchestrator.host.windows import input_reporter, processes, sessions
 
 
 def input_idleness(our_processes: Callable[[], Collection[int]], longer_than: float) -> InputIdleness:
     """Returns the seconds since the last input in any session, and the sessions that give no answer."""
     try:
-        sessions = input_reporter.sessions_in_use()
+        in_use = sessions.in_use()
     except OSError as error:
         return InputIdleness({}, [f"any session ({error.strerror})"])
-    own = input_reporter.own_session()
-    answers = {one: input_reporter.idle_seconds() if one == own else input_reporter.ask(one) for one in sessions}
+    own = sessions.own()
+    answers = {one: input_reporter.idle_seconds() if one == own else input_reporter.ask(one) for one in in_use}
     known = [seconds for seconds in answers.values() if seconds is not None]
     unreadable = [f"session {session}" for session, seconds in answers.items() if seconds is None]
     return InputIdleness({"Windows": min(known)} if known else {}, unreadable)

@@ -4,7 +4,6 @@ Windows starts this module for each user who logs on, with that user's rights. I
 session's number, and exits once the service has been uninstalled.
 """
 
-import os
 import subprocess
 import sys
 import threading
@@ -17,34 +16,16 @@ from typing import Any
 import win32api
 import win32file
 import win32pipe
-import win32ts
 
-from orchestrator.host.windows import security, sockets
+from orchestrator.host.windows import security, sessions, sockets
 from orchestrator.host.windows.errors import as_os_errors
 
 _AT_LOGON = r"Software\Microsoft\Windows\CurrentVersion\Run"
 _ENTRY = "Orchestrator input reporter"
-_OF_SERVICES = 0
-_NO_SESSION = (-1, 0xFFFFFFFF)
 _ANSWER_SIZE = 4
 _ANSWERS_WITHIN = 1.0
 _POLL_INTERVAL = 0.01
 _CHECK_INTERVAL = 2.0
-
-
-@as_os_errors()
-def sessions_in_use() -> list[int]:
-    """Lists the sessions at which a user is logged on and connected. Raises OSError."""
-    sessions = {int(one["SessionId"]) for one in win32ts.WTSEnumerateSessions() if one["State"] == win32ts.WTSActive}
-    # The list leaves out a session that we may not ask about. Asking about the console by name then fails instead.
-    console = win32ts.WTSGetActiveConsoleSessionId()  # type: ignore[no-untyped-call]
-    if console not in _NO_SESSION and win32ts.WTSQuerySessionInformation(0, console, win32ts.WTSUserName):
-        sessions.add(console)
-    return sorted(sessions - {_OF_SERVICES})
-
-
-def own_session() -> int:
-    return int(win32ts.ProcessIdToSessionId(os.getpid()))  # type: ignore[no-untyped-call]
 
 
 def idle_seconds() -> float:
@@ -97,7 +78,7 @@ def _pipe_name(session: int) -> str:
 def _answer() -> None:
     readable_here = security.attributes("D:P(D;;FA;;;NU)(A;;FR;;;AU)")  # by every account, but not from the network
     with suppress(OSError), as_os_errors():  # the session has a reporter already
-        name = _pipe_name(own_session())
+        name = _pipe_name(sessions.own())
         pipe: Any = win32pipe.CreateNamedPipe(name, win32pipe.PIPE_ACCESS_OUTBOUND, 0, 1, 64, 64, 0, readable_here)
         while True:
             with suppress(OSError), as_os_errors():  # the caller has gone

@@ -37,6 +37,8 @@ class Installed(NamedTuple):
 
 def sid_of(account: str) -> security.Sid:
     """Returns an account's SID. That of the virtual account follows from its name, and is known before it exists."""
+    if account.lower().removeprefix(".\\") == "localsystem":  # only the service manager knows this name
+        return security.SYSTEM
     if account.lower() != VIRTUAL_ACCOUNT.lower():
         return security.sid_of(account)
     parts = struct.unpack("<5I", hashlib.sha1(NAME.upper().encode("utf-16-le")).digest())
