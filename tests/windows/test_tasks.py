@@ -129,6 +129,12 @@ def test_a_secret_is_passed_and_masked(workspace, encoding):
     assert logs(workspace, f"secret-{encoding}") == "***6"
 
 
+def test_a_secret_in_a_code_page_is_refused(workspace):
+    (workspace.jobs / "ansi").write_bytes("s\u00e9same".encode("cp1252"))
+    (result,) = ended(workspace, on_windows("ansi", task(command="echo a"), env={"A": {"fromFile": "ansi"}}), "Failed")
+    assert (result["reason"], result["message"].endswith("save it as UTF-8")) == ("FileNotOpened", True)
+
+
 def test_a_task_is_stopped_at_its_run_time(workspace):
     (result,) = ended(workspace, on_windows("late", waiter("late", runTime="2s")), "Failed")
     assert result["reason"] == "RunTimeExceeded"

@@ -3,7 +3,7 @@
 import math
 import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from msgspec.structs import replace
@@ -163,7 +163,7 @@ class WindowsSlot(Slot):
         except OSError as error:
             message = f"could not enter its workDir {launch.work_dir} on node {node}: {error.strerror}"
             raise NotStarted(Reason.WORK_DIR_MISSING, message) from None
-        self._secrets = read_secrets(launch.secrets, node)
+        self._secrets = _read_text_secrets(launch.secrets, node)
         try:
             list_files.write(launch.list_files)
             if launch.item:
@@ -187,6 +187,18 @@ class WindowsSlot(Slot):
         with suppress(OSError):
             return self.tree.spawn(argv, self._with_secrets(env), launch.work_dir, [self._streams.nothing] * 3)
         return None
+
+
+def _read_text_secrets(paths: Mapping[str, str], node: str) -> dict[str, bytes]:
+    """Reads secrets, which must be UTF-8, since a variable on Windows holds text and not bytes. Raises NotStarted."""
+    secrets = read_secrets(paths, node)
+    for name, value in secrets.items():
+        try:
+            value.decode()
+        except UnicodeDecodeError:
+            message = f"could not read the secret {name} from {paths[name]} on node {node}"
+            raise NotStarted(Reason.FILE_NOT_OPENED, f"{message}: it is not UTF-8 text; save it as UTF-8") from None
+    return secrets
 
 
 def _spellings(secrets: Iterable[bytes], log_encoding: str) -> Iterator[bytes]:
