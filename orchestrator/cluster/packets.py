@@ -137,4 +137,4 @@ class Endpoint(Struct, frozen=True, tag=True):
     cluster: str
     credentials: Credentials | None
     epoch: int = 0  # the controller's, for its helpers
-    gateway_serial: str = ""  # for our own scheduler: the one certificate that may do anything there
+    gateway_serial: str = ""  # for our own scheduler and its gateway: the one certificate that may do anything there

@@ -31,17 +31,29 @@ class _GuardedScheduler(Scheduler):  # type: ignore[misc]
         _, place = parse_address(address)
         self.listeners.append(await GuardedListener(self.guard, place, self.handle_comm, self.deserialize, **options))
 
+    def log_events(self, events: list[tuple[str, bytes]]) -> None:
+        """Publishes several payloads in order, each on its topic. Only the gateway is permitted to call this."""
+        for topic, payload in events:
+            self.log_event(topic, payload)
 
-async def _serve(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send: Send) -> None:
-    limit = descriptors.raise_limit()  # each node keeps two connections open, and this process has no children
-    dask.config.set(_NOTHING_ELSE)
+
+async def start_scheduler(endpoint: Endpoint, send: Send) -> _GuardedScheduler:
+    """Starts a scheduler that listens at the endpoint, and puts its questions to the controller through `send`."""
     security = security_of(endpoint.credentials, "scheduler")
     scheduler = _GuardedScheduler(
         host=endpoint.address, security=security, dashboard=False, dashboard_address="127.0.0.1:0"
     )
     scheduler.guard = Guard(endpoint, send)
+    scheduler.handlers["log_events"] = scheduler.log_events
     scheduler.http_server.stop()
     await scheduler
+    return scheduler
+
+
+async def _serve(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send: Send) -> None:
+    limit = descriptors.raise_limit()  # each node keeps two connections open, and this process has no children
+    dask.config.set(_NOTHING_ELSE)
+    scheduler = await start_scheduler(endpoint, send)
     drop_privileges()
     send("")
     _warn_when_full(limit, send)

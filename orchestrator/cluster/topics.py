@@ -31,6 +31,7 @@ QUIET = {
 _CHECK_INTERVAL = 0.5
 _CONNECT_WITHIN = 10
 _CLOSE_WITHIN = 3
+_BATCH_BYTES = 2**16
 _TRIAL = "trial"
 _TRIAL_INTERVAL = 0.05
 _LOST = "the connection to the Dask scheduler was lost"
@@ -73,6 +74,7 @@ class Topics:
 
     def __init__(self, endpoint: Endpoint, security: Any, name: str | None = None) -> None:
         self._cluster = endpoint.cluster
+        self._sends_batches = bool(endpoint.gateway_serial)
         self._stream: Any = None
         self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
         with dask.config.set({"distributed.client.scheduler-info-interval": "1h"}):
@@ -127,7 +129,23 @@ class Topics:
     async def _send(self) -> None:
         while True:
             channel, payload = await self._outbox.get()
-            await self.client.log_event(topic(self._cluster, channel), payload)
+            if self._sends_batches:
+                await self.client.scheduler.log_events(events=self._batch_with(channel, payload))
+            else:
+                await self.client.log_event(topic(self._cluster, channel), payload)
+
+    def _batch_with(self, channel: str, payload: bytes) -> list[tuple[str, bytes]]:
+        """Returns this payload and those that wait behind it, each with its topic.
+
+        With a round trip for each packet, a large cluster's pings would queue up until its nodes counted as lost.
+        """
+        batch = [(topic(self._cluster, channel), payload)]
+        size = len(payload)
+        while not self._outbox.empty() and size < _BATCH_BYTES:
+            channel, payload = self._outbox.get_nowait()
+            batch.append((topic(self._cluster, channel), payload))
+            size += len(payload)
+        return batch
 
     async def close(self) -> None:
         # Dask swallows a cancellation that comes while it closes, so it closes in a task of its own.

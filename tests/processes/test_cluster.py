@@ -18,9 +18,10 @@ from unittest.mock import AsyncMock, Mock
 import psutil
 import pytest
 
-from orchestrator.cluster.certificates import Authority
+from orchestrator.cluster.certificates import Authority, read_certificate
 from orchestrator.cluster.invitations import invitation_text, read_invitation
 from orchestrator.cluster.packets import Credentials, Endpoint
+from orchestrator.cluster.scheduler import start_scheduler
 from orchestrator.cluster.topics import Topics, security_of
 from orchestrator.controller.nodes import network as network_module
 from orchestrator.controller.nodes.dask_helpers import listening_address
@@ -300,6 +301,41 @@ def test_topics_carry_bytes_both_ways_in_order(workspace):
         return found
 
     assert asyncio.run(asyncio.wait_for(there_and_back(), 60)) == payloads
+
+
+def test_the_gateway_publishes_a_backlog_in_order_and_in_few_calls(tmp_path):
+    authority = Authority(tmp_path / "authority.pem")
+    credentials = authority.issue("controller", False)
+    serial = read_certificate(ssl.PEM_cert_to_DER_cert(credentials.certificate)).serial
+    address = listening_address(HOST, 0)
+    own = Endpoint(address, "0" * 16, credentials, gateway_serial=serial)
+    served = Endpoint(address, "0" * 16, authority.issue("scheduler", True), gateway_serial=serial)
+    payloads = [b"", os.urandom(2**21), *(number.to_bytes(2) for number in range(2000))]
+
+    async def publish_and_hear():
+        scheduler = await start_scheduler(served, print)
+        batches = []
+
+        def log_events(events):
+            batches.append(len(events))
+            scheduler.log_events(events)
+
+        scheduler.handlers["log_events"] = log_events
+        topics = Topics(own, security_of(credentials))
+        heard = asyncio.Queue()
+        await topics.connect()
+        topics.subscribe("channel", heard.put_nowait)
+        await topics.confirm_subscriptions()
+        for payload in payloads:
+            topics.publish("channel", payload)
+        sender = asyncio.create_task(topics.run())
+        found = [await heard.get() for _ in payloads]
+        sender.cancel()
+        await topics.close()
+        await scheduler.close()
+        return found, batches
+
+    assert asyncio.run(asyncio.wait_for(publish_and_hear(), 60)) == (payloads, [2, 2000])
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "tls"])

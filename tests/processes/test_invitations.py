@@ -126,6 +126,7 @@ def test_a_dask_client_with_an_invitation_can_do_only_what_that_node_does(worksp
             lambda: client.run_on_scheduler(os.getpid),
             client.get_events,
             lambda: client.scheduler.terminate(),
+            lambda: client.scheduler.log_events(events=[(packets.topic(endpoint.cluster, packets.TO_ALL), b"")]),
             lambda: client.log_event(packets.topic(endpoint.cluster, packets.TO_ALL), b""),
             lambda: client.log_event(packets.topic(endpoint.cluster, packets.channel_of("controller")), b""),
         ):

@@ -50,11 +50,13 @@ class NetworkService:
         self._authority = Authority(folder / "authority.pem") if network.listen else None
         self.invitations = InvitationList(state_dir) if network.listen else None
         gateway = self._endpoint("controller")
+        if self.invitations:
+            gateway = replace(gateway, gateway_serial=_serial_of(gateway))
         self._gateway = Gateway(gateway, folder / "dask.log")
         self._scheduler: SchedulerHelper | None = None
         self._helpers: list[Helper] = [self._gateway]
         if self.invitations:
-            scheduler = replace(self._endpoint("scheduler", is_server=True), gateway_serial=_serial_of(gateway))
+            scheduler = replace(self._endpoint("scheduler", is_server=True), gateway_serial=gateway.gateway_serial)
             self._scheduler = SchedulerHelper(scheduler, folder / "dask.log", self.invitations)
             self._helpers.append(self._scheduler)
         elif not self.address.startswith("tls://"):

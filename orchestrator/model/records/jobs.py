@@ -383,6 +383,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     @property
     def total_cores(self) -> int:
         """Returns how many cores the attempt has, summed over all its nodes."""
+        if not self.other_parts:  # a scheduling pass asks this of every running attempt of a job
+            return self.size.cores
         return sum(part.size.cores for part in self.parts)
 
     @property
