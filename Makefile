@@ -58,6 +58,7 @@ benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/edits.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/latency.py
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/scheduling.py
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/dashboard.py

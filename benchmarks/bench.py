@@ -1,9 +1,11 @@
 """What the benchmarks share: a scratch folder in which to use the real command."""
 
 import atexit
+import http.client
 import json
 import os
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
@@ -111,6 +113,17 @@ class Bench:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return response.read()
 
+    def send(self, **command: object) -> Any:
+        """Sends a command over the state folder's socket, and returns the reply. Raises OSError if there is none."""
+        with closing(http.client.HTTPConnection("controller")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.connect(str(self.state / "controller.sock"))
+            connection.request("POST", "/api/v1/commands", json.dumps(command))
+            response = connection.getresponse()
+            if response.status != 200:
+                raise OSError(response.read().decode())
+            return json.load(response)
+
     def submit(self, *documents: dict[str, Any]) -> None:
         offers = [{"document": document, "folder": str(self.folder)} for document in documents]
         self.fetch("/api/v1/commands", {"type": "Submit", "offers": offers})
@@ -135,10 +148,10 @@ class Bench:
         self.submit(*(job(f"job-{number}") for number in range(jobs)))
         until(lambda: self.jobs_in("Finished") >= jobs, 1)
 
-    def sweep_rate(self, name: str, subtasks: int) -> float:
+    def sweep_rate(self, name: str, subtasks: int, **task: Any) -> float:
         """Runs a sweep, and returns its sub-tasks a second from its submission to its end."""
         began = time.perf_counter()
-        self.submit(job(name, sweep=f"1-{subtasks}"))
+        self.submit(job(name, sweep=f"1-{subtasks}", **task))
         until(lambda: self.count(name, "finished") == subtasks, 0.1)
         return subtasks / (time.perf_counter() - began)
 

@@ -2,14 +2,17 @@
 
 import argparse
 import importlib.util
+import itertools
 import shlex
 import shutil
 import subprocess
 import sys
 from functools import partial
 
-from bench import ENVIRONMENT, SLOTS, job, medians, scratch, timed
+from bench import ENVIRONMENT, SLOTS, Bench, job, medians, scratch, timed
 
+SUBTASKS = 10_000
+SWEEP_NUMBERS = itertools.count()
 SHELL = ["bash", "-e", "-o", "pipefail", "-c"]
 # It listens on every address, so it gets a network that has nothing but loopback.
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
@@ -71,12 +74,34 @@ def compare(title: str, jobs: int, subtasks: int, peers: list[str], rounds: int)
         print(f"  {name:24} {rate:6,.0f}  {rates['orchestrator run'] / rate:5.2f}")
 
 
+def served_rate(bench: Bench, command: str) -> float:
+    return bench.sweep_rate(f"sweep-{next(SWEEP_NUMBERS)}", SUBTASKS, command=command, shell=["sh", "-c"])
+
+
+def xargs_rate(command: str) -> float:
+    with open(scratch().folder / "output", "w") as output:
+        arguments = ["xargs", "-P", SLOTS, "-n", "1", "sh", "-c", command]
+        options = {"env": ENVIRONMENT, "check": True, "stdout": output, "text": True}
+        return SUBTASKS / timed(subprocess.run, arguments, input="\n".join(map(str, range(SUBTASKS))), **options)
+
+
+def compare_with_quick_shell(command: str, rounds: int) -> None:
+    """Compares with a shell that starts faster than Bash, and so hides less of our own cost."""
+    bench = scratch()
+    with bench.serving():
+        rates = medians(rounds, ours=partial(served_rate, bench, command), xargs=partial(xargs_rate, command))
+    print(f"A sweep of {SUBTASKS:,} `sh -c '{command}'` under `serve`, as medians of {rounds} rounds")
+    print(f"  {rates['ours']:,.0f} tasks a second, xargs {rates['xargs']:,.0f}: {rates['ours'] / rates['xargs']:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    compare("A sweep of 10,000", 1, 10_000, list(PEERS), rounds)
+    compare(f"A sweep of {SUBTASKS:,}", 1, SUBTASKS, list(PEERS), rounds)
     compare("1,000 one-task jobs from a folder", 1000, 1, ["GNU parallel"], rounds)
+    compare_with_quick_shell("true", rounds)
+    compare_with_quick_shell("echo a line", rounds)
 
 
 if __name__ == "__main__":
