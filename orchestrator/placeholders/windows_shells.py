@@ -23,6 +23,7 @@ _PLAIN_FOR_POWERSHELL = re.compile(r"[A-Za-z0-9_./\\:+-]+")
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _POWERSHELL_QUOTES = {**dict.fromkeys("'\u2018\u2019\u201a\u201b", "'"), **dict.fromkeys('"\u201c\u201d\u201e', '"')}
 _COMMENT_ENDS = {"#": "\n", "<#": "#>"}
+_OPENS_HERE_STRING = re.compile(rf"@[{''.join(_POWERSHELL_QUOTES)}][ \t]*\r?\n")
 _NAMES_BATCH_FILE = re.compile(r"\.(?:bat|cmd)\b|\bcmd\b", re.IGNORECASE)
 _FILE_OPTION = re.compile(r"(?:--?|/)f(?:i|il|ile)?", re.IGNORECASE)
 _COMMAND_OPTION = re.compile(r"(?:--?|/)(?:c|co|com[a-z]*|cwa)", re.IGNORECASE)
@@ -223,6 +224,9 @@ class _PowerShellCommand(_WindowsCommand):
         self._name = program_name(shell[0])
         self._ending = _PASS_ON_EXIT_CODE if shell[1:] == NAMED_SHELLS[self._name][1:] else ""
         self._may_reach_cmd = any(map(_NAMES_BATCH_FILE.search, self._texts))
+        # A here-string may hold any quotes, so from the first one on there is no telling which are open.
+        opening = (position for position, text in enumerate(self._texts) if _OPENS_HERE_STRING.search(text))
+        self._unknown_quotes_from = next(opening, len(self._texts))
 
     def render(self, names: dict[str, Any], environment: dict[str, str]) -> str:
         return super().render(names, environment).rstrip() + self._ending
@@ -251,6 +255,9 @@ class _PowerShellCommand(_WindowsCommand):
         quote = self._quotes[position]
         before = self._texts[position][-100:]
         would_join = quote != "'" and re.search(r"(?:\$\w*|`)$", before)
+        if position >= self._unknown_quotes_from and (would_join or not _WHOLE_NUMBER.fullmatch(value)):
+            message = f'the value "{value[:80]}" cannot be passed to PowerShell within or after a here-string'
+            raise UserError(message, "put it in a variable before the here-string, as in $name = {{ item }}")
         is_own_word = not quote and self._is_own_word(position)
         # PowerShell reads a word as a command, an option or a number if it can, so only a whole number is written so.
         plain = _WHOLE_NUMBER if is_own_word else _PLAIN_FOR_POWERSHELL

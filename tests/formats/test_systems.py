@@ -20,8 +20,8 @@ def spec_of(**fields):
     return job_spec(document_of(job("j", task(**fields)))).tasks[0]
 
 
-def render(command, value, **fields):
-    program = spec_of(command=command, sweep={"values": ["x"]}, os="Windows", **fields).program
+def render(command, value, sample="x", **fields):
+    program = spec_of(command=command, sweep={"values": [sample]}, os="Windows", **fields).program
     return CompiledProgram(program, Setting("j", 1, None, "t", "pc", path_map=MAP)).render(1, value, 1)
 
 
@@ -132,6 +132,15 @@ def test_powershell_takes_a_word_for_text_unless_it_is_a_whole_number(value, is_
 )
 def test_powershell_gets_a_string_wherever_it_would_run_a_word(command):
     assert command.replace("{{ item }}", '"${env:ORCHESTRATOR_VALUE_1}"') in render(command, "a", shell="pwsh").command
+
+
+@pytest.mark.parametrize("mark", ["'", '"'])
+def test_powershell_takes_only_numbers_from_a_here_string_on(mark):
+    text = f"$text = @{mark}\nan odd {mark}\n{mark}@\n"
+    with pytest.raises(UserError, match="within or after a here-string"):
+        render(text + "{{ item }}", "calc", "1", shell="pwsh")
+    assert "@\nrun 12\n" in render(text + "run {{ item }}", "12", "1", shell="pwsh").argv[-1]
+    assert '$name = "${env:ORCHESTRATOR_VALUE_1}"' in render("$name = {{ item }}\n" + text, "a", shell="pwsh").argv[-1]
 
 
 def test_a_plain_value_is_written_within_a_word_for_powershell():
