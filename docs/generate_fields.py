@@ -21,7 +21,7 @@ the mapping `a`, and `a[].b` is the field `b` in each entry of the list `a`."""
 
 TASK_INTRODUCTION = """\
 These are the fields of each entry in a Job's `tasks`. Where a task does not set `workDir`, `shell`, `container`,
-`wrapper`, `scratch`, `retries` or `validExitCodes`, it takes the job's value."""
+`wrapper`, `scratch`, `retries`, `validExitCodes`, `os` or `logEncoding`, it takes the job's value."""
 
 CONSTRAINTS_INTRODUCTION = """\
 These are the keys of a JobTemplate's `constraints`. Each names a job field, and its value is a mapping of rules.
