@@ -36,6 +36,7 @@ def snakemake(desk):
     def start():
         command = [sys.executable, "-m", "snakemake", "--profile", "cluster", "--seconds-between-status-checks", "1"]
         env = desk.env | {"XDG_CACHE_HOME": str(desk.path / "cache")}
+        command = ["env", "--default-signal=INT", *command]  # a shell ignores it in what it runs in the background
         desk.started.append(subprocess.Popen(command, cwd=desk.path, env=env, stderr=subprocess.PIPE, text=True))
         return desk.started[-1]
 

@@ -4,8 +4,10 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import datetime
 
+import psutil
 import pytest
 
 from orchestrator.backup.archive import verify_archive
@@ -40,7 +42,11 @@ def serve(workspace):
 
 
 def backup_processes(workspace):
-    return [process for process in workspace.processes() if "orchestrator.backup" in process.cmdline()]
+    found = []
+    for process in workspace.processes():
+        with suppress(psutil.NoSuchProcess):  # which a zombie counts as
+            found += [process] if "orchestrator.backup" in process.cmdline() else []
+    return found
 
 
 @pytest.mark.parametrize(
