@@ -49,6 +49,7 @@ class RestoreSimulation(Simulation):
         rig = self.rig
         self.check_starts()
         self.may_repeat = {self.work_of(held) for held in rig.starts if self.identity(held) in self.given_up}
+        self.may_repeat |= self.removed_work()
         self.has_been_restored = True
         self.old_reports.clear()
         self.old_orders.clear()
@@ -69,6 +70,20 @@ class RestoreSimulation(Simulation):
         self.allow_for_unknown_jobs()
         rig.command(commands.Recover(), "root")
         rig.let_stops_happen()
+
+    def removed_work(self):
+        """After a change to another kind of sweep and back, the key of a removed sub-task may belong to a new one."""
+        stored = {
+            (run.id, task.record.id): SubTasks(task.runs)
+            for run in self.rig.store.jobs()
+            for task in self.rig.store.tasks(run.id)
+        }
+        removed = set()
+        for held in self.rig.starts:
+            subtasks = stored.get((held.definition.job_id, held.grant.task_id))
+            if held.is_work and subtasks is not None and subtasks[held.grant.subtask].removed:
+                removed.add(self.work_of(held))
+        return removed
 
     def allow_for_unknown_jobs(self):
         """A job with no manifest is listed as not known, and its rerunnable work runs again if it later gets one."""

@@ -340,7 +340,9 @@ class Rig:
     # What must always hold
 
     def is_given_up(self, held):
-        return held.runner.name in self.remote and held.grant.id not in self.world.attempts
+        # A restored database may lack the item of a running attempt, which is then stopped.
+        is_stray = self.world.header.restore_epoch and held.grant.id in self.world.nodes[held.runner.name].strays
+        return (held.runner.name in self.remote or is_stray) and held.grant.id not in self.world.attempts
 
     def check_accounts(self):
         """The sums by account, their stored records and the queue's lanes agree with the jobs."""
