@@ -17,7 +17,8 @@ from orchestrator.host import descriptors
 
 SUBTASKS = 10_000
 ROUNDS = 3
-MANY_NODES = 1000
+IDLE_NODES = 200
+BUSY_NODES = 1000
 JOIN_INTERVAL = 0.05
 IDLE_SECONDS = 24
 BUSY_SECONDS = 60
@@ -85,7 +86,7 @@ async def idle_cost(bench: Bench, controller: psutil.Process, count: int) -> Non
 
 
 def idle_nodes() -> None:
-    for count in (0, MANY_NODES):
+    for count in (0, IDLE_NODES):
         print(f"  {count:,} idle nodes")
         bench = scratch()
         with bench.serving(*LISTENING) as controller:
@@ -119,10 +120,10 @@ async def busy_cost(bench: Bench, controller: psutil.Process, count: int, jobs: 
 
 def busy_nodes() -> None:
     for jobs in (1, 100):
-        print(f"  {MANY_NODES:,} nodes of {CORES} cores, shared by {jobs} sweeps of one-minute sub-tasks")
+        print(f"  {BUSY_NODES:,} nodes of {CORES} cores, shared by {jobs} sweeps of one-minute sub-tasks")
         bench = scratch()
         with bench.serving(*LISTENING) as controller:
-            asyncio.run(busy_cost(bench, controller, MANY_NODES, jobs))
+            asyncio.run(busy_cost(bench, controller, BUSY_NODES, jobs))
 
 
 if __name__ == "__main__":

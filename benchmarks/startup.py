@@ -10,7 +10,7 @@ from bench import SLOTS, Bench, job, medians, run_chosen, scratch, timed, until
 
 FIRST_RELEASE = "4304b41"
 MANIFESTS = 10_000
-ROUNDS = 5
+ROUNDS = 3
 
 
 def trivial_run() -> None:
