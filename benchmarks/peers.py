@@ -96,7 +96,7 @@ def compare_with_quick_shell(command: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     compare(f"A sweep of {SUBTASKS:,}", 1, SUBTASKS, list(PEERS), rounds)
     compare("1,000 one-task jobs from a folder", 1000, 1, ["GNU parallel"], rounds)
