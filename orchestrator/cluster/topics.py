@@ -135,7 +135,7 @@ class Topics:
                 await self.client.log_event(topic(self._cluster, channel), payload)
 
     def _batch_with(self, channel: str, payload: bytes) -> list[tuple[str, bytes]]:
-        """Returns this payload and those that wait behind it, each with its topic.
+        """Returns one batch to publish: this payload and the next ones from the outbox, each with its Dask topic.
 
         With a round trip for each packet, a large cluster's pings would queue up until its nodes counted as lost.
         """

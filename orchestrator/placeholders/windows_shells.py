@@ -9,6 +9,7 @@ The quoting around a value is a guess. After a wrong guess a value may be split 
 
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any
 
@@ -88,8 +89,8 @@ def _first_not_among(allowed: frozenset[str], value: str) -> str:
     return next(others, "")
 
 
-class _WindowsCommand:
-    """A command text whose holes are each in single quotes, in double quotes, or in none."""
+class _WindowsCommand(ABC):
+    """A command for a Windows shell. It notes which quotes are open at each placeholder, to insert values safely."""
 
     def __init__(self, pieces: list[Piece]) -> None:
         self._texts = [piece for piece in pieces if isinstance(piece, str)]
@@ -126,9 +127,9 @@ class _WindowsCommand:
         """Returns the quotation mark that is open after a text, given the one that was open before it."""
         return ""
 
+    @abstractmethod
     def _value(self, value: str, position: int, environment: dict[str, str]) -> str:
-        """Returns what stands in the script for a hole's value."""
-        raise NotImplementedError
+        """Returns what stands in the script for a placeholder's value. Raises UserError if that cannot stay text."""
 
     def _word(self, word: str, position: int, environment: dict[str, str]) -> str:
         """Returns what stands in the script for one entry of a list."""
