@@ -20,7 +20,7 @@ MANUAL_BACKUP = "manual-backup.json"
 AUTOMATIC_BACKUPS = "automatic-backups.json"
 SNAPSHOT_PREFIX = "backup-snapshot-"
 READ_CACHE = "manifests.cache"
-READ_CACHE_DRAFT = "manifests.cache.new"
+READ_CACHE_DRAFT = "manifests.new"
 FILTERS = "filters"
 RUNNERS = "runners"
 # In each runner's folder:

@@ -14,7 +14,7 @@ REASONS_TO_RUN_AGAIN = {Reason.NODE_LOST, Reason.PREEMPTED, Reason.MANIFEST_REMO
 _NODE = r"(?:\.orchestrator|machines/nodes/[^/]+)/"
 _KNOWN_FILE = re.compile(
     _NODE + r"(?:\.gitignore|state\.db(?:-wal|-shm)?|controller\.(?:lock|sock)|tokens\.key|machine-id|relay\.lock"
-    r"|watermark|manifests\.cache(?:\.new)?"
+    r"|watermark|manifests\.(?:cache|new)"
     r"|cluster/(?:id|authority\.pem|dask\.log|invitations\.json)"
     r"|runners/[^/]+/(?:spool|runner\.(?:lock|log|sock)|hosts-\w+|digests|work/(?:name|\d+-\d+))"
     r"|logs/\d+/\d+/(?:(?P<attempt>\d+)\.std(?:out|err)|pack\.(?:index|logs)))"

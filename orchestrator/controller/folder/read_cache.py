@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.host import installation
+from orchestrator.host.files import write_durably
 from orchestrator.model import layout
 from orchestrator.model.folder import ManifestFile
 
@@ -39,15 +40,12 @@ class ReadCache:
 
     def save(self, real_root: str, files: dict[str, ReadFile]) -> None:
         """Replaces the cache. Failing to do so costs only time, so it raises nothing."""
-        draft = self._path.with_name(layout.READ_CACHE_DRAFT)
         try:
             body = msgspec.json.encode(files)
-            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
-                stream.write(self._checksum(real_root, body) + body)
-            draft.replace(self._path)
+            write_durably(self._path, self._checksum(real_root, body) + body)
         except (OSError, UnicodeEncodeError):
-            with suppress(OSError):
-                draft.unlink()
+            with suppress(OSError):  # on a full disk, the draft would keep room that the state needs
+                self._path.with_name(layout.READ_CACHE_DRAFT).unlink()
 
     def _checksum(self, real_root: str, body: bytes | memoryview) -> bytes:
         """Sums the contents together with all that they depend on, other than the files themselves."""
