@@ -73,7 +73,9 @@ def test_each_keeps_its_own_output_and_no_empty_file_is_left(workspace):
 
 
 def test_one_that_moves_its_log_away_does_not_trouble_the_next(workspace):
-    command = "((* % 7)) || mv $(readlink /proc/$$/fd/1) moved-*; ((* % 7 != 1)) || echo *"
+    # The slot renames a log once its attempt has lasted a moment, which may be between `readlink` and `mv`.
+    move = "mv $(readlink /proc/$$/fd/1) moved-*"
+    command = f"((* % 7)) || {move} 2>/dev/null || {move}; ((* % 7 != 1)) || echo *"
     assert "warning" not in workspace.run(job("j", task("t", command, sweep="1-200"))).stderr
     assert [path.name for path in workspace.jobs.glob("moved-*") if path.read_text()] == []
     assert workspace.cli("logs", "j/t/141").stdout == "141\n"
