@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.rig import Rig  # noqa: E402
+from tests.support.rig import rig_maker  # noqa: E402
 from tests.support.workspace import Workspace  # noqa: E402
 
 settings.register_profile(
@@ -15,17 +15,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def make_rig(tmp_path_factory):
-    rigs = []
-
-    def make(kind=Rig, **node):
-        rigs.append(kind(tmp_path_factory.mktemp("state"), **node))
-        return rigs[-1]
-
-    yield make
-    for rig in rigs:
-        rig.check_invariants()
-        rig.store.close()
+def make_rig():
+    with rig_maker() as make:
+        yield make
 
 
 @pytest.fixture

@@ -89,7 +89,6 @@ class FaultSimulation(Simulation):
 def test_exceptions_are_confined_and_nothing_is_lost_or_repeated(make_rig, monkeypatch, seed):
     faults = Faults(monkeypatch)
     simulation = FaultSimulation(make_rig(SupervisedRig, cores=3, gpus=1), seed, faults)
-    print(f"seed {seed}")
     for _ in range(STEPS):
         simulation.step()
     simulation.check_others_are_served()

@@ -57,6 +57,7 @@ def act(rig, chance, step):
 def test_max_holds_and_once_the_faults_stop_all_work_ends_and_every_node_is_given_back(make_rig, seed):
     chance = random.Random(seed)
     rig = make_rig(ProvisioningRig, cores=1)
+    rig.cache_checks()
     rig.task_duration = 60.0
     rig.put(cluster(taskRetryCount=100))
     rig.put(burst())

@@ -1,4 +1,4 @@
-"""What must hold of the queue for any workload. To try more: SIMULATION_SEEDS=1000 pytest THIS_FILE"""
+"""What must hold of the queue for any workload. To try more: make simulate SIMULATION=policies"""
 
 import heapq
 import math
@@ -15,7 +15,7 @@ from orchestrator.simulation.trace import Trace, TraceJob, read_trace
 from tests.support.manifests import cluster, job, job_template, node, task
 from tests.support.seeds import seed_count, seeds
 
-SEEDS = range(seed_count(9))
+SEEDS = seeds(seed_count(9))
 ONCE_CIRCLED = [49, 79, 122, 449, 501]
 ONCE_CIRCLED_WITH_MIXED_SIZES = [pytest.param(seed, marks=pytest.mark.slow) for seed in (24, 51, 53, 57, 135, 381)]
 SIZES = {"a": 4, "b": 4, "c": 6}
@@ -190,13 +190,13 @@ def job_of_mixed_sizes(chance, name):
     return document
 
 
-@pytest.mark.parametrize("seed", [*seeds(3 * len(SEEDS), quick=6), *ONCE_CIRCLED])
+@pytest.mark.parametrize("seed", seeds(3 * len(SEEDS), quick=6, once_failed=ONCE_CIRCLED))
 def test_no_mix_of_policies_deadlocks_preempts_in_circles_or_gives_anything_twice(make_rig, seed):
     rig = run_under_random_policies(make_rig, seed, random_job)
     assert {record.reason for record in rig.store.jobs()} <= {"Succeeded", "NeverFits"}
 
 
-@pytest.mark.parametrize("seed", [*seeds(2 * len(SEEDS), quick=3), *ONCE_CIRCLED_WITH_MIXED_SIZES])
+@pytest.mark.parametrize("seed", seeds(2 * len(SEEDS), quick=3, once_failed=ONCE_CIRCLED_WITH_MIXED_SIZES))
 def test_nor_does_any_with_sweeps_of_mixed_sizes(make_rig, seed):
     rig = run_under_random_policies(make_rig, seed, job_of_mixed_sizes)
     ended = (record for record in rig.store.jobs() if record.state in ENDED)
@@ -204,9 +204,9 @@ def test_nor_does_any_with_sweeps_of_mixed_sizes(make_rig, seed):
     assert reasons <= {"Succeeded", "OverJobLimit", "NeverFits", "DependencyFailed", "Preempted"}
 
 
-@pytest.mark.parametrize("make_job", [random_job, job_of_mixed_sizes])
-@pytest.mark.parametrize("seed", seeds(2 * len(SEEDS), quick=3))
-def test_nor_does_any_under_another_order_and_user_limits(make_rig, seed, make_job):
+@pytest.mark.parametrize("seed", seeds(4 * len(SEEDS), quick=6))
+def test_nor_does_any_under_another_order_and_user_limits(make_rig, seed):
+    make_job, seed = [random_job, job_of_mixed_sizes][seed % 2], seed // 2
     chance = random.Random(seed)
     limit = {"cores": chance.choice([6, 9, 99]), "gpus": chance.choice([1, 2]), "runningJobs": chance.choice([1, 2, 9])}
     more = {"order": chance.choice(["FairShare", "FairShare", "Responsive"]), "limits": {"default": limit}}
@@ -233,6 +233,7 @@ def run_under_random_policies(make_rig, seed, make_job, more_scheduling=None, ow
         "pools": chance.choice([{}, {"p": 1, "q": 1}, {"p": 3, "q": 1, "default": 2}]),
         **(more_scheduling or {}),
     }
+    rig.cache_checks()
     codes = []
     rig.filters["gate"] = lambda call: codes.pop() if codes else 0
     gate = chance.choice([None, {"command": "gate"}])

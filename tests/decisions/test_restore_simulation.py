@@ -1,6 +1,6 @@
 """Runs the simulation, puts back a database from part of the way through, and lets the nodes tell what has run.
 
-To try more seeds: SIMULATION_SEEDS=2000 pytest tests/decisions/test_restore_simulation.py
+To try more seeds: make simulate SIMULATION=restore COUNT=2000
 """
 
 import json
@@ -139,7 +139,6 @@ class RestoreSimulation(Simulation):
 @pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8))
 def test_with_every_node_back_nothing_that_has_succeeded_runs_again(make_rig, seed):
     simulation = RestoreSimulation(make_rig(cores=3, gpus=1), seed)
-    print(f"seed {seed}")
     for _ in range(simulation.random.randint(1, 100)):
         simulation.step()
     backup = simulation.rig.back_up()

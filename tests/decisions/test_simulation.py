@@ -1,6 +1,6 @@
 """Drives the shipped core and the real store through random edits, commands, results and faults.
 
-To try more seeds: SIMULATION_SEEDS=2000 pytest tests/decisions/test_simulation.py
+To try more seeds: make simulate COUNT=2000
 """
 
 import copy
@@ -25,7 +25,7 @@ from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import Target
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER
 from orchestrator.views.jobs import is_stuck
-from tests.support.manifests import cluster, document_of, job, job_template, node, read, task, template, text_of
+from tests.support.manifests import cluster, document_of, job, job_template, node, task, template, text_of
 from tests.support.owed_releases import OwedReleases
 from tests.support.rig import ROOT
 from tests.support.seeds import seed_count, seeds
@@ -34,6 +34,7 @@ STEPS = 200
 WITH_EXPRESSIONS = 1_000_000  # from this seed on, requests may be expressions
 JOBS = ["a", "b", "c", "d"]
 TASKS = ["w", "x", "y", "z"]
+LOOSE_JOB = document_of(job("loose", task(sweep="1-3")))
 
 
 def by_item(task):
@@ -67,7 +68,10 @@ class Simulation:
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
         self.checked_starts = 0
+        self.checked_events = 0
+        self.scheduled_runs = set()
         self.releases = OwedReleases(rig)
+        rig.cache_checks()
         rig.task_duration = self.random.choice([0.005, 1.0])
         self.has_policy = seed % 8 >= 4
         self.comes_to_rest = seed % 7 < 2  # the others keep more messages in flight
@@ -296,6 +300,9 @@ class Simulation:
                 files[f"{name}.yaml"] = text_of(self.documents[name])
         self.scan(confirm=self.chance(0.1))
 
+    def manifests_of(self, name, document):
+        return self.rig.read_file(f"{name}.yaml", text_of(document)).manifests
+
     def scan(self, confirm=False):
         self.rig.core.folder_seen(self.rig.now, self.rig.view(), confirm)
 
@@ -317,11 +324,11 @@ class Simulation:
             commands.Modify(whole, {"priority": pick(["1", "3999"])}),
             commands.Modify(whole, tasks=[task(pick(["extra", "z"]), dependsOn=[pick("wx")])]),
             commands.Modify(whole, add_excluded=[self.any_runner().name] * self.has_nodes, clear_excluded=True),
-            commands.Submit([SubmittedManifest(document_of(job("loose", task(sweep="1-3"))), ROOT)]),
+            commands.Submit([SubmittedManifest(LOOSE_JOB, ROOT)]),
         ]
         if self.asks_for_repeats:
             options += [commands.Rerun(target), commands.Rerun(target, outdated=True)]
-        if name in self.documents and (found := read(self.documents[name], s_csv=self.rig.sheets["s.csv"]).manifests):
+        if name in self.documents and (found := self.manifests_of(name, self.documents[name])):
             offer = SubmittedManifest(found[0].document, ROOT, f"{ROOT}/{name}.yaml")
             options.append(commands.RunJobs([offer], self.asks_for_repeats and self.chance(0.3)))
         try:
@@ -507,11 +514,13 @@ class Simulation:
                         assert states & {State.FAILED, State.CANCELED}, "a sub-task is blocked for no reason"
 
     def check_schedules(self):
-        started = [event for _, event in self.rig.store.events() if event.cause == "schedule"]
-        started = {event.job_id for event in started if event.reason in ("Due", "Submitted")}
-        times = Counter((run.name, run.scheduled_time) for run in map(self.rig.store.record, started))
+        for event_id, event in self.rig.store.events(after=self.checked_events):
+            self.checked_events = event_id
+            if event.cause == "schedule" and event.reason in ("Due", "Submitted"):
+                self.scheduled_runs.add(event.job_id)
+        times = Counter((run.name, run.scheduled_time) for run in map(self.rig.saved.record, self.scheduled_runs))
         assert set(times.values()) <= {1}, "one time had two runs"
-        tables = Counter(run.name for run in self.rig.store.jobs() if run.timetable)
+        tables = Counter(run.name for run in self.rig.saved.jobs() if run.timetable)
         assert set(tables.values()) <= {1}
         for loaded in self.rig.world.jobs.values():
             for name in loaded.spec.same_run_as if loaded.may_start_work else ():
@@ -556,7 +565,7 @@ class Simulation:
         for name in self.documents:
             spec = self.documents[name]["spec"] | {"schedule": None, "template": None}
             document = self.documents[name] | {"spec": spec}
-            is_valid = read(document, s_csv=self.rig.sheets["s.csv"]).manifests
+            is_valid = self.manifests_of(name, document)
             self.rig.files[f"{name}.yaml"] = text_of(document if is_valid else job(name))
 
     def check_results(self, record):
@@ -583,7 +592,6 @@ def test_so_it_is_when_requests_are_expressions(make_rig, seed):
 
 def simulate(make_rig, seed):
     simulation = Simulation(make_rig(cores=3, gpus=1), seed)
-    print(f"seed {seed}")
     for _ in range(STEPS):
         simulation.step()
     simulation.calm_down()

@@ -4,6 +4,7 @@ import posixpath
 import re
 import sqlite3
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
@@ -22,11 +23,12 @@ from orchestrator.model.records.cluster import Evidence
 from orchestrator.model.spec.resources import NOTHING, Hardware, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import parse_target
-from orchestrator.store.database import open_for_writing
+from orchestrator.store.database import open_empty, open_for_writing
 from orchestrator.store.writer import Writer
 from orchestrator.views.jobs import explanation_view, find_job, job_view
 from orchestrator.views.subtasks import subtask_views
 from orchestrator.views.tasks import select_tasks
+from tests.support.cached_reader import CachedReader
 from tests.support.fake_disk import FakeDisk
 from tests.support.manifests import document_of, sheet_among, text_of
 from tests.support.simulated_runner import SimulatedRunner
@@ -41,11 +43,31 @@ def _read(path, text, sheets):
     return read_manifests(path, text.encode(), partial(sheet_among, dict(sheets)))
 
 
+@contextmanager
+def rig_maker():
+    """Yields a function that makes rigs. At the end, each is checked against a fresh reading of its whole store."""
+    rigs = []
+
+    def make(kind=Rig, **node):
+        rigs.append(kind(**node))
+        return rigs[-1]
+
+    try:
+        yield make
+        for rig in rigs:
+            rig.saved = rig.store
+            rig.check_invariants()
+    finally:
+        for rig in rigs:
+            rig.store.close()
+
+
 class Rig:
-    def __init__(self, state_dir, cores=2, gpus=0, memory=8 * 2**30):
-        connection = open_for_writing(state_dir)
+    def __init__(self, state_dir=None, cores=2, gpus=0, memory=8 * 2**30):
+        connection = open_for_writing(state_dir) if state_dir else open_empty()
         connection.execute("PRAGMA synchronous = OFF")
         self.store = Writer(connection)
+        self.saved = self.store  # what the checks read
         groups = defaultdict(frozenset, ada=frozenset(["students"]))
         self.machine = Machine(NODE, cores, 1, memory, [str(number) for number in range(gpus)], groups=groups)
         self.cpus = [list(range(cores))]  # by socket: those that every runner may use
@@ -58,6 +80,7 @@ class Rig:
         self.cut = set()  # those of them that cannot be reached
         self.files, self.sheets = {}, {}
         self.owners = {}  # by file; otherwise ada owns the jobs and root the rest
+        self._viewed = self._view = None
         self.checkouts = None  # if set, the next core asks it for commits
         self.calls = []
         self.disk = FakeDisk(self)
@@ -144,6 +167,8 @@ class Rig:
     def restore(self, backup, is_marked=False, connects=True):
         """Puts an old database back: by hand, or as `orchestrator restore` does, which marks it."""
         backup.backup(self.store.connection)
+        if self.saved is not self.store:
+            self.saved.forget()
         if is_marked:
             self.load(Evidence(["it was restored"], 100_000, 0, restore_epoch=1))
         else:
@@ -214,16 +239,22 @@ class Rig:
     # The folder
 
     def view(self):
-        paths = {posixpath.join(ROOT, name): text for name, text in sorted(self.files.items())}
-        files = {
-            path: replace(_read(path, text, tuple(self.sheets.items())), owner=self.owner_of(path, text))
-            for path, text in paths.items()
-        }
-        return FolderView(ROOT, files, {folder: Directory("1") for folder in (ROOT, *map(posixpath.dirname, files))})
+        if self._viewed != (self.files, self.sheets, self.owners):
+            self._viewed = dict(self.files), dict(self.sheets), dict(self.owners)
+            files = [self.read_file(name, text) for name, text in sorted(self.files.items())]
+            folders = (ROOT, *(posixpath.dirname(file.path) for file in files))
+            self._view = FolderView(ROOT, {file.path: file for file in files}, dict.fromkeys(folders, Directory("1")))
+        return self._view
 
-    def owner_of(self, path, text):
+    def read_file(self, name, text):
+        """Returns what the folder would show for a file with this text."""
+        names_a_sheet = any(posixpath.basename(sheet) in text for sheet in self.sheets)
+        file = _read(posixpath.join(ROOT, name), text, tuple(self.sheets.items()) if names_a_sheet else ())
+        return replace(file, owner=self.owner_of(name, text))
+
+    def owner_of(self, name, text):
         is_policy = re.search(r'"kind": "(Cluster|JobTemplate|Node|NodeTemplate)"', text)
-        return self.owners.get(posixpath.relpath(path, ROOT), "root" if is_policy else "ada")
+        return self.owners.get(name, "root" if is_policy else "ada")
 
     def scan(self, confirm=False):
         steps = self.core.folder_seen(self.now, self.view(), confirm)
@@ -339,6 +370,10 @@ class Rig:
 
     # What must always hold
 
+    def cache_checks(self):
+        """Makes the checks read only what has been written since the last time, for tests that check very often."""
+        self.saved = CachedReader(self.store.connection)
+
     def is_given_up(self, held):
         # A restored database may lack the item of a running attempt, which is then stopped.
         is_stray = self.world.header.restore_epoch and held.grant.id in self.world.nodes[held.runner.name].strays
@@ -356,12 +391,12 @@ class Rig:
         assert +cores == +Counter(
             {account: held.cores for account, held in world.account_table.held_by_account.items()}
         )
-        assert +cores == +Counter({use.account: use.cores for use in self.store.recent_use()})
+        assert +cores == +Counter({use.account: use.cores for use in self.saved.recent_use()})
         in_turn = [job.id for job in queue_order.in_force(world).in_turn()]
         assert sorted(in_turn) == sorted(key.job_id for key in world.scheduler.queue)
 
     def check_invariants(self):
-        world = self.world
+        world, processes = self.world, self.processes
         for node in world.nodes.values():
             held = sum((allocation.record.size for allocation in node.allocations.values()), NOTHING)
             assert held == node.held
@@ -369,7 +404,7 @@ class Rig:
             assert len(node.allocations) < 2 or not any(
                 allocation.record.exclusive for allocation in node.allocations.values()
             )
-            work = [held for held in self.processes if held.runner.name == node.name and held.is_work]
+            work = [held for held in processes if held.runner.name == node.name and held.is_work]
             work = [held for held in work if not self.is_given_up(held)]
             assert sum((held.grant.size for held in work), NOTHING).fits_in(held), "a runner uses more than is held"
         in_use = sum((Counter(job.record.licenses) for job in world.jobs.values()), Counter())
@@ -384,7 +419,7 @@ class Rig:
         assert len(runs) == len(dict(runs)), "two runs of one job overlap"
         assert {held.grant.id for held in granted} <= world.attempts.keys(), "a runner holds what the core forgot"
 
-        saved = self.store.snapshot()
+        saved = self.saved.snapshot()
         assert {attempt.id: attempt for attempt in saved.attempts} == world.attempts
         assert saved.allocations == [allocation.record for _, allocation in sorted(world.allocations.items())]
         assert (saved.header, saved.declarations, saved.files) == (
@@ -410,9 +445,9 @@ class Rig:
                 assert in_hand == loaded.active_attempts.keys(), (
                     "a sub-task is lost: marked as granted, with no attempt"
                 )
-        for record in self.store.jobs():
+        for record in self.store.jobs() if self.saved is self.store else self.saved.take_changed_jobs():
             counted = Counter()
-            for task in select_tasks(self.store, record):
+            for task in select_tasks(self.saved, record):
                 counted += task.counts() if task.is_work else Counter()
             for state in (State.QUEUED, State.RUNNING, *ENDED):
                 assert counted[state] == getattr(record.counts, state.lower())

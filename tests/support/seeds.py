@@ -1,4 +1,7 @@
-"""The seeds of the random simulations. Set SIMULATION_SEEDS to try another number of them."""
+"""The seeds of the random simulations.
+
+Set SIMULATION_SEEDS to try another number of them, or SIMULATION_SEED to replay one.
+"""
 
 import os
 
@@ -9,6 +12,10 @@ def seed_count(usual):
     return int(os.environ.get("SIMULATION_SEEDS", usual))
 
 
-def seeds(count, quick):
-    """Returns seeds as parameters of a test. All but the first `quick` are marked as slow."""
-    return [pytest.param(seed, marks=[] if seed < quick else [pytest.mark.slow]) for seed in range(count)]
+def seeds(count, quick=None, once_failed=()):
+    """Returns seeds as parameters of a test. If `quick` is given, all but that many of the first are marked as slow."""
+    if chosen := os.environ.get("SIMULATION_SEED"):
+        return [int(chosen)]
+    quick = count if quick is None else quick
+    first = [pytest.param(seed, marks=[] if seed < quick else [pytest.mark.slow]) for seed in range(count)]
+    return [*first, *once_failed]
