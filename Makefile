@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WINDOWS_CODE := $(wildcard orchestrator/*/windows/*.py orchestrator/cli/*/windows_*.py) \
 	$(addprefix orchestrator/,cli/doctor/command.py cli/main.py cli/node.py cli/node_service.py cluster/joining.py node/runner.py)
 
-.PHONY: install demo test test-slow test-platforms test-containers test-system test-slurm test-windows lint benchmark soak
+.PHONY: install demo test test-slow test-platforms test-containers test-system test-slurm test-windows lint benchmark soak simulate
 
 install: $(VENV)/has-orchestrator
 
@@ -66,6 +66,14 @@ benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 
 soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak
+
+# `make simulate SIMULATION=restore FIRST=5000 COUNT=200 PROCESSES=4`
+SIMULATION ?= main
+FIRST ?= 0
+COUNT ?= 1000
+PROCESSES ?= 1
+simulate: $(VENV)/has-test
+	$(BIN)/python -m tests.simulate $(SIMULATION) --first $(FIRST) --count $(COUNT) --processes $(PROCESSES)
 
 $(VENV)/axe.min.js: | $(VENV)/has-orchestrator
 	npm install --silent --no-save --ignore-scripts --prefix $(VENV)/npm axe-core@4.14
