@@ -20,6 +20,8 @@ from tests.support.rig import rig_maker
 SIMULATIONS = {
     "main": "test_simulation.py::test_safe_under_faults_and_drains_after_them",
     "expressions": "test_simulation.py::test_so_it_is_when_requests_are_expressions",
+    "short-jobs": "test_short_jobs_simulation.py::test_safe_under_faults_and_drains_after_them",
+    "granting-ahead": "test_granting_ahead.py::test_the_same_jobs_run_at_each_moment_as_with_none_granted_ahead",
     "restore": "test_restore_simulation.py::test_with_every_node_back_nothing_that_has_succeeded_runs_again",
     "faults": "test_fault_simulation.py::test_exceptions_are_confined_and_nothing_is_lost_or_repeated",
     "files": "test_file_simulation.py::test_no_job_waits_for_ever_for_its_files",

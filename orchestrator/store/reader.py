@@ -80,7 +80,7 @@ class Reader:
             unreadable_jobs=unreadable,
             quarantines=self._by_key(QuarantineRecord, "quarantines"),
             attempts=list(self._records(Attempt, "SELECT record FROM live_attempts ORDER BY id")),
-            allocations=self.allocations(),
+            allocations=list(self._by_key(AllocationRecord, "stays").values()),
             nodes=self.nodes(),
             config_objects=self.config_objects(),
             declarations=self.declarations(),
@@ -95,7 +95,8 @@ class Reader:
         return next(self._records(Header, "SELECT record FROM header"), Header())
 
     def allocations(self) -> list[AllocationRecord]:
-        return list(self._by_key(AllocationRecord, "stays").values())
+        """Returns what jobs hold on nodes. A job that is only granted ahead holds nothing yet."""
+        return [record for record in self._by_key(AllocationRecord, "stays").values() if record.size.cores]
 
     def nodes(self) -> list[NodeRecord]:
         return list(self._by_key(NodeRecord, "nodes").values())

@@ -9,6 +9,7 @@ from orchestrator.core.admission import edits, effective_spec, submission_filter
 from orchestrator.core.execution import (
     bad_nodes,
     due_checks,
+    empty_allocations,
     exclusion,
     licenses,
     node_allocations,
@@ -26,7 +27,7 @@ from orchestrator.core.explain import wait_reasons
 from orchestrator.core.learning import doubts, replay
 from orchestrator.core.nodes import availability, quarantine, recovery
 from orchestrator.core.placement.packing import could_start
-from orchestrator.core.scheduler import activation_filters
+from orchestrator.core.scheduler import activation_filters, granting_ahead
 from orchestrator.core.scheduler.cycle import Outcome, schedule
 from orchestrator.core.scheduler.queue import update_queue
 from orchestrator.core.scheduler.sizing import give_back_unused
@@ -59,7 +60,7 @@ def settle(world: World, with_pass: bool = True) -> None:
     passed_over: Counter[Task] = Counter()
     while world.reviews or is_pass_due:
         jobs, sized = _prepare_touched(world, passed_over)
-        served, to_review, is_pass_due = schedule(world) if with_pass else Outcome([], [], False)
+        served, to_review, is_pass_due = _schedule(world) if with_pass else Outcome([], [], False)
         sized = sized.union(served).difference(to_review)
         for job in {**jobs, **dict.fromkeys(served + to_review)}:
             with Blame("Job", job.id):
@@ -76,8 +77,17 @@ def settle(world: World, with_pass: bool = True) -> None:
         licenses.wake_waiters(world)
         if world.cluster.scheduling.limits:
             user_limits.wake_waiters(world)
+        if with_pass and not (world.reviews or is_pass_due) and granting_ahead.grant_ahead(world):
+            is_pass_due = len(world.nodes) > 1  # another job is now at the head of the queue
         extra_passes += is_pass_due
         is_pass_due &= extra_passes < _MOST_EXTRA_PASSES
+
+
+def _schedule(world: World) -> Outcome:
+    """Makes a scheduling pass, after the jobs that were granted ahead have had their turn."""
+    served_first = granting_ahead.give_cores_or_recall(world)
+    outcome = schedule(world)
+    return outcome._replace(served=served_first + outcome.served)
 
 
 def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job, None], set[Job]]:
@@ -106,12 +116,14 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
             sized.add(job)
             with Blame("Job", job.id):
                 give_back_unused(world, job)
-                node_allocations.leave_empty_allocations(world, job)
+                node_allocations.leave_unused_allocations(world, job)
                 update_queue(world, job)
     return jobs, sized
 
 
 def _prepare(world: World, job: Job) -> None:
+    if job.empty_allocations:
+        empty_allocations.review(world, job)
     if job.has_new_sheets:
         edits.apply_new_sheets(world, job)
     if job.retries_due:
@@ -204,7 +216,7 @@ def _conclude(world: World, job: Job) -> None:
         state, why = _ending(job)
         if job.allocations:
             state = State.CANCELING if state is State.CANCELED else State.FINISHING
-    elif job.allocations:
+    elif len(job.allocations) > len(job.empty_allocations):
         state = State.RUNNING
         running = Why(Reason.RUNNING, f"on {', '.join(sorted(job.allocations)[:5])}")
         why = job.waits_for or recovery.why_held(world) or running

@@ -11,7 +11,7 @@ made ahead could break, such as `maxParallel`, is never granted ahead.
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution.node_allocations import announce, release_time
+from orchestrator.core.execution.node_allocations import announce, join_ahead, release_time
 from orchestrator.core.execution.user_limits import caps_to_keep
 from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.placement.packing import NO_CAPS, Layout
@@ -90,7 +90,8 @@ def dispatch(world: World, job: Job) -> bool:
     return has_used_lookahead
 
 
-def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
+def may_be_granted_ahead(job: Job, task: Task) -> bool:
+    """Says whether a task's sub-tasks may be granted before there is room for them."""
     spec = task.spec
     assert spec
     # Each of these promises that something will not start, which a grant already made could break.
@@ -99,7 +100,20 @@ def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
         spec.needs == ResourceRequest(amount=spec.max_amount, memory=spec.needs.memory, os=spec.needs.os)
         and job.spec.placement.max is None
     )
-    if has_limits or not is_plain or task.lookahead or task.typical_duration is None or job.record.trial or job.ceiling:
+    return is_plain and not (has_limits or task.lookahead or job.record.trial or job.ceiling)
+
+
+def grant_job_ahead(world: World, job: Job, node: Node, size: Resources) -> None:
+    """Grants a job's only sub-task in an empty allocation, where it waits for another job's cores."""
+    (task,) = job.tasks.values()
+    announce(world, job, join_ahead(world, job, node))
+    _grant(world, job, task, "", {node: size}, 1)
+
+
+def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
+    spec = task.spec
+    assert spec
+    if task.typical_duration is None or not may_be_granted_ahead(job, task):
         return 0
     if allocation.record.node in job.record.failures_in_a_row or any(
         attempt.other_parts for attempt in job.active_attempts.values()
@@ -153,6 +167,8 @@ def grant(
     world.attempt_table.add(attempt)
     index = task.numbering.index(subtask)
     order = messages.Grant(attempt.id, allocation.record.id, task.record.id, subtask, index, item, attempt.number, size)
+    if allocation.is_empty and task.is_work:
+        order = replace(order, is_ahead=True)
     if attempt.stated_memory is not None:
         order = replace(order, stated_memory=attempt.stated_memory)
     if own_needs and own_needs.run_time is not None:

@@ -69,6 +69,11 @@ def join(world: World, job: Job, node: Node) -> NodeAllocation:
     job.run_time.note_joined_node(world.now)
     if not job.allocations:
         job.run_time.start(world.now)
+    return join_ahead(world, job, node)
+
+
+def join_ahead(world: World, job: Job, node: Node) -> NodeAllocation:
+    """Opens an empty allocation, which does not yet use the job's run time."""
     exclusive = job.spec.placement.exclusive
     prepared = TaskKind.PREP not in job.node_tasks
     allocation_id = world.header_state.take_grant_id()
@@ -93,7 +98,7 @@ def left(world: World, report: messages.Left) -> None:
         close(world, allocation)
 
 
-def leave_empty_allocations(world: World, job: Job) -> None:
+def leave_unused_allocations(world: World, job: Job) -> None:
     """Closes at once the allocations being left in which the runner has nothing to stop or run."""
     for allocation in [
         allocation
@@ -102,7 +107,8 @@ def leave_empty_allocations(world: World, job: Job) -> None:
     ]:
         is_plain = not allocation.record.size.gpus and all(task.is_work for task in job.tasks.values())
         node = world.nodes[allocation.record.node]
-        if is_plain and allocation.told_to_leave is None and node.connected and not node.strays:
+        may_be_in_use = node.strays and not allocation.is_empty
+        if is_plain and allocation.told_to_leave is None and node.connected and not may_be_in_use:
             world.send(node.name, messages.Leave(allocation.record.id, 0, wants_answer=False))
             close(world, allocation)
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.execution import bad_nodes, generated_sheets, node_tasks, standing_results
+from orchestrator.core.execution import bad_nodes, empty_allocations, generated_sheets, node_tasks, standing_results
 from orchestrator.core.execution.stopping import evict_allocation, run_out_of_time, stop_job
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
@@ -14,6 +14,7 @@ from orchestrator.model.protocol.messages import Ended, Ending, Evicted, Returne
 from orchestrator.model.records import metering
 from orchestrator.model.records.jobs import Attempt, JobRecord, StopRequest
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import SUBTASK_SENTENCES, Outdating, Reason, State
 from orchestrator.model.values import pluralize
@@ -28,6 +29,8 @@ def started(world: World, report: Started) -> None:
     world.attempt_table.start(attempt, report)
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
+    if _is_ahead(job, attempt):
+        empty_allocations.note_started(world, job, attempt, report)
     status = task.subtasks[attempt.subtask]
     running = replace(status, state=State.RUNNING, reason=Reason.RUNNING, attempts=attempt.number)
     job.set_subtask_status(task, attempt.subtask, running)
@@ -41,6 +44,8 @@ def returned(world: World, report: Returned) -> None:
         return
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
+    if _is_ahead(job, attempt):
+        world.nodes[attempt.node].typical_job_duration = None  # whatever held it up, granting ahead did not pay
     world.attempt_table.withdraw(attempt)
     if not task.is_work:
         job.set_subtask_status(task, attempt.subtask, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
@@ -58,7 +63,15 @@ def ended(world: World, report: Ended) -> None:
         return
     if report.ending is Ending.EVICTED and report.reason:
         evicted(world, Evicted(attempt.allocation_id, report.reason))
+    job = world.jobs[attempt.job_id]
+    if _is_ahead(job, attempt) and report.ending is not Ending.LOST:
+        empty_allocations.note_ended(world, job, attempt, report)
     take_result(world, attempt, report)
+
+
+def _is_ahead(job: Job, attempt: Attempt) -> bool:
+    """Says whether an attempt is that of a job which was granted ahead, and is not known to have been given cores."""
+    return attempt.allocation_id in job.empty_allocations and attempt.id in job.active_attempts
 
 
 def take_result(world: World, attempt: Attempt, report: Ended, is_learned: bool = False) -> None:
@@ -115,6 +128,8 @@ def evicted(world: World, report: Evicted) -> None:
         if report.reason is Reason.RUN_TIME_EXCEEDED and not allocation.record.leaving and job.has_work:
             run_out_of_time(world, job)  # the runner's timer beat ours
         evict_allocation(world, allocation, report.reason)
+        if report.has_handed_on:
+            world.allocation_table.resize(allocation, NOTHING)
 
 
 def _evict(world: World, job: Job, task: Task, attempt: Attempt, status: SubtaskStatus) -> SubtaskStatus:
@@ -155,8 +170,9 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
     duration = max(attempt.ended_at - attempt.started_at, 0.0)
     if task.timing:
         task.timing.add(duration)
-    typical = task.typical_duration
-    task.typical_duration = duration if typical is None else typical + (duration - typical) / 4
+    task.typical_duration = _moving_average(task.typical_duration, duration)
+    if job.is_single_subtask and (node := world.nodes.get(attempt.node)):
+        node.typical_job_duration = _moving_average(node.typical_job_duration, duration)
     return SubtaskStatus(
         State.FINISHED,
         Reason.SUCCEEDED,
@@ -166,6 +182,10 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         stale_for=_why_stale(attempt),
         removed=status.removed,
     )
+
+
+def _moving_average(average: float | None, latest: float) -> float:
+    return latest if average is None else average + (latest - average) / 4
 
 
 def _outdate_downstream(world: World, job: Job, task: Task, subtask: int) -> None:

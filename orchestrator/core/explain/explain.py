@@ -237,7 +237,10 @@ def _too_small(world: World, job: Job, node: Node) -> tuple[str, str] | None:
 
 def _state_of(world: World, job: Job, node: Node) -> tuple[str, str]:
     record = node.record
-    if allocation := job.allocations.get(node.name):
+    allocation = job.allocations.get(node.name)
+    if allocation and allocation.is_empty:
+        return "Busy", "has the job already, and starts it as soon as earlier jobs have ended"
+    if allocation:
         return "InUse", f"the job {'is leaving it' if allocation.record.leaving else f'holds {allocation.record.size}'}"
     if not node.is_open:
         is_paused = record.state is NodeState.ONLINE

@@ -20,6 +20,7 @@ from orchestrator.model.spec.resources import ResourceRequest
 from orchestrator.model.states import ENDED, DesiredState, Reason, State
 from orchestrator.model.values import format_duration, local_time, to_timestamp
 
+_WAITS_FOR_ITS_TURN = Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
 _NODES_SHOWN = 5
 
 
@@ -70,6 +71,8 @@ def why_queued(world: World, job: Job) -> Why:
         return job.waits_for
     if held := recovery.why_held(world):
         return held
+    if job.empty_allocations:
+        return _WAITS_FOR_ITS_TURN
     if not job.ready and not job.runs_until_stopped:
         return Why(Reason.RETRY_DELAY, "waits for a retryDelay to pass")
     if could_start(world, job, now=True):
@@ -83,7 +86,7 @@ def why_queued(world: World, job: Job) -> Why:
             return Why(Reason.WAITING_FOR_RESOURCES, "waits while its files are checked")
         if job.is_paused:
             return Why(Reason.WAITING_FOR_FILTER, "waits for a submission filter to answer about its edit")
-        return why or Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
+        return why or _WAITS_FOR_ITS_TURN
     if suitable := templates_for(world, job, job.ready):
         names = " or ".join(f'"{template.name}"' for template in suitable)
         return licenses.shortage(world, job) or Why(

@@ -125,7 +125,7 @@ def whole_option(world: World, job: Job, key: str) -> list[Node]:
 
 def is_open_to(job: Job, node: Node) -> bool:
     allocation = job.allocations.get(node.record.name)
-    return node.is_open and not (allocation and allocation.record.leaving)
+    return node.is_open and not (allocation and (allocation.record.leaving or allocation.is_empty))
 
 
 def suits_task(needs: ResourceRequest, node: Node) -> bool:

@@ -25,7 +25,10 @@ class FreeResources:
     def __init__(self, world: World) -> None:
         self.world = world
         self.reservation: Reservation | None = None
-        self.withheld: ResourcesByNode = {}  # for jobs that wait for a filter, or for other jobs to leave
+        # A runner may already have handed these to jobs that were granted ahead. If not, they will soon be free.
+        ahead = {allocation.record.node for allocation in world.empty_allocations.values() if allocation.granted.cores}
+        self._in_doubt = {node: node.free for name in sorted(ahead) if (node := world.nodes[name]).free.cores}
+        self.withheld = dict(self._in_doubt)  # also for jobs that wait for a filter, or for other jobs to leave
         self.set_aside: dict[Node, list[Job]] = {}  # for whom
         self._nodes_with_free_cores = [
             node for node in world.nodes.values() if node.held.cores < node.size.cores and node.is_open
@@ -39,7 +42,7 @@ class FreeResources:
     @cached_property
     def releasing(self) -> ResourcesByNode:
         """What jobs are leaving."""
-        releasing: ResourcesByNode = {}
+        releasing = {node: size for node, size in self._in_doubt.items() if node.is_open}
         for job in self.world.holders.values():
             is_stopping = job.record.stop_request is not None and not job.record.stop_request.graceful
             for name, allocation in job.allocations.items():

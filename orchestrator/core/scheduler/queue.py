@@ -51,7 +51,7 @@ def position_of(world: World, job: Job) -> int | None:
 
 
 def _could_use_more(world: World, job: Job) -> bool:
-    if not job.may_start_work or job.is_paused:
+    if not job.may_start_work or job.is_paused or job.empty_allocations:
         return False
     if not is_running(job):
         return bool(job.ready or job.runs_until_stopped or job.allocations) and could_start(world, job, now=True)

@@ -166,6 +166,7 @@ def apply_sizes(world: World, job: Job, sizes: ResourcesByNode) -> bool:
         # A runner that is away says nothing of its node, and a NodePrep that has begun is left to end.
         if (
             allocation.record.leaving
+            or allocation.is_empty
             or (not node.connected and job.may_start_work)
             or (is_preparing and size == NOTHING)
         ):

@@ -20,8 +20,10 @@ class AllocationTable:
         self._outbox = outbox
         self._allocations: dict[int, NodeAllocation] = {}
         self._holders: dict[int, Job] = {}
+        self._empty: dict[int, NodeAllocation] = {}
         self.by_id: Mapping[int, NodeAllocation] = self._allocations
         self.holders: Mapping[int, Job] = self._holders  # the jobs that hold something on a node
+        self.empty: Mapping[int, NodeAllocation] = self._empty  # the allocations that hold nothing, by id
 
     def load(self, record: AllocationRecord) -> NodeAllocation:
         """Indexes an allocation that is already stored."""
@@ -33,6 +35,7 @@ class AllocationTable:
         job.allocations[node.name] = allocation
         node.allocations[record.id] = allocation
         node.hold(record.size)
+        self._index_as_empty(allocation, allocation.is_empty)
         self._accounts.note_allocations_changed(job)
         return allocation
 
@@ -49,6 +52,7 @@ class AllocationTable:
         del job.allocations[node.name]
         del node.allocations[record.id]
         node.hold(NOTHING - record.size)
+        self._index_as_empty(allocation, False)
         self._accounts.note_allocations_changed(job)
         job.ceiling.pop(node.name, None)
         if not job.allocations:
@@ -59,6 +63,7 @@ class AllocationTable:
     def resize(self, allocation: NodeAllocation, size: Resources) -> None:
         self._nodes[allocation.record.node].hold(size - allocation.record.size)
         allocation.record.size = size
+        self._index_as_empty(allocation, allocation.is_empty)
         self._accounts.note_allocations_changed(self._jobs[allocation.record.job_id])
         self._save(allocation)
 
@@ -87,6 +92,14 @@ class AllocationTable:
         """Records that the allocation's NodeRelease has run, or is to be skipped."""
         allocation.record.released = True
         self._save(allocation)
+
+    def _index_as_empty(self, allocation: NodeAllocation, is_empty: bool) -> None:
+        record = allocation.record
+        for index in (self._empty, self._jobs[record.job_id].empty_allocations):
+            if is_empty:
+                index[record.id] = allocation
+            else:
+                index.pop(record.id, None)
 
     def _save(self, allocation: NodeAllocation) -> None:
         self._outbox.save_allocation(allocation.record)

@@ -106,6 +106,11 @@ class NodeAllocation:
     back_off: float = 0.0
     replace_at: float = 0.0
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds nothing, as when its job is granted ahead and has yet to be given cores."""
+        return self.record.size == NOTHING
+
 
 class Claims(NamedTuple):
     """How often in a row a job has taken cores from one victim."""
@@ -162,6 +167,7 @@ class Job:
 
         self.active_attempts: dict[int, Attempt] = {}  # attempts of its work
         self.allocations: dict[str, NodeAllocation] = {}
+        self.empty_allocations: dict[int, NodeAllocation] = {}  # those of them that hold nothing, by id
         self.retries_due: list[DueRetry] = []  # a heap
         self.is_known_newest = False  # true once the store has shown that its name has no later run
         self.account = Account(stored.record.project.lower(), stored.record.source.owner)  # the AccountTable keeps it
@@ -215,6 +221,10 @@ class Job:
     def is_open_ended(self) -> bool:
         """Whether the job goes on even with no sub-task to run."""
         return self.record.is_configuring or self.runs_until_stopped
+
+    @property
+    def is_single_subtask(self) -> bool:
+        return len(self.tasks) == 1 and all(task.is_work and task.subtasks.size == 1 for task in self.tasks.values())
 
     @property
     def tasks_that_run_once(self) -> list[str]:

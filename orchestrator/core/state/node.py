@@ -37,6 +37,7 @@ class Node:
     awaited_until: float | None = None  # monotonic, while its runner first starts
     closes_at: float | None = None
     changes_at: float | None = None  # when its window next opens, drains or closes, or its time offline ends
+    typical_job_duration: float | None = None  # of the latest jobs of one sub-task that succeeded here
     known_longest_window: float | None = None
     key: str = field(init=False)  # names match in any letter case
 

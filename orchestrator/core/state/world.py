@@ -109,6 +109,7 @@ class World:
         self.quarantined = self.quarantine_table.by_id
         self.attempts = self.attempt_table.by_id
         self.allocations = self.allocation_table.by_id
+        self.empty_allocations = self.allocation_table.empty
         self.holders = self.allocation_table.holders
         self.nodes = self.node_table.by_name
         self.run_times: Mapping[str, list[float]] = self._run_times  # by owner, for predictions

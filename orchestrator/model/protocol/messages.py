@@ -107,6 +107,7 @@ class Grant(Message, frozen=True):
     item_mask: str = ""  # which of the item's values are not text: see `item_types`
     stated_memory: int | None = None  # its task's `memory` or 0, if `size` has all of the node's instead
     run_time: float | None = None  # its own, if its task's runTime is an expression
+    is_ahead: bool = False  # its allocation is empty until it is given cores, or another such grant succeeds
 
     @property
     def cores_elsewhere(self) -> int:
@@ -256,10 +257,11 @@ class Up(Message, frozen=True):
 
 
 class Evicted(Message, frozen=True):
-    """The runner has ended an allocation by itself: for a window, a user's return, or the job's run time."""
+    """The runner has ended an allocation by itself: for a window, a user, the job's run time, or the next job."""
 
     allocation_id: int = field(name="stay_id")
     reason: Reason
+    has_handed_on: bool = False  # its work had succeeded, and its cores went to a job that was granted ahead
 
 
 class Activity(Message, frozen=True):

@@ -65,6 +65,7 @@ class NodeAllocation:
     size: Resources = NOTHING
     used: Resources = NOTHING
     gpus: list[str] = field(default_factory=list)
+    time_left: float | None = None  # of the job's run time, as the controller last said
     deadline: float | None = None
     launchers: dict[int, Launcher] = field(default_factory=dict)
     held: dict[int, Held] = field(default_factory=dict)
@@ -77,6 +78,7 @@ class NodeAllocation:
     leftovers: Leftovers | None = None
     grace_period: float = 0.0
     eviction: Reason | None = None
+    has_handed_on: bool = False
     is_told_to_leave: bool = False
     owes_answer: bool = True
     has_guest: bool = False
@@ -85,6 +87,16 @@ class NodeAllocation:
     @property
     def is_over(self) -> bool:
         return self.is_told_to_leave or self.eviction is not None
+
+    @property
+    def awaits_cores(self) -> bool:
+        """Whether it is that of a job which was granted ahead, and has yet to be given cores."""
+        return bool(self.backlog) and not self.size.cores and self.backlog[0].grant.is_ahead
+
+    def resize(self, size: Resources, now: float) -> None:
+        """Sets its size, and counts the job's time left from now. An empty allocation uses none of that time."""
+        self.size = size
+        self.deadline = None if self.time_left is None or size == NOTHING else now + self.time_left
 
     def dequeue(self, held: Held) -> None:
         for queue in (self.releases, self.backlog):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.messages import Ended, Ending, Grant, Returned, Started
+from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.specs import NODE_TASKS, TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.node.decisions.allocations import Held, Leftovers, NodeAllocation
@@ -225,6 +226,20 @@ class Attempts:
             self._finish(replace(report, ending=Ending.EVICTED, reason=held.eviction))
         else:
             self._finish(report)
+            if held.grant.is_ahead and report.ending is Ending.SUCCEEDED:
+                self._hand_on(held.allocation, held.grant.size)
+
+    def _hand_on(self, allocation: NodeAllocation, size: Resources) -> None:
+        """Ends an allocation whose work is done, and gives its cores to the oldest job that was granted ahead."""
+        successor = next((other for other in self._allocations.values() if other.awaits_cores), None)
+        if successor is None or successor.backlog[0].takes != size or allocation.held or allocation.is_over:
+            return
+        now = self._clock.monotonic()
+        allocation.eviction = Reason.NOT_NEEDED
+        allocation.has_handed_on = True
+        allocation.resize(NOTHING, now)
+        self._outbox.report(messages.Evicted(allocation.id, allocation.eviction, has_handed_on=True))
+        successor.resize(size, now)
 
     def _finish(self, result: Result) -> None:
         self.report_result(result)

@@ -138,7 +138,7 @@ class RunnerMachine:
         reports.append(messages.HealthError(self._health_error))
         for allocation in self.allocations.values():
             if allocation.eviction:
-                reports.append(messages.Evicted(allocation.id, allocation.eviction))
+                reports.append(messages.Evicted(allocation.id, allocation.eviction, allocation.has_handed_on))
         if self._presence.activity:
             reports.append(self._presence.activity)
         return reports
@@ -241,17 +241,23 @@ class RunnerMachine:
         if not self.outbox.pending:
             return None
         due = self._flushed_at + _BATCH_INTERVAL
-        allocations = self.allocations.values()
-        if (
-            now < due
-            and any(allocation.backlog for allocation in allocations)
-            and all(allocation.backlog or allocation.used == allocation.size for allocation in allocations)
-        ):
+        if now < due and self._has_enough_to_do():
             return due
         self._flushed_at = now
         self.attempts.work.write_results()
         self._ports.link.send_reports(self.outbox.take_batch)
         return None
+
+    def _has_enough_to_do(self) -> bool:
+        """Says whether every core is in use, with enough work behind it to last until the controller has answered."""
+        backlog = 0
+        jobs_ahead = 0
+        for allocation in self.allocations.values():
+            if not allocation.backlog and allocation.used != allocation.size:
+                return False
+            backlog += len(allocation.backlog)
+            jobs_ahead += not allocation.size.cores and bool(allocation.backlog)
+        return backlog > 0 and (not jobs_ahead or len(self.outbox.pending) < jobs_ahead)
 
     def _sync(self, now: float) -> float | None:
         """Syncs the results that no controller has taken, after giving a connected one a moment to take them."""

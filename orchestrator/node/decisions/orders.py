@@ -122,11 +122,11 @@ class Orders:
     def _set_allocation(self, order: messages.SetAllocation, mark: int) -> None:
         # Allocations and grants share their ids, so nothing has been granted in one that is above the mark.
         allocation = self._allocations.setdefault(order.id, NodeAllocation(order.id, is_unused=order.id > mark))
-        allocation.size = order.size
+        allocation.time_left = order.time_left
+        allocation.resize(order.size, self._ports.clock.monotonic())
         allocation.has_guest = order.has_guest
         if order.has_guest:
             allocation.is_unused = False
-        allocation.deadline = None if order.time_left is None else self._ports.clock.monotonic() + order.time_left
         claimed = {gpu for other in self._allocations.values() for gpu in other.gpus}
         allocation.fit_gpus([gpu for gpu in self._attempts.gpus if gpu not in claimed])
         allocation.fault = ""

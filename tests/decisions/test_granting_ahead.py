@@ -1,0 +1,230 @@
+"""Short jobs are granted to a full node before it has room for them, and start as the queue would have started them."""
+
+import random
+
+import pytest
+
+from orchestrator.core.scheduler import granting_ahead
+from orchestrator.core.state.timers import Now
+from orchestrator.model.protocol.messages import Ending
+from tests.support.manifests import cluster, job, node, task
+from tests.support.seeds import seed_count, seeds
+
+SHORT = 0.01
+
+
+def short_jobs(make_rig, *others, count=8, cores=1, fields=None, **spec):
+    """Returns a rig that has run the first of many short jobs, and so knows that they are short."""
+    rig = make_rig(cores=cores)
+    rig.task_duration = SHORT
+    for document in others:
+        rig.put(document)
+    rig.put(*(job(f"j{number}", task(**fields or {}), **spec) for number in range(1, count + 1)))
+    rig.end(rig.running[0])
+    return rig
+
+
+def ahead(rig):
+    held = (held for runner in rig.runners.values() for held in runner.held.values())
+    return [one.definition.job for one in held if one.label not in rig.running]
+
+
+def started(rig):
+    return [held.definition.job for held in rig.starts]
+
+
+def end_unheard(rig, ending=Ending.SUCCEEDED, seconds=0.0):
+    """Ends the first process, and lets the runner go on without a word from the controller."""
+    rig.now = Now(rig.now.wall + seconds, rig.now.monotonic + seconds)
+    held = rig.processes[0]
+    held.runner.end(held, ending)
+    held.runner.start_what_fits()
+
+
+def test_a_runner_gets_through_them_with_no_word_from_the_controller(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    for number in range(3, 9):
+        assert rig.running == [f"j{number}/t"]
+        end_unheard(rig)
+    rig.exchange()
+    assert {rig.state(f"j{number}") for number in range(1, 9)} == {("Finished", "Succeeded")}
+    assert not rig.runner.machine.allocations
+
+
+def test_it_works_on_a_remote_node(make_rig):
+    rig = make_rig(cores=1)
+    rig.task_duration = SHORT
+    rig.join("far")
+    rig.put(*(job(f"j{number}", requestedNodes=["far"]) for number in range(1, 5)))
+    rig.end("j1/t")
+    rig.end("j2/t")
+    end_unheard(rig)
+    assert rig.placed == {"j4/t": "far"}
+
+
+def test_one_that_waits_is_queued_and_holds_nothing(make_rig):
+    rig = short_jobs(make_rig)
+    assert ahead(rig) == [f"j{number}" for number in range(3, 9)]
+    status = rig.status("j5")
+    assert (status["state"], status["reason"]) == ("Queued", "WaitingForResources")
+    assert (status["startedAt"], status["allocation"]) == (None, [])
+    assert len(rig.store.allocations()) == 1
+    assert "starts it as soon as earlier jobs have ended" in rig.explain("j5")["nodes"][0]["message"]
+
+
+def test_one_that_ran_unheard_has_its_true_start_and_its_events(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    end_unheard(rig, seconds=0.1)
+    started_at = rig.now.wall
+    end_unheard(rig, seconds=0.1)
+    rig.exchange()
+    record = rig.store.newest_run("j4")
+    assert record.started_at == started_at
+    assert record.run_time_used == pytest.approx(0.1, abs=1e-4)
+    events = [event for _, event in rig.store.events() if event.name == "j4"]
+    assert [event.reason for event in events][-2:] == ["Running", "Finished"]
+    assert events[-2].time == record.started_at
+
+
+def test_waiting_uses_none_of_a_jobs_run_time(make_rig):
+    rig = short_jobs(make_rig, runTime="10s")
+    rig.end("j2/t")
+    rig.runner.hang_up()
+    end_unheard(rig, seconds=9)
+    end_unheard(rig, seconds=9)
+    assert [held.stop_grace for held in rig.processes] == [None]
+    rig.now = Now(rig.now.wall + 11, rig.now.monotonic + 11)
+    rig.runner.start_what_fits()
+    assert [(held.label, held.stop_grace is not None) for held in rig.processes] == [("j5/t", True)]
+
+
+def test_a_job_of_higher_priority_goes_next(make_rig):
+    rig = short_jobs(make_rig)
+    rig.put(job("urgent", priority="Highest"))
+    assert ahead(rig) == []
+    rig.drain()
+    assert started(rig) == ["j1", "j2", "urgent", *(f"j{number}" for number in range(3, 9))]
+
+
+def test_nothing_is_preempted_for_cores_that_a_recall_is_about_to_free(make_rig):
+    rig = short_jobs(make_rig, cluster(scheduling={"preemption": "Immediate"}), cores=2)
+    rig.runner.end(rig.held("j2/t"), Ending.FAILED)
+    rig.core.node_reported(rig.now, rig.runner.name, rig.runner.flush())
+    rig.put(job("urgent", priority="Highest"))
+    assert [(held.label, held.stop_grace) for held in rig.processes] == [("j3/t", None), ("urgent/t", None)]
+
+
+@pytest.mark.parametrize(("command", "state"), [("Cancel", "Canceled"), ("Hold", "Queued")])
+def test_one_that_is_stopped_while_it_waits_never_starts(make_rig, command, state):
+    rig = short_jobs(make_rig)
+    rig.do(command, "j4")
+    rig.drain()
+    assert started(rig) == [f"j{number}" for number in (1, 2, 3, 5, 6, 7, 8)]
+    assert (rig.state("j4")[0], rig.subtasks("j4")["t"]["attempts"]) == (state, 0)
+
+
+def test_one_that_is_edited_while_it_waits_runs_as_edited(make_rig):
+    rig = short_jobs(make_rig)
+    rig.put(*(job(f"j{number}", task(command="edited" if number == 4 else "true")) for number in range(1, 9)))
+    rig.drain()
+    assert [held.definition.job for held in rig.starts if held.definition.program.command == "edited"] == ["j4"]
+    assert len(rig.starts) == 8
+
+
+def test_a_failure_keeps_its_place_for_the_retry(make_rig):
+    rig = short_jobs(make_rig, fields={"retries": 1})
+    rig.end("j2/t")
+    end_unheard(rig)
+    end_unheard(rig, Ending.FAILED)
+    assert rig.running == []
+    rig.exchange()
+    assert rig.running == ["j4/t"]
+
+
+def test_those_behind_a_long_one_come_back_and_are_not_granted_again(make_rig):
+    rig = short_jobs(make_rig)
+    rig.advance(2)
+    assert ahead(rig) == []
+    assert rig.explain("j3")["position"] == 1
+
+
+def test_a_restart_of_the_controller_runs_each_once_and_in_order(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    rig.load()
+    end_unheard(rig)
+    end_unheard(rig)
+    rig.scan()
+    rig.check_invariants()
+    assert rig.state("j5") == ("Running", "Running")
+    rig.drain()
+    assert started(rig) == [f"j{number}" for number in range(1, 9)]
+
+
+@pytest.mark.parametrize(
+    ("others", "settings"),
+    [
+        ([cluster(scheduling={"order": "FairShare"})], {}),
+        ([cluster(scheduling={"order": "Responsive"})], {}),
+        ([cluster(scheduling={"mode": "Balanced"})], {}),
+        ([cluster(scheduling={"pools": {"default": 1}})], {}),
+        ([cluster(scheduling={"limits": {"default": {"runningJobs": 5}}})], {}),
+        ([cluster(licenses={"x": 5})], {"licenses": {"x": 1}}),
+        ([node("a", cores=1), node("b", cores=1)], {}),
+        ([job("child", dependsOn=["j3"])], {}),
+        ([], {"fields": {"rerunnable": False}}),
+        ([], {"fields": {"sweep": "1-2"}}),
+        ([], {"exclusive": True}),
+    ],
+)
+def test_none_is_granted_ahead_where_something_else_has_a_say(make_rig, others, settings):
+    rig = short_jobs(make_rig, *others, **settings)
+    assert not rig.world.empty_allocations
+
+
+def test_none_is_granted_ahead_of_its_activation_filter(make_rig):
+    rig = make_rig(cores=1)
+    rig.task_duration = SHORT
+    rig.filters = {"gate": lambda call: 0}
+    rig.put(cluster(activationFilter={"command": "gate"}))
+    rig.put(*(job(f"j{number}") for number in range(1, 5)))
+    rig.end("j1/t")
+    assert (rig.running, ahead(rig)) == (["j2/t"], [])
+
+
+def random_workload(make_rig, seed):
+    """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
+    chance = random.Random(seed)
+    rig = make_rig(cores=chance.choice([1, 2, 4]))
+    rig.task_duration = SHORT
+    preemption = chance.choice(["Graceful", "Immediate", "None"])
+    rig.put(cluster(scheduling={"preemption": preemption}))
+    names = []
+    for _ in range(120):
+        roll = chance.random()
+        if roll < 0.12:
+            for _ in range(chance.randint(1, 12)):
+                unusual = [{"cores": 2}, {"sweep": "1-3"}, {"retries": 1}, {"memory": "5Gi"}]
+                fields = chance.choice(unusual) if chance.random() < 0.1 else {}
+                unusual = [{"priority": "Highest"}, {"priority": "Lowest"}, {"dependsOn": names[-3:-2]}]
+                spec = chance.choice(unusual) if chance.random() < 0.1 else {}
+                names.append(f"j{len(names)}")
+                rig.submit(job(names[-1], task(**fields), **spec))
+        elif roll < 0.16 and names and not rig.status(name := chance.choice(names[-10:]))["endedAt"]:
+            kind, *arguments = chance.choice([("Cancel",), ("Hold",), ("Modify", {"priority": "3000"})])
+            rig.do(kind, name, *arguments)
+        elif rig.running:
+            rig.end(chance.choice(sorted(rig.running)), Ending.FAILED if chance.random() < 0.05 else Ending.SUCCEEDED)
+        rig.let_stops_happen()
+        yield sorted(rig.running), len(rig.world.empty_allocations)
+
+
+@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2))
+def test_the_same_jobs_run_at_each_moment_as_with_none_granted_ahead(make_rig, monkeypatch, seed):
+    running, granted_ahead = zip(*random_workload(make_rig, seed), strict=True)
+    monkeypatch.setattr(granting_ahead, "_MOST", 0)
+    expected, none = zip(*random_workload(make_rig, seed), strict=True)
+    assert running == expected
+    assert any(granted_ahead) and not any(none)
