@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -142,8 +143,13 @@ def _close_descriptors(keep: Collection[int]) -> None:
 def spawn(path: str, argv: list[str], env: dict[str, str], streams: Iterable[int]) -> int:
     """Starts a program as the leader of a new process group."""
     actions = [(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(streams)]
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-    return os.posix_spawn(path, argv, env, file_actions=actions, setpgroup=0, setsigdef=ignored_by_python)
+    return os.posix_spawn(path, argv, env, file_actions=actions, setpgroup=0, setsigdef=_catchable_signals())
+
+
+@cache
+def _catchable_signals() -> list[int]:
+    # Python ignores two of them. Naming all saves the C library from asking the kernel about each of the others.
+    return sorted(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 def reap_children() -> Reaped:

@@ -38,7 +38,7 @@ _SAVE_TASK = replace("tasks", "job_id, id, record")
 _SAVE_NUMBERING = replace("numberings", "job_id, id, numbering")
 _SAVE_LIVE_ATTEMPT = replace("live_attempts", "id, job_id, record")
 _ADD_PARENT = insert("parents", "parent, child", "INSERT OR IGNORE")
-_ADD_RANGE = insert("ranges", "job_id, task_id, first, last, mark")
+_SAVE_RANGE = replace("ranges", "job_id, task_id, first, last, mark")
 _ADD_ATTEMPT = insert("attempts", "job_id, task_id, subtask, number, failure, record")
 _ADD_EVENT = insert("events", "time, job_id, record")
 _USAGE_UPDATES = dict.fromkeys(USAGE_COLUMNS, "{old} + {new}") | {"longest_wait": "max({old}, {new})"}
@@ -259,10 +259,10 @@ class Writer(Reader):
             self.connection.execute(_SAVE_NUMBERING, (*key, _json(change.numbering)))
         self._execute_for_each(
             "DELETE FROM ranges WHERE job_id = ? AND task_id = ? AND first BETWEEN ? AND ?",
-            [(*key, first, last) for first, last, _ in change.runs],
+            [(*key, first + 1, last) for first, last, _ in change.runs if last > first],
         )
         rows = [(*key, first, last, _json(status)) for first, last, status in change.runs]
-        self._execute_for_each(_ADD_RANGE, rows)
+        self._execute_for_each(_SAVE_RANGE, rows)
 
     def _save_attempts(self, attempts: dict[int, Attempt | None]) -> None:
         """Saves the attempts that are under way, and moves those that have ended to the history. None deletes one."""

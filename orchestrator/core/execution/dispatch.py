@@ -30,7 +30,7 @@ from orchestrator.model.spec.specs import TaskKind
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
 AHEAD_SECONDS = 0.3
-MAX_AHEAD_PER_SLOT = 256
+MAX_AHEAD_PER_SLOT = 512
 
 
 def usable_allocations(world: World, job: Job) -> dict[Node, NodeAllocation]:

@@ -16,7 +16,7 @@ from orchestrator.node.decisions.ports import Ports
 from orchestrator.node.decisions.presence import Presence
 from orchestrator.node.executor import AttemptReport
 
-_BATCH_INTERVAL = 0.1  # results wait this long for others, but only while there is more to start
+_BATCH_INTERVAL = 0.2  # results wait this long for others, but only while there is more to start
 _SYNC_AFTER = 1.0  # a result that no controller has taken by then is synced to our own disk
 _BACKLOG_TIMEOUT = 1.0  # a grant that has waited this long for room may do better on another node
 _GUEST_MARGIN = 1.0
