@@ -90,6 +90,13 @@ def dispatch(world: World, job: Job) -> bool:
     return has_used_lookahead
 
 
+def number_ahead(typical_duration: float | None, most: int) -> int:
+    """Returns how many attempts of a typical duration are to wait behind each one that runs."""
+    if typical_duration is None:
+        return 0
+    return min(int(AHEAD_SECONDS / max(typical_duration, 1e-6)), most)
+
+
 def may_be_granted_ahead(job: Job, task: Task) -> bool:
     """Says whether a task's sub-tasks may be granted before there is room for them."""
     spec = task.spec
@@ -113,18 +120,16 @@ def grant_job_ahead(world: World, job: Job, node: Node, size: Resources) -> None
 def _room_ahead(job: Job, allocation: NodeAllocation, task: Task) -> int:
     spec = task.spec
     assert spec
-    if task.typical_duration is None or not may_be_granted_ahead(job, task):
+    per_slot = number_ahead(task.typical_duration, MAX_AHEAD_PER_SLOT)
+    if not per_slot or not may_be_granted_ahead(job, task):
         return 0
-    if allocation.record.node in job.record.failures_in_a_row or any(
-        attempt.other_parts for attempt in job.active_attempts.values()
-    ):
+    if job.spanning_attempts or allocation.record.node in job.record.failures_in_a_row:
         return 0
-    per_slot = min(int(AHEAD_SECONDS / max(task.typical_duration, 1e-6)), MAX_AHEAD_PER_SLOT)
     slots = allocation.record.size.cores // spec.max_amount
     if spec.needs.memory:
         slots = min(slots, allocation.record.size.memory // spec.needs.memory)
     granted = -(-allocation.granted.cores // spec.max_amount)
-    return max(slots * (1 + per_slot) - granted, 0) if per_slot else 0
+    return max(slots * (1 + per_slot) - granted, 0)
 
 
 def _grant(world: World, job: Job, task: Task, avoid: str, parts: ResourcesByNode, number: int) -> None:

@@ -134,7 +134,7 @@ def announce(world: World, job: Job, allocation: NodeAllocation) -> None:
         left = time_left(world, job) if all_runners_connected(world, job) else None
         has_guest = any(
             part.allocation_id == allocation.record.id
-            for attempt in job.active_attempts.values()
+            for attempt in job.spanning_attempts.values()
             for part in attempt.other_parts
         )
         world.send(

@@ -96,7 +96,8 @@ def holding_of(world: World, job: Job) -> Holding:
         step = 0
         if size.cores:
             node = world.nodes[next(iter(job.allocations))]
-            running = (attempt.total_cores for attempt in job.active_attempts.values())
+            running = [cores for cores, number in job.attempt_widths.items() if number]
+            running += [attempt.total_cores for attempt in job.spanning_attempts.values()]
             ready = (needs.amount * cores_per(needs.unit, node) for needs in job.ready)
             step = max(node.size.cores if job.spec.placement.exclusive else unit_cores(world, job), *running, *ready, 1)
         job.holding = Holding(size, max(least_units(job) * unit_cores(world, job), step) if step else 0, step)

@@ -58,14 +58,16 @@ def grant_ahead(world: World) -> bool:
     first = world.jobs[queue[0].job_id]
     size = _size_of(world, first)
     node = _only_node(world, first) if size else None
-    if size is None or node is None or node.typical_job_duration is None or node.free.cores:
+    if size is None or node is None or node.free.cores:
+        return False
+    per_slot = dispatch.number_ahead(node.typical_job_duration, _MOST_PER_SLOT)
+    if not per_slot:
         return False
     waiting = _waiting_allocations(world)
     if waiting and not (_is_like(first, world.jobs[waiting[0].record.job_id]) and _are_still_next(world, waiting)):
         return False
     if not _may_pass_cores_on(world, node):
         return False
-    per_slot = min(int(dispatch.AHEAD_SECONDS / max(node.typical_job_duration, 1e-6)), _MOST_PER_SLOT)
     room = min(per_slot * (node.size.cores // size.cores), _MOST) - len(waiting)
     granted = 0
     while granted < room and queue:
@@ -155,8 +157,9 @@ def _size_of(world: World, job: Job) -> Resources | None:
 
 def _only_node(world: World, job: Job) -> Node | None:
     """Returns the node that a job will run on, if there is no choice. With a choice, a later job could overtake it."""
-    nodes = {node for option in open_options(world, job) for node in option.nodes}
-    return nodes.pop() if len(nodes) == 1 else None
+    nodes = (node for option in open_options(world, job) for node in option.nodes)
+    first = next(nodes, None)
+    return first if all(node is first for node in nodes) else None
 
 
 def _is_like(job: Job, other: Job) -> bool:

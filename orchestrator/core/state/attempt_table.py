@@ -30,6 +30,9 @@ class AttemptTable:
             self._allocations[attempt.allocation_id].node_task_attempts[attempt.id] = attempt
             return
         job.active_attempts[attempt.id] = attempt
+        job.attempt_widths[attempt.size.cores] = job.attempt_widths.get(attempt.size.cores, 0) + 1
+        if attempt.other_parts:
+            job.spanning_attempts[attempt.id] = attempt
         self._allocations[attempt.allocation_id].granted += attempt.size
         for part in attempt.other_parts:
             self._allocations[part.allocation_id].granted += part.size
@@ -147,6 +150,8 @@ class AttemptTable:
         if self._allocations[attempt.allocation_id].node_task_attempts.pop(attempt.id, None) is not None:
             return
         del job.active_attempts[attempt.id]
+        job.spanning_attempts.pop(attempt.id, None)
+        job.attempt_widths[attempt.size.cores] -= 1
         self._allocations[attempt.allocation_id].granted -= attempt.size
         for part in attempt.other_parts:
             self._allocations[part.allocation_id].granted -= part.size

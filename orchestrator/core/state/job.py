@@ -166,6 +166,8 @@ class Job:
         self._follow_spec(spec)
 
         self.active_attempts: dict[int, Attempt] = {}  # attempts of its work
+        self.spanning_attempts: dict[int, Attempt] = {}  # those of them that were granted parts on other nodes
+        self.attempt_widths: dict[int, int] = {}  # how many of them have each number of cores on their own node
         self.allocations: dict[str, NodeAllocation] = {}
         self.empty_allocations: dict[int, NodeAllocation] = {}  # those of them that hold nothing, by id
         self.retries_due: list[DueRetry] = []  # a heap
