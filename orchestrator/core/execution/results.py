@@ -44,8 +44,8 @@ def returned(world: World, report: Returned) -> None:
         return
     job = world.jobs[attempt.job_id]
     task = job.tasks[attempt.task_id]
-    if _is_ahead(job, attempt):
-        world.nodes[attempt.node].typical_job_duration = None  # whatever held it up, granting ahead did not pay
+    if _is_ahead(job, attempt):  # whatever held it up, granting ahead did not pay
+        world.node_table.set_typical_job_duration(world.nodes[attempt.node], None)
     world.attempt_table.withdraw(attempt)
     if not task.is_work:
         job.set_subtask_status(task, attempt.subtask, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
@@ -172,7 +172,7 @@ def _succeed(world: World, job: Job, task: Task, attempt: Attempt, status: Subta
         task.timing.add(duration)
     task.typical_duration = _moving_average(task.typical_duration, duration)
     if job.is_single_subtask and (node := world.nodes.get(attempt.node)):
-        node.typical_job_duration = _moving_average(node.typical_job_duration, duration)
+        world.node_table.set_typical_job_duration(node, _moving_average(node.typical_job_duration, duration))
     return SubtaskStatus(
         State.FINISHED,
         Reason.SUCCEEDED,

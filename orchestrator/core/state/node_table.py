@@ -84,6 +84,9 @@ class NodeTable:
         node.record.probes = report.probes
         self._note_changed(node)
 
+    def set_typical_job_duration(self, node: Node, seconds: float | None) -> None:
+        node.typical_job_duration = seconds
+
     def set_health_error(self, node: Node, message: str) -> None:
         node.record.health_error = message
         self._note_changed(node)
