@@ -37,6 +37,11 @@ def _load(place: str) -> click.Command:
     return command
 
 
+def _first_sentence(command: click.Command) -> str:
+    """The first sentence of the command's help, however long it is. The formatter wraps it."""
+    return command.get_short_help_str(limit=sys.maxsize)
+
+
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_PLACES)
@@ -52,7 +57,7 @@ class _Group(click.Group):
         for title, places in _SECTIONS.items():
             with formatter.section(title):
                 commands = map(_load, places.split())
-                formatter.write_dl([(f"{command.name:8}", command.get_short_help_str(70)) for command in commands])
+                formatter.write_dl([(f"{command.name:8}", _first_sentence(command)) for command in commands])
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -30,7 +30,7 @@ def node() -> None:
     """Take nodes online or offline, bring another machine in, or shut one out."""
 
 
-@node.command()
+@node.command(short_help="Let nodes take work again.")
 @_names_argument
 @state_option
 def online(names: tuple[str, ...], state_dir: Path) -> None:
@@ -80,7 +80,7 @@ def invite(name: str, addresses: tuple[str, ...], state_dir: Path) -> None:
     say(f"Take this to {name} by a private way, and run there: orchestrator node join FILE")
 
 
-@node.command()
+@node.command(short_help="Shut out the invitations for NAME.")
 @_name_argument
 @click.option("--id", "invitation_id", metavar="ID", help="Only this one of its invitations, from `get invitations`.")
 @click.option("--unseen", is_flag=True, help="Go ahead although no invitation for NAME is listed.")
@@ -95,7 +95,7 @@ def revoke(name: str, invitation_id: str | None, unseen: bool, state_dir: Path) 
     say("\n".join(revoke_invitations(state_dir, commands.RevokeInvitation(name, invitation_id, unseen))))
 
 
-@node.command()
+@node.command(short_help="Run this machine as the node that FILE invites.")
 @click.argument("stream", metavar="FILE", type=click.File("rb"))
 @cores_option
 @state_option
@@ -115,7 +115,7 @@ def join(stream: BinaryIO, cores: int | None, state_dir: Path) -> None:
         raise UserError(f"{stream.name}: {error.message}", error.remedy) from None
 
 
-@node.command("install-service")
+@node.command("install-service", short_help="On Windows, run this machine's node as a service.")
 @click.argument("stream", metavar="FILE", type=click.File("rb"))
 @click.option(
     "--account",

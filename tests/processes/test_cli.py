@@ -9,8 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from orchestrator.cli import wait
+from orchestrator.cli.main import orchestrator
 from orchestrator.cli.output import coloured
 from orchestrator.host.files import try_lock
 from orchestrator.model.errors import NoController
@@ -129,6 +131,13 @@ def test_logs(history):
 )
 def test_exit_statuses(history, command, status, said):
     assert said in history.cli(*command.split(), status=status).stderr
+
+
+@pytest.mark.parametrize("group", [[], ["node"], ["token"], ["notify"], ["hpc"]], ids=" ".join)
+def test_help_lists_each_command_with_a_whole_sentence(group):
+    lines = CliRunner().invoke(orchestrator, [*group, "--help"], terminal_width=78).output.splitlines()
+    assert len(lines) > 5
+    assert [line for line in lines if line.endswith("...") and not line.startswith("Usage:")] == []
 
 
 def test_job_names_complete_in_the_shell(history):
