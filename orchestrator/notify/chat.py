@@ -19,7 +19,7 @@ def services_of(channel: AppriseChannel, folder: str) -> "apprise.Apprise":
     try:
         import apprise
     except ImportError:
-        raise NotSent("Apprise is not installed; install orchestrator with the extra `notify`") from None
+        raise NotSent("Apprise is not installed; in a clone of orchestrator: pip install '.[notify]'") from None
 
     logging.getLogger("apprise").propagate = False
     services = apprise.Apprise()

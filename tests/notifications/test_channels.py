@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -123,6 +124,12 @@ def test_apprise_gets_no_mention_or_link_of_a_users(hook, tmp_path):
     assert [markup for markup in ("<", ">", "](", "@all") if markup in body["message"]] == []
     hook.status = 503
     with pytest.raises(NotSent, match="503"):
+        send(tmp_path, {"apprise": {"urlFile": "urls"}})
+
+
+def test_without_apprise_the_message_says_how_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    with pytest.raises(NotSent, match=r"pip install '\.\[notify\]'"):
         send(tmp_path, {"apprise": {"urlFile": "urls"}})
 
 
