@@ -8,8 +8,8 @@ from orchestrator.model.errors import ErrorCode, UserError
 from orchestrator.store.database import FILE_NAME, primary_code
 
 REMEDY = (
-    f"stop the controller, move {FILE_NAME}* away, put a backup in its place if you have one, and start a"
-    " controller, which checks it and ends this warning; `orchestrator recover` then says what might run a second time"
+    f"stop the controller, move {FILE_NAME}* away, and run `orchestrator restore FILE` if you have a backup; then start"
+    " a controller, which ends this warning, and `orchestrator recover` says what might run a second time"
 )
 
 _NOTE = "damaged"

@@ -150,6 +150,7 @@ def test_a_damaged_database_is_named_at_start_and_stays_named_until_it_is_replac
     for command in (["serve", "jobs", "--http", "off"], ["status"], ["run", "jobs"]):
         done = workspace.cli(*command, status=None)
         assert (done.returncode != 0, "is damaged" in done.stderr) == (True, True), done.stderr
+        assert "orchestrator restore FILE" in done.stderr
     replace_database(workspace, backup)
     workspace.run(PAY)
     assert ("damaged" in workspace.cli("status", status=3).stderr, len(workspace.lines("ran"))) == (False, 4)
