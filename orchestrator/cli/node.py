@@ -77,7 +77,7 @@ def invite(name: str, addresses: tuple[str, ...], state_dir: Path) -> None:
     if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
         _keep_private(sys.stdout.fileno(), "the file")
     click.echo(text)
-    say(f"Take this to {name} by a private way, and run there: orchestrator node join FILE")
+    say(f"Copy the invitation to {name} securely, and run there: orchestrator node join FILE")
 
 
 @node.command(short_help="Shut out the invitations for NAME.")

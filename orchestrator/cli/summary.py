@@ -30,7 +30,8 @@ _LINES_SHOWN = 5
 _WAITING_REMEDIES = {
     Reason.HELD: "take desiredState or holdUntil out of its manifest, or leave it to `orchestrator serve`",
     Reason.SCHEDULED: "leave it to `orchestrator serve`; or add --rerun, to run it now for its latest time",
-    Reason.NEVER_FITS: "ask for less, or let it use more: other nodes, a larger Node or, with none declared, --cores",
+    Reason.NEVER_FITS: "ask for less, let it use other nodes, or enlarge a node in its Node manifest"
+    " (if there is no Node manifest, --cores sets this machine's cores)",
     Reason.USER_LIMIT: "its owner's other jobs must start or end first",
     Reason.TEMPLATE_MISSING: "give `run` that template's manifest too",
     Reason.PARENT_MISSING: "give `run` that job's manifest too; if only that run is missing, edit dependsOn",
