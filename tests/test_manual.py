@@ -21,7 +21,8 @@ from tests.support.manifests import read
 from tests.support.workspace import PROJECT
 
 README = PROJECT / "README.md"
-PAGES = [README, *sorted(PROJECT.glob("docs/**/*.md"))]
+EXAMPLES_PAGE = PROJECT / "examples/README.md"
+PAGES = [README, EXAMPLES_PAGE, *sorted(PROJECT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(path.name for path in (PROJECT / "examples").iterdir() if path.is_dir())
 END = "--- end of command ---"
 
@@ -96,6 +97,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = {target for target, _ in links(README)}
     assert [name_of(page) for page in PAGES if page != README and page.resolve() not in listed] == []
+
+
+def test_the_page_of_examples_lists_every_example():
+    listed = {target for target, _ in links(EXAMPLES_PAGE)}
+    assert [name for name in EXAMPLES if (PROJECT / "examples" / name).resolve() not in listed] == []
 
 
 def test_the_field_reference_is_current():
