@@ -25,6 +25,7 @@ EXAMPLES_PAGE = PROJECT / "examples/README.md"
 PAGES = [README, EXAMPLES_PAGE, *sorted(PROJECT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(path.name for path in (PROJECT / "examples").iterdir() if path.is_dir())
 END = "--- end of command ---"
+SIGNS_OF_FAILURE = [") Failed in ", "Traceback"]
 
 
 def name_of(page):
@@ -77,6 +78,8 @@ def test_transcripts_are_what_the_commands_print(workspace, page):
     printed = (workspace.path / "transcript").read_text().split(END + "\n")[:-1]
     for (command, shown), actual in zip(expected, printed, strict=True):
         assert re.fullmatch(as_pattern(shown), actual), f"$ {command}\n{actual}"
+        hidden = [sign for sign in SIGNS_OF_FAILURE if sign in actual and sign not in shown]
+        assert hidden == [], f"the page hides a failure behind dots:\n$ {command}\n{actual}"
 
 
 def test_every_other_manifest_in_the_manual_is_valid():
