@@ -34,12 +34,15 @@ how they are applied."""
 FURTHER_READING = {
     "Job": {
         "autoExclude": "../guides/node-tasks.md#finding-bad-nodes",
+        "deadline": "../guides/deadlines.md",
         "dependsOn[].sameRun": "../guides/schedules.md#the-same-run",
         "env": "../guides/secrets.md",
         "excludedNodes": "../guides/node-tasks.md#excluded-nodes",
         "extends": "../guides/variants.md#sharing-defaults",
         "licenses": "../guides/policy.md#licences",
+        "notify": "../guides/notifications.md#events",
         "onChange": "../guides/editing.md#outdated-work",
+        "os": "../guides/windows.md#jobs-for-windows",
         "owner": "../concepts/trust.md#whose-job-it-is",
         "priority": "../concepts/scheduling.md#preemption",
         "resources": "../concepts/allocation.md",
@@ -62,7 +65,9 @@ FURTHER_READING = {
         "spread": "../guides/mpi.md",
         "stopSignal": "../concepts/execution.md#stopping",
         "sweep": "manifests.md#sweeps",
+        "sweep.chunk": "../guides/frames.md#chunks",
         "sweep.file": "../guides/sheets.md#sheets",
+        "sweep.from": "../guides/pipelines.md#sweeping-over-what-a-task-finds",
         "sweep.glob": "../guides/sheets.md#one-item-for-each-file",
         "sweep.header": "../guides/sheets.md#how-a-sheet-is-read",
         "sweep.sheet": "../guides/sheets.md#excel-workbooks",
@@ -81,10 +86,13 @@ FURTHER_READING = {
     "Cluster": {
         "activationFilter": "../guides/filters.md#activation",
         "admins": "../concepts/trust.md#who-may-do-what",
+        "backup": "../guides/backup.md#automatic-backups",
+        "channels": "../guides/notifications.md#channels",
         "enforce": "../guides/limits.md",
         "licenses": "../guides/policy.md#licences",
         "maxLogSize": "environment.md#limiting-logs",
         "nodeTimeout": "../guides/cluster.md#when-a-node-goes-silent",
+        "notify": "../guides/notifications.md#events",
         "scheduling": "../concepts/scheduling.md",
         "scheduling.fairShare": "../guides/sharing.md#fair-share",
         "scheduling.limits": "../guides/sharing.md#limits-for-each-user",
@@ -100,6 +108,7 @@ LISTED_ELSEWHERE = {"tasks", "defaults", "constraints"}
 
 FORMAT_NAMES = {
     "bound": "integer or `auto`",
+    "channel-timeout": "duration",
     "cron": "cron expression",
     "date": "list of dates",
     "days": "list of days",
@@ -143,9 +152,9 @@ def describe_integer(field: Schema) -> str:
 
 
 def describe_type(field: Schema) -> str:
+    """Says what may be written as the field's value, in the words that the manual uses."""
     if field.get("type") == ["object", "boolean"]:
         return "mapping or `false`"
-    """Says what may be written as the field's value, in the words that the manual uses."""
     if "enum" in field:
         return describe_words(field["enum"])
     if "enum" in field.get("items", {}):
@@ -187,6 +196,8 @@ def walk(mapping: Schema, prefix: str = "") -> Iterator[tuple[str, Schema, bool]
             continue
         if "properties" in field.get("items", {}):
             yield from walk(field["items"], f"{prefix}{name}[].")
+        elif name == "channels":
+            yield from walk(field["additionalProperties"], f"{prefix}{name}.NAME.")
         else:
             yield from walk(field, f"{prefix}{name}.")
 
