@@ -1,9 +1,9 @@
-"""The versions by which a cluster's processes are told apart, such as 0.1.0+3fa9c2d1.
+"""The versions by which a cluster's processes are told apart, such as 0.2.0+3fa9c2d1.
 
 The part after the plus is the build, since two installations may have the same number and different code.
 """
 
-NUMBER = "0.1.0"  # as in pyproject.toml. Reading it from the package's metadata would be slow
+NUMBER = "0.2.0"  # as in pyproject.toml. Reading it from the package's metadata would be slow
 FIRST_RELEASE = "0.1.0+first"  # stands for the release that reports no version
 
 
