@@ -24,7 +24,7 @@ def filter_file(job: Document, run: Run, templates: dict[str, JobTemplate]) -> b
 def read_xml_rewrite(
     path: str, stream: BinaryIO, given: bytes, job: Document, name_of_job: NameOfJob, email_channel: str | None = None
 ) -> Document:
-    """Returns `job` with only the settings that the filter changed, so that what XML cannot say stays as it was."""
+    """Returns `job` with only the settings that the filter changed, so that what XML cannot express stays as it was."""
     before = read_xml(path, io.BytesIO(given))
     after = read_xml(path, stream)
     if after.tag != "Job":

@@ -1,4 +1,4 @@
-"""What XML cannot say about a job. It is found by reading the XML back, so no field can be overlooked."""
+"""What XML cannot express about a job. It is found by reading the XML back, so no field can be overlooked."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ def export_warnings(
 
     settings = ({f: value for f, value in one.items() if f not in _COMPARED_IN_TASKS} for one in (spec, back))
     if lost := list(_lost_fields(meaning, *settings)):
-        warnings.append(f"XML cannot say the job's {', '.join(lost)}")
+        warnings.append(f"XML cannot express the job's {', '.join(lost)}")
     tasks_by_loss: dict[str, list[str]] = {}
     for before, after in zip(spec["tasks"], back["tasks"], strict=True):
         if lost := list(
@@ -46,7 +46,7 @@ def export_warnings(
             tasks_by_loss.setdefault(", ".join(lost), []).append(before["name"])
     for fields, names in tasks_by_loss.items():
         more = f" and {len(names) - _TASKS_NAMED:,} more" if len(names) > _TASKS_NAMED else ""
-        warnings.append(f"XML cannot say the {fields} of task {', '.join(names[:_TASKS_NAMED])}{more}")
+        warnings.append(f"XML cannot express the {fields} of task {', '.join(names[:_TASKS_NAMED])}{more}")
     return warnings
 
 

@@ -312,9 +312,9 @@ def test_export_names_each_field_that_xml_cannot_say():
     ]
     assert b'xmlns="http://schemas.microsoft.com/HPCS2008R2/scheduler/"' in xml
     assert export_warnings(NATIVE, xml, PARENTS.get, RUN.timezone) == [
-        "XML cannot say the job's vars, runTime, onChange",
-        "XML cannot say the gpus, sweep, env, shell, stopSignal, templating of task a",
-        "XML cannot say the command, retries, env, shell, spread, stopSignal of task b",
+        "XML cannot express the job's vars, runTime, onChange",
+        "XML cannot express the gpus, sweep, env, shell, stopSignal, templating of task a",
+        "XML cannot express the command, retries, env, shell, spread, stopSignal of task b",
     ]
 
 

@@ -80,5 +80,5 @@ def test_export_leaves_expressions_out_and_says_so():
     xml = write_xml(job_element(document, Run(1, "Queued", "ada", None, lambda _: None)))
     assert b"{{" not in xml
     assert export_warnings(document, xml, lambda _: None, None) == [
-        "XML cannot say the cores, gpus, memory, runTime, shell, stopSignal of task t"
+        "XML cannot express the cores, gpus, memory, runTime, shell, stopSignal of task t"
     ]

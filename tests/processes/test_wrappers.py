@@ -24,7 +24,7 @@ def test_it_goes_before_every_kind_of_command(workspace):
     assert "Wrapper:  env 'INSIDE=a b; $c'\n" in workspace.cli("describe", "job", "j/words/1").stdout
     expanded = {item["task"]: item.get("wrapper") for item in workspace.json("expand", "jobs/j.yaml")["items"]}
     assert (expanded["text"], expanded["bare"]) == (attempt["wrapper"], None)
-    assert "XML cannot say the" in (warnings := workspace.cli("export", "j", "-o", "xml").stderr)
+    assert "XML cannot express the" in (warnings := workspace.cli("export", "j", "-o", "xml").stderr)
     assert "wrapper" in warnings
 
 
