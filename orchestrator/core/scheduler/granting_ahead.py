@@ -120,9 +120,11 @@ def _may_pass_cores_on(world: World, node: Node) -> bool:
     """Says whether a node is at work, and the end of a job there could not lead to work that comes first."""
     if not (node.connected and node.is_open) or node.record.availability or node.strays or node.quarantined_allocations:
         return False
-    holders = (allocation for allocation in node.allocations.values() if not allocation.is_empty)
+    if node.runner_warning:  # a runner of an earlier release hands nothing on, and counts the wait as run time
+        return False
+    holders = (allocation.record for allocation in node.allocations.values() if not allocation.is_empty)
     return node.held.fits_in(node.size) and all(
-        _is_last_work(world, world.jobs[allocation.record.job_id]) for allocation in holders
+        not holder.exclusive and _is_last_work(world, world.jobs[holder.job_id]) for holder in holders
     )
 
 
