@@ -208,6 +208,20 @@ def test_none_is_granted_ahead_to_a_runner_that_cannot_hand_cores_on(make_rig):
     assert (rig.running, ahead(rig)) == (["first/t"], [])
 
 
+def test_none_with_a_schedule_is_granted_ahead(make_rig):
+    rig = short_jobs(make_rig, job("nightly", schedule={"cron": "0 3 * * *"}), count=2)
+    rig.do("Rerun", "nightly")
+    assert (rig.running, ahead(rig)) == (["j2/t"], [])
+
+
+def test_a_job_that_comes_to_depend_on_one_that_waits_keeps_its_priority(make_rig):
+    rig = short_jobs(make_rig)
+    rig.put(job("child", dependsOn=["j4"], priority="Highest"))
+    assert "j4" not in ahead(rig)
+    rig.drain()
+    assert started(rig).index("child") < started(rig).index("j6")
+
+
 def random_workload(make_rig, seed):
     """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
     chance = random.Random(seed)

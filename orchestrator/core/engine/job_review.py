@@ -124,6 +124,8 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
 def _prepare(world: World, job: Job) -> None:
     if job.empty_allocations:
         empty_allocations.review(world, job)
+    if job.spec.depends_on and world.empty_allocations:
+        granting_ahead.recall_parents(world, job)
     if job.has_new_sheets:
         edits.apply_new_sheets(world, job)
     if job.retries_due:

@@ -81,6 +81,14 @@ def grant_ahead(world: World) -> bool:
     return granted > 0
 
 
+def recall_parents(world: World, job: Job) -> None:
+    """Recalls the jobs that were granted ahead before this one came to depend on them, since it may come next."""
+    for name in job.spec.depends_on:
+        for parent in map(world.jobs.__getitem__, sorted(world.job_table.runs_of(name))):
+            if parent.empty_allocations:
+                recall_grants(world, parent.active_attempts.values())
+
+
 def _waiting_allocations(world: World) -> list[NodeAllocation]:
     """Returns the empty allocations that hold a grant, oldest first."""
     waiting = (allocation for allocation in world.empty_allocations.values() if allocation.granted != NOTHING)
