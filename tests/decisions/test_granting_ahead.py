@@ -222,6 +222,23 @@ def test_a_job_that_comes_to_depend_on_one_that_waits_keeps_its_priority(make_ri
     assert started(rig).index("child") < started(rig).index("j6")
 
 
+def test_a_node_release_that_is_added_while_it_waits_runs_only_after_it(make_rig):
+    rig = short_jobs(make_rig)
+    rig.do("Modify", "j4", tasks=[task("tidy", type="NodeRelease")])
+    assert [label for label in rig.drain() if label.startswith("j4/")] == ["j4/t", "j4/tidy/1"]
+
+
+def test_a_node_release_that_is_added_as_it_hands_on_still_runs(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    end_unheard(rig)
+    end_unheard(rig)
+    rig.do("Modify", "j4", tasks=[task("tidy", type="NodeRelease")])
+    assert rig.held("j4/tidy/1").grant.size.cores == 1
+    rig.drain()
+    assert rig.state("j4") == ("Finished", "Succeeded")
+
+
 def random_workload(make_rig, seed):
     """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
     chance = random.Random(seed)

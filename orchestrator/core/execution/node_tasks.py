@@ -11,7 +11,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.messages import Ended, Ending
-from orchestrator.model.records.jobs import Attempt, StopRequest
+from orchestrator.model.records.jobs import AllocationRecord, Attempt, StopRequest
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.specs import TaskKind
@@ -168,8 +168,11 @@ def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None
             stop_attempt(world, attempt, subtask_stop_request(stop_request))
         elif attempt.state is State.QUEUED and (task is None or task.record.id != attempt.task_id):
             stop_attempt(world, attempt, _SKIP)
+    # A job that is granted ahead has nothing to release until it is known to have had cores.
+    has_had_cores = not allocation.is_empty or job.record.allocated_since is not None
     if (
         task
+        and has_had_cores
         and not allocation.record.released
         and allocation.told_to_leave is None
         and world.nodes[allocation.record.node].connected
@@ -177,7 +180,12 @@ def _arrange_release(world: World, job: Job, allocation: NodeAllocation) -> None
     ):
         _define_release(world, job, allocation, task)
         if all(attempt.stop_request for attempt in granted):
-            _start(world, job, allocation, task, Resources(allocation.record.size.cores), Reason.WAITING_FOR_RELEASE)
+            _start(world, job, allocation, task, size_of_release(allocation.record), Reason.WAITING_FOR_RELEASE)
+
+
+def size_of_release(allocation: AllocationRecord) -> Resources:
+    """Returns the size that a NodeRelease is told it has. Its allocation may have handed its cores on already."""
+    return Resources(max(allocation.size.cores, 1))
 
 
 def _release_waits(world: World, job: Job, allocation: NodeAllocation) -> bool:

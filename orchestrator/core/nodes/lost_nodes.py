@@ -207,7 +207,7 @@ def _grant_release(world: World, job: Job, node: Node, lost: LostAllocation) -> 
     else:
         subtask = job.add_node_subtask(task, SubtaskStatus(State.CANCELED, Reason.NOT_NEEDED, removed=True))
     allocation_id = lost.allocation.id
-    size = replace(lost.allocation.size, gpus=0, memory=0)
+    size = node_tasks.size_of_release(lost.allocation)
     release = Attempt(
         world.header_state.take_grant_id(),
         job.id,
