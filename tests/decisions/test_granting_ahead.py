@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.core.scheduler import granting_ahead
 from orchestrator.core.state.timers import Now
+from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, node, task
 from tests.support.seeds import seed_count, seeds
@@ -237,6 +238,71 @@ def test_a_node_release_that_is_added_as_it_hands_on_still_runs(make_rig):
     assert rig.held("j4/tidy/1").grant.size.cores == 1
     rig.drain()
     assert rig.state("j4") == ("Finished", "Succeeded")
+
+
+def waiting_on_far(make_rig):
+    """Returns a rig in which j2 runs on a remote node, where j3 waits with a runTime."""
+    rig = make_rig(cores=1)
+    rig.task_duration = SHORT
+    rig.join("far")
+    rig.put(*(job(f"j{number}", requestedNodes=["far"], runTime="1m" if number == 3 else "1h") for number in (1, 2, 3)))
+    rig.end("j1/t")
+    assert ahead(rig) == ["j3"]
+    return rig
+
+
+def test_waiting_on_a_lost_node_uses_none_of_its_run_time(make_rig):
+    rig = waiting_on_far(make_rig)
+    rig.lose("far")
+    rig.advance(120)
+    rig.bring_back("far")
+    rig.drain()
+    assert rig.state("j3") == ("Finished", "Succeeded")
+
+
+def test_waiting_behind_another_on_a_lost_node_uses_none_of_its_run_time(make_rig):
+    rig = waiting_on_far(make_rig)
+    rig.put(job("j4", requestedNodes=["far"], runTime="1m"))
+    rig.end("j2/t")
+    rig.lose("far")
+    rig.advance(50)
+    rig.bring_back("far")
+    assert rig.store.newest_run("j4").run_time_used == 0
+    rig.advance(11)
+    rig.let_stops_happen()
+    assert rig.state("j3") == ("Canceled", "RunTimeExceeded")
+
+
+def test_a_requeue_while_it_waits_does_not_start_its_run_time(make_rig):
+    rig = waiting_on_far(make_rig)
+    rig.cut_off("far")
+    rig.do("Requeue", "j3")
+    assert rig.store.newest_run("j3").allocated_since is None
+
+
+def test_adoption_after_a_restore_does_not_start_its_run_time(make_rig):
+    rig = make_rig(cores=1)
+    rig.task_duration = SHORT
+    rig.put(*(job(f"j{number}") for number in range(1, 5)))
+    backup = rig.back_up()
+    rig.end("j1/t")
+    rig.end("j2/t")
+    rig.restore(backup)
+    assert rig.world.empty_allocations and rig.store.newest_run("j4").allocated_since is None
+    rig.command(commands.Recover(), "root")
+    rig.drain()
+    assert started(rig) == ["j1", "j2", "j3", "j4"]
+
+
+def test_one_that_ran_with_no_controller_has_used_its_run_time(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    rig.load()
+    end_unheard(rig)
+    rig.task_duration = 5
+    end_unheard(rig, seconds=5)
+    rig.advance(60)
+    assert rig.store.newest_run("j4").run_time_used == pytest.approx(5)
 
 
 def random_workload(make_rig, seed):

@@ -218,7 +218,7 @@ def _conclude(world: World, job: Job) -> None:
         state, why = _ending(job)
         if job.allocations:
             state = State.CANCELING if state is State.CANCELED else State.FINISHING
-    elif len(job.allocations) > len(job.empty_allocations):
+    elif job.holds_cores:
         state = State.RUNNING
         running = Why(Reason.RUNNING, f"on {', '.join(sorted(job.allocations)[:5])}")
         why = job.waits_for or recovery.why_held(world) or running

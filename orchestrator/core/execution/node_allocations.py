@@ -38,7 +38,7 @@ def time_left(world: World, job: Job) -> float | None:
 def reset_run_time(world: World, job: Job) -> None:
     if job.active_attempts and "runTime" in world.template_of(job).constraints:
         return  # or a timely `requeue` would let a sub-task run for ever
-    job.run_time.reset(world.now, holds_nodes=bool(job.allocations))
+    job.run_time.reset(world.now, holds_nodes=job.holds_cores)
     announce_allocations(world, job)
 
 

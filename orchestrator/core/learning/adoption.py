@@ -10,6 +10,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.protocol.messages import Returned
 from orchestrator.model.records.jobs import AllocationRecord
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State
 
@@ -63,11 +64,11 @@ def _take_allocation(world: World, job: Job, told: NodeAttempt) -> NodeAllocatio
     if present and present.record.id != allocation_id:
         _close_replaced(world, job, present)
         present = None
+    if not job.holds_cores and told.allocation_size != NOTHING:
+        job.run_time.start(world.now)
     if present:
         world.allocation_table.resize(present, told.allocation_size)
     else:
-        if not job.allocations:
-            job.run_time.start(world.now)
         exclusive = job.spec.placement.exclusive
         present = world.allocation_table.add(
             AllocationRecord(allocation_id, job.id, told.node, told.allocation_size, exclusive)

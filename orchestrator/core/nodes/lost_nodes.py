@@ -21,6 +21,7 @@ from orchestrator.model.records import metering
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.records.nodes import LostAllocation, LostAttempt
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State
 from orchestrator.model.values import format_duration, pluralize
@@ -174,7 +175,7 @@ def _may_return(world: World, job: Job, node: Node, lost: LostAllocation) -> boo
 
 def _put_back(world: World, job: Job, lost: LostAllocation, wanted: list[LostAttempt], held: list[int]) -> None:
     record = job.record
-    if not job.allocations:
+    if not job.holds_cores and lost.allocation.size != NOTHING:
         has_run_all_along = any(entry.attempt.id in held for entry in wanted)
         job.run_time.resume(world.now, lost.since if has_run_all_along else None)
     if job.has_ended:  # as a revival would start its runTime over

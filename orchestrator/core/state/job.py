@@ -225,6 +225,11 @@ class Job:
         return self.record.is_configuring or self.runs_until_stopped
 
     @property
+    def holds_cores(self) -> bool:
+        """Whether it has an allocation that is not empty. Only then is it Running, and using its run time."""
+        return len(self.allocations) > len(self.empty_allocations)
+
+    @property
     def is_single_subtask(self) -> bool:
         return len(self.tasks) == 1 and all(task.is_work and task.subtasks.size == 1 for task in self.tasks.values())
 
