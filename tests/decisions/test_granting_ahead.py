@@ -305,6 +305,18 @@ def test_one_that_ran_with_no_controller_has_used_its_run_time(make_rig):
     assert rig.store.newest_run("j4").run_time_used == pytest.approx(5)
 
 
+def test_a_start_that_is_heard_late_is_told_once_and_keeps_the_events_in_order(make_rig):
+    settings = cluster(channels={"hook": {"webhook": {"url": "https://example.org/hook"}}})
+    rig = short_jobs(make_rig, settings, notify=[{"when": ["Started"], "channel": "hook"}])
+    rig.end("j2/t")
+    end_unheard(rig)
+    rig.now = Now(rig.now.wall + 0.1, rig.now.monotonic + 0.1)
+    rig.do("Modify", "j4", {"priority": "3000"})
+    times = [event.time for _, event in rig.store.events()]
+    assert times == sorted(times)
+    assert [notice.occurrence.name for notice in rig.store.notices()].count("j4") == 1
+
+
 def random_workload(make_rig, seed):
     """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
     chance = random.Random(seed)

@@ -85,7 +85,7 @@ def _raise_for_job(world: World, job: Job, event: Event, what: NotifyEvent) -> N
     rules = _rules_for(what, [*job.spec.notify, *world.cluster.notifications.rules])
     if rules and is_trial(job.versions):
         return
-    if what is NotifyEvent.STARTED and job.record.started_at != event.time:
+    if what is NotifyEvent.STARTED and event.time not in (job.record.started_at, job.start_heard_at):
         return
     if what is NotifyEvent.CANCELED and _only_waited_for_its_schedule(job):
         return

@@ -50,8 +50,9 @@ def _record_start(world: World, job: Job, attempt: Attempt, started_at: float, s
     world.use_table.refund(job, -seconds, now, attempt.size)
     if record.started_at is None:
         job.status.note_started(started_at)
+        job.start_heard_at = now.wall
         metering.enter_start(world.outbox.usage, record, started_at)
     if record.state is State.QUEUED:
         job.status.set_reason(Reason.RUNNING, f"on {attempt.node}")
         job.status.move_to(State.RUNNING, started_at)
-        world.at(Now(started_at, now.monotonic), world.cause).note(job, State.RUNNING, record.message)
+        world.note(job, State.RUNNING, record.message)  # not backdated, as clients poll for changes by time

@@ -171,6 +171,7 @@ class Job:
         self.allocations: dict[str, NodeAllocation] = {}
         self.empty_allocations: dict[int, NodeAllocation] = {}  # those of them that hold nothing, by id
         self.retries_due: list[DueRetry] = []  # a heap
+        self.start_heard_at: float | None = None  # if its first start was recorded after the fact
         self.is_known_newest = False  # true once the store has shown that its name has no later run
         self.account = Account(stored.record.project.lower(), stored.record.source.owner)  # the AccountTable keeps it
 
