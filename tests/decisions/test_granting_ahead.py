@@ -317,6 +317,30 @@ def test_a_start_that_is_heard_late_is_told_once_and_keeps_the_events_in_order(m
     assert [notice.occurrence.name for notice in rig.store.notices()].count("j4") == 1
 
 
+@pytest.mark.parametrize("ending", [Ending.SUCCEEDED, Ending.FAILED])
+def test_with_no_controller_a_runner_keeps_none_that_it_can_never_start(make_rig, ending):
+    rig = short_jobs(make_rig)
+    if ending is Ending.FAILED:  # j2 was not granted ahead, so not even its success hands its core on
+        rig.end("j2/t")
+    rig.load()
+    end_unheard(rig, ending)
+    assert not rig.runner.machine.has_work
+    rig.scan()
+    rig.drain()
+    assert started(rig) == [f"j{number}" for number in range(1, 9)]
+
+
+def test_a_runner_forgets_an_allocation_that_handed_on_although_its_leave_was_lost(make_rig):
+    rig = short_jobs(make_rig)
+    rig.end("j2/t")
+    end_unheard(rig)
+    rig.core.node_reported(rig.now, rig.runner.name, rig.runner.flush())
+    rig.commit()
+    rig.restart()
+    rig.drain()
+    assert not rig.runner.machine.allocations
+
+
 def random_workload(make_rig, seed):
     """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
     chance = random.Random(seed)

@@ -70,6 +70,7 @@ def _answer(world: World, node: Node, hello: messages.Hello) -> None:
         elif adopted.recalled and adopted.state is State.QUEUED:
             world.send(name, messages.Recall(attempt_id))
     lost_nodes.release_lost_allocations(world, node, hello)
+    _repeat_leaves(world, node, hello)
     for allocation_id, allocation in node.allocations.items():
         job = world.jobs[allocation.record.job_id]
         with Blame("Job", job.id):
@@ -85,6 +86,14 @@ def _answer(world: World, node: Node, hello: messages.Hello) -> None:
                 node_allocations.refund_idle_time(world, job)
             node_allocations.announce_allocations(world, job)
     world.request_review_of_all()
+
+
+def _repeat_leaves(world: World, node: Node, hello: messages.Hello) -> None:
+    """Has a runner forget the allocations that handed their cores on, and that were closed without its hearing."""
+    known = {*node.allocations, *node.quarantined_allocations, *(lost.allocation.id for lost in node.record.lost)}
+    for report in hello.backlog.reports:
+        if isinstance(report, messages.Evicted) and report.has_handed_on and report.allocation_id not in known:
+            world.send(node.name, messages.Leave(report.allocation_id, world.cluster.grace_period, wants_answer=False))
 
 
 def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> None:

@@ -86,6 +86,13 @@ class Attempts:
         if not held.fault:
             self._confined(held, self._finish, Returned(held.grant.id))
 
+    def give_back_stranded(self) -> None:
+        """Returns the jobs that wait for cores which only a controller could give, or the runner would never exit."""
+        ahead = [held for held in self.held.values() if held.grant.is_ahead]
+        if all(held.allocation.awaits_cores for held in ahead):
+            for held in ahead:
+                self.give_back(held)
+
     def clear_out(self, allocation: NodeAllocation, eviction: Reason | None) -> None:
         """Stops all that the allocation holds but its NodeRelease."""
         for held in list(allocation.held.values()):

@@ -158,6 +158,8 @@ class RunnerMachine:
         return now  # so that what it holds is given back at once
 
     def _review_allocations(self, now: float) -> float | None:
+        if not self.outbox.is_connected:
+            self.attempts.give_back_stranded()
         wake_times = []
         for allocation in list(self.allocations.values()):
             # One job's fault must not keep the node from ending another's allocation.
