@@ -1,6 +1,7 @@
 """Short jobs are granted to a full node before it has room for them, and start as the queue would have started them."""
 
 import random
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, node, task
 from tests.support.seeds import seed_count, seeds
+from tests.support.supervised_rig import Faults, SupervisedRig
 
 SHORT = 0.01
 
@@ -339,6 +341,24 @@ def test_a_runner_forgets_an_allocation_that_handed_on_although_its_leave_was_lo
     rig.restart()
     rig.drain()
     assert not rig.runner.machine.allocations
+
+
+def test_the_core_that_is_handed_to_a_quarantined_job_is_not_given_to_another(make_rig, monkeypatch):
+    faults = Faults(monkeypatch)
+    rig = short_jobs(partial(make_rig, SupervisedRig))
+    rig.end("j2/t")
+    faults.plant("review", "j4")
+    rig.restart()
+    assert rig.status("j4")["reason"] == "InternalError"
+    rig.end("j3/t")
+    assert rig.running == ["j4/t"]
+    rig.end("j4/t")
+    assert rig.running == ["j5/t"]
+    faults.planted.clear()
+    rig.restart()
+    rig.drain()
+    assert started(rig) == [f"j{number}" for number in range(1, 9)]
+    assert rig.state("j4") == ("Finished", "Succeeded")
 
 
 def random_workload(make_rig, seed):

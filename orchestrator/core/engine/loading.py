@@ -39,7 +39,7 @@ def _load_allocations(world: World, snapshot: Snapshot) -> None:
             world.allocation_table.load(allocation)
     for attempt in snapshot.attempts:
         if job := world.quarantined.get(attempt.job_id):
-            job.attempts[attempt.id] = attempt
+            quarantine.take_attempt(world, job, attempt)
             continue
         with Blame("Job", attempt.job_id):
             world.attempt_table.load(attempt)

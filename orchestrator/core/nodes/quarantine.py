@@ -37,6 +37,15 @@ def take_allocation(world: World, job: QuarantinedJob, allocation: AllocationRec
         world.account_table.count_quarantined(job.record, job.held.values())
 
 
+def take_attempt(world: World, job: QuarantinedJob, attempt: Attempt) -> None:
+    """Keeps an attempt. If its job was granted ahead, the cores that its runner may hand to it are kept too."""
+    job.attempts[attempt.id] = attempt
+    if job.held.get(attempt.allocation_id) == NOTHING:
+        job.held[attempt.allocation_id] = attempt.size
+        world.nodes[attempt.node].hold(attempt.size)
+        world.account_table.count_quarantined(job.record, job.held.values())
+
+
 def drop_allocation(world: World, job: QuarantinedJob, allocation: AllocationRecord) -> None:
     del job.allocations[allocation.id]
     if node := world.nodes.get(allocation.node):
