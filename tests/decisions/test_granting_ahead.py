@@ -361,6 +361,16 @@ def test_the_core_that_is_handed_to_a_quarantined_job_is_not_given_to_another(ma
     assert rig.state("j4") == ("Finished", "Succeeded")
 
 
+def test_explain_tells_those_that_wait_from_those_that_run(make_rig):
+    rig = short_jobs(make_rig)
+    rig.put(job("wide", task(sweep="1-2")))
+    explanation = rig.explain("wide")
+    assert explanation["nodes"][0]["message"] == "is busy with j2 (job 2, ada)"
+    assert explanation["message"].startswith("waits behind j3 (job 3, ada)")
+    assert [other["name"] for other in explanation["inTheWay"] if other["role"].startswith("holds")] == ["j2"]
+    assert [rig.explain(name)["position"] for name in ("j3", "j8", "wide")] == [1, 6, 7]
+
+
 def random_workload(make_rig, seed):
     """Runs a random workload. Yields what runs after each step, and how many jobs are granted ahead."""
     chance = random.Random(seed)

@@ -14,7 +14,9 @@ from orchestrator.core.placement.packing import could_start, fits, is_over_maxim
 from orchestrator.core.placement.provisionable import templates_for
 from orchestrator.core.placement.units import is_running, part_of, room_for
 from orchestrator.core.scheduler.forecast import Forecast, wants_of
+from orchestrator.core.scheduler.granting_ahead import waiting_jobs
 from orchestrator.core.scheduler.queue import jobs_ahead_of
+from orchestrator.core.scheduler.queue_order import submission_key
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
@@ -57,7 +59,10 @@ def explain(world: World, job: Job, user: str) -> Explanation:
     message = record.message
     advice = _HELP.get(record.reason, "").format(name=record.name)
     is_waiting = record.state in (State.SUBMITTED, State.QUEUED)
-    ahead = jobs_ahead_of(world, job) if job.queue_key else []
+    granted_ahead = waiting_jobs(world)
+    is_in_line = job.queue_key is not None or job in granted_ahead
+    ahead = [other for other in granted_ahead if is_in_line and submission_key(other) < submission_key(job)]
+    ahead += jobs_ahead_of(world, job) if job.queue_key else []
     if record.reason is Reason.WAITING_FOR_RESOURCES and job.queue_key:
         message, advice = _in_queue(world, job, ahead)
     elif record.reason is Reason.USER_LIMIT and not record.is_admitted:
@@ -100,7 +105,7 @@ def explain(world: World, job: Job, user: str) -> Explanation:
         reason=record.reason,
         message=message,
         help=advice,
-        position=len(ahead) + 1 if job.queue_key else None,
+        position=len(ahead) + 1 if is_in_line else None,
         why_this_place=why_this_place(world, job) if job.queue_key else "",
         starts_at=starts_at,
         never_starts=never_starts,
@@ -182,6 +187,8 @@ def _why_no_estimate(world: World, job: Job, ahead: list[Job]) -> str:
         return "a deployer does not say when its nodes will start"
     if job.record.reason is Reason.WAITING_FOR_NODES:
         return "no node that suits it is due to open"
+    if job.record.reason is Reason.WAITING_FOR_RESOURCES and job.empty_allocations:
+        return "its node has it already, and starts it as soon as earlier jobs have ended"
     if job.record.reason is not Reason.WAITING_FOR_RESOURCES or not job.queue_key:
         return "only a wait for resources, for a node's window or for a set time can be estimated"
     if len(ahead) >= _JOBS_AHEAD:
@@ -248,7 +255,7 @@ def _state_of(world: World, job: Job, node: Node) -> tuple[str, str]:
     if node.closes_at is not None and world.now.wall + job.shortest_run_time > node.closes_at:
         closes = local_time(node.closes_at, (record.availability and record.availability.timezone) or world.timezone)
         return "WindowTooShort", f"closes at {closes}, before a sub-task's runTime would end"
-    others = [world.jobs[allocation.record.job_id] for allocation in node.allocations.values()]
+    others = [world.jobs[other.record.job_id] for other in node.allocations.values() if not other.is_empty]
     if not _has_room(job, node):
         return "Busy", f"is busy with {_named(others) or 'a quarantined job'}"
     if (keepers := _keepers(world, job, node)) and job.record.reason is Reason.WAITING_FOR_RESOURCES:

@@ -25,7 +25,7 @@ def jobs_in_the_way(world: World, job: Job, ahead: list[Job]) -> list[OtherJob]:
 
 
 def _by_role(world: World, job: Job, ahead: list[Job]) -> dict[str, Iterator[JobRecord]]:
-    holders = world.holders.values()
+    holders = [one for one in world.holders.values() if one.holds_cores]
     match job.record.reason:
         case Reason.WAITING_FOR_RESOURCES | Reason.WAITING_FOR_PREEMPTION if job.queue_key:
             usable = {node.name for node in candidates(world, job)}

@@ -89,6 +89,11 @@ def recall_parents(world: World, job: Job) -> None:
                 recall_grants(world, parent.active_attempts.values())
 
 
+def waiting_jobs(world: World) -> list[Job]:
+    """Returns the jobs that have been granted ahead and have yet to be given cores, in the order of their turns."""
+    return [world.jobs[allocation.record.job_id] for allocation in _waiting_allocations(world)]
+
+
 def _waiting_allocations(world: World) -> list[NodeAllocation]:
     """Returns the empty allocations that hold a grant, oldest first."""
     waiting = (allocation for allocation in world.empty_allocations.values() if allocation.granted != NOTHING)
