@@ -2,14 +2,17 @@
 
 from collections.abc import Hashable
 from itertools import compress
+from typing import TYPE_CHECKING
 
 from orchestrator.manifest.sheets import Sheet
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.lookups import EXPRESSION
 from orchestrator.model.spec.specs import Document, names_read
 from orchestrator.model.spec.sweeps import item_shown, listed_sweep
-from orchestrator.placeholders.expressions import Expression, compile_expression
 from orchestrator.placeholders.values import Typed, wrap
+
+if TYPE_CHECKING:
+    from orchestrator.placeholders.expressions import Expression
 
 MOST_ROWS_FILTERED = 2_000_000  # in one job, where a row counts once for each `where`
 
@@ -67,7 +70,9 @@ def _source(where: str) -> str:
     return (braces[1] if braces else where).strip()
 
 
-def _compiled(where: str) -> Expression:
+def _compiled(where: str) -> "Expression":
+    from orchestrator.placeholders.expressions import compile_expression  # only a `where` needs Jinja
+
     source = _source(where)
     if not EXPRESSION.fullmatch("{{ " + source + " }}"):
         raise UserError("where must be one expression of up to 2,000 characters, with its quotes closed", _EXAMPLE)

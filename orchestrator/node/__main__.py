@@ -9,6 +9,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from orchestrator.host import installation, processes
@@ -20,6 +21,9 @@ from orchestrator.node.runner import Runner
 from orchestrator.node.slots import journal
 from orchestrator.node.slots.recovery import SlotRecovery
 from orchestrator.node.spool import Spool
+
+# The runner may outlast its installation, and its slots import nothing, so it cannot wait for the first placeholder.
+import_module("orchestrator.placeholders.expressions")
 
 
 def main(home: Home) -> None:

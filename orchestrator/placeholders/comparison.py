@@ -8,15 +8,13 @@ from jinja2 import nodes
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.number_sets import Span
-from orchestrator.model.spec.specs import PATH_FIELDS, Program, TaskKind
+from orchestrator.model.spec.specs import Program, TaskKind
 from orchestrator.model.spec.sweeps import Item
-from orchestrator.placeholders.program import CompiledProgram, Field, FieldError, Setting, holes_of
+from orchestrator.placeholders.program import RUN_FIELDS, CompiledProgram, Field, FieldError, Setting, holes_of
 from orchestrator.placeholders.scan import Hole
 from orchestrator.placeholders.terms import Constant, Interval, Operation, Term, operations_in, reads_index, term_of
 from orchestrator.placeholders.values import to_text
 
-# The fields that decide what a sub-task does.
-RUN_FIELDS = ("command", "shell", "container", "wrapper", "env", *PATH_FIELDS)
 _UNKNOWN_NAMES = frozenset({"attempt", "node", "tasks"})  # a finished sub-task's values for these are not kept here
 _MOST_INTERVALS = 500
 

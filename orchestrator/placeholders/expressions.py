@@ -12,14 +12,13 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.model.errors import UserError, suggest
-from orchestrator.placeholders.filters import FILTERS, PATH_MAP, TESTS
+from orchestrator.placeholders.filters import FILTERS, TESTS
+from orchestrator.placeholders.names import LITERAL_BRACES, PATH_MAP, WRITE_LIST
 from orchestrator.placeholders.values import MAX_NUMBER, Collection, Typed, to_number, to_text, wrap
 
 T = TypeVar("T")
 
 NAMES = ("index", "item", "chunk", "job", "task", "node", "attempt", "vars", "tasks")
-LITERAL_BRACES = "to pass {{ to the command, write {{ '{{' }} or set templating: false on the task"
-WRITE_LIST = "write a list"  # among the names, the function that `listfile` calls. No expression can spell it.
 MAX_NODES = 100
 _FINAL_FILTERS = ("raw", "listfile")
 _EVALUATION_ERRORS = (ArithmeticError, LookupError, RuntimeError, TemplateError, TypeError, ValueError)

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jinja2 import pass_context
+from jinja2 import Undefined, pass_context
 from jinja2.runtime import Context
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.systems import on_windows
-from orchestrator.placeholders.values import Number, Typed, check_length, is_defined, to_number, to_text
+from orchestrator.placeholders.names import PATH_MAP
+from orchestrator.placeholders.values import Number, Typed, check_length, to_number, to_text
 
-PATH_MAP = "the path map"  # among the names, on a Windows node. No expression can spell it.
 _CONVERSION = re.compile(r"%(?:%|[-+0 ]?[0-9]{0,3}(?:\.[0-9]{1,2})?([sdefgx]))|%")
 
 
@@ -20,8 +20,12 @@ def _number(value: Any) -> Number:
     return to_number(Typed(value) if isinstance(value, str) else value)
 
 
+def _is_defined(value: Any) -> bool:
+    return not isinstance(value, Undefined)
+
+
 def _default(value: Any, fallback: Any = "", boolean: bool = False) -> Any:
-    return value if is_defined(value) and (value or not boolean) else fallback
+    return value if _is_defined(value) and (value or not boolean) else fallback
 
 
 def _format(pattern: Any, *arguments: Any) -> str:
@@ -101,8 +105,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
 }
 
 TESTS: dict[str, Callable[..., bool]] = {
-    "defined": is_defined,
-    "undefined": lambda value: not is_defined(value),
+    "defined": _is_defined,
+    "undefined": lambda value: not _is_defined(value),
     "even": lambda value: _number(value) % 2 == 0,
     "odd": lambda value: _number(value) % 2 == 1,
 }

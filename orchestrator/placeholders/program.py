@@ -11,13 +11,12 @@ from orchestrator.model.spec.containers import Container
 from orchestrator.model.spec.frame_lists import parse_frames
 from orchestrator.model.spec.globs import WILDCARD, escaped
 from orchestrator.model.spec.secrets import FROM_FILE
-from orchestrator.model.spec.specs import SWEEPS, Program, TaskKind, digest
+from orchestrator.model.spec.specs import PATH_FIELDS, SWEEPS, Program, TaskKind, digest
 from orchestrator.model.spec.sweeps import Item
 from orchestrator.model.spec.systems import PathMap, System
 from orchestrator.model.spec.task_files import FILE_FIELDS, Input, InputPath, Output
 from orchestrator.placeholders.chunks import chunk_value
-from orchestrator.placeholders.expressions import WRITE_LIST
-from orchestrator.placeholders.filters import PATH_MAP
+from orchestrator.placeholders.names import PATH_MAP, WRITE_LIST
 from orchestrator.placeholders.scan import Hole, Piece, checked_words, misplaced_list, scan
 from orchestrator.placeholders.shell import ShellCommand
 from orchestrator.placeholders.values import wrap
@@ -26,6 +25,7 @@ Field = tuple[str | int, ...]  # a path within the task, such as ("env", "SEED")
 Lists = dict[str, dict[str, list[str]]]  # by parent, then by "items" or "outputs"
 T = TypeVar("T")
 
+RUN_FIELDS = ("command", "shell", "container", "wrapper", "env", *PATH_FIELDS)  # these decide what a sub-task does
 FIELDS_WITHOUT_STARS = ("env", "shell", "container", "wrapper")  # a * in these is never the index
 
 

@@ -1,13 +1,19 @@
-"""The single left-to-right scan that splits a field into text, runs of `*` and `{{ }}` expressions."""
+"""The single left-to-right scan that splits a field into text, runs of `*` and `{{ }}` expressions.
+
+Jinja is slow to import, so it is loaded only when a field has a placeholder.
+"""
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.lookups import EXPRESSION
-from orchestrator.placeholders.expressions import LITERAL_BRACES, Expression, compile_expression, padded_index
+from orchestrator.placeholders.names import LITERAL_BRACES
 from orchestrator.placeholders.values import MAX_TEXT
+
+if TYPE_CHECKING:
+    from orchestrator.placeholders.expressions import Expression
 
 MAX_STARS = 999
 
@@ -18,7 +24,7 @@ _SPECIAL = re.compile(r"\^[*^]|\*+|\{\{(?!\{)")
 class Hole:
     """A place in a field that is filled in for each sub-task."""
 
-    expression: Expression
+    expression: "Expression"
     is_star: bool = False
 
     @property
@@ -70,6 +76,8 @@ def misplaced_list(hole: Hole, right_place: str) -> UserError:
 
 
 def _expression_at(text: str, start: int) -> tuple[Hole, int]:
+    from orchestrator.placeholders.expressions import compile_expression
+
     match = EXPRESSION.match(text, start)
     if not match:
         raise UserError("{{ is not closed by }} within 2,000 characters", LITERAL_BRACES)
@@ -77,6 +85,8 @@ def _expression_at(text: str, start: int) -> tuple[Hole, int]:
 
 
 def _stars(width: int) -> Hole:
+    from orchestrator.placeholders.expressions import padded_index
+
     if width > MAX_STARS:
         raise UserError(f"a run of more than {MAX_STARS} asterisks", "write ^* for each literal asterisk")
     return Hole(padded_index(width), is_star=True)

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from jinja2 import Undefined
-
 from orchestrator.model.errors import UserError
 from orchestrator.model.values import BOOLEANS
 
@@ -112,10 +110,6 @@ def to_text(value: Any) -> str:
     if isinstance(value, list):
         value = Collection("this", value)
     return "" if value is None else capped(str(value))
-
-
-def is_defined(value: Any) -> bool:
-    return not isinstance(value, Undefined)
 
 
 def _read_number(text: str) -> Number | None:
