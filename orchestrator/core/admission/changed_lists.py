@@ -18,7 +18,6 @@ from orchestrator.model.records.jobs import ListDigests
 from orchestrator.model.spec.specs import JobSpec, TaskSpec, digest
 from orchestrator.model.spec.sweeps import folded, item_key, item_word, key_of
 from orchestrator.model.states import Outdating, State
-from orchestrator.placeholders.comparison import Rendering
 
 _EVERY_SUBTASK = 0  # stands in for a sub-task's number where all have the same list
 
@@ -95,7 +94,8 @@ def _output_entry(world: World, job: Job, parent: Task) -> Callable[[int], Any]:
     spec = parent.numbered.spec
     numbering = parent.numbering
     if spec.sweep.size <= standing_results.MOST_RENDERED:
-        paths = Rendering(spec.program, standing_results.setting_of(world, job, parent), ("outputs", "workDir"))
+        setting = standing_results.setting_of(world, job, parent)
+        paths = standing_results.rendering_of(spec.program, setting, ("outputs", "workDir"))
         return lambda number: paths.texts(numbering.index(number), numbering.item(number))
     templates = digest([[output.path for output in spec.program.outputs], spec.program.paths, spec.program.vars])
     return lambda number: [templates, number, _fields_in_outputs(spec, numbering.item(number))]

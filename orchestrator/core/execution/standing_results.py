@@ -4,8 +4,9 @@ A finished sub-task is up to date while it carries its task's command hash. When
 would render as they did before are given the new one. The effort is bounded, and what it does not reach is outdated.
 """
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,11 +18,13 @@ from orchestrator.model.number_sets import Numbers, Span
 from orchestrator.model.records.jobs import Attempt
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.spec.specs import TaskSpec, item_fields_of
+from orchestrator.model.spec.specs import Program, TaskSpec, item_fields_of
 from orchestrator.model.spec.task_files import FILE_FIELDS
 from orchestrator.model.states import State
-from orchestrator.placeholders.comparison import RUN_FIELDS, Comparison, Rendering
-from orchestrator.placeholders.program import Setting
+from orchestrator.placeholders.program import RUN_FIELDS, Setting
+
+if TYPE_CHECKING:
+    from orchestrator.placeholders.comparison import Comparison, Rendering
 
 MOST_RENDERED = 20_000
 MOST_LOOKED_AT = 200_000
@@ -37,16 +40,14 @@ def carry_over(world: World, job: Job, task: Task, spec: TaskSpec) -> None:
     by_hash = task.subtasks.grouped(task.numbers, _hash_of_result)
     for command_hash, program in task.record.earlier_programs.items():
         if command_hash != spec.command_hash and (finished := by_hash.get(command_hash)):
-            comparison = Comparison(program, spec.program, setting_of(world, job, task))
+            comparison = _compare(program, spec.program, setting_of(world, job, task))
             same = _rendering_alike(comparison, task.numbering, finished)
             job.change(task, lambda status: replace(status, command_hash=spec.command_hash), same)
 
 
 def is_same_for_all(world: World, job: Job, task: Task, old: TaskSpec, new: TaskSpec) -> bool:
     """Says whether an edit leaves every sub-task's command, files and environment as they were."""
-    return Comparison(
-        old.program, new.program, setting_of(world, job, task), (*RUN_FIELDS, *FILE_FIELDS)
-    ).is_same_for_all
+    return _compare(old.program, new.program, setting_of(world, job, task), (*RUN_FIELDS, *FILE_FIELDS)).is_same_for_all
 
 
 def hash_for_result(world: World, job: Job, task: Task, attempt: Attempt) -> str:
@@ -55,7 +56,7 @@ def hash_for_result(world: World, job: Job, task: Task, attempt: Attempt) -> str
     program = task.record.earlier_programs.get(attempt.command_hash)
     if spec is None or program is None or attempt.command_hash == spec.command_hash:
         return attempt.command_hash
-    comparison = Comparison(program, spec.program, setting_of(world, job, task))
+    comparison = _compare(program, spec.program, setting_of(world, job, task))
     is_same = _rendering_alike(comparison, task.numbering, Numbers(attempt.subtask, 1))
     return spec.command_hash if is_same else attempt.command_hash
 
@@ -83,11 +84,11 @@ def changed_by_correction(
             continue
         read = numbers & Numbers.union(some for field, some in corrections.items() if field in fields)
         if read:
-            changed.append(_rendered_otherwise(Rendering(program, setting_of(world, job, task)), before, task, read))
+            changed.append(_rendered_otherwise(rendering_of(program, setting_of(world, job, task)), before, task, read))
     return Numbers.union(changed)
 
 
-def _rendered_otherwise(version: Rendering, before: Numbering, task: Task, corrected: Numbers) -> Numbers:
+def _rendered_otherwise(version: "Rendering", before: Numbering, task: Task, corrected: Numbers) -> Numbers:
     if len(corrected) > MOST_CORRECTED_ROWS_RENDERED or version.mixes_item_with_unknowns:
         return corrected
     changed = []
@@ -107,7 +108,19 @@ def setting_of(world: World, job: Job, task: Task) -> Setting:
     return Setting(job.record.name, job.id, job.record.run, task.record.name, "", scheduled_time)
 
 
-def _rendering_alike(comparison: Comparison, numbering: Numbering, numbers: Numbers) -> Numbers:
+def rendering_of(program: Program, setting: Setting, fields: Collection[str] = RUN_FIELDS) -> "Rendering":
+    from orchestrator.placeholders.comparison import Rendering  # it loads Jinja, and only an edit needs it
+
+    return Rendering(program, setting, fields)
+
+
+def _compare(old: Program, new: Program, setting: Setting, fields: Collection[str] = RUN_FIELDS) -> "Comparison":
+    from orchestrator.placeholders.comparison import Comparison
+
+    return Comparison(old, new, setting, fields)
+
+
+def _rendering_alike(comparison: "Comparison", numbering: Numbering, numbers: Numbers) -> Numbers:
     """Returns those of these sub-tasks that are known to render alike in both versions."""
     if not comparison.is_possible:
         return Numbers()
@@ -121,11 +134,11 @@ def _rendering_alike(comparison: Comparison, numbering: Numbering, numbers: Numb
     return proven | _rendered_alike(comparison, numbering, numbers - proven)
 
 
-def _renders_alike(comparison: Comparison, numbering: Numbering, number: int) -> bool:
+def _renders_alike(comparison: "Comparison", numbering: Numbering, number: int) -> bool:
     return comparison.renders_alike(numbering.index(number), numbering.item(number))
 
 
-def _proven_alike(comparison: Comparison, numbering: Numbering) -> Numbers:
+def _proven_alike(comparison: "Comparison", numbering: Numbering) -> Numbers:
     """Returns the sub-tasks whose indexes lie in intervals for which the two versions simplify to the same."""
     index_ranges = list(islice(numbering.index_ranges(1, numbering.size), _MOST_INDEX_RANGES))
     lowest = min(indexes.start for indexes in index_ranges)
@@ -156,7 +169,7 @@ def _joined(intervals: list[Span]) -> list[Span]:
     return joined
 
 
-def _rendered_alike(comparison: Comparison, numbering: Numbering, numbers: Numbers) -> Numbers:
+def _rendered_alike(comparison: "Comparison", numbering: Numbering, numbers: Numbers) -> Numbers:
     verdicts: dict[Hashable, bool] = {}
     alike = []
     for number in islice(numbers.each(), MOST_LOOKED_AT):
