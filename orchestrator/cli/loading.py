@@ -6,10 +6,10 @@ import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.cli import client
@@ -36,8 +36,7 @@ STANDARD_INPUT = "<stdin>"
 _FILES_FOR_A_CORE = 200  # fewer are not worth another process
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     files: list[ManifestFile]
     diagnostics: list[Diagnostic]
     named_folders: dict[str, str]  # by a file's absolute path: the folder that was named, or else its own

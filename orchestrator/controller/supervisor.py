@@ -8,9 +8,9 @@ refused, and a file or node is quarantined. Each failure sets one more thing asi
 
 import sqlite3
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.controller.fault_log import log_fault
@@ -31,8 +31,7 @@ class NotSaved(UserError):
     """The input was dropped, with all that followed from it."""
 
 
-@dataclass(eq=False)
-class Pending:
+class Pending(Struct, eq=False):
     """An input on its way through the core."""
 
     given: inputs.Input[Any]
@@ -46,8 +45,7 @@ class Pending:
         self.is_done = True
 
 
-@dataclass
-class _Retry:
+class _Retry(Struct):
     due: float
     pause: float
     is_pending: bool = True

@@ -6,8 +6,9 @@ nothing after this stage knows of bases.
 
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
+
+from msgspec import Struct
 
 from orchestrator.manifest.findings import START, Findings, Position
 from orchestrator.manifest.merging import merged_spec
@@ -45,8 +46,7 @@ class _Size(NamedTuple):
     text: int
 
 
-@dataclass(frozen=True)
-class _Base:
+class _Base(Struct, frozen=True):
     spec: Mapping
     size: _Size
 

@@ -5,9 +5,10 @@ import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct, field
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -32,8 +33,7 @@ class _Rule(NamedTuple):
 _Rules = list[_Rule]
 
 
-@dataclass
-class Listing:
+class Listing(Struct):
     """Paths are relative to the folder, whose own is the empty one."""
 
     files: dict[str, os.stat_result | OSError] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """A task of a manifest that is being checked, with the means to report on its fields."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from orchestrator.manifest.findings import Findings, Position
 from orchestrator.manifest.text_places import SpanFinder, position_in
@@ -8,8 +8,7 @@ from orchestrator.manifest.yaml_tree import Node, Path, Scalar, locate
 from orchestrator.model.spec.specs import INHERITED_FIELDS, Document
 
 
-@dataclass(frozen=True)
-class TaskSite:
+class TaskSite(Struct, frozen=True):
     """A task and where its fields are written."""
 
     root: Node

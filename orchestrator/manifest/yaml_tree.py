@@ -4,10 +4,10 @@ PyYAML's own constructors would turn `18:00` into 1080 and `no` into false, and 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import yaml
+from msgspec import Struct
 
 from orchestrator.manifest.findings import Findings, Position
 from orchestrator.manifest.yaml_hints import MAX_DEPTH, TOO_DEEP, explain_syntax_error, quoting_remedy
@@ -19,8 +19,7 @@ MAX_TEXT = 64 * 2**20
 Path = tuple[str | int, ...]
 
 
-@dataclass(slots=True)
-class Scalar:
+class Scalar(Struct):
     at: Position
     text: str
     plain: bool  # neither quoted nor a block
@@ -37,14 +36,12 @@ class Scalar:
         return self.plain and self.text in ("", "~", "null", "Null", "NULL")
 
 
-@dataclass(slots=True)
-class Sequence:
+class Sequence(Struct):
     at: Position
     entries: list["Node"]
 
 
-@dataclass(slots=True)
-class Mapping:
+class Mapping(Struct):
     at: Position
     entries: dict[str, tuple[Scalar, "Node"]]
 
@@ -80,8 +77,7 @@ class _GiveUp(Exception):
     """The rest of the file cannot be read."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Anchor:
+class _Anchor(Struct, frozen=True):
     """A node and what each use of it costs, so that limits hold after aliases without expanding them."""
 
     node: Node

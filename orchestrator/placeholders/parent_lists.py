@@ -2,8 +2,9 @@
 
 import posixpath
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from orchestrator.model.protocol.parent_lists import ParentList
 from orchestrator.model.spec.home_paths import with_home

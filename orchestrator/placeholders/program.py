@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.containers import Container
@@ -35,8 +36,7 @@ class FieldError(UserError):
         self.field = field
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """The names that are the same for every sub-task of a task."""
 
     job: str
@@ -55,8 +55,7 @@ class Script(Protocol):
         """Returns the script, and adds the values that it refers to to `environment`."""
 
 
-@dataclass(frozen=True)
-class Rendered:
+class Rendered(Struct, frozen=True):
     command: str | list[str]
     argv: list[str]  # without the wrapper, as is `ready`
     shell: list[str]
@@ -70,8 +69,7 @@ class Rendered:
     ready_values: dict[str, str]
 
 
-@dataclass(frozen=True)
-class RenderedFiles:
+class RenderedFiles(Struct, frozen=True):
     """One sub-task's inputs and outputs, in the order of their entries. A relative path is in its workDir.
 
     In a chunk, an entry that has the index stands for a path for each frame.

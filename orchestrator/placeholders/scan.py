@@ -4,8 +4,9 @@ Jinja is slow to import, so it is loaded only when a field has a placeholder.
 """
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.lookups import EXPRESSION
@@ -20,8 +21,7 @@ MAX_STARS = 999
 _SPECIAL = re.compile(r"\^[*^]|\*+|\{\{(?!\{)")
 
 
-@dataclass(frozen=True)
-class Hole:
+class Hole(Struct, frozen=True):
     """A place in a field that is filled in for each sub-task."""
 
     expression: "Expression"

@@ -5,8 +5,9 @@ that the shell might read as syntax travels in the environment.
 """
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from orchestrator.model.errors import UserError
 
@@ -29,8 +30,7 @@ class Quoting(Enum):
     ARITHMETIC = auto()
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     quoting: Quoting
     delimiters: tuple[str, ...]  # of the here-documents around it
 

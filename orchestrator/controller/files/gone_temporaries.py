@@ -4,16 +4,16 @@ import posixpath
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+
+from msgspec import Struct, field
 
 from orchestrator.model.spec.globs import WILDCARD
 
 _LITERAL_END = re.compile(r"[^*?\]]+\Z")
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     """A file or folder on the way to some that are gone."""
 
     below: dict[str, "_Entry"] = field(default_factory=dict)

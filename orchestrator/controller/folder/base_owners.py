@@ -4,14 +4,14 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from orchestrator.host import users
 from orchestrator.manifest.bases import UntrustedBase
 
 
-@dataclass
-class BaseOwners:
+class BaseOwners(Struct):
     """Checks who could have written the bases of one manifest file."""
 
     folder: str

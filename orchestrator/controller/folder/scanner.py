@@ -5,11 +5,11 @@ import stat
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orchestrator.controller.folder.base_owners import BaseOwners
@@ -45,8 +45,7 @@ class _Signature(NamedTuple):
     errno: int | None = None
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     signature: _Signature
     since: float  # its last change
     unread_since: float
@@ -56,8 +55,7 @@ class _Entry:
     stands_alone: bool = False  # `file` holds only valid jobs, and depends on nothing but its own bytes
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(Struct, frozen=True):
     view: FolderView | None  # None while the folder as a whole is in flux
     again_in: float | None = None  # set while something has yet to settle
     busy: str = ""

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct
 
 from orchestrator.controller.fault_log import log_fault, logging_faults
 from orchestrator.controller.folder.read_cache import ReadCache
@@ -31,8 +32,7 @@ _MENTION_GIT_AFTER = 2.0
 _SYNC_TIMEOUT = UNCLOSED_AFTER + 2
 
 
-@dataclass(eq=False)
-class _Waiter:
+class _Waiter(Struct, eq=False):
     confirm: bool
     owner: str | None  # it waits only for this user's files
     give_up_at: float

@@ -1,8 +1,9 @@
 """Everything that can happen to the core, as values, so that one that fails can be named and given again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
+
+from msgspec import Struct
 
 from orchestrator.model.checkouts import Checkout, JobFolder
 from orchestrator.model.folder import FolderView, Step
@@ -21,19 +22,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Input(Generic[T]):
+class Input(Struct, Generic[T], frozen=True):
     """Its parameter is the type of the core's answer."""
 
 
-@dataclass(frozen=True)
-class CommandGiven(Input[Reply | None]):
+class CommandGiven(Input[Reply | None], frozen=True):
     command: JobCommand
     user: str
     ticket: str
 
 
-@dataclass(frozen=True)
-class CommandRefused(Input[None]):
+class CommandRefused(Input[None], frozen=True):
     """A command that failed its checks, and so never came to be given."""
 
     command: JobCommand
@@ -41,57 +40,48 @@ class CommandRefused(Input[None]):
     message: str
 
 
-@dataclass(frozen=True)
-class CheckoutsSeen(Input[None]):
+class CheckoutsSeen(Input[None], frozen=True):
     checkouts: dict[JobFolder, Checkout]
 
 
-@dataclass(frozen=True)
-class ExplanationAsked(Input[Explanation]):
+class ExplanationAsked(Input[Explanation], frozen=True):
     job: str
     user: str
 
 
-@dataclass(frozen=True)
-class FilesAsked(Input[FilesQuestion | None]):
+class FilesAsked(Input[FilesQuestion | None], frozen=True):
     """Asks what a check of a job should look at."""
 
     job: str
     user: str
 
 
-@dataclass(frozen=True)
-class FilesSeen(Input[FilesReport]):
+class FilesSeen(Input[FilesReport], frozen=True):
     findings: Findings
     user: str | None = None  # who asked, unless the core did
 
 
-@dataclass(frozen=True)
-class FolderSeen(Input[list[Step]]):
+class FolderSeen(Input[list[Step]], frozen=True):
     view: FolderView
     confirm: bool = False
 
 
-@dataclass(frozen=True)
-class RemovalsConfirmed(Input[list[Step]]):
+class RemovalsConfirmed(Input[list[Step]], frozen=True):
     """An administrator has read these held removals, and agrees to them."""
 
     removals: list[Removal]
     user: str
 
 
-@dataclass(frozen=True)
-class FolderBusy(Input[None]):
+class FolderBusy(Input[None], frozen=True):
     why: str
 
 
-@dataclass(frozen=True)
-class FilterAnswered(Input[None]):
+class FilterAnswered(Input[None], frozen=True):
     result: FilterResult
 
 
-@dataclass(frozen=True)
-class NoticesSettled(Input[None]):
+class NoticesSettled(Input[None], frozen=True):
     """Channels have been tried with these notices."""
 
     delivered: list[Notice]
@@ -99,64 +89,54 @@ class NoticesSettled(Input[None]):
     partly_delivered: Sequence[Notice] = ()
 
 
-@dataclass(frozen=True)
-class TroubleSeen(Input[None]):
+class TroubleSeen(Input[None], frozen=True):
     """The controller has a fault. It makes these notices itself, since the fault may keep anything from being saved."""
 
     message: str
     notices: list[Notice]
 
 
-@dataclass(frozen=True)
-class DeployerHeard(Input[None]):
+class DeployerHeard(Input[None], frozen=True):
     deployer: str
     report: "DeployerReport"
 
 
-@dataclass(frozen=True)
-class LogsFetched(Input[None]):
+class LogsFetched(Input[None], frozen=True):
     """The controller has a copy of all that a provisioned node logged up to the end of this allocation."""
 
     node: str
     last_allocation: int
 
 
-@dataclass(frozen=True)
-class Superseded(Input[None]):
+class Superseded(Input[None], frozen=True):
     """There is a controller with a higher epoch. `node` has met it, or is empty if it was heard directly."""
 
     epoch: int
     node: str
 
 
-@dataclass(frozen=True)
-class NodeInput(Input[T]):
+class NodeInput(Input[T], frozen=True):
     node: str
 
 
-@dataclass(frozen=True)
-class NodeJoined(NodeInput[str]):
+class NodeJoined(NodeInput[str], frozen=True):
     hardware: Hardware
 
 
-@dataclass(frozen=True)
-class NodeRefused(NodeInput[None]):
+class NodeRefused(NodeInput[None], frozen=True):
     why: str
 
 
-@dataclass(frozen=True)
-class NodeHeard(NodeInput[None]):
+class NodeHeard(NodeInput[None], frozen=True):
     news: list[Hello | Reports | WorkPage]
     is_remote: bool
 
 
-@dataclass(frozen=True)
-class NodeDisconnected(NodeInput[None]):
+class NodeDisconnected(NodeInput[None], frozen=True):
     is_remote: bool
 
 
-@dataclass(frozen=True)
-class NodeLost(NodeInput[None]):
+class NodeLost(NodeInput[None], frozen=True):
     pass
 
 
