@@ -3,8 +3,9 @@
 Sub-tasks are named together with the number of their latest attempt. An answer is dropped for any that has had another.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.protocol.messages import Define
@@ -21,8 +22,7 @@ class NodeRef(NamedTuple):
     is_remote: bool
 
 
-@dataclass(frozen=True)
-class TaskQuestion:
+class TaskQuestion(Struct, frozen=True):
     definition: Define
     numbering: Numbering
     lists: ListsOfTask
@@ -31,8 +31,7 @@ class TaskQuestion:
     awaiting_inputs: Numbers  # results that are outdated already, and whose inputs other sub-tasks have yet to make
 
 
-@dataclass(frozen=True, eq=False)
-class FilesQuestion:
+class FilesQuestion(Struct, frozen=True, eq=False):
     job_id: int
     tasks: list[TaskQuestion]  # each after those that it depends on
     remote_nodes: frozenset[str]
@@ -47,15 +46,13 @@ class Verdict(NamedTuple):
     skips_inputs: bool = False  # some differ but were not judged, since they are temporary or have yet to be made
 
 
-@dataclass
-class TaskFindings:
+class TaskFindings(Struct):
     question: TaskQuestion
     verdicts: dict[Verdict, Numbers]  # a sub-task that could not be checked has none
     rows: list[ResultFilesRow]  # the records that have changed
 
 
-@dataclass
-class Findings:
+class Findings(Struct):
     question: FilesQuestion
     tasks: list[TaskFindings] = field(default_factory=list)
     unchecked: int = 0

@@ -3,7 +3,6 @@
 Paths have forward slashes while they are worked out, as `node/files/` expects, and backslashes where a task sees them.
 """
 
-import dataclasses
 import ntpath
 from collections.abc import Mapping
 
@@ -45,7 +44,7 @@ class WindowsLauncher(Launcher):
         super().__init__(
             welcome, replace(definition, program=program, cluster_env=_upper(definition.cluster_env), folder=folder)
         )
-        self._setting = dataclasses.replace(self._setting, path_map=welcome.path_map)
+        self._setting = replace(self._setting, path_map=welcome.path_map)
         self._log_folder = _native(self._log_folder)
 
     @property
