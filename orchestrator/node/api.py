@@ -18,11 +18,16 @@ _MAX_REQUEST = 2**29
 Handler = Callable[[bytes, str], Awaitable[tuple[int, bytes]]]  # from a request and its user to a status and JSON
 
 
+async def load_http_server() -> None:
+    """Imports the HTTP library in a thread, since that is slow."""
+    await asyncio.to_thread(import_module, "aiohttp.web")
+
+
 @asynccontextmanager
 async def serving_api(
     listener: socket.socket, handler: Handler, routes: Iterable["RouteDef"] = ()
 ) -> AsyncIterator[None]:
-    await asyncio.to_thread(import_module, "aiohttp.web")  # a runner can start in the time that this takes
+    await load_http_server()  # a runner can start in the time that this takes
     from aiohttp import web
 
     async def handle(request: web.Request) -> web.Response:
