@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from orchestrator.cli.output import printable, say
@@ -14,6 +15,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.tasks import select_tasks
 
 _MAX_BARS = 12
+_FIRST_DRAW_AFTER = 0.2  # a shorter run need not load the library that draws
 _REDRAW_INTERVAL = 0.2
 _LABEL_WIDTH = 20
 _FIXED_WIDTH = _LABEL_WIDTH + 28  # with the counts and the time left, which must never be cut
@@ -35,6 +37,19 @@ def show_progress(reader: Reader) -> Iterator[Show]:
         announced: set[int] = set()
         yield lambda jobs: _announce(jobs, announced)
         return
+    first_draw_at = time.monotonic() + _FIRST_DRAW_AFTER
+    with ExitStack() as cleanup:
+        start_drawing = cache(lambda: cleanup.enter_context(_drawing_bars(reader)))
+
+        def show(jobs: list[JobRecord]) -> None:
+            if time.monotonic() >= first_draw_at:
+                start_drawing()(jobs)
+
+        yield show
+
+
+@contextmanager
+def _drawing_bars(reader: Reader) -> Iterator[Show]:
     from rich import progress
     from rich.console import Console
 

@@ -38,11 +38,11 @@ def run(
     tasks at once.
     """
     from orchestrator.cli.following import follower_for
-    from orchestrator.cli.summary import print_summary
     from orchestrator.model.protocol.commands import RunJobs
 
     with follower_for(state_dir, cores) as follower:
         from orchestrator.cli.loading import load_offers  # slow, so a runner starts meanwhile
+        from orchestrator.cli.summary import print_summary
 
         offers = load_offers(paths, state_dir, parse_settings(settings), folder)
         if not any(offer.document["kind"] == "Job" for offer in offers):

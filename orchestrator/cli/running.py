@@ -11,6 +11,7 @@ from orchestrator.cli import client
 from orchestrator.cli.following import JOBS_PER_INTERVAL, Follower
 from orchestrator.cli.options import open_reader
 from orchestrator.cli.output import say
+from orchestrator.host import garbage
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import (
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from orchestrator.controller.embedded import EmbeddedController
 
 _POLL_INTERVAL = 0.05
+_SHORT_POLL_INTERVAL = 0.005
+_SHORT_RUN = 0.2  # until then, waiting for the next look would be much of the whole time
 _SERVE_RETURNS_WITHIN = 10.0  # a restart of `serve` must not find its place taken
 _START_WITHIN = 60.0
 _RUNNERS_CONNECT_WITHIN = 0.5
@@ -42,6 +45,8 @@ class LocalFollower(Follower):
         self._database: os.stat_result | None = None
 
     def __enter__(self) -> Self:
+        garbage.pause_collection()
+        self._cleanup.callback(garbage.resume_collection)
         if not os.path.exists(self._state_dir / layout.CONTROLLER_SOCKET):
             with suppress(OSError):  # the controller tries again, and reports why it cannot
                 self._standby = StandbyRunner(self._state_dir / layout.runner_folder(socket.gethostname()))
@@ -62,8 +67,9 @@ class LocalFollower(Follower):
         self.began = time.time()
 
     def _pause(self, active: list[JobRecord]) -> None:
+        is_short = len(active) < JOBS_PER_INTERVAL and time.time() - self.began < _SHORT_RUN
         for _ in range(1 + len(active) // JOBS_PER_INTERVAL):
-            time.sleep(_POLL_INTERVAL)
+            time.sleep(_SHORT_POLL_INTERVAL if is_short else _POLL_INTERVAL)
             if self._interrupts > self._interrupts_sent:
                 break
 
@@ -79,7 +85,7 @@ class LocalFollower(Follower):
         reader = open_reader(self._state_dir)
         give_up_at = time.monotonic() + _RUNNERS_CONNECT_WITHIN
         while time.monotonic() < give_up_at and any(node.reason == "RunnerAway" for node in reader.nodes()):
-            time.sleep(_POLL_INTERVAL / 10)
+            time.sleep(_SHORT_POLL_INTERVAL)
 
     def _ensure_controller(self) -> ControllerStatus:
         was_serving = self._controller is not None and self._controller.folder is not None
@@ -90,6 +96,7 @@ class LocalFollower(Follower):
                 self._start_controller(give_up=time.monotonic() > take_over_at + _START_WITHIN)
             else:
                 time.sleep(_POLL_INTERVAL)
+        garbage.resume_collection()
         self._controller = found
         self._checked_at = time.monotonic()
         self._require_same_state()

@@ -2,18 +2,21 @@
 
 import re
 import sys
-from functools import partial
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import Any
 
 import click
 
 from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, cores_option, folder_argument, open_reader, state_option
 from orchestrator.cli.output import complain, log_to_stderr, print_diagnostics, print_table, say
+from orchestrator.host import garbage
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Sync
 from orchestrator.views.cluster import held_removals
 
+_USUAL_ADDRESS = "127.0.0.1", 8470
 _PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -67,34 +70,39 @@ def serve(
 
     Stopping it leaves running tasks alone. The next controller adopts them and collects their results.
     """
+    garbage.pause_collection()
     import asyncio
     import signal
 
+    from orchestrator.controller.api.requests import Requests
     from orchestrator.controller.controller import Settings, run_controller
-    from orchestrator.controller.loop import log
+    from orchestrator.controller.loop import Loop, log
     from orchestrator.controller.nodes.network import Network
     from orchestrator.host.service_manager import ServiceManager
-    from orchestrator.web.server import USUAL_ADDRESS, Tls, frontend
 
     if listen and dask:
         raise click.UsageError("choose one of --listen and --dask")
     if dask is not None and not re.fullmatch(r"(\w+://)?\S+:[0-9]{1,5}", dask):
         raise click.BadParameter("write it like tls://10.0.0.1:8786", param_hint="--dask")
     settings = Settings(state_dir, cores, folder, not no_local_node, Network(listen, dask) if listen or dask else None)
-    address = USUAL_ADDRESS if http is None else _http_address(http)
+    address = _USUAL_ADDRESS if http is None else _http_address(http)
     if tls_key and not tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert")
-    https = Tls(tls_cert, tls_key) if tls or tls_cert else None
-    if https and address is None:
+    is_https = tls or tls_cert is not None
+    if is_https and address is None:
         raise click.UsageError("with --http off there is nothing to serve over TLS")
     log_to_stderr()
     manager = ServiceManager()
+
+    def dashboard(requests: Requests, loop: Loop) -> AbstractAsyncContextManager[list[Any]]:
+        from orchestrator.web.server import Tls, frontend  # by now, the controller has loaded the HTTP library
+
+        return frontend(state_dir, address, http is None, Tls(tls_cert, tls_key) if is_https else None, requests, loop)
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        dashboard = partial(frontend, state_dir, address, http is None, https)
         await run_controller(settings, stop, lambda _handler: manager.report_ready(), dashboard)
 
     asyncio.run(until_signalled())

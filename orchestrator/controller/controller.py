@@ -4,9 +4,10 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from orchestrator.controller.api.requests import Requests
 from orchestrator.controller.checkouts import CheckoutFollower
@@ -14,6 +15,7 @@ from orchestrator.controller.evidence import find_evidence
 from orchestrator.controller.filters.calls import Filters
 from orchestrator.controller.folder.claim import FolderClaim
 from orchestrator.controller.folder.watcher import Watcher
+from orchestrator.controller.late_imports import import_the_rest
 from orchestrator.controller.loop import Loop, log, now
 from orchestrator.controller.nodes.network import Network, NetworkService
 from orchestrator.controller.nodes.runner_link import RunnerLinks
@@ -23,10 +25,10 @@ from orchestrator.controller.retention import purge_history
 from orchestrator.controller.storage import Storage
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Core, Quarantines
-from orchestrator.host import files, hardware, processes, sockets
+from orchestrator.host import files, garbage, hardware, processes, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.node.api import Handler, serving_api, serving_api_on_demand
+from orchestrator.node.api import Handler, load_http_server, serving_api, serving_api_on_demand
 from orchestrator.node.standby import StandbyRunner
 from orchestrator.store.restore_mark import require_no_unfinished_restore
 
@@ -43,8 +45,7 @@ class AlreadyRunning(UserError):
     pass
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     state_dir: Path
     cores: int | None
     folder: str | None = None  # without one, it runs only the jobs that commands name
@@ -70,6 +71,8 @@ async def run_controller(
         storage = cleanup.enter_context(closing(Storage(settings.state_dir, lock)))
         damage_check = asyncio.create_task(storage.check_for_damage())
         cleanup.push_async_callback(_end, damage_check)
+        if frontend:
+            await load_http_server()  # the check uses another core meanwhile
         await asyncio.wait([damage_check], timeout=_CHECK_BEFORE_STARTING)
         controller = _Controller(settings, storage, folder_claim)
         await controller.loop.start()
@@ -163,7 +166,6 @@ class _Controller:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(work) for work in (self.loop.run(), self._run_link())]
             if self.watcher:
-                tasks.append(group.create_task(self.watcher.run()))
                 tasks.append(group.create_task(self.requests.backups.run(self.watcher.first_pass)))
             tasks.append(group.create_task(purge_history(state_dir, self.loop, self._drop_remote_logs)))
             tasks.append(group.create_task(self._guard_state(stop)))
@@ -171,8 +173,11 @@ class _Controller:
                 tasks.append(group.create_task(self._guard_folder(stop)))
             tasks.append(group.create_task(self.loop.memberships.keep_fresh()))
             tasks.append(group.create_task(self.trouble.run()))
+            tasks.append(group.create_task(import_the_rest()))
             self.requests.notifier.start()
             async with api:
+                if self.watcher:  # only now, since a scan would slow the start of the API
+                    tasks.append(group.create_task(self.watcher.run()))
                 on_ready()
                 await stop.wait()
             await self.trouble.look()  # it may be why the controller stops
@@ -212,6 +217,7 @@ class _Controller:
         if self.watcher:
             # Edits made while no controller ran come first, or queued work would start with its old spec.
             await self.watcher.first_pass()
+            garbage.resume_collection()  # `serve` has paused it
         services = [self.links.run()]
         if self.network:
             services.append(self.network.run())

@@ -4,8 +4,7 @@ Its first argument is its folder. The second is `joined` on a node that has join
 or `hurried`.
 """
 
-import atexit
-import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -54,7 +53,6 @@ def _versions_in_a_hurry() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    atexit.register(gc.freeze)  # `run` waits for the exit, which a search for cycles would delay
     try:
         main(Home(Path(sys.argv[1]), is_joined=JOINED in sys.argv[2:]))
     except Taken:
@@ -62,3 +60,4 @@ if __name__ == "__main__":
     except formats.NewerFormat as error:
         print(error, file=sys.stderr)
         sys.exit(formats.NEWER_FORMAT_EXIT_CODE)
+    os._exit(0)  # `run` waits for the exit, and taking the interpreter apart would delay it

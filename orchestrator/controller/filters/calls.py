@@ -7,11 +7,11 @@ import sqlite3
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from orchestrator.controller.fault_log import log_fault
-from orchestrator.controller.filters.formats import JobFile
 from orchestrator.controller.filters.slots import FilterSlots
 from orchestrator.controller.loop import Loop
 from orchestrator.controller.threads import in_own_thread
@@ -27,6 +27,9 @@ from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason
 from orchestrator.model.values import format_duration
 from orchestrator.node.executor import Launch, Postponed
+
+if TYPE_CHECKING:
+    from orchestrator.controller.filters.formats import JobFile
 
 AT_ONCE = 16  # of each kind, so that neither can hold up the other
 _OUTPUT_KEPT = 1000
@@ -86,6 +89,8 @@ class Filters:
         self._wake_waiters()
 
     async def _run(self, call: FilterCall) -> FilterResult:
+        from orchestrator.controller.filters.formats import JobFile  # it loads all that knows HPC Pack's XML
+
         if why := await in_own_thread(lambda: trust.why_unusable(call.filter.program, self._loop.is_admin_blocking)):
             return FilterResult(call.id, None, fault=f"is unusable, as {why}")
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -132,7 +137,7 @@ def _result(call: FilterCall, report: Ended | Postponed, output_file: Path) -> F
     return FilterResult(call.id, None, output, report.message)
 
 
-def _with_rewrite(result: FilterResult, job_file: JobFile) -> FilterResult:
+def _with_rewrite(result: FilterResult, job_file: "JobFile") -> FilterResult:
     try:
         return msgspec.structs.replace(result, rewritten=job_file.rewritten())
     except OSError as error:

@@ -1,7 +1,7 @@
 """The controller's connection to a local node's runner, which it starts when there is none."""
 
 import asyncio
-import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from orchestrator.node.standby import StandbyRunner
 from orchestrator.node.starter import RunnerStarter
 
 _CONNECT_INTERVAL = 0.01
+_EXIT_WITHIN = 2.0
+_EXIT_POLL_INTERVAL = 0.001  # `run` waits for this, and the pauses of Popen.wait keep doubling
 
 
 class RunnerLinks:
@@ -126,8 +128,9 @@ class RunnerLink:
         if process := self._starter.process:
             if self._writer is None:  # it is still starting, and would wait for a call
                 process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(2)
+            give_up_at = time.monotonic() + _EXIT_WITHIN
+            while process.poll() is None and time.monotonic() < give_up_at:
+                time.sleep(_EXIT_POLL_INTERVAL)
 
     def _write(self, data: bytes) -> None:
         if self._writer and not self._writer.is_closing():
