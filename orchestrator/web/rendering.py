@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator.model import layout
 from orchestrator.model.spec.sweeps import item_text
@@ -19,6 +18,9 @@ from orchestrator.views import wording
 from orchestrator.views.jobs import full_message
 from orchestrator.web import assets
 from orchestrator.web.pictures import MOST_BOXES, MOST_LINES
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 IS_READ_ONLY = "orchestrator.is_read_only"  # the key under which the guard notes that in a request
 
@@ -38,8 +40,10 @@ def render(template: str, request: web.Request, facts: Context) -> str:
 
 
 @cache
-def _environment(may_change: bool) -> Environment:
+def _environment(may_change: bool) -> "Environment":
     """Returns the templates for one kind of token. `may_change` is a global, since imported macros see no others."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # the controller can answer before it is loaded
+
     environment = Environment(
         loader=PackageLoader("orchestrator.web"),
         autoescape=True,

@@ -22,17 +22,11 @@ from orchestrator.web import guard
 from orchestrator.web.access import Authenticator
 from orchestrator.web.api import Api
 from orchestrator.web.connections import Connections
-from orchestrator.web.hpc.routes import HpcRoutes
-from orchestrator.web.hpc.signing_in import basic_authentication
 from orchestrator.web.metrics import Metrics
-from orchestrator.web.pages import Pages
-from orchestrator.web.submitting.routes import SubmitRoutes
 from orchestrator.web.tokens import Tokens
 
 if TYPE_CHECKING:
     from orchestrator.web.tls import ServerCertificate
-
-USUAL_ADDRESS = "127.0.0.1", 8470
 
 _LOGGED_TOKEN_LIFETIME = 900  # others may come to read the log
 
@@ -63,6 +57,11 @@ async def frontend(
     if address is None:
         yield shared
         return
+    from orchestrator.web.hpc.routes import HpcRoutes
+    from orchestrator.web.hpc.signing_in import basic_authentication
+    from orchestrator.web.pages import Pages
+    from orchestrator.web.submitting.routes import SubmitRoutes
+
     wanted_host, wanted_port = address
     tokens = Tokens(state_dir)
     listener = _listen(wanted_host, wanted_port, may_move)
