@@ -19,8 +19,9 @@ def version() -> str:
     The first call reads every module, so `run` and its runner do without it.
     """
     checksum = 0
-    for path in _modules():
-        checksum = zlib.crc32(os.fsencode(path.relative_to(_PACKAGE).as_posix()) + path.read_bytes(), checksum)
+    for name in _modules():
+        with open(os.path.join(_PACKAGE, name), "rb", buffering=0) as module:
+            checksum = zlib.crc32(os.fsencode(name) + module.read(), checksum)
     return f"{versions.NUMBER}+{checksum:08x}"
 
 
@@ -28,12 +29,17 @@ def version() -> str:
 def version_in_hindsight() -> str:
     """Returns the version of a process that did not ask early. Its build is `replaced` if its files have been."""
     try:
-        if max((path.stat().st_ctime for path in _modules()), default=_LOADED_AT) < _LOADED_AT:
+        if max(((_PACKAGE / name).stat().st_ctime for name in _modules()), default=_LOADED_AT) < _LOADED_AT:
             return version()
     except OSError:  # an upgrade is under way
         pass
     return f"{versions.NUMBER}+replaced"
 
 
-def _modules() -> list[Path]:
-    return sorted(_PACKAGE.rglob("[!.]*.py"), key=Path.as_posix)
+def _modules() -> list[str]:
+    """Returns the modules' paths within the package. `Path.rglob` would take longer than reading them does."""
+    found = []
+    for folder, _, names in os.walk(_PACKAGE):
+        within = Path(folder).relative_to(_PACKAGE).parts
+        found += ["/".join((*within, name)) for name in names if name.endswith(".py") and not name.startswith(".")]
+    return sorted(found)
