@@ -460,6 +460,10 @@ class Job:
             self.renumber(task, task.numbering, SubtaskStatus(removed=True))
         self.request_review()
 
+    def note_stored_as(self, encoded_record: bytes) -> None:
+        """Takes the JSON of the record that the store has, so that the job is saved only once it differs."""
+        self._saved_record = encoded_record
+
     def take_unsaved(self) -> UnsavedJob:
         tasks = self._graph.take_unsaved()
         encoded = _encode(self.record)

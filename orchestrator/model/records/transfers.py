@@ -77,6 +77,7 @@ class Snapshot(Struct):
     quarantines: dict[int, QuarantineRecord] = {}
     deadlines: dict[int, float] = {}  # by job: those that are yet to be judged
     unreadable_jobs: dict[int, str] = {}  # those that are missing from `jobs`, each with why
+    newest_runs: frozenset[int] = frozenset()  # those of `jobs` whose names have no later run
 
 
 class Archive(Protocol):
