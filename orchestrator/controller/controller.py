@@ -226,7 +226,8 @@ class _Controller:
         await asyncio.gather(*services)
 
     def _load_core(self, quarantines: Quarantines) -> Core:
-        snapshot = self.store.snapshot()
+        with self.store.read_transaction():  # or each of its many queries would take and release a lock
+            snapshot = self.store.snapshot()
         core = Core(snapshot, self.store, now(), processes.boot_id(), self.machine, quarantines, self.checkouts)
         if evidence := find_evidence(self.settings.state_dir, self.store):
             core.hold_for_recovery(evidence)

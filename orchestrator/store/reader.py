@@ -46,6 +46,11 @@ from orchestrator.store.summaries import FailureGroup, JobPage
 
 T = TypeVar("T")
 
+# A restart uses these for every active job, and making a decoder costs more than using it.
+_decode_overrides = Decoder(dict[str, Override]).decode
+_decode_rejected_edit: Callable[[str], RejectedEdit | None] = Decoder(RejectedEdit | None).decode
+_decode_status: Callable[[str], SubtaskStatus | Mix] = Decoder(SubtaskStatus | Mix).decode
+
 
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -89,7 +94,13 @@ class Reader:
             recent_use=self.recent_use(),
             deadlines=self._by_key(float, "deadlines"),
             scheduled=list(self._job_records("SELECT id, record FROM jobs WHERE next_time IS NOT NULL")),
+            newest_runs=self._newest_active_runs(),
         )
+
+    def _newest_active_runs(self) -> frozenset[int]:
+        query = "SELECT id FROM jobs AS job WHERE purged = 0 AND ended_at IS NULL"
+        query += " AND id = (SELECT max(id) FROM jobs WHERE name = job.name)"
+        return frozenset(job_id for (job_id,) in self.connection.execute(query))
 
     def header(self) -> Header:
         return next(self._records(Header, "SELECT record FROM header"), Header())
@@ -232,10 +243,8 @@ class Reader:
         declared, digest, effective, overrides, refusal = self.connection.execute(query, (job_id,)).fetchone()
         document = decode(declared)
         effective_document = decode(effective) if effective else document
-        by_field = decode(overrides, type=dict[str, Override])
-        return ManifestVersions(
-            document, digest, effective_document, by_field, decode(refusal, type=RejectedEdit | None)
-        )
+        by_field = _decode_overrides(overrides)
+        return ManifestVersions(document, digest, effective_document, by_field, _decode_rejected_edit(refusal))
 
     def revisions(self, job_id: int) -> list[Revision]:
         return list(self._records(Revision, "SELECT record FROM revisions WHERE job_id = ? ORDER BY number", job_id))
@@ -281,9 +290,11 @@ class Reader:
     def _ranges(self, job_id: int) -> defaultdict[int, list[StatusRange]]:
         runs: defaultdict[int, list[StatusRange]] = defaultdict(list)
         query = "SELECT task_id, first, last, mark FROM ranges WHERE job_id = ? ORDER BY task_id, first"
-        read_status = cache(Decoder(SubtaskStatus | Mix).decode)  # many ranges, and few distinct statuses
-        for task_id, first, last, status in self.connection.execute(query, (job_id,)):
-            runs[task_id].append((first, last, read_status(status)))
+        statuses: dict[str, SubtaskStatus | Mix] = {}  # many ranges, and few distinct statuses
+        for task_id, first, last, encoded in self.connection.execute(query, (job_id,)):
+            if encoded not in statuses:
+                statuses[encoded] = _decode_status(encoded)
+            runs[task_id].append((first, last, statuses[encoded]))
         return runs
 
     def status(self, job_id: int, task_id: int, number: int) -> SubtaskStatus:
@@ -292,7 +303,7 @@ class Reader:
         if row is None:
             return SubtaskStatus()
         first, encoded = row
-        held: SubtaskStatus | Mix = decode(encoded, type=SubtaskStatus | Mix)
+        held = _decode_status(encoded)
         return status_at(held.places(), number - first) if isinstance(held, Mix) else held
 
     def live_attempts(self, job_id: int) -> list[Attempt]:
@@ -385,4 +396,5 @@ class Reader:
 
     def _by_key(self, kind: type[T], table: str) -> dict[Any, T]:
         rows = self.connection.execute(f"SELECT key, record FROM {table} ORDER BY key")
-        return {key: decode(record, type=kind) for key, record in rows}
+        decoder = Decoder(kind)
+        return {key: decoder.decode(record) for key, record in rows}

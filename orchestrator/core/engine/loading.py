@@ -1,9 +1,12 @@
 """Fills a new core from the store."""
 
+from msgspec.json import encode
+
 from orchestrator.core.engine import timekeeping
 from orchestrator.core.nodes import quarantine, recovery, releasing
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
+from orchestrator.model.records.jobs import StoredJob
 from orchestrator.model.records.transfers import Snapshot
 
 
@@ -16,7 +19,7 @@ def load(world: World, snapshot: Snapshot, boot: str) -> None:
     for stored in snapshot.jobs:
         if stored.record.id not in world.quarantined:
             with Blame("Job", stored.record.id):
-                world.add_job(stored).request_review()
+                _load_job(world, stored, is_newest=stored.record.id in snapshot.newest_runs)
                 world.checkout_table.look_up(stored.record.source)  # so that one run of git serves them all
     for run in snapshot.scheduled:
         world.schedules.index(run)
@@ -28,6 +31,14 @@ def load(world: World, snapshot: Snapshot, boot: str) -> None:
             quarantine.announce(world, job, world.quarantines.jobs[job_id])
         else:
             releasing.release_job(world, job)
+
+
+def _load_job(world: World, stored: StoredJob, is_newest: bool) -> None:
+    as_stored = encode(stored.record)  # before loading works out its counts again
+    job = world.add_job(stored)
+    job.note_stored_as(as_stored)
+    job.is_known_newest = is_newest
+    job.request_review()
 
 
 def _load_allocations(world: World, snapshot: Snapshot) -> None:

@@ -183,7 +183,7 @@ def _declare(
     is_applied = world.folder.applied_digests.get(key) == manifest.digest
     is_same_text = world.folder.applied_blobs.get(key) == manifest.blobs  # a new comment makes a job dirty too
     if not is_applied or not is_same_text or known is None or known.file != file.path:
-        world = world.because(f"file {posixpath.relpath(file.path, view.root)}")
+        world = world.because(f"file {file.path.removeprefix(view.root).lstrip('/')}")  # relpath is slow
         if manifest.kind != "Job":
             step = declare_setting(world, key, manifest.document, folder)
         else:
