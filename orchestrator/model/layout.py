@@ -3,6 +3,8 @@
 CONTROLLER_LOCK = "controller.lock"
 CONTROLLER_SOCKET = "controller.sock"
 CLUSTER = "cluster"
+CLUSTER_ID = f"{CLUSTER}/id"
+AUTHORITY = f"{CLUSTER}/authority.pem"
 INVITATIONS = f"{CLUSTER}/invitations.json"
 HTTPS_KEY = f"{CLUSTER}/https.key"  # of `serve --tls`, with its certificate, so that one rename makes both
 HTTPS_CERTIFICATE = f"{CLUSTER}/https.crt"  # a copy without the key, to hand to clients

@@ -17,6 +17,7 @@ class State(StrEnum):
     CANCELED = "Canceled"
 
 
+WAITING = frozenset({State.SUBMITTED, State.QUEUED})
 ENDED = frozenset({State.FINISHED, State.FAILED, State.CANCELED})
 _WINDING_DOWN = frozenset({State.FINISHING, State.CANCELING})
 _AT_WORK = frozenset({State.QUEUED, State.RUNNING})

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -264,6 +265,12 @@ def as_list(value: Any) -> list[Any]:
 
 def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def first_names(names: Sequence[str], most: int) -> str:
+    """Lists at most so many names, and counts the rest: "a, b and 3 more"."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 _STROKED = str.maketrans("łøđħı", "lodhi")  # Unicode does not split these into a letter and an accent
