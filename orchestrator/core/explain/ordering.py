@@ -19,7 +19,7 @@ def why_this_place(world: World, job: Job) -> str:
 def _share_of(world: World, job: Job) -> str:
     settings = world.cluster.scheduling.fair_share
     used = {use.account: settings.cost(use.core_seconds, use.gpu_seconds) for use in world.use_table.present(world.now)}
-    accounts = {*used, *(other.account for other in world.jobs.values() if not other.has_ended)}
+    accounts = sorted({*used, *(other.account for other in world.jobs.values() if not other.has_ended)})
     project, owner = job.account
     who = f'{owner} in the project "{project}"' if project else owner
     part = used.get(job.account, 0.0) / (sum(used.values()) or 1.0)

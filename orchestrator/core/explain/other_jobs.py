@@ -11,8 +11,10 @@ from orchestrator.core.state.world import World
 from orchestrator.model.protocol.explanation import OtherJob
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.states import Reason
+from orchestrator.model.values import first_names
 
 _MOST_OF_A_ROLE = 5
+_JOBS_NAMED = 3
 
 
 def jobs_in_the_way(world: World, job: Job, ahead: list[Job]) -> list[OtherJob]:
@@ -57,3 +59,9 @@ def _parent_run(world: World, job: Job, name: str) -> JobRecord | None:
     if name in job.spec.same_run_as:
         return world.run_for(name, job.record.scheduled_time, job.record.run)
     return world.newest_record(name)
+
+
+def job_names(jobs: list[Job]) -> str:
+    """Names the first few of these jobs, each with its id and its owner."""
+    names = [f"{job.record.name} (job {job.id}, {job.record.source.owner})" for job in jobs]
+    return first_names(names, _JOBS_NAMED)

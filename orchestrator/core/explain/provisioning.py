@@ -9,13 +9,24 @@ from orchestrator.model.spec.node_specs import NodeTemplateSpec
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.values import format_duration, pluralize
 
-BACKING_OFF = "BackingOff"
+_STARTING = "Starting"
+_BACKING_OFF = "BackingOff"
 
 
 def template_verdicts(world: World, job: Job, is_admin: bool) -> list[NodeVerdict]:
     """Returns a verdict for each template. Only an administrator is shown a deployer's own words."""
     templates = world.provisioning.templates.values()
     return [NodeVerdict(template.name, *_verdict(world, job, template, is_admin)) for template in templates]
+
+
+def advice_on_templates(verdicts: list[NodeVerdict]) -> str:
+    """Returns the advice for a job that waits for nodes, if a template is starting some or has failed to."""
+    reasons = {verdict.reason for verdict in verdicts}
+    if _STARTING in reasons:
+        return "nothing is needed: it starts when enough nodes have joined"
+    if _BACKING_OFF in reasons:
+        return "an administrator can put right what the deployer reports; it is tried again by itself"
+    return ""
 
 
 def why_unsuited(world: World, job: Job, template: NodeTemplateSpec) -> str:
@@ -51,11 +62,11 @@ def _verdict(world: World, job: Job, template: NodeTemplateSpec, is_admin: bool)
         detail = f": {failure.detail}" if is_admin and failure.detail else ""
         if left > 0 or starting:
             return (
-                BACKING_OFF,
+                _BACKING_OFF,
                 f"has failed {pluralize(failure.count, 'time')} and {next_try}; {failure.summary}{detail}",
             )
     if starting:
-        return "Starting", f"waits for {pluralize(starting, 'node')} to start"
+        return _STARTING, f"waits for {pluralize(starting, 'node')} to start"
     if len(nodes) >= provision.max:
         return "AtMax", f"has its max of {pluralize(provision.max, 'node')}"
     when = " while its window is open" if template.availability else ""

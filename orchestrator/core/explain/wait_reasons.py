@@ -1,4 +1,4 @@
-"""Why a job may not start work, whatever is free."""
+"""Works out the reason and the message that are stored with a job that waits."""
 
 import math
 from datetime import datetime
@@ -32,6 +32,7 @@ def hold_ends(world: World, job: Job) -> float | None:
 
 
 def obstacle(world: World, job: Job) -> Why | None:
+    """Returns what keeps a job from starting work however much is free, such as a hold or a parent job."""
     name = job.record.name
     for earlier in world.job_table.runs_of(name):
         if earlier < job.id and not world.jobs[earlier].has_ended:
@@ -67,6 +68,7 @@ def obstacle(world: World, job: Job) -> Why | None:
 
 
 def why_queued(world: World, job: Job) -> Why:
+    """Returns why a queued job has not started."""
     if job.waits_for:
         return job.waits_for
     if held := recovery.why_held(world):
@@ -102,9 +104,15 @@ def why_queued(world: World, job: Job) -> Why:
         return Why(Reason.WAITING_FOR_NODES, f"no node that suits it is open{how_long}: {'; '.join(states)}")
     if world.machine.has_network and not any(node.is_member for node in world.nodes.values()):
         return Why(Reason.WAITING_FOR_NODES, "waits for a node to join")
+    return _why_never_fits(world, job, nodes)
+
+
+def _why_never_fits(world: World, job: Job, nodes: list[Node]) -> Why:
+    """Says what a job needs, and what these nodes and the templates have instead."""
     placement = job.spec.placement
     wants = [f"task {next(iter(tasks.values())).record.name} needs {needs}" for needs, tasks in job.ready.items()][:1]
-    wants += [f"the job needs at least {placement.unit.counted(placement.min)}"] if placement.min else []
+    if placement.min:
+        wants.append(f"the job needs at least {placement.unit.counted(placement.min)}")
     if placement.max and is_over_maximum(world, job):
         return Why(
             Reason.NEVER_FITS, f"{wants[0]}, but the job's resources.max is {placement.unit.counted(placement.max)}"
@@ -142,6 +150,7 @@ def outside_groups(all_needs: list[ResourceRequest], node: Node) -> tuple[str, s
 
 
 def no_window(job: Job, node: Node) -> tuple[str, str] | None:
+    """Returns a code and a phrase if none of a node's windows is long enough for one of the job's sub-tasks."""
     if job.shortest_run_time <= node.longest_window:
         return None
     if node.longest_window < 0:
@@ -152,6 +161,7 @@ def no_window(job: Job, node: Node) -> tuple[str, str] | None:
 
 
 def _parent_obstacle(world: World, job: Job) -> Why | None:
+    """Returns why a parent job holds this one up. Only the parents that have changed are looked at again."""
     unfinished = job.unfinished_parents
     if job.parents_to_check:
         for name in sorted(job.parents_to_check.intersection(job.spec.depends_on)):
@@ -166,6 +176,7 @@ def _parent_obstacle(world: World, job: Job) -> Why | None:
 
 
 def _why_not_ready(world: World, job: Job, name: str) -> Why | None:
+    """Returns why the parent job with this name holds a job up, or None if it does not."""
     newest = parent = world.newest_record(name)
     subject = f'the job "{name}"'
     time = job.record.scheduled_time
