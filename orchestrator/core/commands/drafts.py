@@ -99,6 +99,7 @@ def edit_task(world: World, job: Job, command: EditTask, user: str, requester: s
 
 
 def submit(world: World, job: Job) -> str:
+    """Submits a job that is Configuring, whose overrides become its manifest. Returns the message for the reply."""
     record = job.record
     if not record.is_configuring or job.has_ended:
         remedy = f"to run what did not succeed: job requeue {job.id}" if job.has_ended else "it is already submitted"

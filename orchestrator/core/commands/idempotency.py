@@ -34,5 +34,5 @@ def remember(world: World, command: Submit, user: str, job_ids: list[int]) -> No
 
 
 def _digest_of(command: Submit) -> str:
-    """Leaves out the rows of sheets, which the sender may have read again since."""
+    """Returns a digest of a command's manifests, without the rows of sheets, which may have been read again since."""
     return digest({"offers": [[without_sheets(offer.document), offer.folder] for offer in command.offers]})

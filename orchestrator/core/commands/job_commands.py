@@ -1,10 +1,11 @@
-"""Carries out what people ask for. A command that is refused has changed nothing."""
+"""Checks the user's rights for each command, and carries out those that stop, hold, resume or requeue a job."""
 
 from collections.abc import Mapping
 
 from orchestrator.core.admission import effective_spec, job_runs, permissions
 from orchestrator.core.admission.differences import differences, with_differences
-from orchestrator.core.commands import drafts, retries, selecting, submit
+from orchestrator.core.commands import drafts, modifying, retries, selecting, submit
+from orchestrator.core.commands.selecting import require_newest
 from orchestrator.core.execution import file_questions, node_allocations, requeueing, stopping
 from orchestrator.core.execution.stopping import DESIRED_STOPS
 from orchestrator.core.explain.wait_reasons import hold_ends
@@ -12,7 +13,7 @@ from orchestrator.core.nodes import by_hand, quarantine, recovery
 from orchestrator.core.state import item_dependencies
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
-from orchestrator.model.errors import NotFound, UserError, suggest
+from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Culprit, culprits_of
 from orchestrator.model.number_sets import Numbers
@@ -20,11 +21,8 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records import overrides
 from orchestrator.model.records.file_questions import FilesQuestion
-from orchestrator.model.records.jobs import Origin, StopRequest
+from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.subtasks import failed_by_itself
-from orchestrator.model.spec.cluster_settings import check_against_cluster
-from orchestrator.model.spec.dependencies import parent_names
-from orchestrator.model.spec.specs import NODE_TASKS, Document, lower_names
 from orchestrator.model.states import DesiredState, Reason, State
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_time, pluralize, to_timestamp
@@ -54,7 +52,8 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
     if quarantined := world.find_quarantined(command.target.job):
         permissions.require_own(world, quarantined.record, user)  # first, since a refusal would quote the exception
         if isinstance(command, commands.Cancel) and command.target.is_whole_job:
-            quarantine.cancel(world, quarantined, stop_request := _cancellation(command, user))
+            stop_request = _cancellation(command, user)
+            quarantine.cancel(world, quarantined, stop_request)
             return Reply([quarantined.record.id], [f"{quarantined.record.name}: {stop_request.message}"])
     job = world.find_job(command.target.job)
     permissions.require_own(world, job.record, user)
@@ -70,6 +69,7 @@ def execute(world: World, command: commands.JobCommand, user: str, requester: st
 
 
 def _change_job(world: World, job: Job, command: commands.JobChange, user: str, requester: str) -> Reply:
+    """Carries out a command on one job, and records it as an event. Raises _NoChange."""
     task_id = None
     is_event = True
     before = job.versions.effective
@@ -77,10 +77,10 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         case commands.SubmitDraft():
             message = drafts.submit(world, job)
         case commands.EditTask():
-            _require_newest(world, job)
+            require_newest(world, job)
             message = f"task {drafts.edit_task(world, job, command, user, requester)} changed"
         case commands.AddTask():
-            _require_newest(world, job)
+            require_newest(world, job)
             added = drafts.add_task(world, job, command, user, requester).record
             task_id = added.id
             message = f"task {added.name} added"
@@ -91,8 +91,9 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
             stop_request = StopRequest(State.FINISHED, Reason.FINISHED_BY_REQUEST, message)
             message = _stop(world, job, command.target, stop_request, user, requester)
         case commands.Rerun() if command.target.is_whole_job and not command.outdated:
-            job = job_runs.rerun(world, _require_newest(world, job), requester)
-            return Reply([job.id], [f"{job.record.name} runs afresh as job {job.id}"], not job.record.is_admitted)
+            job = job_runs.rerun(world, require_newest(world, job), requester)
+            message = f"{job.record.name} runs afresh as job {job.id}"
+            return Reply([job.id], [message], is_submission=not job.record.is_admitted)
         case commands.Rerun():
             message = _rerun_part(world, job, command, user, requester)
         case commands.Requeue():
@@ -102,7 +103,7 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         case commands.Resume():
             message = _resume(world, job, command.only_if_held, user, requester)
         case commands.Modify():
-            phrases = _modify(world, job, command, user, requester)
+            phrases = modifying.modify(world, job, command, user, requester)
             message = "; ".join(phrases) or "progress noted"
             is_event = bool(phrases)  # a task may report its progress every second
     if is_event:
@@ -110,7 +111,7 @@ def _change_job(world: World, job: Job, command: commands.JobChange, user: str, 
         changes = differences(before, job.versions.effective) if is_edit else []
         world.note(job, EventReason(type(command).__name__), with_differences(message, changes), changes)
     is_submission = job.has_ended and not job.record.is_admitted and not job.record.stop_request
-    return Reply([job.id], [f"{job.record.name}: {message}"], is_submission, task_id)
+    return Reply([job.id], [f"{job.record.name}: {message}"], is_submission=is_submission, task_id=task_id)
 
 
 def files_question(world: World, reference: str, user: str) -> FilesQuestion | None:
@@ -119,7 +120,7 @@ def files_question(world: World, reference: str, user: str) -> FilesQuestion | N
         permissions.require_own(world, quarantined.record, user)  # first, since a refusal would quote the exception
     job = world.find_job(reference)
     permissions.require_own(world, job.record, user)
-    return file_questions.about_job(world, _require_newest(world, job))
+    return file_questions.about_job(world, require_newest(world, job))
 
 
 def _cancel(world: World, job: Job, command: commands.Cancel, user: str, requester: str) -> str:
@@ -141,6 +142,7 @@ def _cancellation(command: commands.Cancel, user: str) -> StopRequest:
 
 
 def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, user: str, requester: str) -> str:
+    """Cancels or finishes the target, and returns the message for the reply."""
     if not target.is_whole_job:
         if stop_request.graceful:
             raise UserError("--graceful is for whole jobs", f"cancel {job.record.name}, or leave --graceful out")
@@ -180,7 +182,7 @@ def _rerun_part(world: World, job: Job, command: commands.Rerun, user: str, requ
         raise _NoChange(_queued_again(0, command.target))
     requeueing.clear_stop_request(world, job)
     if job.spec.desired_state in DESIRED_STOPS:
-        _let_run(world, job, user, requester)
+        _clear_holds_and_stops(world, job, user, requester)
     return _queued_again(queued, command.target)
 
 
@@ -204,7 +206,7 @@ def _requeue(world: World, job: Job, command: commands.Requeue, user: str, reque
             phrases.append("it stays held" if keeps_hold else "its hold is released")
         requeueing.clear_stop_request(world, job)
         if not keeps_hold or job.spec.desired_state in DESIRED_STOPS:
-            _let_run(world, job, user, requester)
+            _clear_holds_and_stops(world, job, user, requester)
         node_allocations.reset_run_time(world, job)
         is_changed |= was_stopped or (is_held and not keeps_hold) or job.spec.run_time is not None
     if job.versions.rejected_edit:
@@ -219,7 +221,7 @@ def _requeue(world: World, job: Job, command: commands.Requeue, user: str, reque
 
 def _to_run_again(world: World, job: Job, target: Target) -> item_dependencies.Selection:
     """Returns the target's sub-tasks. Raises UserError if they cannot run again."""
-    _require_newest(world, job)
+    require_newest(world, job)
     return item_dependencies.all_of(job.work_tasks.values()) if target.is_whole_job else _unblocked(job, target)
 
 
@@ -245,6 +247,7 @@ def _is_held(world: World, job: Job) -> bool:
 
 
 def _unblocked(job: Job, target: Target) -> item_dependencies.Selection:
+    """Returns the target's sub-tasks that could run again. Raises UserError if failed parents block them all."""
     chosen = selecting.select(job, target)
     unblocked = {}
     for task, numbers in chosen.items():
@@ -273,7 +276,7 @@ def _hold(world: World, job: Job, until: str | None, user: str, requester: str) 
 
 
 def _resume(world: World, job: Job, only_if_held: bool, user: str, requester: str) -> str:
-    _require_newest(world, job)
+    require_newest(world, job)
     stop_request = job.record.stop_request
     was_stopped = job.spec.desired_state in DESIRED_STOPS or (stop_request and stop_request.state is State.CANCELED)
     if only_if_held and (was_stopped or not job.has_work):
@@ -284,93 +287,19 @@ def _resume(world: World, job: Job, only_if_held: bool, user: str, requester: st
         raise UserError(f"{name} is {job.record.state}, not held or canceled", f"try: orchestrator {again} {name}")
     if not was_stopped and job.spec.desired_state is DesiredState.RUNNING and not _is_held(world, job):
         raise _NoChange("is not held")
-    _let_run(world, job, user, requester)
+    _clear_holds_and_stops(world, job, user, requester)
     return f"resumed: {pluralize(job_runs.resume(world, job), 'sub-task')} queued again" if was_stopped else "resumed"
 
 
-def _modify(world: World, job: Job, command: commands.Modify, user: str, requester: str) -> list[str]:
-    """Modifies a job, and returns a phrase for each change other than to its progress."""
-    check_against_cluster({"tasks": command.tasks, "notify": command.fields.get("notify") or []}, world.cluster)
-    names = {task.name for task in job.spec.tasks}
-    for task in command.tasks:
-        _require_newest(world, job)
-        if task["name"] in names:
-            raise UserError(f'{job.record.name} already has a task "{task["name"]}"', "give the new task another name")
-        names.add(task["name"])
-    # The command was checked against the job before it came here, but an edit may have come in between.
-    possible_parents = names - {task.record.name for task in job.node_tasks.values()}
-    types_in_use = {task.get("type") for task in job.versions.effective["spec"]["tasks"]}.intersection(NODE_TASKS)
-    for task in command.tasks:
-        if task.get("type") in types_in_use or not possible_parents.issuperset(parent_names(task)):
-            raise UserError(f"{job.record.name} has just been edited", "try again")
-    fields = command.fields | {overrides.ADDED_TASK + task["name"]: task for task in command.tasks}
-    changes = [_setting(field, value) for field, value in command.fields.items()]
-    automatic = job.record.excluded_automatically
-    if command.add_excluded or command.remove_excluded or command.clear_excluded:
-        requested, automatic = _new_exclusions(world, job, command)
-        fields["excludedNodes"] = requested or None
-        changes.append(f"excluded nodes: {', '.join([*requested, *automatic]) or 'none'}")
-    changes += [f"label {name} set to {value}" for name, value in command.labels.items()]
-    if fields or command.labels:
-        if job_runs.was_refused(job):  # it would be submitted again
-            _require_newest(world, job)
-        change = effective_spec.validate_overrides(
-            world, job, fields, user, requester, _relabelled(job, command.labels)
-        )
-        effective = change.accepted.document["spec"]
-        job.node_health.set_automatic_exclusions(automatic)
-        changes += [
-            f"a filter made {f} {effective.get(f, 'unset')}" for f, v in command.fields.items() if effective.get(f) != v
-        ]
-        # A script goes on to `requeue`, so failed work that a changed setting revived would run twice.
-        changes += effective_spec.apply_change(world, job, change, may_revive=bool(command.tasks))
-        if job_runs.was_refused(job):
-            job_runs.resume(world, job)
-            changes.append("submitted again")
-    job.status.report_progress(command.progress, command.message)
-    return changes
-
-
-def _setting(field: str, value: object) -> str:
-    return f"{field} unset" if value is None else f"{field} changed" if field == "env" else f"{field} set to {value}"
-
-
-def _relabelled(job: Job, labels: dict[str, str]) -> Document | None:
-    if not labels:
-        return None
-    if job.record.source.origin is not Origin.SUBMIT:
-        raise UserError(f"the name and labels of {job.record.name} come from its manifest", "edit that")
-    metadata = job.versions.declared["metadata"]
-    return job.versions.declared | {"metadata": metadata | {"labels": metadata.get("labels", {}) | labels}}
-
-
-def _new_exclusions(world: World, job: Job, command: commands.Modify) -> tuple[list[str], dict[str, str]]:
-    """Returns the job's new `excludedNodes`, and the automatic exclusions that remain."""
-    record = job.record
-    known = {name.lower(): name for name in (*record.excluded_by_request, *record.excluded_automatically, *world.nodes)}
-    for name in (*command.add_excluded, *command.remove_excluded):
-        if name.lower() not in known:
-            raise NotFound(f'there is no node "{name}"', suggest(name, world.nodes))
-    lifted = known if command.clear_excluded else lower_names(command.remove_excluded)
-    automatic = {name: why for name, why in record.excluded_automatically.items() if name.lower() not in lifted}
-    kept = [name for name in lower_names(record.excluded_by_request) if name not in lifted]
-    return [known[name] for name in dict.fromkeys(kept + lower_names(command.add_excluded))], automatic
-
-
-def _let_run(world: World, job: Job, user: str, requester: str) -> None:
+def _clear_holds_and_stops(world: World, job: Job, user: str, requester: str) -> None:
+    """Sets a job's desiredState to Running, and ends any hold until a time, its own or a filter's."""
     fields: dict[str, object] = {"holdUntil": None} if hold_ends(world, job) else {}
     job.admission.set_filter_hold(None)
     _override(world, job, fields | {"desiredState": "Running"}, user, requester)
 
 
 def _override(world: World, job: Job, fields: Mapping[str, object], user: str, requester: str) -> list[str]:
+    """Validates and applies overrides of the fields of a job. Returns a phrase for each effect."""
     return effective_spec.apply_change(
         world, job, effective_spec.validate_overrides(world, job, fields, user, requester)
     )
-
-
-def _require_newest(world: World, job: Job) -> Job:
-    newest = world.newest_record(job.record.name)
-    if newest and newest.id != job.id:
-        raise UserError(f"job {job.id} is an earlier run of {newest.name}", f"use the newest, job {newest.id}")
-    return job

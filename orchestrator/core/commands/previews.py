@@ -41,7 +41,7 @@ def preview(world: World, command: Rerun, user: str, findings: Findings | None) 
         is_named = is_new_run or task in named
         reasons = {TEMPORARY_NEEDED: numbers - chosen[task], **outdated.get(task, {})}
         reasons["Requested" if is_named else "Downstream"] = numbers
-        groups += _groups(task, numbers - before.get(task, Numbers()), reasons)
+        groups += _grouped_by_reason(task, numbers - before.get(task, Numbers()), reasons)
     total = pluralize(sum(group.count for group in groups), "sub-task")
     message = f"{job.record.name}: {total} would run" + (", under a new id" if is_new_run else "")
     if remade := sum(group.count for group in groups if group.reason == TEMPORARY_NEEDED):
@@ -107,7 +107,7 @@ def _first_cause(command_hash: str, status: SubtaskStatus) -> str:
     return next((cause.value for cause in causes_of(status, command_hash)), "")
 
 
-def _groups(task: Task, queued: Numbers, reasons: dict[str, Numbers]) -> list[WouldRun]:
+def _grouped_by_reason(task: Task, queued: Numbers, reasons: dict[str, Numbers]) -> list[WouldRun]:
     """Sorts sub-tasks by the first of the reasons that applies to each."""
     groups = []
     for reason, numbers in reasons.items():

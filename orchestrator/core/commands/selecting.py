@@ -1,10 +1,11 @@
-"""Finds the sub-tasks that a command's target names."""
+"""Finds the sub-tasks that a command's target names, and refuses a target that is an earlier run."""
 
 from functools import partial
 
 from orchestrator.core.state.item_dependencies import Selection
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
+from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError, no_such_task
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.selection import Searched, no_such_item, present_numbers
@@ -41,3 +42,11 @@ def _named_in(job: Job, task: Task, target: Target) -> Numbers:
     searched = Searched(task.record.name, task.record.kind, task.numbering, task.subtasks.size)
     present = partial(task.subtasks.where, wanted=lambda status: not status.removed)
     return present_numbers(searched, target, job.record.name, present)
+
+
+def require_newest(world: World, job: Job) -> Job:
+    """Returns the job. Raises UserError unless it is the newest run of its name."""
+    newest = world.newest_record(job.record.name)
+    if newest and newest.id != job.id:
+        raise UserError(f"job {job.id} is an earlier run of {newest.name}", f"use the newest, job {newest.id}")
+    return job

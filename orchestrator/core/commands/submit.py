@@ -29,6 +29,7 @@ from orchestrator.model.values import pluralize
 
 
 def run(world: World, command: commands.RunJobs, user: str, requester: str) -> Reply:
+    """Applies the manifests of a `run` as the folder would, and queues again what had not succeeded."""
     for submitted in command.offers:
         permissions.check_submitted(world, submitted.document, user, submitted.has_base)
     clusters = [
@@ -61,7 +62,7 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
         else:
             job, step = job_runs.declare_job(world, submitted.document, source, requester)
             if step is None or step.action == "update":
-                reply.messages.extend(_carry_on(world, job, source, requester))
+                reply.messages.extend(_resume_known_job(world, job, source, requester))
                 if command.outdated or any(task.program.is_checkable for task in job.spec.tasks):
                     purpose = CheckPurpose.RERUN_OUTDATED if command.outdated else CheckPurpose.FIND_OUTDATED
                     job.file_checks.request(purpose)
@@ -97,6 +98,7 @@ def _validate_all(
 
 
 def _check_may_run(world: World, submitted: SubmittedManifest) -> None:
+    """Raises UserError if a manifest of `run` would clash with a submitted job or with the watched folder."""
     kind = submitted.document["kind"]
     name = submitted.document["metadata"]["name"]
     if world.folder.admission_blocked:
@@ -130,7 +132,7 @@ def move_if_ended(world: World, job: Job, folder: str) -> bool:
     return True
 
 
-def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[str]:
+def _resume_known_job(world: World, job: Job, source: Source, requester: str) -> list[str]:
     """Queues what has not succeeded, for `run` on a job that is already known."""
     notes = []
     record = job.record
@@ -154,6 +156,7 @@ def _carry_on(world: World, job: Job, source: Source, requester: str) -> list[st
 
 
 def submit(world: World, command: commands.Submit, user: str) -> Reply:
+    """Makes a new job of each manifest, unless the idempotency key has already made them."""
     if earlier := idempotency.earlier_jobs(world, command, user):
         return Reply(list(earlier), is_unchanged=True)
     offers = command.offers
@@ -195,6 +198,7 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
 
 
 def _under_free_name(world: World, submitted: SubmittedManifest, job_id: int) -> SubmittedManifest:
+    """Renames a job whose name is taken, and keeps the given name in a label, as HPC Pack's names may repeat."""
     metadata = submitted.document["metadata"]
     if "name" not in metadata or not world.newest_record(metadata["name"]):
         return submitted
