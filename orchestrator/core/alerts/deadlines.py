@@ -38,7 +38,7 @@ def note_reviewed(world: World, job: Job) -> None:
         status = DeadlineStatus(time)
         if job.has_ended and time <= world.now.wall and job.record.ended_at != world.now.wall:
             status = replace(status, is_met=is_finished and _finished_at(job) <= time)  # old news, with no event
-        elif _is_by_hand_after(job, time):
+        elif _was_requested_after(job, time):
             status = replace(status, is_met=False)  # with no event, since whoever asked for the run knows
     if status.is_met is None and is_finished:
         status = _judged(world, job, status)
@@ -86,7 +86,7 @@ def _time_of(world: World, job: Job) -> float | None:
     return deadline_time(job.spec.deadline, start, timetables.timezone_of(world, job))
 
 
-def _is_by_hand_after(job: Job, deadline: float) -> bool:
+def _was_requested_after(job: Job, deadline: float) -> bool:
     """Says whether someone asked for this run of a scheduled time when that time's deadline had already passed."""
     record = job.record
     return record.scheduled_time is not None and not record.is_from_schedule and record.submitted_at > deadline

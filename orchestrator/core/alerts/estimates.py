@@ -25,6 +25,7 @@ def note_reviewed(world: World, job: Job) -> None:
 
 
 def update_due(world: World) -> None:
+    """Estimates the end of each job whose turn has come."""
     for job_id in world.alerts.estimates.take_due(world.now.monotonic):
         if job := world.jobs.get(job_id):
             with Blame("Job", job_id):

@@ -19,7 +19,7 @@ from orchestrator.model.states import Reason, State
 
 _LONGEST_TEXT = 2000
 
-_OF_JOBS: dict[str, NotifyEvent] = {
+_JOB_EVENTS: dict[str, NotifyEvent] = {
     State.RUNNING: NotifyEvent.STARTED,
     State.FINISHED: NotifyEvent.FINISHED,
     State.FAILED: NotifyEvent.FAILED,
@@ -33,7 +33,7 @@ _OF_JOBS: dict[str, NotifyEvent] = {
     EventReason.LATE: NotifyEvent.LATE,
     EventReason.QUARANTINED: NotifyEvent.CONTROLLER_TROUBLE,
 }
-_OF_THE_CLUSTER: dict[str, NotifyEvent] = {
+_CLUSTER_EVENTS: dict[str, NotifyEvent] = {
     EventReason.NODE_LOST: NotifyEvent.NODE_LOST,
     EventReason.INVALID: NotifyEvent.FILE_INVALID,
     EventReason.REMOVAL_HELD: NotifyEvent.REMOVAL_HELD,
@@ -46,7 +46,7 @@ def raise_for_events(world: World) -> None:
     """Saves the notices that this decision's events call for."""
     seen = set()
     for event in list(world.outbox.events):
-        what = (_OF_JOBS if event.job_id else _OF_THE_CLUSTER).get(event.reason)
+        what = (_JOB_EVENTS if event.job_id else _CLUSTER_EVENTS).get(event.reason)
         # One file may have ten errors, and one decision may see the first failures of several tasks.
         if what is None or (subject := (what, event.kind, event.name, event.job_id)) in seen:
             continue

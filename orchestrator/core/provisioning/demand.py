@@ -1,4 +1,10 @@
-"""Works out which nodes the waiting work would use, by laying it out on paper in the order of the queue."""
+"""Works out which nodes the waiting work would use, by a trial placement like that of Kubernetes's cluster autoscaler.
+
+The waiting jobs are placed in the order of the queue, with the scheduler's own packing code, on what is free of the
+open nodes and on the nodes that are **coming**: those that are reconnecting, have been requested, or may be requested.
+Each job takes its share of the nodes, the licences and its owner's limits before the next is placed. A node that gets
+any work is in demand. Nothing is allocated.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,17 +29,17 @@ _FIRST_TRY = 8  # nodes; most jobs need no more, and there may be a thousand
 
 def nodes_in_demand(world: World, coming: list[Node]) -> set[Node]:
     """Returns the nodes that waiting work would use, among the open ones and those that are `coming`, best first."""
-    paper = _Paper(world, coming)
+    trial = _TrialPlacement(world, coming)
     asking = (world.jobs[job_id] for job_id in world.scheduler.activations if job_id in world.jobs)
     refused = {job for job in asking if activation_filters.why_waiting(world, job)}
     waiting = [job for job in world.jobs.values() if _wants_more(world, job)] if coming else []
     for job in sorted([*refused, *waiting], key=queue_order.in_force(world).key_of):
         with Blame("Job", job.id):
             if job in refused:
-                paper.lay_out_refused(job)
+                trial.lay_out_refused(job)
             else:
-                paper.lay_out(job)
-    return paper.used
+                trial.lay_out(job)
+    return trial.used
 
 
 def _wants_more(world: World, job: Job) -> bool:
@@ -47,7 +53,7 @@ def _wants_more(world: World, job: Job) -> bool:
     return bool(job.ready or job.runs_until_stopped)
 
 
-class _Paper:
+class _TrialPlacement:
     """What is left of the nodes, the licences and the users' limits, as one job after another takes its share."""
 
     def __init__(self, world: World, coming: list[Node]) -> None:
@@ -61,6 +67,7 @@ class _Paper:
         self.used: set[Node] = set()
 
     def lay_out(self, job: Job) -> None:
+        """Takes what one job would use. It takes nothing for a job that would still not start or grow."""
         if not self._coming:
             return
         is_plain = not (job.allocations or job.tasks_with_lookahead)
@@ -108,6 +115,7 @@ class _Paper:
         return [group for group in placement.groups if all(_is_in(node, group) for node in held)]
 
     def _on_enough_nodes(self, job: Job, group: str, caps: Caps) -> Layout | None:
+        """Lays a job out on more and more of the nodes, until it could use no more or there are none left."""
         offers = self._offers(job, group)
         if job.spec.placement.single_node:
             return next(filter(None, (self._layout(job, {node: size}, caps) for node, size in offers)), None)
@@ -125,7 +133,8 @@ class _Paper:
 
     def _offers(self, job: Job, group: str) -> Iterator[tuple[Node, Resources]]:
         # The pass has just found the open nodes to be of no use to the job, unless it can add others to them.
-        for left in (self._open, self._coming) if may_need_several(job, job.ready) else (self._coming,):
+        usable = [self._open, self._coming] if may_need_several(job, job.ready) else [self._coming]
+        for left in usable:
             for node, free in left.items():
                 if _is_in(node, group) and not why_not(job, node):
                     yield node, offer_of(job, node, free)
@@ -136,11 +145,11 @@ class _Paper:
         if not is_running(job) and (world.activation_filters(job) or not world.cluster.scheduling.grow):
             return self._least_layout(job, limits, caps)
         layout = Layout(world, job, limits, caps)
-        has_work = bool(layout.pack(frugal=True)) | _place_unschedulable(job, layout)
+        has_packed = bool(layout.pack(frugal=True))
+        has_unschedulable = _place_unschedulable(job, layout)
         layout.pad(wanted_units(job))
-        return (
-            layout if (has_work or job.active_attempts or not job.ready) and layout.units >= least_units(job) else None
-        )
+        is_of_use = has_packed or has_unschedulable or job.active_attempts or not job.ready
+        return layout if is_of_use and layout.units >= least_units(job) else None
 
     def _least_layout(self, job: Job, limits: ResourcesByNode, caps: Caps) -> Layout | None:
         """Lays out one ready sub-task, and the job's minimum allocation."""

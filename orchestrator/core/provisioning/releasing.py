@@ -33,7 +33,10 @@ def is_serviceable(world: World, node: Node) -> bool:
 
 
 def release_due(world: World, provision: Provision | None, nodes: list[Node]) -> list[Node]:
-    """Releases those of a template's nodes whose time has come, and returns the rest. None provisions nothing."""
+    """Releases those of a template's nodes whose time has come, and returns the rest.
+
+    `provision` is None if their template has gone, or no longer provisions nodes.
+    """
     spare = sum(is_serviceable(world, node) for node in nodes) - (provision.min if provision else 0)
     over_max = len(nodes) - (provision.max if provision else 0)
     due = {}
@@ -57,6 +60,7 @@ def release_due(world: World, provision: Provision | None, nodes: list[Node]) ->
 
 
 def release_node(world: World, node: Node, why: str) -> None:
+    """Forgets a provisioned node, which has its deployer give it back, and records what is lost with it."""
     losses = ["its logs were not all fetched"] if node.provisioned.logged_jobs else []
     losses += ["a NodeRelease did not run there"] if any(lost.owes_release for lost in node.record.lost) else []
     world.note_about("Node", node.name, EventReason.RELEASED, "; ".join([why, *losses]))
@@ -69,6 +73,7 @@ def release_node(world: World, node: Node, why: str) -> None:
 
 
 def _release_of(world: World, provision: Provision | None, node: Node, is_spare: bool, is_over_max: bool) -> _Release:
+    """Says when a node is due for release. `is_spare` means that its template has more than its `min`."""
     record = node.record
     provisioned = node.provisioned
     now = world.now.wall
@@ -78,8 +83,8 @@ def _release_of(world: World, provision: Provision | None, node: Node, is_spare:
         return _Release(now, "its deployer no longer has it")
     idle_for = provision.idle_for if provision else 0
     if record.lost_at is not None:
-        patience = max(idle_for, _LOST_NODE_RETURNS_WITHIN) if record.lost or provisioned.logged_jobs else idle_for
-        return _Release(max(record.lost_at, world.provisioning.loaded_at) + patience, "was lost, and did not return")
+        kept_for = max(idle_for, _LOST_NODE_RETURNS_WITHIN) if record.lost or provisioned.logged_jobs else idle_for
+        return _Release(max(record.lost_at, world.provisioning.loaded_at) + kept_for, "was lost, and did not return")
     if provisioned.idle_since is None:
         return _NEVER
     if provisioned.is_outdated or is_over_max:

@@ -20,6 +20,7 @@ _MOST_DOUBLINGS = 10
 
 
 def take_report(world: World, deployer: str, report: DeployerReport) -> None:
+    """Applies a deployer's report: what it can do, which of its workers have started, and which have ended."""
     template = _template_with(world, deployer)
     provision = template.provision if template else None
     if provision and report.is_ready:

@@ -1,4 +1,10 @@
-"""Brings the provisioned nodes into line with their templates and with the waiting work."""
+"""Brings the provisioned nodes into line with their templates and with the waiting work.
+
+A review first gives up on the nodes that are past their startTimeout. It then makes a **stand-in** for each node that
+is starting, and for each that a template's `max` still allows, and asks `demand` which nodes the waiting work would
+use. A node that is neither in use nor in demand is idle, and `releasing` gives it back when its time has come. A node
+is requested for each stand-in of the second kind that is in demand, and for what a template lacks of its `min`.
+"""
 
 from collections import defaultdict
 
@@ -170,6 +176,7 @@ def _moment(world: World, template: NodeTemplateSpec) -> Moment:
 
 
 def _request(world: World, provision: Provision, wanted: int, why: str) -> None:
+    """Adds the records of so many new nodes of a template, which is what asks its deployer for them."""
     if not wanted:
         return
     known = world.provisioning.known(provision)
