@@ -26,9 +26,14 @@ from orchestrator.store.database import FILE_NAME
 from orchestrator.store.migrations import MIGRATIONS
 
 FORMAT = 1
-CLUSTER_ID = f"{layout.CLUSTER}/id"
-AUTHORITY = f"{layout.CLUSTER}/authority.pem"
-SMALL_FILES = (CLUSTER_ID, AUTHORITY, layout.HTTPS_KEY, layout.INVITATIONS, layout.TOKEN_KEY, layout.EPOCH)
+SMALL_FILES = (
+    layout.CLUSTER_ID,
+    layout.AUTHORITY,
+    layout.HTTPS_KEY,
+    layout.INVITATIONS,
+    layout.TOKEN_KEY,
+    layout.EPOCH,
+)
 
 _HEADER = "backup.json"
 _LARGEST_HEADER = 2**16

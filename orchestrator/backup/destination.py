@@ -4,7 +4,6 @@ import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orchestrator.backup.archive import CLUSTER_ID
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.store.database import FILE_NAME
@@ -38,7 +37,7 @@ def require_no_state(state_dir: Path) -> None:
 
 def require_same_cluster(state_dir: Path, cluster_id: bytes) -> None:
     """Raises UserError if what is left in a state folder belongs to another cluster than the one with this id."""
-    path = state_dir / CLUSTER_ID
+    path = state_dir / layout.CLUSTER_ID
     if path.exists() and path.read_bytes().strip() != cluster_id.strip():
         message = f"{state_dir} has the identity of another cluster than the backup's"
         raise UserError(message, "choose an empty folder with --state")

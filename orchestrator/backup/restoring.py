@@ -37,14 +37,14 @@ class Restored:
     @property
     def has_old_authority(self) -> bool:
         """Whether the certificate authority is the backup's, because the folder had none."""
-        return layout.CLUSTER in self.entries or archive.AUTHORITY in self.entries
+        return layout.CLUSTER in self.entries or layout.AUTHORITY in self.entries
 
 
 def restore_backup(path: Path, state_dir: Path) -> Restored:
     """Restores a backup into a folder that has no database. Raises UserError or OSError."""
 
     def look(member: Member) -> None:
-        if member.name == archive.CLUSTER_ID:
+        if member.name == layout.CLUSTER_ID:
             cluster_ids.append(member.content.read(_LONGEST_ID))
 
     if files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
@@ -140,12 +140,12 @@ class _Restore:
 
     def _complete_cluster_folder(self) -> None:
         """Adds what the state's own `cluster` folder lacks of the identity, the keys and the invitations."""
-        for name in (archive.CLUSTER_ID, archive.AUTHORITY, layout.HTTPS_KEY):
+        for name in (layout.CLUSTER_ID, layout.AUTHORITY, layout.HTTPS_KEY):
             if (self._staging / name).exists() and _move_if_absent(self._staging / name, self._state_dir / name):
                 self._result.entries.append(name)
         files.sync_folder(self._state_dir / layout.CLUSTER)
-        left_over = self._staging / archive.AUTHORITY
-        if left_over.exists() and left_over.read_bytes() != (self._state_dir / archive.AUTHORITY).read_bytes():
+        left_over = self._staging / layout.AUTHORITY
+        if left_over.exists() and left_over.read_bytes() != (self._state_dir / layout.AUTHORITY).read_bytes():
             return  # the authority has been replaced since, so none of the backup's invitations works
         if backed_up := read_invitations(self._staging):  # either list may have revoked one
             merged = merge_invitations(read_invitations(self._state_dir), backed_up)

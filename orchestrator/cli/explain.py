@@ -10,7 +10,7 @@ from orchestrator.cli.options import job_argument, open_reader, output_option, s
 from orchestrator.cli.output import coloured, print_data, print_table, printable, say, short_time
 from orchestrator.model.errors import NoController
 from orchestrator.model.protocol.explanation import Explanation, NodeVerdict
-from orchestrator.model.states import State
+from orchestrator.model.states import WAITING
 from orchestrator.model.values import format_duration
 from orchestrator.views.jobs import explanation_view, find_job, iso_time
 from orchestrator.views.wording import reason_with_message
@@ -32,7 +32,7 @@ def explain(job: str, output: str, state_dir: Path) -> None:
         from orchestrator.controller import planning
 
         explanation = planning.explain(reader, job_id)
-        if explanation.state in (State.SUBMITTED, State.QUEUED):
+        if explanation.state in WAITING:
             say("No controller is running, so nothing starts. This is how things stood when it stopped.")
     if output == "table":
         _print(explanation)
@@ -43,7 +43,7 @@ def explain(job: str, output: str, state_dir: Path) -> None:
 def _print(explanation: Explanation) -> None:
     heading = f"{explanation.name} (job {explanation.id}) is {coloured(explanation.state)}"
     click.echo(f"{heading} {printable(reason_with_message(explanation.reason, explanation.message))}")
-    if explanation.state in (State.SUBMITTED, State.QUEUED):
+    if explanation.state in WAITING:
         if explanation.position:
             why = f" ({explanation.why_this_place})" if explanation.why_this_place else ""
             click.echo(printable(f"Place in the queue: {explanation.position:,}{why}"))

@@ -43,7 +43,7 @@ def revoke_invitations(state_dir: Path, command: RevokeInvitation) -> list[str]:
             raise
     try:
         invitations = InvitationList(state_dir)
-        revoked = invitations.revoke(command, users.user_name(os.geteuid()))
+        revoked = invitations.revoke(command, users.own_name())
         invitations.save()
     finally:
         os.close(lock)

@@ -22,7 +22,7 @@ def log_source(state_dir: Path, job: JobRecord) -> "LogSource":
 
     is_on_a_node = os.path.exists(state_dir / layout.MACHINE_ID)
     # Another user's path could lead anywhere, so it is followed with our rights only if there is no other way.
-    is_own = job.source.owner == users.user_name(os.geteuid())
+    is_own = job.source.owner == users.own_name()
     return LogSource(state_dir, not is_on_a_node and (is_own or client.controller_status(state_dir) is None))
 
 

@@ -9,7 +9,7 @@ from orchestrator.cli import client
 from orchestrator.cli.options import Parsed, open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, printable, short_time
 from orchestrator.cli.server_state import ServerState
-from orchestrator.model.values import format_duration, parse_duration, pluralize
+from orchestrator.model.values import first_names, format_duration, parse_duration, pluralize
 from orchestrator.store.damage import noted_damage
 from orchestrator.transport.local import is_locked
 from orchestrator.views.recovery import hold_view
@@ -116,5 +116,4 @@ def _channel_text(channel: ChannelView) -> str:
 
 
 def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return first_names(names, _NAMES_SHOWN)

@@ -1,6 +1,5 @@
 """`token`: named tokens for the API, the metrics and the dashboard."""
 
-import os
 from pathlib import Path
 
 import click
@@ -108,4 +107,4 @@ def _send(state_dir: Path, command: TokenCommand) -> TokenReply:
         is_ours = files.is_own_folder(str(state_dir)) and (state_dir / FILE_NAME).exists()
         if not is_ours or files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
             raise
-    return NamedTokens(state_dir).answer(command, Requester(users.user_name(os.geteuid()), is_admin=True))
+    return NamedTokens(state_dir).answer(command, Requester(users.own_name(), is_admin=True))

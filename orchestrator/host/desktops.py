@@ -73,7 +73,7 @@ def ask(command: list[str], uid: int | None = None, **variables: str | None) -> 
     if uid and os.geteuid() == 0:
         account = users.account_of(uid)
         environment = account.environment | {"PATH": os.defpath}
-        rights = {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
+        rights = account.popen_options
         rights |= {"cwd": "/", "start_new_session": True}  # the user may take it over, so it gets no terminal of ours
     environment |= {name: value for name, value in variables.items() if value}
     try:

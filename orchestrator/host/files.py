@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.host.open_flags import O_PATH
-from orchestrator.host.users import Account, NoAccount, account_named
+from orchestrator.host.users import Account, account_to_read_as
 
 if sys.platform != "win32":
     import fcntl
@@ -107,18 +107,16 @@ def read_piece(path: str, offset: int, length: int) -> tuple[int, bytes]:
 
 def read_as(user: str | None, path: str, most: int) -> bytes:
     """Reads the start of a regular file, with that user's rights if we are root."""
-    try:
-        account = account_named(user) if user and not os.geteuid() else None
-    except NoAccount as error:
-        raise PermissionError(errno.EPERM, str(error)) from None
+    account = account_to_read_as(user)
     if account is None:
         with open(_open_regular(path), "rb") as file:
             return file.read(most)
-    rights = {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
     script = 'test -f "$1" -o ! -e "$1" && exec head -c "$2" -- "$1"'
     try:
         command = ["sh", "-c", script, "sh", os.path.abspath(path), str(most)]
-        done = subprocess.run(command, capture_output=True, cwd="/", env={}, timeout=_READ_WITHIN, **rights)  # type: ignore[call-overload]
+        done = subprocess.run(
+            command, capture_output=True, cwd="/", env={}, timeout=_READ_WITHIN, **account.popen_options
+        )
     except subprocess.TimeoutExpired:
         raise TimeoutError(errno.ETIMEDOUT, f"{user} got no answer from it") from None
     if done.returncode:

@@ -169,7 +169,7 @@ def _rights(repository: Repository, user: str) -> dict[str, Any]:
     if os.geteuid() != 0:
         return {}
     if account := users.account_named(user) if user else None:
-        return {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
+        return account.popen_options
     return {"user": repository.owner, "group": _NO_GROUP, "extra_groups": []} if repository.owner else {}
 
 

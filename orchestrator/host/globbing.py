@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import msgspec
 
 from orchestrator.host import file_trees
-from orchestrator.host.users import Account, NoAccount, account_named, become
+from orchestrator.host.users import Account, account_to_read_as, become
 
 MOST_FILES = 250_000
 _MATCH_WITHIN = 20.0
@@ -58,10 +58,7 @@ def match_as(user: str | None, folder: str, pattern: str, folders: Sequence[str]
     Raises OSError if a folder cannot be read, since that must not pass for an empty one.
     """
     folder = os.path.abspath(folder)
-    try:
-        account = account_named(user) if user and not os.geteuid() else None
-    except NoAccount as error:
-        raise PermissionError(errno.EPERM, str(error)) from None
+    account = account_to_read_as(user)
     if account is None:
         return _match(folder, pattern, folders)
     request = msgspec.json.encode(_Request(account, os.fsencode(folder), pattern, list(folders)))

@@ -29,7 +29,7 @@ def machine(cores: int | None = None, is_node: bool = True, has_network: bool = 
         memory=found.memory,
         gpus=found.gpus,
         is_node=is_node,
-        user=users.user_name(os.geteuid()),
+        user=users.own_name(),
         timezone=zones.local_zone(),
         has_network=has_network,
     )

@@ -1,5 +1,6 @@
 """Accounts, and the environment that tasks start from."""
 
+import errno
 import os
 import socket
 import stat
@@ -9,7 +10,7 @@ import sysconfig
 import time
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 if sys.platform != "win32":
     import grp
@@ -35,6 +36,11 @@ class Account(NamedTuple):
     @property
     def environment(self) -> dict[str, str]:
         return {"HOME": self.home, "SHELL": self.shell, "USER": self.name, "LOGNAME": self.name}
+
+    @property
+    def popen_options(self) -> dict[str, Any]:
+        """The options with which `subprocess` has root start a program as this account."""
+        return {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
 
 
 def user_name(uid: int) -> str:
@@ -90,6 +96,17 @@ def account_named(name: str) -> Account | None:
     except (KeyError, ValueError):
         raise NoAccount(f"there is no account {name}") from None
     return _account(entry)._replace(name=name)
+
+
+def account_to_read_as(user: str | None) -> Account | None:
+    """Returns the account that root takes to read a user's files, or None if this process reads them as it is.
+
+    Raises PermissionError if there is no such account.
+    """
+    try:
+        return account_named(user) if user and not os.geteuid() else None
+    except NoAccount as error:
+        raise PermissionError(errno.EPERM, str(error)) from None
 
 
 def account_of(uid: int) -> Account:

@@ -12,7 +12,7 @@ from orchestrator.hpcpack.xml_files import read_xml
 from orchestrator.model.errors import UserError
 from orchestrator.model.spec.item_types import untyped_task
 from orchestrator.model.spec.specs import INHERITED_FIELDS, SHEETS, Document, job_spec, task_spec
-from orchestrator.model.values import parse_time, to_timestamp
+from orchestrator.model.values import first_names, parse_time, to_timestamp
 
 _TASKS_NAMED = 3
 _COMPARED_IN_TASKS = ("tasks", "env", SHEETS, *INHERITED_FIELDS)
@@ -45,8 +45,7 @@ def export_warnings(
         ):
             tasks_by_loss.setdefault(", ".join(lost), []).append(before["name"])
     for fields, names in tasks_by_loss.items():
-        more = f" and {len(names) - _TASKS_NAMED:,} more" if len(names) > _TASKS_NAMED else ""
-        warnings.append(f"XML cannot express the {fields} of task {', '.join(names[:_TASKS_NAMED])}{more}")
+        warnings.append(f"XML cannot express the {fields} of task {first_names(names, _TASKS_NAMED)}")
     return warnings
 
 

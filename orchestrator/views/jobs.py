@@ -16,7 +16,7 @@ from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.spec.dependencies import parent_names
 from orchestrator.model.spec.item_types import untyped_task
 from orchestrator.model.spec.specs import API_VERSION, Document, without_sheets
-from orchestrator.model.states import ENDED, Reason, State
+from orchestrator.model.states import ENDED, WAITING, Reason, State
 from orchestrator.model.targets import as_job_id
 from orchestrator.model.values import as_list, local_time, pluralize
 from orchestrator.store.reader import Reader
@@ -179,6 +179,11 @@ def id_of_job(reader: Reader, name: str) -> int | None:
     return record.id if record else None
 
 
+def job_counts(reader: Reader) -> dict[str, int]:
+    """Counts the jobs in history by their state."""
+    return reader.job_page(states="", owner="", search="", sort="id", offset=0, limit=0).counts
+
+
 def timezone_of(reader: Reader) -> str | None:
     return cluster_spec(reader.header().cluster).timezone
 
@@ -248,7 +253,7 @@ def _stand_in(record: JobRecord, fault: str) -> JobView:
 
 
 def describe_override(field: str, entry: Override) -> str:
-    if field.startswith("tasks."):
+    if field.startswith(ADDED_TASK):
         return f"{field} was added by {entry.by}"
     return f"{field} is overridden to {_in_words(entry.value)} by {entry.by} (manifest: {_in_words(entry.masked)})"
 
@@ -279,7 +284,7 @@ def _status(record: JobRecord, allocations: list[AllocationRecord], found_condit
         priority=record.priority,
         progress=record.percent_done,
         progress_message=record.progress_message,
-        excluded_nodes=list(dict.fromkeys([*record.excluded_by_request, *record.excluded_automatically])),
+        excluded_nodes=excluded_nodes(record),
         allocation=[AllocationView(one.node, one.size.cores, one.size.gpus, one.size.memory) for one in allocations],
         conditions=found_conditions,
         counts=SubtaskCounts(counts.queued, counts.running, counts.finished, counts.failed, counts.canceled),
@@ -299,6 +304,11 @@ def _status(record: JobRecord, allocations: list[AllocationRecord], found_condit
         revision=shown_revision(record),
         latest_revision=record.revision or None,
     )
+
+
+def excluded_nodes(record: JobRecord) -> list[str]:
+    """Returns the nodes that a job is kept off, first by request and then automatically."""
+    return list(dict.fromkeys([*record.excluded_by_request, *record.excluded_automatically]))
 
 
 def full_message(record: JobRecord) -> str:
@@ -379,5 +389,5 @@ def is_stuck(reader: Reader, record: JobRecord) -> bool:
         record = unfinished[0]
     if record.reason in (Reason.RECOVERY_HOLD, Reason.INTERNAL_ERROR) and record.state in (State.QUEUED, State.RUNNING):
         return True
-    is_waiting = record.state in (State.SUBMITTED, State.QUEUED) and record.reason in _NEEDS_A_PERSON
+    is_waiting = record.state in WAITING and record.reason in _NEEDS_A_PERSON
     return is_waiting or record.id in seen or record.state is State.CONFIGURING

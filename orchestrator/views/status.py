@@ -13,7 +13,7 @@ from orchestrator.store.backup_records import backup_status, read_automatic_back
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, Json
 from orchestrator.views.cluster import HeldRemoval, file_views, held_removals
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.jobs import iso_time, job_counts
 from orchestrator.views.nodes import NodeView, node_views
 from orchestrator.views.recovery import HoldView, hold_view
 
@@ -82,7 +82,7 @@ def status_view(reader: Reader, state_dir: Path, controller: ControllerStatus | 
         recovery_hold=hold_view(header.recovery_hold),
         quarantined_jobs=[job.name for job in reader.quarantined_jobs() if job.state not in ENDED],
         held_removals=held_removals(reader),
-        jobs=reader.job_page("", "", "", "id", 0, 0).counts,
+        jobs=job_counts(reader),
         nodes=node_views(reader, controller is not None),
         channels=[
             ChannelView(one.name, one.kind, one.waiting, iso_time(one.failing_since), one.error)

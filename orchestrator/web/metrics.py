@@ -16,9 +16,10 @@ from orchestrator.core.engine import Decisions
 from orchestrator.model.backups import BackupStatus
 from orchestrator.model.protocol.commands import ChannelStatus
 from orchestrator.model.records.usage import Usage
-from orchestrator.model.states import ENDED, NodeState, Reason, State
+from orchestrator.model.states import ENDED, WAITING, NodeState, Reason, State
 from orchestrator.store.reader import Reader
 from orchestrator.views.cluster import held_removals
+from orchestrator.views.jobs import job_counts
 from orchestrator.views.nodes import node_views
 from orchestrator.web.asking import user_of
 
@@ -67,12 +68,12 @@ class Metrics:
 
 
 def _gauges(reader: Reader) -> Iterator[Metric]:
-    counts = reader.job_page("", "", "", "id", 0, 0).counts
+    counts = job_counts(reader)
     active = reader.active_jobs()
     yield _by("jobs", "Jobs in history", "state", {state.value: counts.get(state, 0) for state in State})
     subtasks = {state: sum(getattr(job.counts, state.lower()) for job in active) for state in ("Queued", "Running")}
     yield _by("subtasks", "Sub-tasks of active jobs", "state", subtasks)
-    waiting = [job for job in active if job.state in (State.SUBMITTED, State.QUEUED)]
+    waiting = [job for job in active if job.state in WAITING]
     yield _by("waiting_jobs", "Jobs that wait", "reason", Counter(job.reason.value for job in waiting))
     waits = (
         time.time() - job.submitted_at

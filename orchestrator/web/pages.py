@@ -9,7 +9,7 @@ from aiohttp import web
 from orchestrator.controller.api.requests import Requests, refusal_of
 from orchestrator.model.errors import NotFound, UserError
 from orchestrator.model.protocol.explanation import Explanation
-from orchestrator.model.states import State
+from orchestrator.model.states import WAITING
 from orchestrator.store.reader import Reader
 from orchestrator.views.invitations import InvitationView, invitation_views
 from orchestrator.views.jobs import find_job
@@ -80,7 +80,7 @@ class Pages:
         reference = request.match_info["job"]
         try:
             job = await self._requests.read_as(user, lambda reader: find_job(reader, reference))
-            is_waiting = job.state in (State.SUBMITTED, State.QUEUED)
+            is_waiting = job.state in WAITING
             return await self._requests.explain(str(job.id), user) if is_waiting else None
         except UserError:
             return None

@@ -7,7 +7,7 @@ import click
 from orchestrator.cli.doctor.findings import Finding, Report, Result, report_of
 from orchestrator.cli.options import STATE_FOLDER, Parsed, given_server, output_option, server_option
 from orchestrator.cli.output import coloured, print_data, printable
-from orchestrator.model.values import parse_duration, pluralize
+from orchestrator.model.values import first_names, parse_duration, pluralize
 
 _SUBJECTS_SHOWN = 5
 _LONGEST_TIMEOUT = 1e6
@@ -72,5 +72,5 @@ def _lines(report: Report) -> list[str]:
 def _subjects(group: list[Finding]) -> str:
     names = [finding.subject for finding in group if finding.subject]
     if len(names) > _SUBJECTS_SHOWN and group[0].result in (Result.OK, Result.SKIPPED):
-        return f"{', '.join(names[:_SUBJECTS_SHOWN])} and {len(names) - _SUBJECTS_SHOWN:,} more: "
+        return f"{first_names(names, _SUBJECTS_SHOWN)}: "
     return f"{', '.join(names)}: " if names else ""

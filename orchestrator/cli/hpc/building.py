@@ -22,6 +22,7 @@ from orchestrator.model.errors import NoController
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.specs import PATH_FIELDS, Document, lower_names
 from orchestrator.model.spec.systems import System
 from orchestrator.model.states import State
@@ -36,7 +37,7 @@ def new(call: Call) -> None:
 
 def clone(call: Call) -> None:
     job, document = manifest_of(call.reader, Target(str(call.job().id)))
-    document["spec"] = {f: value for f, value in document["spec"].items() if f not in ("desiredState", "holdUntil")}
+    document["spec"] = {f: value for f, value in document["spec"].items() if f not in STOP_FIELDS}
     reply = call.send(
         commands.Submit([SubmittedManifest(document, job.source.folder)], names_may_repeat=True, is_draft=True)
     )

@@ -44,9 +44,9 @@ class Call:
     def user(self) -> str:
         if server := client.server_status(self.state_dir):
             return server.user
-        from orchestrator.host.users import user_name
+        from orchestrator.host.users import own_name
 
-        return user_name(os.geteuid())
+        return own_name()
 
     def send(self, command: JobCommand) -> Reply:
         return client.send(self.state_dir, command)

@@ -7,7 +7,7 @@ from orchestrator.hpcpack.stored import run_of
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.constraints import BUILT_IN
 from orchestrator.model.spec.hpc_names import given_name
-from orchestrator.model.states import ENDED, State
+from orchestrator.model.states import ENDED, WAITING, State
 from orchestrator.model.values import format_priority
 from orchestrator.views.jobs import full_message, job_status
 
@@ -45,7 +45,7 @@ def list_jobs(call: Call) -> None:
 
 def _facts(call: Call, job: JobRecord) -> dict[str, object]:
     counts = job.counts
-    is_waiting = job.state in (State.SUBMITTED, State.QUEUED)
+    is_waiting = job.state in WAITING
     return {
         "Id": job.id,
         "State": job.state.value,

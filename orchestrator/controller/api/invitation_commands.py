@@ -7,7 +7,7 @@ from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.loop import log
 from orchestrator.controller.nodes.invitation_list import InvitationList, revocation_messages
 from orchestrator.controller.nodes.network import NetworkService
-from orchestrator.model.errors import NotPermitted, UserError
+from orchestrator.model.errors import UserError
 from orchestrator.model.invitations import Invitation
 from orchestrator.model.protocol import commands
 
@@ -24,9 +24,8 @@ class InvitationCommands:
     async def answer(
         self, command: commands.InvitationCommand, requester: Requester, network: NetworkService | None
     ) -> commands.Reply | list[Invitation]:
+        requester.require_admin()
         user = requester.user
-        if not requester.is_admin:
-            raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
         match command:
             case commands.ListInvitations():
                 return self.entries(network)

@@ -16,7 +16,7 @@ import msgspec
 from orchestrator.controller.api.requester import Requester
 from orchestrator.host import files
 from orchestrator.model import layout
-from orchestrator.model.errors import NotFound, NotPermitted, UserError, suggest
+from orchestrator.model.errors import NotFound, UserError, suggest
 from orchestrator.model.protocol.commands import CreateToken, ListTokens, RevokeToken, TokenCommand
 from orchestrator.model.protocol.named_tokens import NamedToken, TokenReply
 
@@ -51,8 +51,8 @@ class NamedTokens:
 
     def answer(self, command: TokenCommand, requester: Requester) -> TokenReply:
         """Carries out a command within a user's rights. Raises UserError."""
-        if command.user not in (None, requester.user) and not requester.is_admin:
-            raise NotPermitted(f"{requester.user} is not an administrator", "you can manage only your own tokens")
+        if command.user not in (None, requester.user):
+            requester.require_admin("you can manage only your own tokens")
         try:
             match command:
                 case CreateToken():

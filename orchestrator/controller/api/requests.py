@@ -18,7 +18,7 @@ from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.invitation_commands import InvitationCommands
 from orchestrator.controller.api.log_reads import LogReads
 from orchestrator.controller.api.named_tokens import NamedTokens
-from orchestrator.controller.api.reads import UsersReader, read_for, read_with_rights
+from orchestrator.controller.api.reads import UsersReader, read_with_rights
 from orchestrator.controller.api.requester import Requester
 from orchestrator.controller.backups import Backups
 from orchestrator.controller.checkouts import CheckoutFollower
@@ -36,7 +36,7 @@ from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, Explan
 from orchestrator.host import installation
 from orchestrator.manifest.requests import check_command
 from orchestrator.model import versions
-from orchestrator.model.errors import BadRequest, NotPermitted, UserError
+from orchestrator.model.errors import BadRequest, UserError
 from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
@@ -140,7 +140,12 @@ class Requests:
         return await self._loop.submit(ExplanationAsked(job, user))
 
     async def answer(self, request: commands.Request, user: str) -> object:
-        is_admin = await self._loop.is_admin(user)
+        """Answers a request of any kind, within the user's rights. Raises UserError."""
+        requester = await self.requester(user)
+        is_admin = requester.is_admin
+        match request:
+            case commands.AskNode() | commands.Plan() | commands.TestChannel() | commands.Sync(confirm=True):
+                requester.require_admin()
         match request:
             case commands.Status():
                 link = self.link_for(user, request.token_lifetime) if self.link_for and request.token_lifetime else None
@@ -148,12 +153,12 @@ class Requests:
             case commands.Diagnose():
                 from orchestrator.controller.api.diagnosis import diagnose  # `run` starts faster without it
 
-                return await diagnose(self._loop, self._read, self._runner_of, Requester(user, is_admin))
+                return await diagnose(self._loop, self._read, self._runner_of, requester)
             case commands.CreateToken() | commands.ListTokens() | commands.RevokeToken():
-                return self.tokens.answer(request, Requester(user, is_admin))
+                return self.tokens.answer(request, requester)
             case commands.Query():
                 return await self._read(
-                    lambda reader: read_for(user, is_admin, reader, request.name, request.arguments)
+                    lambda reader: read_with_rights(requester, reader, request.name, request.arguments)
                 )
             case commands.GetLog():
                 return await self.logs.piece(request, user)
@@ -161,12 +166,8 @@ class Requests:
                 return await self.logs.ends(request, user)
             case commands.Explain():
                 return await self.explain(request.job, user)
-            case commands.AskNode() | commands.Plan() | commands.TestChannel() | commands.Sync(confirm=True) if (
-                not is_admin
-            ):
-                raise NotPermitted(f"{user} is not an administrator", "ask one of the Cluster's admins, or root")
             case commands.Invite() | commands.ListInvitations() | commands.RevokeInvitation():
-                return await self.invitations.answer(request, Requester(user, is_admin), self.network)
+                return await self.invitations.answer(request, requester, self.network)
             case commands.Sync():
                 return await self._sync(request, user)
             case commands.TestChannel():
@@ -184,7 +185,7 @@ class Requests:
                 await self._let_nodes_report()
         if is_admin and request.is_checked:
             return await self._command(request, user)
-        return await self._command(await self._check(request, Requester(user, is_admin)), user)
+        return await self._command(await self._check(request, requester), user)
 
     async def _let_nodes_report(self) -> None:
         """Waits a while for the work logs that are on their way, or their work would be taken to be in doubt."""

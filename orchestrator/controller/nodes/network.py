@@ -42,12 +42,12 @@ class NetworkService:
 
         (folder := state_dir / layout.CLUSTER).mkdir(mode=0o700, exist_ok=True)
         # Topics and nodes' folders carry it, so that no runner mistakes another state's grants for this one's.
-        self._cluster = files.lasting_token(folder / "id")
+        self._cluster = files.lasting_token(state_dir / layout.CLUSTER_ID)
         self.address = listening_address(*network.listen) if network.listen else network.dask or ""
         self._epoch = last_restore_epoch(state_dir)
-        if network.listen and not (folder / "authority.pem").exists():
+        if network.listen and not (state_dir / layout.AUTHORITY).exists():
             (state_dir / layout.INVITATIONS).unlink(missing_ok=True)  # none of them is good with a new authority
-        self._authority = Authority(folder / "authority.pem") if network.listen else None
+        self._authority = Authority(state_dir / layout.AUTHORITY) if network.listen else None
         self.invitations = InvitationList(state_dir) if network.listen else None
         gateway = self._endpoint("controller")
         if self.invitations:

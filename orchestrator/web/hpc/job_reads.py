@@ -23,7 +23,7 @@ from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.values import PRIORITY_BANDS
 from orchestrator.store.job_lists import JobSelection, ListedJob
 from orchestrator.store.reader import Reader
-from orchestrator.views.jobs import full_message
+from orchestrator.views.jobs import excluded_nodes, full_message
 from orchestrator.web.hpc import bodies, listing
 from orchestrator.web.hpc.bodies import Array
 from orchestrator.web.hpc.calls import Call
@@ -212,7 +212,7 @@ class _Describer:
             "JobTemplate": template_text(record.template),
             "Progress": str(record.percent_done),
             "ProgressMessage": record.progress_message,
-            "ExcludedNodes": ",".join(dict.fromkeys([*record.excluded_by_request, *record.excluded_automatically])),
+            "ExcludedNodes": ",".join(excluded_nodes(record)),
         }
 
     def _allocated_nodes(self, record: JobRecord) -> str:
