@@ -109,6 +109,15 @@ def account_to_read_as(user: str | None) -> Account | None:
         raise PermissionError(errno.EPERM, str(error)) from None
 
 
+def home_of(user: str) -> str:
+    """Returns the home of the account that would run a user's jobs, or an empty text if there is none."""
+    try:
+        account = account_named(user)
+    except NoAccount:
+        return ""
+    return account.home if account else os.path.expanduser("~")
+
+
 def account_of(uid: int) -> Account:
     """Returns the account with this id. An id that has none gets no groups and no home."""
     try:

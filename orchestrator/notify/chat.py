@@ -4,8 +4,9 @@ import logging
 from typing import TYPE_CHECKING
 
 from orchestrator.model.spec.notifications import AppriseChannel
-from orchestrator.notify.errors import NotSent, read_secret
+from orchestrator.notify.errors import NotSent
 from orchestrator.notify.messages import Message
+from orchestrator.notify.secret_files import read_secret
 
 if TYPE_CHECKING:
     import apprise

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from email.message import EmailMessage
 
 from orchestrator.model.spec.notifications import EmailChannel
-from orchestrator.notify.errors import NotSent, Rejected, read_secret
+from orchestrator.notify.errors import NotSent, Rejected
 from orchestrator.notify.messages import Message
+from orchestrator.notify.secret_files import read_secret
 
 
 def send(channel: EmailChannel, folder: str, message: Message, to: list[str]) -> None:

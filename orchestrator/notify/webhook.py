@@ -11,8 +11,9 @@ from urllib.error import HTTPError, URLError
 from urllib.request import HTTPRedirectHandler, Request, build_opener, getproxies, proxy_bypass
 
 from orchestrator.model.spec.notifications import WebhookChannel
-from orchestrator.notify.errors import NotSent, Rejected, read_secret
+from orchestrator.notify.errors import NotSent, Rejected
 from orchestrator.notify.messages import Message
+from orchestrator.notify.secret_files import read_secret
 
 # These are about one message. Any other status that is not a success is taken to be about the endpoint.
 _ABOUT_THE_MESSAGE = (

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from orchestrator.controller.api.requests import Requests, refusal_of
+from orchestrator.controller.api.encoding import refusal_of
+from orchestrator.controller.api.requests import Requests
 from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, NotFound, UserError, suggest
 from orchestrator.model.protocol import commands

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from orchestrator.controller.api.requests import refusal_of
+from orchestrator.controller.api.encoding import refusal_of
 from orchestrator.model import layout
 from orchestrator.model.errors import ErrorCode, NotPermitted, request_too_large
 from orchestrator.model.protocol.commands import Refusal

@@ -6,7 +6,8 @@ from functools import partial
 
 from aiohttp import web
 
-from orchestrator.controller.api.requests import Requests, refusal_of
+from orchestrator.controller.api.encoding import refusal_of
+from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import NotFound, UserError
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.states import WAITING

@@ -4,7 +4,8 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from orchestrator.controller.api.requests import Requests, decode_request
+from orchestrator.controller.api.encoding import decode_request
+from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import NotPermitted
 from orchestrator.model.protocol import commands
 from orchestrator.web import asking

@@ -14,6 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from orchestrator.controller.api import node_rights, plans
+from orchestrator.controller.api.encoding import decode_request, encode_refusal, not_understood
 from orchestrator.controller.api.file_commands import FileCommands
 from orchestrator.controller.api.invitation_commands import InvitationCommands
 from orchestrator.controller.api.log_reads import LogReads
@@ -36,7 +37,7 @@ from orchestrator.core.engine.inputs import CommandGiven, CommandRefused, Explan
 from orchestrator.host import installation
 from orchestrator.manifest.requests import check_command
 from orchestrator.model import versions
-from orchestrator.model.errors import BadRequest, UserError
+from orchestrator.model.errors import UserError
 from orchestrator.model.faults import InternalError, internal_error
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.explanation import Explanation
@@ -55,7 +56,6 @@ _MAY_NEED_ADMISSION = commands.SubmitDraft | commands.AddTask | commands.Requeue
 _NODES_REPORT_WITHIN = 20.0
 _REPORT_POLL_INTERVAL = 0.05
 _EDITS = commands.RunJobs | commands.Modify | commands.AddTask
-_decoder: msgspec.json.Decoder[commands.Request] = msgspec.json.Decoder(commands.Request)
 
 
 class Requests:
@@ -109,11 +109,11 @@ class Requests:
         try:
             answer = await respond(decode_request(body))
         except UserError as error:
-            return _refuse(error, body)
+            return encode_refusal(error, body)
         except (msgspec.DecodeError, sqlite3.ProgrammingError, RecursionError) as error:
-            return _refuse(_not_understood(error), body)
+            return encode_refusal(not_understood(error), body)
         except Exception as error:
-            return _refuse(self.explain_fault(error), body)
+            return encode_refusal(self.explain_fault(error), body)
         return 200, msgspec.json.encode(answer)
 
     def explain_fault(self, error: Exception) -> UserError:
@@ -206,6 +206,7 @@ class Requests:
             raise
 
     def health_error(self) -> HealthError | None:
+        """Returns the most serious trouble of the controller, its runners and its network, if there is any."""
         if self._loop.health_error:
             return self._loop.health_error
         if self._links.health_error:
@@ -232,6 +233,8 @@ class Requests:
         )
 
     async def _read(self, query: Callable[[Reader], T]) -> T:
+        """Runs a query in a thread, within one read transaction on a connection of its own."""
+
         def in_thread() -> T:
             reader = Reader(open_for_reading(self._state_dir))
             try:
@@ -254,13 +257,14 @@ class Requests:
 
     async def _command(self, command: commands.JobCommand, user: str) -> commands.Reply:
         await self._prepare_for(command, user)
-        reply = await self._give_with_checks(command, user)
+        reply = await self._send_with_file_checks(command, user)
         if isinstance(command, _EDITS):
             await self._checkouts.catch_up()  # a revision gets its commit a moment after it is made
         return reply
 
-    async def _give_with_checks(self, command: commands.JobCommand, user: str) -> commands.Reply:
-        give = partial(self._give, command, user)
+    async def _send_with_file_checks(self, command: commands.JobCommand, user: str) -> commands.Reply:
+        """Gives a command to the core, and has the nodes look at the job's files if the command calls for that."""
+        give = partial(self._send_to_core, command, user)
         match command:
             case commands.Rerun(dry_run=True):
                 return await self._file_commands.preview(command, user)
@@ -270,7 +274,8 @@ class Requests:
                 return await self._file_commands.with_checks(await give())
         return await give()
 
-    async def _give(self, command: commands.JobCommand, user: str) -> commands.Reply:
+    async def _send_to_core(self, command: commands.JobCommand, user: str) -> commands.Reply:
+        """Gives a command to the core, and gives it again each time that it has had to wait for a submission filter."""
         ticket = f"command {next(self._tickets)}"
         while (reply := await self._loop.submit(CommandGiven(command, user, ticket))) is None:
             while self._loop.core and self._loop.core.awaits_filter(ticket):
@@ -329,40 +334,6 @@ class Requests:
             if connection or core is None or node.name in core.expected_nodes:
                 return connection
         raise service.unreachable(node)
-
-
-def decode_request(body: bytes) -> commands.Request:
-    """Returns the request that a body holds. Raises BadRequest."""
-    try:
-        return _decoder.decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise _not_understood(error) from None
-
-
-def _not_understood(error: Exception) -> BadRequest:
-    message = f"the controller does not understand this request: {error}"
-    return BadRequest(message, "if you have upgraded, restart the controller")
-
-
-def refusal_of(error: UserError) -> commands.Refusal:
-    """Returns the API's answer to a request that ended in this error."""
-    return commands.Refusal(error.message, error.remedy, error.code, error.diagnostics or msgspec.UNSET)
-
-
-def _refuse(error: UserError, request: bytes) -> tuple[int, bytes]:
-    refusal = refusal_of(error)
-    if _is_from_command_line(request):
-        # The first release's command fails on any other key. Later ones take the code from the status.
-        return refusal.status, msgspec.json.encode({"message": refusal.message, "remedy": refusal.remedy})
-    return refusal.status, msgspec.json.encode(refusal)
-
-
-def _is_from_command_line(request: bytes) -> bool:
-    """Recognises the command line by the internal key `isChecked`, which is in all of its requests."""
-    try:
-        return "isChecked" in msgspec.json.decode(request, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return False
 
 
 def _users_of_jobs(references: list[str], reader: Reader) -> set[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from orchestrator.controller.threads import in_own_thread
+from orchestrator.host.users import home_of
 from orchestrator.hpcpack import submitting, values
 from orchestrator.hpcpack.elements import Element, as_job
 from orchestrator.hpcpack.properties import element_of
@@ -20,7 +21,6 @@ from orchestrator.model.targets import Target
 from orchestrator.store.reader import Reader
 from orchestrator.web.hpc import bodies
 from orchestrator.web.hpc.calls import Call, as_bad_request
-from orchestrator.web.submitting.surroundings import home_of
 
 _LONGEST_MESSAGE = 2000
 

@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 from aiohttp import web
 
-from orchestrator.controller.api.requests import Requests, refusal_of
+from orchestrator.controller.api.encoding import refusal_of
+from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import UserError
 from orchestrator.web.hpc import bodies, changes, cluster, job_reads, task_reads
 from orchestrator.web.hpc.calls import Call

@@ -5,6 +5,7 @@ import posixpath
 from typing import NamedTuple
 
 from orchestrator.controller.api.requester import Requester
+from orchestrator.host.users import home_of
 from orchestrator.manifest.reading import read_stream, unusable_file
 from orchestrator.manifest.requests import check_folder
 from orchestrator.manifest.together import check_together
@@ -17,7 +18,7 @@ from orchestrator.placeholders.parent_lists import Folders
 from orchestrator.web.submitting.form import Form, fields_by_line, manifest_text
 from orchestrator.web.submitting.preview import MOST_TASKS, TaskPreview, previews
 from orchestrator.web.submitting.sheets import UsersSheets
-from orchestrator.web.submitting.surroundings import Surroundings, home_of
+from orchestrator.web.submitting.surroundings import Surroundings
 
 TYPED_FILE = "<editor>"
 

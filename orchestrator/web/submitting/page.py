@@ -5,6 +5,7 @@ from itertools import count
 import msgspec
 from aiohttp import web
 
+from orchestrator.host.users import home_of
 from orchestrator.manifest.composing import command_job, renamed
 from orchestrator.model.errors import NotPermitted
 from orchestrator.model.spec.item_types import as_written
@@ -15,7 +16,7 @@ from orchestrator.views.formats import as_yaml
 from orchestrator.web.asking import user_of
 from orchestrator.web.rendering import IS_READ_ONLY, Context, PageTable
 from orchestrator.web.submitting.form import LARGEST_TEXT, too_large
-from orchestrator.web.submitting.surroundings import home_of, original_named
+from orchestrator.web.submitting.surroundings import original_named
 
 _LONGEST_STEM = 100  # a name must have room for what is added to it
 

@@ -12,7 +12,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from orchestrator.controller.api.requests import Requests, refusal_of
+from orchestrator.controller.api.encoding import refusal_of
+from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records.jobs import JobRecord

@@ -1,10 +1,9 @@
-"""What the check of a form needs to know of the state and of its user."""
+"""What the check of a form needs to know of the state."""
 
-import os
 import time
 from typing import NamedTuple
 
-from orchestrator.host import hardware, users, zones
+from orchestrator.host import hardware, zones
 from orchestrator.model.folder import object_key
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.specs import Document
@@ -41,12 +40,3 @@ def surroundings_of(reader: Reader, original: str) -> Surroundings:
 def original_named(reader: Reader, reference: str) -> Original:
     job = find_job(reader, reference)
     return Original(job, copy_of(job, present_manifest(reader, job), time.time()))
-
-
-def home_of(user: str) -> str:
-    """Returns the home of the account that would run a user's jobs, or an empty text if there is none."""
-    try:
-        account = users.account_named(user)
-    except users.NoAccount:
-        return ""
-    return account.home if account else os.path.expanduser("~")
