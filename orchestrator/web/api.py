@@ -36,11 +36,11 @@ from orchestrator.views.subtasks import SubtaskView, subtask_views
 from orchestrator.views.tasks import select_tasks, select_with_removed
 from orchestrator.views.templates import template_views
 from orchestrator.views.tokens import token_view
-from orchestrator.web import asking, log_routes, openapi, preview_routes, remote_commands
-from orchestrator.web.asking import user_of
+from orchestrator.web import log_routes, openapi, params, preview_routes, remote_commands
 from orchestrator.web.changes import ChangeFeed
 from orchestrator.web.guard import refuse
 from orchestrator.web.operations import MOST_ITEMS, OPERATIONS, REPORT_FORMATS, USUAL_ITEMS, Operation
+from orchestrator.web.params import user_of
 
 _commands: msgspec.json.Decoder[commands.PublicCommand] = msgspec.json.Decoder(commands.PublicCommand)
 
@@ -102,7 +102,7 @@ class Api:
 
     async def _command(self, request: web.Request) -> web.Response:
         try:
-            command = _commands.decode(await asking.body(request))
+            command = _commands.decode(await params.body(request))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise BadRequest(f"this is not a command: {error}", "see the manual's page on the API") from None
         unchecked = msgspec.structs.replace(command, is_checked=False)
@@ -114,7 +114,7 @@ class Api:
     async def _revision(self, request: web.Request) -> web.Response:
         def read(reader: Reader) -> web.Response:
             job = find_job(reader, request.match_info["job"])
-            return _json(manifest_at(reader, job, asking.number(request, "revision", 1)))
+            return _json(manifest_at(reader, job, params.number(request, "revision", 1)))
 
         return await self._requests.read_as(user_of(request), read)
 
@@ -137,8 +137,8 @@ class Api:
         return _json(Listing(invitation_views(invitations)).as_data())
 
     async def _report(self, request: web.Request) -> web.Response:
-        by = asking.choice(request, "by", GROUPINGS, "owner")
-        style = asking.choice(request, "format", REPORT_FORMATS, "json")
+        by = params.choice(request, "by", GROUPINGS, "owner")
+        style = params.choice(request, "format", REPORT_FORMATS, "json")
         try:
             period = parse_duration(request.query.get("since", "7d"))
         except UserError as error:
@@ -181,23 +181,23 @@ def _json(data: object) -> web.Response:
 
 
 def _limit(request: web.Request) -> int:
-    return asking.number(request, "limit", USUAL_ITEMS, most=MOST_ITEMS)
+    return params.number(request, "limit", USUAL_ITEMS, most=MOST_ITEMS)
 
 
 def _jobs(reader: Reader, request: web.Request) -> Page[JobView]:
-    page = asking.chosen_jobs(reader, request, "id", asking.number(request, "offset", 0), _limit(request))
-    total = asking.job_total(page, asking.job_states(request))
+    page = params.chosen_jobs(reader, request, "id", params.number(request, "offset", 0), _limit(request))
+    total = params.job_total(page, params.job_states(request))
     return Page([job_summary(reader, job) for job in page.jobs], total)
 
 
 def _subtasks(reader: Reader, request: web.Request) -> Page[SubtaskView]:
     job = find_job(reader, request.match_info["job"])
     tasks = select_tasks(reader, job, Target(job.name, request.query.get("task")))
-    offset = asking.number(request, "offset", 0)
+    offset = params.number(request, "offset", 0)
     rows: list[SubtaskView] = []
     total = 0
     for task in tasks:
-        chosen = asking.narrowed(task, request)
+        chosen = params.narrowed(task, request)
         rows += islice(subtask_views(reader, chosen.after(max(offset - total, 0))), _limit(request) - len(rows))
         total += chosen.counts().total()
     return Page(rows, total)
@@ -205,7 +205,7 @@ def _subtasks(reader: Reader, request: web.Request) -> Page[SubtaskView]:
 
 def _attempts(reader: Reader, request: web.Request) -> Listing[AttemptDetails]:
     job = find_job(reader, request.match_info["job"])
-    target = Target(job.name, request.match_info["task"], asking.index(request))
+    target = Target(job.name, request.match_info["task"], params.index(request))
     present, removed = select_with_removed(reader, job, target)
     return Listing(first_subtask_attempts(reader, (present or removed)[0]))
 
@@ -216,5 +216,5 @@ def _revisions(reader: Reader, request: web.Request) -> Listing[RevisionView]:
 
 def _events(reader: Reader, request: web.Request) -> Listing[cluster.EventView]:
     job = find_job(reader, request.match_info["job"]) if "job" in request.match_info else None
-    after = asking.number(request, "after", 0) if "after" in request.query else None
+    after = params.number(request, "after", 0) if "after" in request.query else None
     return Listing(cluster.event_views(reader, job.id if job else None, after, _limit(request)))

@@ -13,7 +13,7 @@ from orchestrator.core.engine import Decisions
 from orchestrator.model.errors import BadRequest
 from orchestrator.model.protocol.routes import MOST_WATCHED_JOBS, Position
 from orchestrator.model.records.transfers import Changes
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.connections import most_connections
 
 LONGEST_WAIT = 60_000  # milliseconds
@@ -52,11 +52,11 @@ class ChangeFeed:
                 waiter.set()
 
     async def answer(self, request: web.Request) -> web.Response:
-        only_events = asking.is_true(request, "eventsOnly")
+        only_events = params.is_true(request, "eventsOnly")
         topics: set[_Topic] = {(job_id, only_events) for job_id in _job_ids(request)} or {(None, only_events)}
-        seconds = asking.number(request, "wait", USUAL_WAIT, most=LONGEST_WAIT) / 1000
+        seconds = params.number(request, "wait", USUAL_WAIT, most=LONGEST_WAIT) / 1000
         if self._is_current(request.query.get("after", ""), topics):
-            await self._wait(asking.user_of(request), topics, seconds)
+            await self._wait(params.user_of(request), topics, seconds)
         return web.json_response(msgspec.to_builtins(Position(f"{self._run}-{self._commits}")))
 
     def _is_current(self, cursor: str, topics: set[_Topic]) -> bool:

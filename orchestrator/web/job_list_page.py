@@ -14,7 +14,7 @@ from orchestrator.views.jobs import (
     conditions,
     fault_condition,
 )
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
 
@@ -60,23 +60,23 @@ class Tab(NamedTuple):
 
 
 def jobs(reader: Reader, request: web.Request) -> Context:
-    states = asking.job_states(request)
-    wanted = asking.number(request, "page", 1, least=1)
-    found = asking.chosen_jobs(reader, request, "-id", (wanted - 1) * _ROWS, _ROWS)
-    page = paging(request, _ROWS, asking.job_total(found, states))
+    states = params.job_states(request)
+    wanted = params.number(request, "page", 1, least=1)
+    found = params.chosen_jobs(reader, request, "-id", (wanted - 1) * _ROWS, _ROWS)
+    page = paging(request, _ROWS, params.job_total(found, states))
     if page.number != wanted:
-        found = asking.chosen_jobs(reader, request, "-id", page.start, page.size)
+        found = params.chosen_jobs(reader, request, "-id", page.start, page.size)
     tabs = [
-        Tab(title, ",".join(some), asking.job_total(found, some), set(some) == set(states))
+        Tab(title, ",".join(some), params.job_total(found, some), set(some) == set(states))
         for title, some in _TABS.items()
     ]
     return {
         "rows": [_row(reader, job) for job in found.jobs],
         "tabs": tabs,
-        "columns": asking.choices(request, "column", COLUMNS) or _USUAL_COLUMNS,
+        "columns": params.choices(request, "column", COLUMNS) or _USUAL_COLUMNS,
         "titles": COLUMNS,
         "sorts": SORTS,
-        "sort": asking.sort(request, "-id"),
+        "sort": params.sort(request, "-id"),
         "owners": reader.owners(),
         "page": page,
         "folder": reader.header().folder,

@@ -29,7 +29,7 @@ from orchestrator.views.subtasks import subtask_views
 from orchestrator.views.task_usage import task_usage
 from orchestrator.views.tasks import TaskView, select_tasks
 from orchestrator.views.timeline import started_subtasks, timeline_of
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.job_context import about_job, named_task
 from orchestrator.web.paging import Paging, paging
 from orchestrator.web.pictures import SweepMap, dependency_graph, sweep_map
@@ -86,7 +86,7 @@ def events(reader: Reader, request: web.Request) -> Context:
 def manifest(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
     if "revision" in request.query:
-        number = asking.number(request, "revision", 1)
+        number = params.number(request, "revision", 1)
         shown = manifest_at(reader, record, number)
         chosen = next(one for one in revision_views(reader, record) if one.revision == number)
         facts: Context = {"revision": number, "source": chosen, "is_as_declared": False}
@@ -109,7 +109,7 @@ def revisions(reader: Reader, request: web.Request) -> Context:
 
 def revision(reader: Reader, request: web.Request) -> Context:
     record = find_job(reader, request.match_info["job"])
-    number = asking.number(request, "revision", 1)
+    number = params.number(request, "revision", 1)
     by_number = {one.revision: one for one in revision_views(reader, record)}
     if number not in by_number:
         raise NotFound(f"{record.name} (job {record.id}) has no revision {number}")
@@ -119,9 +119,9 @@ def revision(reader: Reader, request: web.Request) -> Context:
 
 def task(reader: Reader, request: web.Request) -> Context:
     record, whole = named_task(reader, request, None)
-    chosen = asking.narrowed(whole, request).starting_at(asking.number(request, "from", 1))
+    chosen = params.narrowed(whole, request).starting_at(params.number(request, "from", 1))
     if "like" in request.query:
-        chosen = failed_like(reader, chosen, whole.stored.numbering.number(asking.index(request, "like")) or 0)
+        chosen = failed_like(reader, chosen, whole.stored.numbering.number(params.index(request, "like")) or 0)
     page = paging(request, _ROWS, chosen.counts().total())
     return about_job(reader, record) | {
         "task": whole,

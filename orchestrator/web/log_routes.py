@@ -12,9 +12,9 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import MAX_LOG_PIECE, LogPiece
 from orchestrator.store.reader import Reader
 from orchestrator.views.log_search import LONGEST_SEARCH, LogSearch
-from orchestrator.web import asking, streaming
-from orchestrator.web.asking import user_of
+from orchestrator.web import params, streaming
 from orchestrator.web.job_context import named_task
+from orchestrator.web.params import user_of
 
 MOST_MATCHES = 1000
 
@@ -24,13 +24,13 @@ _SEARCHED_AT_ONCE = 2**24  # bytes, so that a search soon answers, and ends when
 
 async def log(requests: Requests, request: web.Request) -> web.StreamResponse:
     """Answers with a log's bytes, or with the part of them that `offset` and `length` select."""
-    offset = asking.number(request, "offset", 0, least=-asking.LARGEST_NUMBER)
-    is_download = asking.is_true(request, "download")
+    offset = params.number(request, "offset", 0, least=-params.LARGEST_NUMBER)
+    is_download = params.is_true(request, "download")
     order = await requests.read_as(user_of(request), partial(_log_order, request))
     read = partial(_read, requests, order, user_of(request))
     size = (await read(0, 0)).size
     offset = min(offset, size) if offset >= 0 else max(size + offset, 0)
-    end = min(size, offset + asking.number(request, "length", size))
+    end = min(size, offset + params.number(request, "length", size))
     headers = {"Content-Type": "text/plain; charset=utf-8", "Log-Size": str(size), "Log-Offset": str(offset)}
     if is_download:
         headers["Content-Disposition"] = f'attachment; filename="{_file_name(request, order)}"'
@@ -43,8 +43,8 @@ async def search(requests: Requests, request: web.Request) -> web.StreamResponse
     text = request.query.get("text", "")
     if not 1 <= len(text) <= LONGEST_SEARCH or re.search("[\r\n]", text):
         raise BadRequest("text must say what to search for", f"give one line of 1 to {LONGEST_SEARCH} characters")
-    start = asking.number(request, "offset", 0)
-    finder = LogSearch(text, start, asking.number(request, "limit", _USUAL_MATCHES, least=1, most=MOST_MATCHES))
+    start = params.number(request, "offset", 0)
+    finder = LogSearch(text, start, params.number(request, "limit", _USUAL_MATCHES, least=1, most=MOST_MATCHES))
     order = await requests.read_as(user_of(request), partial(_log_order, request))
     while finder.wants_more and finder.offset - start < _SEARCHED_AT_ONCE:
         piece = await _read(requests, order, user_of(request), finder.offset, MAX_LOG_PIECE)
@@ -62,15 +62,15 @@ async def _read(requests: Requests, order: commands.GetLog, user: str, offset: i
 
 
 def _log_order(request: web.Request, reader: Reader) -> commands.GetLog:
-    job, task = named_task(reader, request, asking.index(request))
+    job, task = named_task(reader, request, params.index(request))
     task_id = task.stored.record.id
     subtask = task.first_number
     attempts = reader.status(job.id, task_id, subtask).attempts
-    attempt = asking.number(request, "attempt", attempts)
+    attempt = params.number(request, "attempt", attempts)
     if job.purged or not 1 <= attempt <= attempts:
         message = f"there is no such log of {job.name}/{task.label(subtask)}"
         raise NotFound(message, "it has not run, or has been purged")
-    is_stderr = asking.choice(request, "stream", ("stdout", "stderr"), "stdout") == "stderr"
+    is_stderr = params.choice(request, "stream", ("stdout", "stderr"), "stdout") == "stderr"
     return commands.GetLog(job.id, task_id, subtask, attempt, "stderr" if is_stderr else "stdout", 0, 0)
 
 

@@ -21,7 +21,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.cluster import held_removals
 from orchestrator.views.jobs import job_counts
 from orchestrator.views.nodes import node_views
-from orchestrator.web.asking import user_of
+from orchestrator.web.params import user_of
 
 _ENDINGS = sorted(state.value for state in ENDED)
 

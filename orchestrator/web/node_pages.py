@@ -17,7 +17,7 @@ from orchestrator.views.nodes import NodeStatus, NodeView, OpenDay, find_node, i
 from orchestrator.views.pools import pool_views, pool_weights
 from orchestrator.views.provisioning import provisioning_by_template
 from orchestrator.views.shares import scheduling_of, share_views
-from orchestrator.web import asking, heat_map
+from orchestrator.web import heat_map, params
 from orchestrator.web.paging import paging
 from orchestrator.web.rendering import Context, PageTable
 
@@ -41,7 +41,7 @@ class Windows(NamedTuple):
 
 
 def nodes(reader: Reader, request: web.Request) -> Context:
-    by = asking.choice(request, "by", heat_map.GROUPINGS, "state")
+    by = params.choice(request, "by", heat_map.GROUPINGS, "state")
     found = node_views(reader, has_controller=True)
     page = paging(request, _NODES, len(found))
     statuses = [one.status for one in found]

@@ -26,7 +26,7 @@ from orchestrator.views.subtasks import SubtaskView
 from orchestrator.views.templates import TemplateView
 from orchestrator.views.tokens import TokenView
 from orchestrator.web import changes, log_routes
-from orchestrator.web.asking import LARGEST_NUMBER
+from orchestrator.web.params import LARGEST_NUMBER
 
 USUAL_ITEMS = 1000
 MOST_ITEMS = 10_000

@@ -15,7 +15,7 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.invitations import InvitationView, invitation_views
 from orchestrator.views.jobs import find_job
 from orchestrator.web import assets, folder_page, job_list_page, job_pages, node_pages, report_page, subtask_page
-from orchestrator.web.asking import user_of
+from orchestrator.web.params import user_of
 from orchestrator.web.rendering import Context, render
 from orchestrator.web.submitting import page as submit_page
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from orchestrator.web import asking
+from orchestrator.web import params
 
 
 @dataclass(frozen=True)
@@ -29,5 +29,5 @@ class Paging:
 
 def paging(request: web.Request, size: int, total: int, parameter: str = "page") -> Paging:
     """Returns the page that the request asks for, or the last one if the list has shrunk since."""
-    number = min(asking.number(request, parameter, 1, least=1), Paging(1, size, total).last)
+    number = min(params.number(request, parameter, 1, least=1), Paging(1, size, total).last)
     return Paging(number, size, total, parameter)

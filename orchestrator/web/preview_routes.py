@@ -13,9 +13,9 @@ from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Listing
 from orchestrator.views.details import started_attempts
 from orchestrator.views.previews import DeclaredOutput, Preview, PreviewState, declared_outputs
-from orchestrator.web import asking, streaming
-from orchestrator.web.asking import user_of
+from orchestrator.web import params, streaming
 from orchestrator.web.job_context import named_task
+from orchestrator.web.params import user_of
 from orchestrator.web.subtask_page import chosen_attempt
 
 _MISSING = "there is no such file: it was never written, or has been deleted or moved"
@@ -73,7 +73,7 @@ async def previews(requests: Requests, request: web.Request) -> web.StreamRespon
 async def image(requests: Requests, request: web.Request) -> web.StreamResponse:
     """Answers with one output of an attempt, if it is an image that the attempt left."""
     user = user_of(request)
-    number = asking.number(request, "output", 1, least=1)
+    number = params.number(request, "output", 1, least=1)
     outputs = await requests.read_as(user, partial(_outputs, request))
     if number > len(outputs):
         raise NotFound(f"this attempt has no output {number}")
@@ -87,7 +87,7 @@ async def image(requests: Requests, request: web.Request) -> web.StreamResponse:
 
 
 def _outputs(request: web.Request, reader: Reader) -> list[DeclaredOutput]:
-    _, task = named_task(reader, request, asking.index(request))
+    _, task = named_task(reader, request, params.index(request))
     attempts = started_attempts(reader, task)
     attempt = chosen_attempt(request, attempts, task.label(task.first_number))
     return declared_outputs(reader, task, attempt, attempts)

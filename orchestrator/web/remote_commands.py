@@ -8,7 +8,7 @@ from orchestrator.controller.api.encoding import decode_request
 from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import NotPermitted
 from orchestrator.model.protocol import commands
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.guard import read_only_error
 from orchestrator.web.rendering import IS_READ_ONLY
 
@@ -26,8 +26,8 @@ _Change = (
 
 
 async def answer(requests: Requests, request: web.Request) -> web.Response:
-    allowed = _within_a_tokens_rights(decode_request(await asking.body(request)), request[IS_READ_ONLY])
-    result = await requests.answer(allowed, asking.user_of(request))
+    allowed = _within_a_tokens_rights(decode_request(await params.body(request)), request[IS_READ_ONLY])
+    result = await requests.answer(allowed, params.user_of(request))
     return web.Response(body=msgspec.json.encode(result), content_type="application/json")
 
 

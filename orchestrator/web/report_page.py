@@ -13,7 +13,7 @@ from orchestrator.model.values import format_duration, parse_duration, zone_name
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import timezone_of
 from orchestrator.views.report import Figures, day_starts, report_view, series, start_of
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.rendering import Context, PageTable, figure
 
 # Each with the seconds that one bar stands for; None for a day.
@@ -54,7 +54,7 @@ class Chart(NamedTuple):
 
 
 def reports(reader: Reader, request: web.Request) -> Context:
-    name = asking.choice(request, "since", _PERIODS, "24h")
+    name = params.choice(request, "since", _PERIODS, "24h")
     now = time.time()
     period = parse_duration(name)
     step = _PERIODS[name]

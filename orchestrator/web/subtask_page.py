@@ -10,7 +10,7 @@ from orchestrator.views.details import started_attempts
 from orchestrator.views.log_search import LONGEST_SEARCH
 from orchestrator.views.previews import LARGEST_IMAGE
 from orchestrator.views.subtasks import attempt_view, subtask_views
-from orchestrator.web import asking
+from orchestrator.web import params
 from orchestrator.web.job_context import about_job, named_task
 from orchestrator.web.paging import Paging, paging
 from orchestrator.web.rendering import Context, PageTable
@@ -19,7 +19,7 @@ _ROWS = 50
 
 
 def subtask(reader: Reader, request: web.Request) -> Context:
-    record, one = named_task(reader, request, asking.index(request))
+    record, one = named_task(reader, request, params.index(request))
     label = one.label(one.first_number)
     attempts = started_attempts(reader, one)[::-1]
     shown = chosen_attempt(request, attempts, label) if attempts else None
@@ -41,7 +41,7 @@ def subtask(reader: Reader, request: web.Request) -> Context:
 def chosen_attempt(request: web.Request, attempts: list[Attempt], label: str) -> Attempt:
     """Returns the attempt that the parameter `attempt` names, or else the latest. Raises NotFound."""
     by_number = {attempt.number: attempt for attempt in attempts}
-    wanted = asking.number(request, "attempt", max(by_number, default=1))
+    wanted = params.number(request, "attempt", max(by_number, default=1))
     if wanted not in by_number:
         raise NotFound(f"{label} has no attempt {wanted}")
     return by_number[wanted]

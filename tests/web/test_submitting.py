@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from orchestrator.model.errors import UserError
+from orchestrator.web.submitting.check_queue import CheckQueue
 from orchestrator.web.submitting.sheets import UsersSheets
-from orchestrator.web.submitting.turns import Turns
 from tests.support.manifests import cluster, job, job_template, job_text, task, text_of
 from tests.support.submitting import copy_form, send
 from tests.support.workspace import until
@@ -196,7 +196,7 @@ def test_a_controller_that_is_not_root_reads_no_sheet_for_another_user(tmp_path,
 
 def test_a_check_that_hangs_is_given_up_and_holds_up_only_its_own_user():
     async def scenario():
-        turns = Turns(0.5)
+        turns = CheckQueue(0.5)
         released = threading.Event()
         started = []
         for work in (released.wait, lambda: started.append(True)):

@@ -11,7 +11,7 @@ from aiohttp import web
 from orchestrator.controller.api.encoding import refusal_of
 from orchestrator.controller.api.requests import Requests
 from orchestrator.model.errors import UserError
-from orchestrator.web.hpc import bodies, changes, cluster, job_reads, task_reads
+from orchestrator.web.hpc import bodies, cluster, job_reads, task_reads, writes
 from orchestrator.web.hpc.calls import Call
 from orchestrator.web.hpc.signing_in import PREFIX, caller_of
 
@@ -21,22 +21,22 @@ _JOB = "jobs/(?P<job>[0-9]{1,18})"
 _TASK = f"{_JOB}/tasks/(?P<task>[0-9]{{1,18}})"
 _SUBTASK = f"{_TASK}/subtasks/(?P<subtask>[0-9]{{1,18}})"
 _NAME = "(?P<name>[^/]+)"
-_STOPS: dict[str, _Operation] = {"cancel": changes.cancel, "finish": changes.finish, "requeue": changes.requeue}
+_STOPS: dict[str, _Operation] = {"cancel": writes.cancel, "finish": writes.finish, "requeue": writes.requeue}
 
 # By path and method; the first path that matches counts. A text stands for what is not served, and gives the remedy.
 _ROUTES: dict[str, dict[str, _Operation | str]] = {
-    "jobs": {"GET": job_reads.list_jobs, "POST": changes.create_job},
-    "jobs/jobFile": {"POST": changes.create_job_from_xml},
+    "jobs": {"GET": job_reads.list_jobs, "POST": writes.create_job},
+    "jobs/jobFile": {"POST": writes.create_job_from_xml},
     "jobs/templates": {"GET": job_reads.list_templates},
-    _JOB: {"GET": job_reads.get_job, "PUT": changes.set_job_properties},
-    f"{_JOB}/envVariables": {"GET": job_reads.get_variables, "POST": changes.set_job_variables},
-    f"{_JOB}/customProperties": {"GET": job_reads.get_custom_properties, "POST": changes.set_job_custom_properties},
-    f"{_JOB}/submit": {"POST": changes.submit_job},
-    f"{_JOB}/tasks": {"GET": task_reads.list_tasks, "POST": changes.add_task},
-    _TASK: {"GET": task_reads.get_task, "PUT": changes.set_task_properties},
-    f"{_TASK}/envVariables": {"GET": task_reads.get_variables, "POST": changes.set_task_variables},
-    f"{_TASK}/customProperties": {"GET": task_reads.get_custom_properties, "POST": changes.set_task_custom_properties},
-    _SUBTASK: {"GET": task_reads.get_task, "PUT": changes.set_task_properties},
+    _JOB: {"GET": job_reads.get_job, "PUT": writes.set_job_properties},
+    f"{_JOB}/envVariables": {"GET": job_reads.get_variables, "POST": writes.set_job_variables},
+    f"{_JOB}/customProperties": {"GET": job_reads.get_custom_properties, "POST": writes.set_job_custom_properties},
+    f"{_JOB}/submit": {"POST": writes.submit_job},
+    f"{_JOB}/tasks": {"GET": task_reads.list_tasks, "POST": writes.add_task},
+    _TASK: {"GET": task_reads.get_task, "PUT": writes.set_task_properties},
+    f"{_TASK}/envVariables": {"GET": task_reads.get_variables, "POST": writes.set_task_variables},
+    f"{_TASK}/customProperties": {"GET": task_reads.get_custom_properties, "POST": writes.set_task_custom_properties},
+    _SUBTASK: {"GET": task_reads.get_task, "PUT": writes.set_task_properties},
     **{f"{path}/{verb}": {"POST": stop} for path in (_JOB, _TASK, _SUBTASK) for verb, stop in _STOPS.items()},
     "cluster/version": {"GET": cluster.version},
     "cluster/activeHeadNode": {"GET": cluster.head_node},

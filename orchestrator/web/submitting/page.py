@@ -13,7 +13,7 @@ from orchestrator.model.spec.policy import DEFAULT_TEMPLATE
 from orchestrator.model.spec.specs import SHEETS, without_sheets
 from orchestrator.store.reader import Reader
 from orchestrator.views.formats import as_yaml
-from orchestrator.web.asking import user_of
+from orchestrator.web.params import user_of
 from orchestrator.web.rendering import IS_READ_ONLY, Context, PageTable
 from orchestrator.web.submitting.form import LARGEST_TEXT, too_large
 from orchestrator.web.submitting.surroundings import original_named

@@ -19,12 +19,12 @@ from orchestrator.model.protocol.commands import Reply
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.views.jobs import find_job
 from orchestrator.views.verdicts import VERDICT_WITHIN, is_with_filter
-from orchestrator.web.asking import user_of
+from orchestrator.web.params import user_of
 from orchestrator.web.rendering import Context, render
+from orchestrator.web.submitting.check_queue import CheckQueue
 from orchestrator.web.submitting.checking import Checked, check_form
 from orchestrator.web.submitting.form import LARGEST_FORM, Form, manifest_text, read_form, too_large
 from orchestrator.web.submitting.surroundings import surroundings_of
-from orchestrator.web.submitting.turns import Turns
 
 _CHECK_WITHIN = 30.0
 _VERDICT_INTERVAL = 0.1
@@ -56,7 +56,7 @@ class _Invalid(Exception):
 class SubmitRoutes:
     def __init__(self, requests: Requests) -> None:
         self._requests = requests
-        self._turns = Turns(_CHECK_WITHIN)
+        self._checks = CheckQueue(_CHECK_WITHIN)
 
     def routes(self) -> list[web.RouteDef]:
         buttons = {"check": self._check, "edit": self._edit, "download": self._download, "submit": self._submit}
@@ -79,7 +79,7 @@ class SubmitRoutes:
         return Outcome(_report(request, checked=await self._valid(form, request)))
 
     async def _edit(self, form: Form, request: web.Request) -> Outcome:
-        return Outcome(text=await self._turns.run(user_of(request), partial(manifest_text, form, _dated_name())))
+        return Outcome(text=await self._checks.run(user_of(request), partial(manifest_text, form, _dated_name())))
 
     async def _download(self, form: Form, request: web.Request) -> Outcome:
         """Gives the manifest as a file. The editor's text is given even with errors, so that it can be kept."""
@@ -91,7 +91,7 @@ class SubmitRoutes:
             checked = await self._valid(form, request)
             work_dir = _as_work_dir(checked.folder)
             name = form.name.strip() or _dated_name()
-            text = await self._turns.run(user_of(request), partial(manifest_text, form, name, work_dir))
+            text = await self._checks.run(user_of(request), partial(manifest_text, form, name, work_dir))
         file_name = f"{name}.yaml"
         report = _report(request, checked=checked, saved=file_name, keeps_folder=form.mode == "short")
         return Outcome(report, text=text, file_name=file_name)
@@ -115,7 +115,7 @@ class SubmitRoutes:
         requester = await self._requests.requester(user)
         original = form.original if form.mode == "editor" else ""
         surroundings = await self._requests.read_as(user, lambda reader: surroundings_of(reader, original))
-        return await self._turns.run(user, partial(check_form, form, requester, surroundings))
+        return await self._checks.run(user, partial(check_form, form, requester, surroundings))
 
     async def _valid(self, form: Form, request: web.Request) -> Checked:
         checked = await self._checked(form, request)

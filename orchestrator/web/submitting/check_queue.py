@@ -11,7 +11,7 @@ from orchestrator.model.errors import UserError
 T = TypeVar("T")
 
 
-class Turns:
+class CheckQueue:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

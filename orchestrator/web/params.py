@@ -1,4 +1,4 @@
-"""Who asks, and the parameters that pages and the API share."""
+"""Reads a request's user, its body, and the parameters that pages and the API share. A bad one raises BadRequest."""
 
 import re
 from collections.abc import Collection
@@ -31,6 +31,7 @@ async def body(request: web.Request) -> bytes:
 
 
 def number(request: web.Request, name: str, default: int, least: int = 0, most: int = LARGEST_NUMBER) -> int:
+    """Returns the whole number that the path or the query has under this name."""
     text = request.match_info.get(name) or request.query.get(name) or str(default)
     if not re.fullmatch("-?[0-9]{1,16}", text) or not least <= int(text) <= most:
         raise BadRequest(f'{name} cannot be "{text[:40]}"', f"give a whole number from {least:,} to {most:,}")
@@ -43,6 +44,7 @@ def index(request: web.Request, name: str = "index") -> int:
 
 
 def choices(request: web.Request, name: str, known: Collection[str]) -> list[str]:
+    """Returns the known words that a parameter lists, in any letter case, with commas or by being repeated."""
     words = [word.strip() for text in request.query.getall(name, ()) for word in text.split(",") if word.strip()]
     by_lower_case = {word.lower(): str(word) for word in known}
     for word in words:
@@ -87,6 +89,7 @@ def sort(request: web.Request, default: str) -> str:
 
 
 def chosen_jobs(reader: Reader, request: web.Request, default_sort: str, offset: int, limit: int) -> JobPage:
+    """Returns a page of the jobs that the parameters `state`, `owner` and `search` select, in the order of `sort`."""
     owner = request.query.get("owner", "").strip()
     search = request.query.get("search", "").strip()
     return reader.job_page(",".join(job_states(request)), owner, search, sort(request, default_sort), offset, limit)
