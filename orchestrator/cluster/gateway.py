@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
-from orchestrator.cluster import enlisting
+from orchestrator.cluster import source_plugins
 from orchestrator.cluster.helper import Send, drop_privileges, run_helper
 from orchestrator.cluster.packets import NOTICES, TO_CONTROLLER, Endpoint, Envelope, Notice, plugin_name
 from orchestrator.cluster.topics import Topics, security_of
@@ -17,7 +17,7 @@ async def _pass_on(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send:
     if endpoint.credentials is None:
         topics.subscribe(NOTICES, lambda text: send(Notice(text.decode(errors="replace"))))
         await topics.confirm_subscriptions()
-        await _enlist_workers(topics.client, endpoint, send)
+        await _register_plugins(topics.client, endpoint, send)
     topics.subscribe(TO_CONTROLLER, send)
     send("")
 
@@ -32,16 +32,16 @@ async def _pass_on(endpoint: Endpoint, envelopes: AsyncIterator[Envelope], send:
         publisher.cancel()
 
 
-async def _enlist_workers(client: Any, endpoint: Endpoint, send: Send) -> None:
+async def _register_plugins(client: Any, endpoint: Endpoint, send: Send) -> None:
     try:
-        await client.register_plugin(enlisting.scheduler_plugin(endpoint.cluster, endpoint.epoch))
+        await client.register_plugin(source_plugins.for_scheduler(endpoint.cluster, endpoint.epoch))
     except OSError:
         raise
     except Exception as error:
         consequences = "it will keep our packets in its event log, and may close as idle while our tasks run"
         send(Notice(f"the Dask scheduler does not take our plugin ({error}); {consequences}"))
         try:
-            await client.register_plugin(enlisting.worker_plugin(endpoint.cluster))
+            await client.register_plugin(source_plugins.for_workers(endpoint.cluster))
         except Exception as error:
             send(Notice(f"not every Dask worker could be made a node ({error})"))
 

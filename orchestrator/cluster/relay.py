@@ -1,4 +1,9 @@
-"""A node's end of the network: it keeps a connection open, and joins the controller's sessions to the runner."""
+"""A node's end of the network: it keeps a connection open, and joins the controller's sessions to the runner.
+
+The relay dials the address that has the newest controller, and asks for a session until it gets one. For each session
+it connects to the runner anew, so the runner begins with a hello. A packet that is out of turn ends the session, and
+silence or a newer controller at another address ends the connection too. Neither stops a running task.
+"""
 
 import asyncio
 import itertools
@@ -76,8 +81,8 @@ class Relay:
     async def _keep_dialing(self, dialers: Sequence[Dialer]) -> None:
         for next_in_turn in itertools.cycle(dialers):
             dialer = await self._newest_of(dialers) or next_in_turn
-            lookouts = [self._leave_for_newer(other) for other in dialers if other is not dialer]
-            await _until_one_ends(self._dial(dialer, len(dialers)), *lookouts)
+            watchers = [self._leave_for_newer(other) for other in dialers if other is not dialer]
+            await _until_one_ends(self._dial(dialer, len(dialers)), *watchers)
             await asyncio.sleep(_RETRY_INTERVAL)
 
     async def _newest_of(self, dialers: Sequence[Dialer]) -> Dialer | None:
@@ -124,7 +129,7 @@ class Relay:
             self._connection = connection
             self._calls_sent = 0
             try:
-                await self._converse(opened.timeout)
+                await self._run_session(opened.timeout)
             except TimeoutError:
                 self._note("the controller has gone silent; running tasks go on")
                 return
@@ -165,7 +170,7 @@ class Relay:
             self._note(f"the controller does not take this node yet: {packet.message}")
         return packet if isinstance(packet, packets.Open) and packet.session == self._session else None
 
-    async def _converse(self, timeout: float) -> None:
+    async def _run_session(self, timeout: float) -> None:
         # The controller is heard from the start, since it may end the session while there is no runner yet.
         orders: asyncio.Queue[bytes] = asyncio.Queue()
         orders.put_nowait(encode_frames([self._welcome]))

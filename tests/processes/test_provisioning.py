@@ -36,9 +36,9 @@ import asyncio
 import pathlib
 
 from counted import Cluster
-from orchestrator.cluster.deploying import patience
+from orchestrator.cluster.deploying import timeouts
 
-patience.CALL_ENDS_WITHIN = 1
+timeouts.CALL_ENDS_WITHIN = 1
 
 
 class Closed(Cluster):

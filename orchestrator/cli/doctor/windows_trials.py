@@ -19,7 +19,7 @@ from orchestrator.model.spec.limits import all_cpus
 from orchestrator.model.spec.specs import Document, task_spec
 from orchestrator.placeholders.program import CompiledProgram, Setting
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _POLL_INTERVAL = 0.02
 _MEMORY_LIMIT = 200 * 2**20
 _IDLE_PRIORITY_CLASS = 0x40
@@ -82,7 +82,7 @@ class Bench:
         return reaped.is_any_left
 
     def wait_until(self, is_done: Callable[[], bool], otherwise: str) -> None:
-        give_up_at = time.monotonic() + _PATIENCE
+        give_up_at = time.monotonic() + _TIMEOUT
         while True:
             self.is_any_left()
             if is_done():

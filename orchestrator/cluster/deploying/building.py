@@ -12,7 +12,7 @@ from distributed.utils import import_term
 
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import CountedFleet, Fleet, SpecFleet
-from orchestrator.cluster.deploying.patience import in_time
+from orchestrator.cluster.deploying.timeouts import in_time
 from orchestrator.model.protocol.deployers import Deploy
 from orchestrator.model.spec.provisions import wall_time_in
 

@@ -15,7 +15,7 @@ from msgspec import DecodeError, msgpack
 from orchestrator.cluster.deploying.building import start_fleet
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import Fleet
-from orchestrator.cluster.deploying.patience import in_time, while_wanted
+from orchestrator.cluster.deploying.timeouts import in_time, while_wanted
 from orchestrator.cluster.deploying.workers import Roster, Worker
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, ControllerRestarted, Endpoint, Envelope
 from orchestrator.cluster.topics import QUIET, Topics
@@ -31,7 +31,7 @@ _TICK = 0.5
 _RUNNER_CHECK_INTERVAL = 5.0
 _FIRST_CALL_WITHIN = 10.0
 _RESULTS_KEPT_FOR = 3600.0  # with no controller, after a node's last task has ended
-_FAREWELL = msgpack.encode(ControllerRestarted("", ""))
+_CONTROLLER_GONE = msgpack.encode(ControllerRestarted("", ""))
 _SETTINGS = QUIET | {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
 
@@ -63,7 +63,7 @@ class _Process:
         self._deploy = loop.create_future()
         loop.add_signal_handler(signal.SIGTERM, self._finish)
         listener = sockets.listen(self._folder / layout.DEPLOYER_SOCKET)
-        server = await asyncio.start_unix_server(self._converse, sock=listener)
+        server = await asyncio.start_unix_server(self._serve_controller, sock=listener)
         fault = None
         try:
             await self._serve(self._deploy)
@@ -89,7 +89,10 @@ class _Process:
             await topics.confirm_subscriptions()
             roster = self._roster = Roster(fleet, topics.client, endpoint.cluster)
             self._follow_want()
-            duties = [asyncio.create_task(duty) for duty in (topics.run(), roster.keep_current(), self._keep_watch())]
+            duties = [
+                asyncio.create_task(duty)
+                for duty in (topics.run(), roster.keep_current(), self._watch_for_abandonment())
+            ]
             done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
             for duty in done:
                 duty.result()
@@ -113,7 +116,7 @@ class _Process:
             with suppress(ConnectionError):
                 await self._controller.drain()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_controller(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._controller:
             self._controller.close()
         self._controller = writer
@@ -122,14 +125,14 @@ class _Process:
         with suppress(ConnectionError, DecodeError, asyncio.CancelledError):
             while data := await reader.read(2**20):
                 for order in frames.feed(data):
-                    self._obey(order)
+                    self._handle_order(order)
         writer.close()
         if self._controller is writer:
             self._controller = None
             self._alone_since = time.monotonic()
-            self._obey(Envelope(TO_ALL, _FAREWELL))  # so that runners with no work exit at once
+            self._handle_order(Envelope(TO_ALL, _CONTROLLER_GONE))  # so that runners with no work exit at once
 
-    def _obey(self, order: _Order) -> None:
+    def _handle_order(self, order: _Order) -> None:
         match order:
             case Envelope() if self._roster and self._topics:
                 self._topics.publish(order.channel, order.payload)
@@ -161,8 +164,8 @@ class _Process:
                 self._workers[node] = Worker(node, self._roster, self._report)
         self._report()
 
-    async def _keep_watch(self) -> None:
-        """Returns when the process is to exit."""
+    async def _watch_for_abandonment(self) -> None:
+        """Releases unused nodes while there is no controller. Returns when the process is to exit."""
         check_at = 0.0
         while not self._is_finishing:
             await asyncio.sleep(_TICK)
@@ -178,8 +181,8 @@ class _Process:
         if is_in_use and await worker.has_runner():
             self._busy_at[node] = time.monotonic()
         idle_since = max(self._alone_since, self._busy_at.get(node, 0.0))
-        patience = max(self._want.idle_for, _RESULTS_KEPT_FOR) if is_in_use else self._want.idle_for
-        if self._controller is None and time.monotonic() >= idle_since + patience:
+        kept_for = max(self._want.idle_for, _RESULTS_KEPT_FOR) if is_in_use else self._want.idle_for
+        if self._controller is None and time.monotonic() >= idle_since + kept_for:
             worker.release()
 
     def _report(self) -> None:

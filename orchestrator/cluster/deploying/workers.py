@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.cluster.deploying import on_worker
 from orchestrator.cluster.deploying.faults import DeployerFailed, failing_as
 from orchestrator.cluster.deploying.fleets import Fleet
-from orchestrator.cluster.deploying.patience import in_time, while_wanted
+from orchestrator.cluster.deploying.timeouts import in_time, while_wanted
 from orchestrator.model.protocol.deployers import Fault, WorkerReport
 
 log = logging.getLogger("orchestrator")
@@ -101,21 +101,22 @@ class Worker:
 
     async def _serve(self) -> None:
         """Keeps the worker a node until it is released or has gone."""
-        enlisted = None
+        node_address = None
         seen_at = time.monotonic()
         while self._is_wanted:
             self._name = self._name or self._roster.claim(self._node)
             if self._name is None:
                 seen_at = time.monotonic()
             elif address := self._address:
-                if address != enlisted:
-                    await self._enlist(enlisted := address)
+                if address != node_address:
+                    await self._make_node(address)
+                    node_address = address
                 seen_at = time.monotonic()
             elif time.monotonic() > seen_at + _RETURNS_WITHIN:
                 return
             await asyncio.sleep(_LOOK_INTERVAL / 2)
 
-    async def _enlist(self, address: str) -> None:
+    async def _make_node(self, address: str) -> None:
         if self.report.started_at is None:
             # The controller must know when the node closes before it can give it work.
             age = await self._roster.run_on(address, on_worker.allocation_age)

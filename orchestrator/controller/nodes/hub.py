@@ -72,7 +72,7 @@ class Hub:
         self._sessions: dict[str, _Session] = {}
         self._silence: dict[str, float] = {}  # in seconds
         self._joining: set[str] = set()
-        self._complaints: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._timeout = 30.0
         self._awaits_echo = False
@@ -100,7 +100,7 @@ class Hub:
     def shut_out(self, node: str, why: str) -> None:
         """Ends a node's session, if it has one, and records why."""
         self._close(node.lower())
-        self._complain(node.lower(), why)
+        self._report_refusal(node.lower(), why)
 
     def hang_up(self) -> None:
         for key in list(self._sessions):
@@ -168,10 +168,10 @@ class Hub:
                 self._publish(channel_of(key), packets.Close(key, packet.session))
             case packets.Data() if session and session.is_in_turn(packet):
                 session.received += 1
-                self._hear(key, session, packet.data)
+                self._feed(key, session, packet.data)
             case packets.NoRunner() if session and session.id == packet.session:
-                self._complaints.pop(key, None)  # each new session has cleared the last one
-                self._complain(key, f"it cannot start its runner: {packet.why}")
+                self._refusals.pop(key, None)  # each new session has cleared the last one
+                self._report_refusal(key, f"it cannot start its runner: {packet.why}")
             case packets.Call() if session and packet.id not in session.recent_calls:  # a repeat must not run again
                 session.recent_calls.append(packet.id)
                 session.calls_received += 1
@@ -191,13 +191,13 @@ class Hub:
     def _serves(self, node: str) -> bool:
         return self._loop.core is not None and self._loop.core.deployer_of(node) == self._deployer
 
-    def _hear(self, key: str, session: _Session, data: bytes) -> None:
+    def _feed(self, key: str, session: _Session, data: bytes) -> None:
         try:
             if saving := session.runner_connection.feed(data):
                 saving.add_done_callback(_ignore_outcome)  # a failed save hangs up on everyone
             self._silence[key] = 0.0
         except DecodeError:
-            self._complain(key, OTHER_RELEASE)
+            self._report_refusal(key, OTHER_RELEASE)
             session.id = ""  # it is told so with its next packet, so it asks to join no faster than we ping
         except Exception as error:
             if not self._loop.storage.note(error):
@@ -252,16 +252,16 @@ class Hub:
         if session := self._sessions.pop(key, None):
             self._publish(channel_of(key), packets.Close(key, session.id))
             session.runner_connection.end()
-            self._tell(inputs.NodeDisconnected(session.runner_connection.node, is_remote=True))
+            self._submit(inputs.NodeDisconnected(session.runner_connection.node, is_remote=True))
 
     def _refuse(self, request: JoinRequest, why: str, is_final: bool) -> None:
         self._publish(channel_of(request.node), packets.Refuse(request.node, request.session, why, is_final))
-        self._complain(request.node.lower(), why)
+        self._report_refusal(request.node.lower(), why)
 
-    def _complain(self, key: str, why: str) -> None:
-        if self._complaints.get(key) != why:
-            self._complaints[key] = why
-            self._tell(inputs.NodeRefused(key, why))
+    def _report_refusal(self, key: str, why: str) -> None:
+        if self._refusals.get(key) != why:
+            self._refusals[key] = why
+            self._submit(inputs.NodeRefused(key, why))
 
     def _count_silence(self) -> None:
         self._awaits_echo = False
@@ -272,10 +272,10 @@ class Hub:
             if self._silence[name.lower()] > self._timeout:
                 self._silence[name.lower()] = 0.0
                 self._close(name.lower())
-                self._tell(inputs.NodeLost(name))
+                self._submit(inputs.NodeLost(name))
 
     def _catch_up_on_purges(self, runner_connection: RunnerConnection, hello: Hello) -> None:
-        self._complaints.pop(runner_connection.node.lower(), None)
+        self._refusals.pop(runner_connection.node.lower(), None)
         core = self._loop.core
         # A database that has forgotten work would take that work's logs for purged.
         if core is None or not core.is_abreast_of(runner_connection.node, hello):
@@ -289,7 +289,7 @@ class Hub:
         self._publish(channel_of(call.node), packets.Response(call.node, call.session, call.id, status, body))
         session.responses_sent += 1
 
-    def _tell(self, news: inputs.NodeInput[None]) -> None:
+    def _submit(self, news: inputs.NodeInput[None]) -> None:
         self._loop.submit(news).add_done_callback(_ignore_outcome)
 
     def _publish(self, channel: str, packet: packets.Packet) -> None:

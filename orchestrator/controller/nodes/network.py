@@ -25,7 +25,7 @@ from orchestrator.model.values import check_name
 from orchestrator.store.restore_mark import last_restore_epoch
 
 _STALLED_AFTER = 60.0
-_MOST_PATIENCE = 480.0
+_LONGEST_STALL_TIMEOUT = 480.0
 _WORK_INTERVAL = 0.5
 
 
@@ -119,18 +119,18 @@ class NetworkService:
 
     async def _watch_for_stalls(self) -> None:
         """Has the helpers started again if none of our own messages comes back through them."""
-        patience = _STALLED_AFTER
+        timeout = _STALLED_AFTER
         while True:
             began = time.monotonic()
-            await asyncio.sleep(patience)
-            is_our_own_stall = time.monotonic() - began > 1.1 * patience
+            await asyncio.sleep(timeout)
+            is_our_own_stall = time.monotonic() - began > 1.1 * timeout
             if self.hub.echoed_at >= began:
-                patience = _STALLED_AFTER
+                timeout = _STALLED_AFTER
             elif not is_our_own_stall:
                 for helper in self._helpers:
                     helper.kill()
                 # On a slow machine they may only have been starting, and would never get any further.
-                patience = min(2 * patience, _MOST_PATIENCE)
+                timeout = min(2 * timeout, _LONGEST_STALL_TIMEOUT)
 
 
 def _serial_of(endpoint: Endpoint) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 from distributed import SchedulerPlugin, WorkerPlugin
 from msgspec import msgpack
 
-from orchestrator.cluster import scout, steward
+from orchestrator.cluster import plugin_loader, scheduler_plugin
 from orchestrator.cluster.packets import NOTICES, TO_ALL, WORK, ControllerRestarted, plugin_name, topic
 
 # They are read now, since the gateway gives up root before it sends them.
-_SCOUT = inspect.getsource(scout)
-_STEWARD = inspect.getsource(steward)
+_LOADER_SOURCE = inspect.getsource(plugin_loader)
+_SCHEDULER_SOURCE = inspect.getsource(scheduler_plugin)
 _RUN_AND_CALL = "exec(source, scope) or scope[function](*arguments)"
 
 
@@ -40,14 +40,14 @@ class _ForScheduler(_FromSource, SchedulerPlugin):  # type: ignore[misc]
     pass
 
 
-def worker_plugin(cluster: str) -> Any:
-    """Makes a node of each worker that has our package, and harms no other."""
-    return _ForWorkers(plugin_name(cluster), _SCOUT, "plugin_for_worker", cluster, topic(cluster, NOTICES))
+def for_workers(cluster: str) -> Any:
+    """Returns a plugin that makes a node of each worker that has our package, and harms no other."""
+    return _ForWorkers(plugin_name(cluster), _LOADER_SOURCE, "plugin_for_worker", cluster, topic(cluster, NOTICES))
 
 
-def scheduler_plugin(cluster: str, epoch: int = 0) -> Any:
-    """Returns a plugin that becomes a `Steward` in the scheduler, and registers the workers' plugin itself."""
+def for_scheduler(cluster: str, epoch: int = 0) -> Any:
+    """Returns a plugin that becomes a `LifecyclePlugin` in the scheduler, and registers the workers' plugin itself."""
     name = plugin_name(cluster)
-    farewell = topic(cluster, TO_ALL), msgpack.encode(ControllerRestarted("", "", epoch=epoch))
-    arguments = name, pickle.dumps(worker_plugin(cluster)), topic(cluster, ""), topic(cluster, WORK), farewell
-    return _ForScheduler(name, _STEWARD, "Steward", *arguments)
+    last_packet = topic(cluster, TO_ALL), msgpack.encode(ControllerRestarted("", "", epoch=epoch))
+    arguments = name, pickle.dumps(for_workers(cluster)), topic(cluster, ""), topic(cluster, WORK), last_packet
+    return _ForScheduler(name, _SCHEDULER_SOURCE, "LifecyclePlugin", *arguments)

@@ -13,11 +13,11 @@ def plugin_for_worker(cluster: str, notice_topic: str) -> Any:
     try:
         from orchestrator.cluster.plugin import NodePlugin
     except Exception as error:
-        return Bystander(notice_topic, str(error))
+        return InertPlugin(notice_topic, str(error))
     return NodePlugin(cluster)
 
 
-class Bystander(WorkerPlugin):  # type: ignore[misc]
+class InertPlugin(WorkerPlugin):  # type: ignore[misc]
     """Says why this worker is no node, and leaves it to its other work."""
 
     def __init__(self, notice_topic: str, why: str) -> None:

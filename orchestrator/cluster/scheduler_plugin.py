@@ -1,4 +1,4 @@
-"""Our plugin in someone else's Dask scheduler. It enlists the workers, and removes every trace of us when we are done.
+"""Our plugin in someone else's Dask scheduler. It registers the workers' plugin, and removes both when we are done.
 
 This module travels as source, to a Python that may not have our package, so it imports nothing of ours.
 """
@@ -18,12 +18,12 @@ _GRACE = 3.0  # after a controller has gone, each worker has this long to say th
 
 
 @dataclass
-class Steward(SchedulerPlugin):  # type: ignore[misc]
+class LifecyclePlugin(SchedulerPlugin):  # type: ignore[misc]
     name: str  # of both plugins; the controller's client has it in its id
     worker_plugin: bytes
     topic_prefix: str
     work_topic: str  # where the controller and the workers say whether they have work
-    farewell: tuple[str, bytes]  # the topic and the packet that end the nodes' sessions
+    last_packet: tuple[str, bytes]  # the topic and the packet that end the nodes' sessions
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -46,7 +46,7 @@ class Steward(SchedulerPlugin):  # type: ignore[misc]
     def remove_client(self, scheduler: Any, client: str) -> None:
         if self._controllers == {client}:
             self._controller_left_at = time.monotonic()
-            scheduler.log_event(*self.farewell)
+            scheduler.log_event(*self.last_packet)
         self._controllers.discard(client)
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
@@ -81,7 +81,7 @@ class Steward(SchedulerPlugin):  # type: ignore[misc]
     async def _serve(self) -> None:
         """Adds and removes the workers' plugin. One task does both, so that a quick restart cannot reorder them."""
         while self._controllers:
-            await self._enlist_workers()
+            await self._register_worker_plugin()
             while self._controllers or self._may_have_work():
                 await asyncio.sleep(_CHECK_INTERVAL)
             await self._tell_workers(self._scheduler.unregister_worker_plugin(None, self.name))
@@ -89,7 +89,7 @@ class Steward(SchedulerPlugin):  # type: ignore[misc]
         self._scheduler.remove_plugin(self.name)
         log.removeFilter(self._holds_no_packet)
 
-    async def _enlist_workers(self) -> None:
+    async def _register_worker_plugin(self) -> None:
         if self.name in self._scheduler.worker_plugins:
             # An earlier release has left its plugin. The workers keep it, and those that join later get ours.
             self._scheduler.worker_plugins[self.name] = self.worker_plugin
