@@ -163,8 +163,9 @@ async def _or_refusal(handler: _Handler, request: web.Request) -> web.StreamResp
 async def _with_known_parameters(operation: Operation, handler: _Handler, request: web.Request) -> web.StreamResponse:
     """Refuses unknown parameters, since a misspelt filter would get an answer that looks right."""
     known = operation.parameters
-    for name in request.query.keys() - {*known, "token"}:
-        raise BadRequest(f'there is no parameter "{name[:40]}" here', suggest(name, known))
+    for name in request.query:
+        if name not in known and name != "token":
+            raise BadRequest(f'there is no parameter "{name[:40]}" here', suggest(name, known))
     return await handler(request)
 
 

@@ -44,6 +44,13 @@ def test_a_refusal_over_http_names_its_code(site):
         assert (response.status, refusal["code"]) == expected
 
 
+def test_of_several_mistakes_the_first_is_named(site):
+    query = "&".join(f"wrong{number}=1" for number in range(50))
+    assert json.loads(site.request(f"/api/v1/jobs?{query}").text)["message"] == 'there is no parameter "wrong0" here'
+    flags = ["/stdout:a", "/stderr:b", "/stdin:c", "/workdir:d", "/depend:e", "/name:f"]
+    assert "/stdout is for a task" in site.workspace.cli("hpc", "job", "submit", "/id:1", *flags, status=2).stderr
+
+
 def test_on_the_socket_programs_get_the_code_and_commands_get_only_what_the_first_release_can_read(workspace):
     workspace.serve()
     status, refusal = post_on_socket(workspace, json.dumps({"type": "Cancel", "target": {"job": "missing"}}))

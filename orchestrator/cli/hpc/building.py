@@ -48,9 +48,9 @@ def submit(call: Call) -> None:
     arguments = call.arguments
     if ("id" in arguments) + ("jobfile" in arguments) + (arguments.command is not None) != 1:
         raise Misuse("job submit takes one of /id:N, /jobfile:FILE and a command", "to add to a job, use: job add")
-    task_flags = set(TASK_FLAGS).intersection(arguments.flags).difference(JOB_FLAGS)
+    task_flags = [flag for flag in arguments.flags if flag in TASK_FLAGS and flag not in JOB_FLAGS]
     if task_flags and not arguments.command:
-        raise Misuse(f"/{task_flags.pop()} is for a task, and there is no command", "give it to: job add")
+        raise Misuse(f"/{task_flags[0]} is for a task, and there is no command", "give it to: job add")
     if "id" in arguments:
         job = call.job(arguments.value("id") or "")
         if job.state is State.CONFIGURING:  # or the flags would change a job that is then not submitted
