@@ -19,7 +19,7 @@ _NOT_A_LOG = (errno.EINVAL, errno.EACCES)
 _user_name = cache(users.user_name)
 
 
-class _OfFixedLength(io.BufferedReader):
+class _ZeroPaddedReader(io.BufferedReader):
     """A file that goes on with zero bytes if it is cut short, since its length is already in the archive."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -69,7 +69,7 @@ class Logs:
                 self.skipped.append(path)
                 continue
             self.count += _logs_in(path.rpartition("/")[2], descriptor)
-            with _OfFixedLength(io.FileIO(descriptor, closefd=False)) as content:
+            with _ZeroPaddedReader(io.FileIO(descriptor, closefd=False)) as content:
                 yield Member(path, status.st_size, status.st_mtime, _user_name(owner), content)
 
     def _entries(self, folder: int, folder_path: str, pattern: str, is_folder: bool) -> Iterator[tuple[str, int]]:

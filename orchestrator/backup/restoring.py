@@ -43,18 +43,11 @@ class Restored:
 def restore_backup(path: Path, state_dir: Path) -> Restored:
     """Restores a backup into a folder that has no database. Raises UserError or OSError."""
 
-    def look(member: Member) -> None:
-        if member.name == layout.CLUSTER_ID:
-            cluster_ids.append(member.content.read(_LONGEST_ID))
-
     if files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
         raise destination.in_use(state_dir)
     destination.require_no_state(state_dir)
     read_invitations(state_dir)  # if the folder's own list is damaged, that must show before anything is changed
-    cluster_ids: list[bytes] = []
-    header = archive.verify_archive(path, look)
-    for cluster_id in cluster_ids:
-        destination.require_same_cluster(state_dir, cluster_id)
+    header = _verify_for(state_dir, path)
     files.make_state_folder(state_dir)
     holder = f"process {os.getpid()} on {hardware.host_name()}, an `orchestrator restore`"
     lock = files.try_lock(state_dir / layout.CONTROLLER_LOCK, holder)
@@ -69,6 +62,20 @@ def restore_backup(path: Path, state_dir: Path) -> Restored:
         ) from None
     finally:
         os.close(lock)
+
+
+def _verify_for(state_dir: Path, path: Path) -> Header:
+    """Reads a whole backup, and returns its header. Raises UserError if it is damaged, or is another cluster's."""
+    cluster_ids: list[bytes] = []
+
+    def look(member: Member) -> None:
+        if member.name == layout.CLUSTER_ID:
+            cluster_ids.append(member.content.read(_LONGEST_ID))
+
+    header = archive.verify_archive(path, look)
+    for cluster_id in cluster_ids:
+        destination.require_same_cluster(state_dir, cluster_id)
+    return header
 
 
 class _Restore:

@@ -156,8 +156,9 @@ def modify(
     A change lasts until the job's manifest changes that same field.
     """
     fields = {field: value for field, value in {"priority": priority, "runTime": run_time}.items() if value}
-    exclusions = comma_separated(add_excluded), comma_separated(remove_excluded), clear_excluded
-    if not (fields or add_tasks or any(exclusions)) and progress is None and message is None:
+    added = comma_separated(add_excluded)
+    removed = comma_separated(remove_excluded)
+    if not (fields or add_tasks or added or removed or clear_excluded) and progress is None and message is None:
         raise click.UsageError("give at least one thing to change")
     if run_time and not parse_duration(run_time):
         raise click.BadParameter("0 would stop the job at once; for that, use cancel", param_hint="--run-time")
@@ -167,4 +168,14 @@ def modify(
 
         reader = open_reader(state_dir)
         tasks = read_added_tasks(add_tasks.name, add_tasks, reader.versions(find_job(reader, job).id).effective)
-    _send(state_dir, commands.Modify(Target(job), fields, tasks, progress, message, *exclusions))
+    command = commands.Modify(
+        Target(job),
+        fields,
+        tasks,
+        progress,
+        message,
+        add_excluded=added,
+        remove_excluded=removed,
+        clear_excluded=clear_excluded,
+    )
+    _send(state_dir, command)

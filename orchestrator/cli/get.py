@@ -38,6 +38,7 @@ from orchestrator.views.jobs import find_job, job_summary, job_view
 
 _KINDS = ["jobs", "job", "tasks", "task", "nodes", "node", "pools", "templates", "files", "events", "revisions"]
 _KINDS += ["invitations", "shares"]
+_KINDS_WITHOUT_TARGET = ("files", "pools", "shares", "templates", "invitations")
 _STATES = {
     "jobs": [state.value for state in State],
     "tasks": ["Queued", "Running", "Finished", "Failed", "Canceled"],
@@ -53,7 +54,7 @@ class _Query(Struct, frozen=True):
     target: Target | None
     states: set[str]
     owner: str | None
-    labels: list[list[str]]
+    labels: list[str]  # each KEY=VALUE, or KEY for any value
     sort: list[tuple[str, bool]]  # a column, and whether the largest comes first
     columns: list[str]
     limit: int | None
@@ -112,9 +113,7 @@ def get(
     if target is None and kind in ("job", "tasks", "task", "revisions"):
         raise click.UsageError(f"name the job: orchestrator get {kind} JOB")
     kind = kind.rstrip("s") + "s"
-    if (target and kind in ("files", "pools", "shares", "templates", "invitations")) or (
-        target and target.task and kind != "tasks"
-    ):
+    if target and (kind in _KINDS_WITHOUT_TARGET or (target.task and kind != "tasks")):
         raise click.UsageError(f'`get {kind}` cannot select "{target}"')
     if item is not None and kind != "tasks":
         raise click.UsageError("--item selects sub-tasks: orchestrator get tasks JOB --item KEY")
@@ -132,7 +131,7 @@ def get(
         target=target,
         states=wanted,
         owner=owner,
-        labels=[label.split("=", 1) for label in comma_separated(",".join(labels))],
+        labels=comma_separated(",".join(labels)),
         sort=[(_one_of(word, table.columns, "--sort"), word.startswith("-")) for word in comma_separated(sort)],
         columns=[_one_of(word, table.columns, "--columns") for word in comma_separated(names)],
         limit=limit,
@@ -163,11 +162,8 @@ def _choose_table(kind: str, target: Target | None, output: str, named: list[str
     assert target
     groups: Table[Any] = columns.OUTDATED_GROUPS if outdated else columns.TASK_GROUPS
     fits_ranges = all(_plain(word) in groups.columns for word in named)
-    return (
-        groups
-        if output == "table" and target.index is None and target.item is None and fits_ranges
-        else columns.SUBTASKS
-    )
+    is_summary = output == "table" and target.index is None and target.item is None and fits_ranges
+    return groups if is_summary else columns.SUBTASKS
 
 
 def _select(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
@@ -235,7 +231,7 @@ def _items(reader: Reader, state_dir: Path, query: _Query) -> Iterable[Answer]:
             job_view(reader, one) if is_whole and (job or not one.is_withheld) else job_summary(reader, one)
             for one in jobs
         )
-        return (view for view in views if _has_labels(view.labels, query.labels))
+        return (view for view in views if all(_has_label(view.labels, label) for label in query.labels))
     assert job
     if query.kind == "revisions":
         from orchestrator.views.revisions import revision_views
@@ -259,8 +255,9 @@ def _task_items(reader: Reader, job: JobRecord, query: _Query) -> Iterable[Answe
     return (view for task in tasks for view in subtask_views(reader, task.only(query.states)))
 
 
-def _has_labels(labels: dict[str, str], wanted: list[list[str]]) -> bool:
-    return all(key in labels and value in ([], [labels[key]]) for key, *value in wanted)
+def _has_label(labels: dict[str, str], wanted: str) -> bool:
+    key, equals, value = wanted.partition("=")
+    return labels.get(key) == value if equals else key in labels
 
 
 def _print(reader: Reader, state_dir: Path, query: _Query, items: Iterable[Answer]) -> None:

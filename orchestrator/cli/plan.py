@@ -6,14 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import click
-from msgspec.structs import astuple
 
 from orchestrator.cli import client
 from orchestrator.cli.options import open_reader, output_option, state_option
 from orchestrator.cli.output import complain, print_data, print_diagnostics, print_table, printable, say
 from orchestrator.cli.server_state import ServerState
-from orchestrator.model.diagnostics import Diagnostic, has_errors
-from orchestrator.model.folder import Step
+from orchestrator.model.diagnostics import has_errors
 from orchestrator.model.protocol.commands import PlanReply
 from orchestrator.store.reader import Reader
 from orchestrator.transport.places import path_on_cluster
@@ -56,16 +54,18 @@ def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None
     if against and sys.platform == "win32":
         raise click.UsageError("--against needs Linux")
     if against:
-        steps, diagnostics, notice = _compare(_existing(folder), os.path.abspath(against), state_dir)
+        found = _compare(_existing(folder), os.path.abspath(against), state_dir)
         notes = []
     else:
-        steps, diagnostics, notice, about_files = astuple(_plan(folder, state_dir))
+        found = _plan(folder, state_dir)
         notes = _notes(open_reader(state_dir))
-        notes += [Note("Job", name, note) for name, some in about_files.items() for note in some]
+        notes += [Note("Job", name, note) for name, some in found.notes.items() for note in some]
+    steps = found.steps
+    diagnostics = found.diagnostics
     if output != "table":
-        found = [diagnostic_view(diagnostic) for diagnostic in diagnostics]
+        views = [diagnostic_view(diagnostic) for diagnostic in diagnostics]
         items = [PlannedStep(step.action, step.kind, step.name, step.message) for step in steps]
-        print_data(PlanView(items, notes, found), output)
+        print_data(PlanView(items, notes, views), output)
     else:
         print_diagnostics(diagnostics)
         if steps:
@@ -76,8 +76,8 @@ def plan(folder: str, against: str | None, output: str, state_dir: Path) -> None
             say(f"Nothing to do: {against or 'the state'} is in step with the folder.")
         for note in notes:
             click.echo(printable(f"note: {note.name}: {note.message}"))
-    if notice:
-        complain(notice, severity="warning")
+    if found.notice:
+        complain(found.notice, severity="warning")
     sys.exit(1 if has_errors(diagnostics) else 0)
 
 
@@ -96,7 +96,7 @@ def _plan(folder: str, state_dir: Path) -> PlanReply:
     return PlanReply(*planning.plan(_existing(folder), state_dir, open_reader(state_dir), ask_controller))
 
 
-def _compare(folder: str, old_folder: str, state_dir: Path) -> tuple[list[Step], list[Diagnostic], str]:
+def _compare(folder: str, old_folder: str, state_dir: Path) -> PlanReply:
     from orchestrator.cli.loading import load
     from orchestrator.controller.planning import plan_against
 
@@ -105,10 +105,11 @@ def _compare(folder: str, old_folder: str, state_dir: Path) -> tuple[list[Step],
     for file in old.files:
         if has_errors(file.diagnostics):
             complain(f"{file.path} is invalid, so what it defines counts as new", severity="warning")
-    steps, refusals, notice, _ = plan_against(folder, new.files, old_folder, old.files)
+    planned = plan_against(folder, new.files, old_folder, old.files)
     found = [entry for entry in new.diagnostics if entry.code != "no-manifest"]
     places = {(entry.file, entry.line) for entry in found if entry.severity == "error"}
-    return steps, found + [entry for entry in refusals if (entry.file, entry.line) not in places], notice
+    refusals = [entry for entry in planned.diagnostics if (entry.file, entry.line) not in places]
+    return PlanReply(planned.steps, found + refusals, planned.notice, notes={})
 
 
 def _notes(reader: Reader) -> list[Note]:

@@ -65,18 +65,18 @@ class Job:
     def _completions(self, deadline: float) -> Iterator[Subtask]:
         changes = Changes(self._api.transport, _COMPLETION_INTERVAL)
         yielded = set()
-        layout = None
-        has_come = bytearray()  # for each offset in the list of sub-tasks
+        shape = None
+        is_seen = bytearray()  # for each offset in the list of sub-tasks
         while True:
             ended = self._api.get("jobs", self.id, "ended", give_up_at=deadline)
-            if layout != (ended["revision"], ended["total"]):  # an edit may have moved sub-tasks
-                layout = ended["revision"], ended["total"]
-                has_come = bytearray(ended["total"])
-            for page in _pages_with_news(ended["items"], has_come):
+            if shape != (ended["revision"], ended["total"]):  # an edit may have moved sub-tasks
+                shape = ended["revision"], ended["total"]
+                is_seen = bytearray(ended["total"])
+            for page in _pages_with_news(ended["items"], is_seen):
                 found = self._api.get("jobs", self.id, "tasks", offset=page.start, limit=len(page), give_up_at=deadline)
                 for offset, item in zip(page, found["items"], strict=False):
-                    has_come[offset] = item["state"] in ENDED_STATES
-                    if has_come[offset] and _identity(item) not in yielded:
+                    is_seen[offset] = item["state"] in ENDED_STATES
+                    if is_seen[offset] and _identity(item) not in yielded:
                         yielded.add(_identity(item))
                         yield as_type(Subtask, item)
             if ended["jobHasEnded"]:
@@ -162,16 +162,16 @@ def _identity(subtask: Json) -> tuple[str, int]:
     return subtask["task"], subtask["index"]
 
 
-def _pages_with_news(ended_spans: list[Json], has_come: bytearray) -> list[range]:
-    """Returns pages of offsets that cover the sub-tasks which have ended, and have not come yet."""
+def _pages_with_news(ended_spans: list[Json], is_seen: bytearray) -> list[range]:
+    """Returns pages of offsets that cover the sub-tasks which have ended, and have not been seen yet."""
     pages: list[range] = []
     for span in ended_spans:
         end = span["offset"] + span["count"]
-        start = has_come.find(0, span["offset"], end)
+        start = is_seen.find(0, span["offset"], end)
         while start >= 0:
             if pages and start < pages[-1].start + PAGE_SIZE:
                 start = pages.pop().start
-            stop = has_come.rfind(0, start, min(start + PAGE_SIZE, end)) + 1
+            stop = is_seen.rfind(0, start, min(start + PAGE_SIZE, end)) + 1
             pages.append(range(start, stop))
-            start = has_come.find(0, stop, end)
+            start = is_seen.find(0, stop, end)
     return pages

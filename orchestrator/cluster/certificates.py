@@ -18,6 +18,17 @@ _LIFETIME = timedelta(days=20 * 365)  # nothing renews them, and a cluster must 
 _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 _NAME_URI = "urn:orchestrator:name:"  # a common name is too short for some nodes' names
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    key_cert_sign=True,
+    crl_sign=True,
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class Authority:
@@ -25,10 +36,11 @@ class Authority:
         """Loads the authority from its file, which is created if it is not there. Raises UserError if it is damaged."""
         if not os.path.exists(path):
             key = ec.generate_private_key(ec.SECP256R1())
-            usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # to sign certificates
             name = _name("orchestrator authority")
-            draft = _draft(name, key, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
-            certificate = draft.add_extension(usage, critical=True).sign(key, hashes.SHA256())
+            draft = _draft(name, key, name, key).add_extension(
+                x509.BasicConstraints(ca=True, path_length=0), critical=True
+            )
+            certificate = draft.add_extension(_SIGNS_CERTIFICATES, critical=True).sign(key, hashes.SHA256())
             write_durably(path, (_key_text(key) + certificate.public_bytes(_PEM).decode()).encode())
         pem = path.read_bytes()
         try:
@@ -45,10 +57,12 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if is_server else ExtendedKeyUsageOID.CLIENT_AUTH
         draft = _draft(_name(name), key, self._certificate.subject, self._key)
-        draft = draft.add_extension(x509.BasicConstraints(False, None), critical=True)
+        draft = draft.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         whole_name = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_NAME_URI + name)])
         draft = draft.add_extension(whole_name, critical=False)
-        certificate = draft.add_extension(x509.ExtendedKeyUsage([purpose]), False).sign(self._key, hashes.SHA256())
+        certificate = draft.add_extension(x509.ExtendedKeyUsage([purpose]), critical=False).sign(
+            self._key, hashes.SHA256()
+        )
         authority, own = (one.public_bytes(_PEM).decode() for one in (self._certificate, certificate))
         return Credentials(authority, own, _key_text(key))
 

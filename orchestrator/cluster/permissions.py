@@ -56,7 +56,8 @@ class Permissions:
     async def batch(self, messages: object) -> list[Message]:
         """Returns the messages of a client's stream that the scheduler is to act on. Raises Forbidden."""
         allowed: list[Message] = []
-        for message in messages if isinstance(messages, list) else [messages]:
+        batch = messages if isinstance(messages, list) else [messages]
+        for message in batch:
             match message:
                 case {"op": "heartbeat-client" | "close-client" | "close-stream" as op}:
                     allowed.append({"op": op})

@@ -62,7 +62,8 @@ class LifecyclePlugin(SchedulerPlugin):  # type: ignore[misc]
             self._workers_with_runners.add(msg["worker"])
         else:
             self._workers_with_runners.discard(msg["worker"])
-        if self._controller_has_work if self._controllers else self._may_have_work():
+        is_busy = self._controller_has_work if self._controllers else self._may_have_work()
+        if is_busy:
             self._scheduler.idle_since = None
 
     def _forget_events(self, topic: str) -> None:

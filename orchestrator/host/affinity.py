@@ -10,14 +10,14 @@ if sys.platform != "win32":
     _libc = ctypes.PyDLL(None)  # its calls keep the interpreter's lock, and so hand nothing to another thread
 
 
-class ThreadPlace:
+class ThreadAffinity:
     """Keeps one thread on its caller's core, or lets it run wherever its caller may. No other thread is affected."""
 
     def __init__(self, native_id: int) -> None:
         self._native_id = native_id
         self._core: int | None = None
 
-    def bring_here(self) -> None:
+    def pin_to_callers_core(self) -> None:
         if sys.platform == "win32":
             return
         core = int(_libc.sched_getcpu())
@@ -26,7 +26,7 @@ class ThreadPlace:
             with suppress(OSError):
                 os.sched_setaffinity(self._native_id, [core])
 
-    def let_go(self) -> None:
+    def unpin(self) -> None:
         if self._core is not None:
             self._core = None
             with suppress(OSError):

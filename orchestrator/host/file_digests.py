@@ -66,16 +66,17 @@ class FileDigests:
         if status.st_size > MAX_READ:
             return _digest(b"large %d %d" % (status.st_size, status.st_mtime_ns))
         if self._table is None or time.time_ns() < settles_at(status):
-            return _read(path, heartbeat)[0]
+            digest, _ = _read(path, heartbeat)
+            return digest
         key = _digest(b"%d %b" % (status.st_dev, signature(status)))
         if known := _look_up(self._table, key):
             return known
         if status.st_size <= _CHUNK:  # taking turns would cost more than two processes reading it at the same moment
-            return self._learn(self._table, key, path, status, heartbeat)
+            return self._read_and_keep(self._table, key, path, status, heartbeat)
         with _only_reader(self._table, key):
-            return _look_up(self._table, key) or self._learn(self._table, key, path, status, heartbeat)
+            return _look_up(self._table, key) or self._read_and_keep(self._table, key, path, status, heartbeat)
 
-    def _learn(self, table: int, key: bytes, path: str, status: Status, heartbeat: Heartbeat) -> bytes:
+    def _read_and_keep(self, table: int, key: bytes, path: str, status: Status, heartbeat: Heartbeat) -> bytes:
         digest, afterwards = _read(path, heartbeat)
         if signature(afterwards) == signature(status):
             with suppress(OSError):

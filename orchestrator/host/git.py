@@ -80,7 +80,10 @@ def possible_blob_ids(data: bytes) -> list[str]:
     import hashlib  # commands that only read do not pay for it
 
     ids = []
-    for form in (data, data.replace(b"\r\n", b"\n")) if b"\r\n" in data else (data,):
+    forms = [data]
+    if b"\r\n" in data:
+        forms.append(data.replace(b"\r\n", b"\n"))
+    for form in forms:
         for algorithm in (hashlib.sha1, hashlib.sha256):
             hashed = algorithm(b"blob %d\0" % len(form), usedforsecurity=False)
             hashed.update(form)

@@ -57,7 +57,8 @@ def by_socket(cpus: Iterable[int], descriptions: Path) -> CpusBySocket:
     sockets: dict[str, list[tuple[int, int]]] = {}
     threads_seen: Counter[str] = Counter()
     for cpu in sorted(cpus):
-        socket_id, core = "", str(cpu)
+        socket_id = ""
+        core = str(cpu)
         with suppress(OSError):
             socket_id = (descriptions / f"cpu{cpu}/topology/physical_package_id").read_text()
             core = (descriptions / f"cpu{cpu}/topology/thread_siblings_list").read_text()

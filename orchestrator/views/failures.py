@@ -45,6 +45,11 @@ class Failures(NamedTuple):
     for_requests: Sequence[RequestFailure] = ()
 
 
+class _Group(NamedTuple):
+    task: TaskView
+    numbers: Numbers
+
+
 def failures_of(reader: Reader, tasks: list[TaskView], most: int) -> Failures:
     """Groups the failed sub-tasks of some tasks of one job, and keeps the most common causes."""
     failing = {task.stored.record.id: task for task in tasks if task.counts()[State.FAILED]}
@@ -55,8 +60,8 @@ def failures_of(reader: Reader, tasks: list[TaskView], most: int) -> Failures:
     for task_id, task in failing.items():
         own[task_id] -= task.runs.where(failed_for_request).numbers()
     stored = (group for group in reader.failure_groups(tasks[0].job.id, _GROUPS_READ) if group.task_id in failing)
-    groups = [(failing[group.task_id], Numbers.among(group.subtasks) & own[group.task_id]) for group in stored]
-    groups.sort(key=lambda group: -len(group[1]))
+    groups = [_Group(failing[group.task_id], Numbers.among(group.subtasks) & own[group.task_id]) for group in stored]
+    groups.sort(key=lambda group: -len(group.numbers))
     causes = [_cause(reader, task, numbers) for task, numbers in groups[:most] if numbers]
     by_themselves = sum(map(len, own.values()))
     in_all = sum(task.counts()[State.FAILED] for task in failing.values())

@@ -161,12 +161,10 @@ def _subtask_view(
 
 
 def sentence(task: TaskView, reason: Reason) -> str:
+    """Returns the message for a sub-task that has none of its own, which is its job's if they share the reason."""
     if reason is task.job.reason and reason not in SUBTASK_SENTENCES:
-        return (
-            f"the job {task.job.message}"
-            if reason not in (Reason.NEVER_FITS, Reason.WAITING_FOR_NODES)
-            else task.job.message
-        )
+        is_whole_sentence = reason in (Reason.NEVER_FITS, Reason.WAITING_FOR_NODES)
+        return task.job.message if is_whole_sentence else f"the job {task.job.message}"
     return SUBTASK_SENTENCES.get(reason, "failed")
 
 
@@ -190,7 +188,7 @@ def attempt_view(task: TaskView, attempt: Attempt) -> AttemptView:
 
 
 def _nodes_of(attempt: Attempt) -> list[str]:
-    return [node for _, node, _ in attempt.parts]
+    return [part.node for part in attempt.parts]
 
 
 def group_views(task: TaskView) -> list[SubtaskGroup]:

@@ -88,7 +88,9 @@ def _topics_of(changes: Changes) -> set[_Topic]:
     with_events = {event.job_id for event in changes.events}
     changed = {None, *with_events, *changes.jobs, *(task.job_id for task in changes.tasks)}
     topics: set[_Topic] = {(job_id, False) for job_id in changed}
-    return topics | {(job_id, True) for job_id in (None, *with_events)} if with_events else topics
+    if with_events:
+        topics |= {(job_id, True) for job_id in (None, *with_events)}
+    return topics
 
 
 def _job_ids(request: web.Request) -> list[int]:

@@ -40,7 +40,9 @@ class Metrics:
         self._totals = Usage()
 
     def count(self, decisions: Decisions) -> None:
-        for ((is_node, *_), _), usage in decisions.changes.usage.items():
+        """Adds what a commit has entered for owners to the counters. A node's entries repeat the same work."""
+        for (account, _slot), usage in decisions.changes.usage.items():
+            is_node, _name, _project = account
             if not is_node:
                 # Reports take back the failure of work that is adopted, but a counter may never fall.
                 self._totals.add(Usage(*(max(figure, 0) for figure in astuple(usage))))

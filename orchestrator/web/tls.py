@@ -98,8 +98,9 @@ class ServerCertificate:
 
     def _load(self, contents: tuple[bytes, bytes]) -> _Loaded:
         certificate_file, key_file = self._files
+        chain, _key = contents
         try:
-            certificate = x509.load_pem_x509_certificates(contents[0])[0]
+            certificate = x509.load_pem_x509_certificates(chain)[0]
         except ValueError:
             remedy = "give --tls-cert a file in which the server's certificate comes first, and then its chain"
             raise UserError(f"{certificate_file} holds no certificate in PEM format", remedy) from None

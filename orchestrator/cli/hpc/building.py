@@ -46,7 +46,8 @@ def clone(call: Call) -> None:
 
 def submit(call: Call) -> None:
     arguments = call.arguments
-    if ("id" in arguments) + ("jobfile" in arguments) + (arguments.command is not None) != 1:
+    sources = ["id" in arguments, "jobfile" in arguments, arguments.command is not None]
+    if sources.count(True) != 1:
         raise Misuse("job submit takes one of /id:N, /jobfile:FILE and a command", "to add to a job, use: job add")
     task_flags = [flag for flag in arguments.flags if flag in TASK_FLAGS and flag not in JOB_FLAGS]
     if task_flags and not arguments.command:
@@ -98,8 +99,9 @@ def _create(call: Call, is_draft: bool) -> int:
     _put_flags(call, job)
     if arguments.command is not None:
         system = submitting.system_of_new_jobs(call.reader)
-        job.children.append(task := _task_of(arguments, system, job.env, True, is_beside_job_flags=True))
+        task = _task_of(arguments, system, job.env, is_in_jobs_folder=True, is_beside_job_flags=True)
         task.warnings = job.warnings
+        job.children.append(task)
     kept = [] if live.clear_excluded else values.read_list(job.text("ExcludedNodes"))
     kept = [name for name in kept if name.lower() not in lower_names(live.remove_excluded)]
     job.put("ExcludedNodes", ",".join(kept + live.add_excluded))
@@ -130,8 +132,9 @@ def _task_of(
 
 
 def _modify(call: Call, job: JobRecord) -> bool:
-    """Returns whether the flags asked for anything."""
-    _put_flags(call, element := Element("Job"))
+    """Makes the changes to a job that the flags ask for. Returns whether they ask for any."""
+    element = Element("Job")
+    _put_flags(call, element)
     changes = submitting.changed_job(call.reader, job, element)
     command = replace(_live_changes(call), target=changes.target, fields=changes.fields, labels=changes.labels)
     if command == commands.Modify(command.target):
@@ -148,6 +151,7 @@ def _put_flags(call: Call, job: Element) -> None:
 
 
 def _live_changes(call: Call) -> commands.Modify:
+    """Returns the changes to a job's progress and excluded nodes that the flags ask for, with no target yet."""
     arguments = call.arguments
     percent = call.arguments.value("progress")
     progress = None if percent is None else call.read("progress", values.read_percent, percent)

@@ -71,7 +71,7 @@ def _facts(call: Call, task: TaskView, declared: Document, with_output: bool = F
     facts |= {
         "Task Id": task_id_text(job.id, number, instance_id(task.stored, subtask if with_output else None)),
         "State": subtask_state(job, status),
-        "Allocated Nodes": last and ",".join(node for _, node, _ in last.parts),
+        "Allocated Nodes": last and ",".join(part.node for part in last.parts),
         "Exit Code": last and last.exit_code,
         "Error Message": last.message if last and task.state in (State.FAILED, State.CANCELED) else "",
         "Start Time": last and clock_time(last.started_at),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator.cli.simulating.answers import ComparisonView, WaitsView
+from orchestrator.cli.simulating.answers import ComparisonView, SizeView, UserView, WaitsView
 from orchestrator.cli.simulating.text import short_wait
 from orchestrator.model.values import pluralize
 
@@ -27,8 +27,8 @@ class _Chart(NamedTuple):
 def page_of(comparison: ComparisonView, trace_name: str) -> str:
     policies = comparison.policies
     whole = [("All jobs", policies)]
-    sizes = [(_label(one[0].label, one[0]), one) for one in zip(*(policy.by_size for policy in policies), strict=True)]
-    users = [(_label(one[0].label, one[0]), one) for one in zip(*(policy.by_user for policy in policies), strict=True)]
+    sizes = _side_by_side([policy.by_size for policy in policies])
+    users = _side_by_side([policy.by_user for policy in policies])
     which = f", for the {_USERS_DRAWN} of {len(users):,} who used most" if len(users) > _USERS_DRAWN else ""
     charts = [
         _chart("Mean bounded slowdown", whole, attrgetter("mean_bounded_slowdown"), "{:,.2f}".format),
@@ -44,8 +44,10 @@ def page_of(comparison: ComparisonView, trace_name: str) -> str:
     return template.render(trace=trace_name, size=size, policies=policies, charts=charts)
 
 
-def _label(name: str, group: WaitsView) -> str:
-    return f"{name} ({pluralize(group.jobs, 'job')})"
+def _side_by_side(groups_by_policy: Sequence[Sequence[SizeView | UserView]]) -> list[tuple[str, Sequence[WaitsView]]]:
+    """Returns each size's or user's label, with its waits under each policy."""
+    by_group = zip(*groups_by_policy, strict=True)
+    return [(f"{views[0].label} ({pluralize(views[0].jobs, 'job')})", views) for views in by_group]
 
 
 def _chart(

@@ -188,7 +188,14 @@ class _Process:
     def _report(self) -> None:
         if self._fleet and self._roster and not self._is_finishing:
             workers = {node: worker.report for node, worker in self._workers.items()}
-            self._send(DeployerReport(workers, True, self._fleet.wall_time, self._fleet.releases_together))
+            self._send(
+                DeployerReport(
+                    workers,
+                    is_ready=True,
+                    wall_time=self._fleet.wall_time,
+                    releases_together=self._fleet.releases_together,
+                )
+            )
 
     def _send(self, message: bytes | DeployerReport) -> None:
         if self._controller and not self._controller.is_closing():

@@ -32,7 +32,9 @@ def take_report(world: World, deployer: str, report: DeployerReport) -> None:
     wall_time = wall_time_of(world, template) if template else report.wall_time
     for node in list(world.node_table.provisioned.values()):
         provisioned = node.provisioned
-        worker = WorkerReport(None, True, report.fault) if report.has_ended else report.workers.get(node.name)
+        worker = report.workers.get(node.name)
+        if report.has_ended:
+            worker = WorkerReport(has_ended=True, fault=report.fault)
         if provisioned.deployer != deployer or provisioned.has_ended or worker is None:
             continue
         with Blame("Node", node.name):

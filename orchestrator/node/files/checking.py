@@ -14,7 +14,7 @@ from orchestrator.model.spec.globs import escaped
 from orchestrator.model.spec.lookups import lists_read
 from orchestrator.model.spec.task_files import Input, InputPath
 from orchestrator.model.values import pluralize
-from orchestrator.node.files.inputs import InputMissing, Inputs, Memory
+from orchestrator.node.files.inputs import FingerprintCache, InputMissing, Inputs
 from orchestrator.node.files.outputs import MISSING, what_is_lacking
 from orchestrator.node.files.paths import ROOTS, TaskFiles
 
@@ -30,10 +30,10 @@ class FinishedFiles(NamedTuple):
 
 def check_subtasks(subtasks: list[FinishedFiles], digests: FileDigests, heartbeat: Heartbeat) -> list[CheckResult]:
     """Checks the files of some sub-tasks. Those whose files are all unchanged are left out of the results."""
-    memory = Memory()
+    cache = FingerprintCache()
     results = []
     for number, files, fingerprints, is_remade in subtasks:
-        result = _check_subtask(number, files, fingerprints, Inputs(files, digests, heartbeat, memory), heartbeat)
+        result = _check_subtask(number, files, fingerprints, Inputs(files, digests, heartbeat, cache), heartbeat)
         if is_remade:
             result = replace(result, remade=[files.full(output.path) for output in files.outputs if output.temporary])
         if result != CheckResult(number):

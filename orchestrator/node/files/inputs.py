@@ -19,8 +19,8 @@ _STAMP_SIZE = 8
 
 
 @dataclass
-class Memory:
-    """Answers by all that decides them, so that a folder which many sub-tasks share is not walked for each."""
+class FingerprintCache:
+    """Keeps the results of one check, so that a folder which many sub-tasks share is not walked for each of them."""
 
     fingerprints: dict[Hashable, Fingerprint] = field(default_factory=dict)
     newer_files: dict[Hashable, list[str]] = field(default_factory=dict)
@@ -37,34 +37,34 @@ class Inputs:
     """The inputs of one sub-task. Its own outputs never count, even inside a folder that it reads."""
 
     def __init__(
-        self, files: TaskFiles, digests: FileDigests, heartbeat: Heartbeat, memory: Memory | None = None
+        self, files: TaskFiles, digests: FileDigests, heartbeat: Heartbeat, cache: FingerprintCache | None = None
     ) -> None:
         self._files = files
         self._digests = digests
         self._heartbeat = heartbeat
-        self._memory = memory
+        self._cache = cache
         written = [*files.streams, *(output.path for output in files.outputs)]
         self._written = [_as_prefix(files.full(path)) for path in written]
 
     def fingerprint(self, entry: Input, earlier: Fingerprint | None = None) -> Fingerprint:
         """Returns an entry's fingerprint. Nothing is read if `earlier` still holds. Raises InputMissing or OSError."""
-        if self._memory is None:
+        if self._cache is None:
             return self._fingerprint(entry, earlier)
-        known = self._memory.fingerprints
-        if (key := self._memory_key(entry, earlier)) not in known:
+        known = self._cache.fingerprints
+        if (key := self._cache_key(entry, earlier)) not in known:
             known[key] = self._fingerprint(entry, earlier)
         return known[key]
 
     def written_since(self, entry: Input, earlier: Fingerprint) -> list[str]:
         """Returns an entry's files that are newer than a fingerprint, newest first. Raises InputMissing or OSError."""
-        known = self._memory.newer_files if self._memory else {}
-        if (key := self._memory_key(entry, earlier)) not in known:
+        known = self._cache.newer_files if self._cache else {}
+        if (key := self._cache_key(entry, earlier)) not in known:
             times = {path: status.st_ctime_ns for path, status in self._files_of(entry)}
             newer = (path for path, changed_at in times.items() if changed_at > earlier.changed_at)
             known[key] = sorted(newer, key=times.__getitem__, reverse=True)
         return known[key]
 
-    def _memory_key(self, entry: Input, earlier: Fingerprint | None) -> Hashable:
+    def _cache_key(self, entry: Input, earlier: Fingerprint | None) -> Hashable:
         return (self._files.work_dir, earlier, *entry.paths, *map(self._left_out_of, entry.paths))
 
     def _fingerprint(self, entry: Input, earlier: Fingerprint | None) -> Fingerprint:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from orchestrator.host.affinity import ThreadPlace
+from orchestrator.host.affinity import ThreadAffinity
 from orchestrator.host.file_trees import Heartbeat
 
 T = TypeVar("T")
@@ -52,29 +52,29 @@ class FileOperation(Generic[T]):
 
 
 class FileThread:
-    """Runs one look at a time. It has no thread until the first."""
+    """Runs one `FileOperation` at a time. It starts its thread only when the first one comes."""
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[FileOperation[Any] | None] | None = None
-        self._place: ThreadPlace | None = None
+        self._affinity: ThreadAffinity | None = None
 
     def start(self, work: Callable[[Heartbeat], T]) -> FileOperation[T]:
         """Begins an operation on the caller's core, which the caller leaves idle while it waits for the result."""
-        if self._queue is None or self._place is None:
+        if self._queue is None or self._affinity is None:
             self._queue = SimpleQueue()
             thread = threading.Thread(target=_serve, args=[self._queue], daemon=True)
             thread.start()
             assert thread.native_id
-            self._place = ThreadPlace(thread.native_id)
-        self._place.bring_here()  # on another core it would wait behind a task
+            self._affinity = ThreadAffinity(thread.native_id)
+        self._affinity.pin_to_callers_core()  # on another core it would wait behind a task
         operation = FileOperation(work)
         self._queue.put(operation)
         return operation
 
     def note_slow(self) -> None:
         """Lets the operation that is under way use any core."""
-        if self._place:
-            self._place.let_go()
+        if self._affinity:
+            self._affinity.unpin()
 
     def give_up(self, operation: FileOperation[Any]) -> None:
         """Leaves an operation to end when it can. Its thread may be stuck, so the next operation gets another."""

@@ -64,12 +64,16 @@ class WindowsLauncher(Launcher):
             raise CannotLaunch(Reason.FILE_NOT_OPENED, f"{cannot_start}: {error.message}") from None
         work_dir = _native(launch.work_dir)
         folders = {"PWD": work_dir, "CCP_WORKDIR": work_dir}
+        ready = None
+        if launch.ready:
+            ready_argv, ready_env = launch.ready
+            ready = ready_argv, ready_env | folders
         return replace(
             launch,
             env=launch.env | folders,
             work_dir=work_dir,
             files={stream: _native(path) for stream, path in launch.files.items()},
-            ready=launch.ready and (launch.ready[0], launch.ready[1] | folders),
+            ready=ready,
             log_encoding=self.definition.program.output_encoding(self.system),
         )
 

@@ -20,19 +20,19 @@ _BLOCK = 2**18
 _LOGS_KEPT = 64
 
 
-class _Mark(NamedTuple):
-    """The start of a block."""
+class _Checkpoint(NamedTuple):
+    """What is needed to convert a log from the start of one of its blocks."""
 
     offset: int  # in the converted text
     decoder_state: tuple[bytes, int] | None = None
-    owes_return: bool = False  # the text before it ended in a carriage return, which has been held back
+    has_pending_return: bool = False  # the text before it ended in a carriage return, which was held back
     checksum: int = 0  # of the block before it, by which a file that has been written anew is noticed
 
 
 class LogTexts:
     def __init__(self, state_dir: str) -> None:
         self._state_dir = state_dir
-        self._marks: dict[tuple[str, str], list[_Mark]] = {}  # by path and encoding
+        self._checkpoints: dict[tuple[str, str], list[_Checkpoint]] = {}  # by path and encoding
 
     def converted(self, order: ReadLog, raw: LogPiece, encoding: str) -> LogPiece:
         """Returns the answer to an order in converted text, given the answer in the file's own bytes."""
@@ -56,48 +56,53 @@ class LogTexts:
     def read(self, path: str, encoding: str, offset: int, length: int) -> tuple[int, bytes]:
         """Returns the size of a log's converted text, and some of that. Raises OSError."""
         path = os.path.join(self._state_dir, path)
-        marks = self._known_marks(path, encoding)
+        checkpoints = self._known_checkpoints(path, encoding)
         while True:
-            last_text, after = _convert(path, encoding, len(marks) - 1, marks[-1])
+            last_text, after = _convert(path, encoding, len(checkpoints) - 1, checkpoints[-1])
             if after is None:
                 break
-            marks.append(after)
-        size = marks[-1].offset + len(last_text)
+            checkpoints.append(after)
+        size = checkpoints[-1].offset + len(last_text)
         end = min(offset + length, size)
         pieces = []
-        for block in range(bisect.bisect_right(marks, offset, key=lambda mark: mark.offset) - 1, len(marks)):
-            start = marks[block].offset
+        first_block = bisect.bisect_right(checkpoints, offset, key=lambda checkpoint: checkpoint.offset) - 1
+        for block in range(first_block, len(checkpoints)):
+            start = checkpoints[block].offset
             if start >= end:
                 break
-            text = last_text if block == len(marks) - 1 else _convert(path, encoding, block, marks[block])[0]
+            text = last_text
+            if block < len(checkpoints) - 1:
+                text, _ = _convert(path, encoding, block, checkpoints[block])
             pieces.append(text[max(offset - start, 0) : end - start])
         return size, b"".join(pieces)
 
-    def _known_marks(self, path: str, encoding: str) -> list[_Mark]:
-        marks = self._marks.get((path, encoding), [])
+    def _known_checkpoints(self, path: str, encoding: str) -> list[_Checkpoint]:
+        checkpoints = self._checkpoints.get((path, encoding), [])
         # The first block and the last whole one stand for all.
-        if not marks or not all(_fits(path, block, marks) for block in {1, len(marks) - 1} if 0 < block < len(marks)):
-            if len(self._marks) >= _LOGS_KEPT:
-                self._marks.clear()
-            marks = self._marks[path, encoding] = [_Mark(0)]
-        return marks
+        samples = [block for block in {1, len(checkpoints) - 1} if 0 < block < len(checkpoints)]
+        if not checkpoints or not all(_fits(path, block, checkpoints) for block in samples):
+            if len(self._checkpoints) >= _LOGS_KEPT:
+                self._checkpoints.clear()
+            checkpoints = self._checkpoints[path, encoding] = [_Checkpoint(0)]
+        return checkpoints
 
 
-def _fits(path: str, block: int, marks: list[_Mark]) -> bool:
+def _fits(path: str, block: int, checkpoints: list[_Checkpoint]) -> bool:
     _, data = files.read_piece(path, (block - 1) * _BLOCK, _BLOCK)
-    return zlib.crc32(data) == marks[block].checksum
+    return zlib.crc32(data) == checkpoints[block].checksum
 
 
-def _convert(path: str, encoding: str, block: int, mark: _Mark) -> tuple[bytes, _Mark | None]:
-    """Returns the text of one block and, if the block is whole, the mark of the next."""
+def _convert(path: str, encoding: str, block: int, checkpoint: _Checkpoint) -> tuple[bytes, _Checkpoint | None]:
+    """Returns the text of one block and, if the block is whole, the checkpoint of the next."""
     _, data = files.read_piece(path, block * _BLOCK, _BLOCK)
     decoder = codecs.getincrementaldecoder(encoding)("replace")
-    if mark.decoder_state:
-        decoder.setstate(mark.decoder_state)
-    text = "\r" * mark.owes_return + decoder.decode(data)
+    if checkpoint.decoder_state:
+        decoder.setstate(checkpoint.decoder_state)
+    text = ("\r" if checkpoint.has_pending_return else "") + decoder.decode(data)
     if not block:
         text = text.removeprefix("\ufeff")
     converted = text.replace("\r\n", "\n").removesuffix("\r").encode(errors="replace")
     if len(data) < _BLOCK:
         return converted, None
-    return converted, _Mark(mark.offset + len(converted), decoder.getstate(), text.endswith("\r"), zlib.crc32(data))
+    next_offset = checkpoint.offset + len(converted)
+    return converted, _Checkpoint(next_offset, decoder.getstate(), text.endswith("\r"), zlib.crc32(data))

@@ -88,11 +88,11 @@ class HpcRoutes:
         caller = await caller_of(self._requests, request)
         path = "/".join(filter(None, re.sub(f"^{PREFIX}", "", request.path).split("/")))
         described = f"{request.method} {request.path[:200]}"
-        found = ((re.fullmatch(pattern, path, re.IGNORECASE), methods) for pattern, methods in _ROUTES.items())
-        match, methods = next((one for one in found if one[0]), (None, {}))
-        operation = methods.get("GET" if request.method == "HEAD" else request.method)
+        match = next(filter(None, (re.fullmatch(pattern, path, re.IGNORECASE) for pattern in _ROUTES)), None)
         if match is None:
             return bodies.fault(request, 404, f"the API has no {described}", "see the manual's page on the REST API")
+        methods = _ROUTES[match.re.pattern]
+        operation = methods.get("GET" if request.method == "HEAD" else request.method)
         if operation is None:
             response = bodies.fault(request, 405, f"the API has no {described}", f"use {' or '.join(methods)}")
             response.headers["Allow"] = ", ".join(methods)
@@ -103,12 +103,12 @@ class HpcRoutes:
         call = Call(self._requests, request, caller, match.groupdict(), parameters)
         if request.can_read_body:
             await request.read()  # before the lock, which a slow client must not hold
-        async with self._turn(call, operation):
+        async with self._job_lock(call, operation):
             result = await operation(call)
         return await _response(call, result)
 
-    def _turn(self, call: Call, operation: _Operation) -> AbstractAsyncContextManager[object]:
-        """Makes the edits of one job wait for each other, since each builds on what it has read."""
+    def _job_lock(self, call: Call, operation: _Operation) -> AbstractAsyncContextManager[object]:
+        """Returns the lock that makes one job's edits wait for each other, since each builds on what it has read."""
         if call.request.method in ("GET", "HEAD") or "job" not in call.path or operation in _STOPS.values():
             return nullcontext()
         return self._locks.setdefault(call.job_id, asyncio.Lock())

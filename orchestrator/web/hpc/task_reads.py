@@ -148,7 +148,7 @@ def _with_instances(block: _Block, instances: list[int]) -> list[_Block]:
     task = block.task
     if block.is_whole or not instance_id(task.stored, 1):
         return [block] if 0 in instances else []
-    highest = task.stored.runs[-1][1]
+    _, highest, _ = task.stored.runs[-1]
     return [_Block(task.among(Numbers.among([number for number in instances if 1 <= number <= highest])), False)]
 
 
@@ -204,7 +204,8 @@ def _beyond(block: _Block, last: listing.Position, is_descending: bool) -> list[
 
 def _rows_of(reader: Reader, blocks: list[_Block], skipped: int, count: int, is_descending: bool) -> list[Row]:
     rows: list[Row] = []
-    for block in reversed(blocks) if is_descending else blocks:
+    in_order = blocks[::-1] if is_descending else blocks
+    for block in in_order:
         size = block.size
         taken = min(size - skipped, count - len(rows))
         if taken > 0 and is_descending:
