@@ -85,7 +85,7 @@ def write_archive(file: IO[bytes], header: Header, members: Iterable[Member]) ->
 
 
 def read_header(path: Path) -> Header:
-    """Returns a backup's header, and reads no further. Raises BadBackup or OSError."""
+    """Returns a backup's header without reading the rest. Raises BadBackup or OSError."""
     with _opened(path) as (header, _, _):
         return header
 

@@ -67,7 +67,7 @@ def explain(state_dir: Path, job: str) -> Explanation:
 def controller_status(
     state_dir: Path, token_lifetime: float | None = None, direct: DirectCall | None = None
 ) -> ControllerStatus | None:
-    """Returns None if no controller is running. For a server it raises, since nothing can be done without one."""
+    """Returns the controller's status, or None if none is running. For a server that is away, it raises."""
     try:
         return _call(state_dir, Status(token_lifetime), ControllerStatus, ANSWER_WITHIN, direct)
     except NoController:

@@ -23,7 +23,7 @@ def list_invitations(state_dir: Path) -> list[Invitation]:
 
 
 def revoke_invitations(state_dir: Path, command: RevokeInvitation) -> list[str]:
-    """Returns what to tell the user."""
+    """Revokes invitations, and returns what to tell the user."""
     try:
         return client.send(state_dir, command).messages
     except NoController:

@@ -15,6 +15,7 @@ from orchestrator.views.verdicts import VERDICT_WITHIN, is_with_filter
 
 
 def once_admitted_or_refused(state_dir: Path, job_ids: list[int]) -> list[JobRecord]:
+    """Returns the jobs' records once no submission filter has yet to answer, or else after a short wait."""
     reader = open_reader(state_dir)
     probe = ControllerProbe(state_dir)
     give_up_at = time.monotonic() + VERDICT_WITHIN
@@ -27,7 +28,7 @@ def once_admitted_or_refused(state_dir: Path, job_ids: list[int]) -> list[JobRec
 
 
 def report_verdicts(records: list[JobRecord]) -> NoReturn:
-    """Exits 1 if any was refused."""
+    """Prints what policy made of each job, and exits, with 1 if any was refused."""
     refused = [record for record in records if record.is_refused]
     for record in records:
         if record in refused:

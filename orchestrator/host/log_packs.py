@@ -37,7 +37,7 @@ class PackWriter:
             raise
 
     def add(self, attempt_id: int, stream: str, data: bytes) -> bool:
-        """Returns whether the pack has the whole log. It may also raise OSError."""
+        """Adds a log to the pack, and returns whether all of it was written. It may also raise OSError."""
         if os.write(self._logs, data) != len(data):
             return False
         offset = os.lseek(self._logs, 0, os.SEEK_CUR) - len(data)

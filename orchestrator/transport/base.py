@@ -66,7 +66,7 @@ class Transport(ABC):
         return self._request(path, None, timeout, True, give_up_at)
 
     def post(self, path: str, body: bytes, timeout: float | None, is_repeatable: bool) -> bytes:
-        """Like `get`. Unless the request is repeatable, it is never sent again once it may have arrived."""
+        """Sends a body, and returns that of the answer. Only a repeatable request is resent if it may have arrived."""
         return self._request(path, body, timeout, is_repeatable, math.inf)
 
     @abstractmethod

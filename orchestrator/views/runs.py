@@ -1,4 +1,8 @@
-"""The runs of a task as a view selects them. There may be millions, so they are made only as they are asked for."""
+"""A selection of a task's sub-tasks, as **runs** of neighbours that have the same status.
+
+There may be millions of runs, so they are made only as they are asked for. A stored mix stays a bit set for each status
+while the selection is narrowed.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice

@@ -33,7 +33,7 @@ class SweepMap(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """It has no boxes if it is too large to draw."""
+    """A job's tasks and their dependencies. It has no boxes if it is too large to draw."""
 
     boxes: list[dict[str, str]]
     lines: list[dict[str, object]]

@@ -10,6 +10,8 @@ from orchestrator.cluster.deploying.faults import DeployerFailed
 
 
 class Fleet(ABC):
+    """Asks one kind of deployer for workers, and gives them back."""
+
     releases_together = False
 
     def __init__(self, cluster: Any) -> None:

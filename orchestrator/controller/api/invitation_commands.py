@@ -13,7 +13,7 @@ from orchestrator.model.protocol import commands
 
 
 class InvitationCommands:
-    """The list can be read and revoked from even while the controller takes no nodes over the network."""
+    """Carries out the commands. Invitations can be listed and revoked even while no node can join."""
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir

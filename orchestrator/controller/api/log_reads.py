@@ -31,7 +31,7 @@ _RUNNER_POLL_INTERVAL = 0.05
 
 
 class LogReads:
-    """`connection_to` finds the runner that has an attempt's logs, if it is connected."""
+    """Reads logs for the API. `connection_to` finds the runner that has an attempt's logs, if it is connected."""
 
     def __init__(
         self,

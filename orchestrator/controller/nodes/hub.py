@@ -1,4 +1,9 @@
-"""The controller's sessions with nodes on other machines, and the count of each node's silence."""
+"""The controller's sessions with nodes on other machines, and the count of each node's silence.
+
+A node asks for a session with a `JoinRequest`. Once the core has saved the node, the hub opens the session, and feeds
+its numbered packets to a `RunnerConnection`. A packet that is out of turn closes it, and the node asks again. The hub
+pings each runner several times within `nodeTimeout`, and a node that stays silent for that long is lost.
+"""
 
 import asyncio
 import re

@@ -38,7 +38,7 @@ def prepare(argv: list[str], env: Mapping[str, str], folder: str) -> tuple[str, 
 
 
 def _for_cmd(program: str, options: list[str], script: str) -> tuple[str, str]:
-    """With `/s`, `cmd` takes off the outer quotes and leaves the script as it is."""
+    """Returns `cmd` and its command line. With `/s`, it takes off the outer quotes and leaves the script as it is."""
     line = f'{subprocess.list2cmdline([program, *options])} "{script}"'
     if len(line) > _LONGEST_FOR_CMD:
         limit = f"cmd takes at most {_LONGEST_FOR_CMD:,}; pass long text in a file"

@@ -29,7 +29,7 @@ _kernel.CreateIoCompletionPort.restype = wintypes.HANDLE
 
 
 class ProcessTree:
-    """Its owner must have a console of its own and ignore that console's events, as a helper does."""
+    """Starts and watches an attempt's processes. Its owner must have a console of its own, and ignore its events."""
 
     def __init__(self) -> None:
         self._job = Job()

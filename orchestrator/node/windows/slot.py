@@ -62,7 +62,7 @@ class _JobLimiter:
         return nullcontext()
 
     def was_killed_for_memory(self) -> bool:
-        """Windows only refuses the memory, and most programs then exit by themselves."""
+        """Says whether the attempt reached its memory limit. Windows only refuses the memory, and kills nothing."""
         return self._watches_memory and self._tree.has_reached_memory_limit(waits_for_news=True)
 
     def has_reached_process_limit(self) -> bool:

@@ -76,7 +76,7 @@ def fault(request: web.Request, status: int, message: str, remedy: str = "") -> 
 
 
 def _wants_xml(request: web.Request) -> bool:
-    """Goes by `Accept` or, if that names neither format, by the format of the request."""
+    """Says whether to answer in XML, by `Accept` or, if that names neither format, by the format of the request."""
     qualities: dict[str, float] = {}
     for entry in request.headers.get("Accept", "").lower().split(","):
         media_type, _, parameters = entry.partition(";")

@@ -50,7 +50,7 @@ class Form(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def idempotency_key(self) -> str:
-        """Is the same only for the same visit to the page, with the same in every field."""
+        """A digest that is the same only for the same visit to the page, with the same text in every field."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
 
