@@ -13,7 +13,7 @@ from orchestrator.model import layout
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.values import format_size, pluralize
 from orchestrator.store.backup_records import record_manual_backup
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import iso_time
 
 
 def _absolute(_ctx: click.Context, _param: click.Parameter, text: str) -> Path:

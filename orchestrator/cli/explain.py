@@ -12,7 +12,8 @@ from orchestrator.model.errors import NoController
 from orchestrator.model.protocol.explanation import Explanation, NodeVerdict
 from orchestrator.model.states import WAITING
 from orchestrator.model.values import format_duration
-from orchestrator.views.jobs import explanation_view, find_job, iso_time
+from orchestrator.views.answers import iso_time
+from orchestrator.views.jobs import explanation_view, find_job
 from orchestrator.views.wording import reason_with_message
 
 _NODES_SHOWN = 5  # for each reason

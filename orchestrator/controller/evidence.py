@@ -18,7 +18,7 @@ from orchestrator.store.invitation_file import read_invitations
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import RemoteReader
 from orchestrator.store.restore_mark import RestoreMark, read_restore_mark
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import iso_time
 
 _WATERMARK = "watermark"
 _LEAST_JOB_IDS_SKIPPED = 100_000

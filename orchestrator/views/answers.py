@@ -1,6 +1,7 @@
-"""The base classes of the typed answers, and their conversion to plain data."""
+"""The base classes of the typed answers, their conversion to plain data, and the form of their times."""
 
-from typing import Any, Generic, Self, TypeVar
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar, overload
 
 from msgspec import Struct, to_builtins
 
@@ -53,3 +54,13 @@ class Page(Listing[A], Generic[A]):
 
     def as_data(self) -> Json:
         return super().as_data() | {"total": self.total}
+
+
+@overload
+def iso_time(timestamp: float) -> str: ...
+@overload
+def iso_time(timestamp: None) -> None: ...
+def iso_time(timestamp: float | None) -> str | None:
+    if timestamp is None:
+        return None
+    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="milliseconds")

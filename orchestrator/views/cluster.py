@@ -8,8 +8,7 @@ from orchestrator.model.folder import KINDS_IN_ORDER
 from orchestrator.model.records.cluster import FileRecord
 from orchestrator.model.records.removals import Removal, awaiting_confirmation, effect_of, removal_of
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import Answer, iso_time
 
 
 class DiagnosticView(Answer):

@@ -1,8 +1,7 @@
 """Invitations, as they are listed."""
 
 from orchestrator.model.invitations import Invitation
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import Answer, iso_time
 
 
 class InvitationView(Answer):

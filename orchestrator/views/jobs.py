@@ -1,7 +1,6 @@
 """Jobs, as `get`, `describe` and `run` show them."""
 
-from datetime import datetime
-from typing import Any, overload
+from typing import Any
 
 from msgspec import UNSET, UnsetType
 
@@ -20,7 +19,7 @@ from orchestrator.model.states import ENDED, WAITING, Reason, State
 from orchestrator.model.targets import as_job_id
 from orchestrator.model.values import as_list, local_time, pluralize
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer, ManifestAnswer
+from orchestrator.views.answers import Answer, ManifestAnswer, iso_time
 from orchestrator.views.confinement import confined
 
 _NEEDS_A_PERSON = (
@@ -144,16 +143,6 @@ class ExplanationView(Answer):
     in_the_way: list[OtherJobView]
     nodes: list[NodeVerdictView]
     templates: list[NodeVerdictView] | UnsetType = UNSET  # those that provision nodes
-
-
-@overload
-def iso_time(timestamp: float) -> str: ...
-@overload
-def iso_time(timestamp: None) -> None: ...
-def iso_time(timestamp: float | None) -> str | None:
-    if timestamp is None:
-        return None
-    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="milliseconds")
 
 
 def look_up(reader: Reader, reference: str) -> JobRecord | None:

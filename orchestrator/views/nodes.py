@@ -25,9 +25,8 @@ from orchestrator.model.spec.windows import (
     zone_of,
 )
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer, ManifestAnswer
+from orchestrator.views.answers import Answer, ManifestAnswer, iso_time
 from orchestrator.views.confinement import confined
-from orchestrator.views.jobs import iso_time
 from orchestrator.views.node_limits import LimitsView, limits_view
 from orchestrator.views.provisioning import ProvisionedView, provisioned_view
 

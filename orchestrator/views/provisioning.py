@@ -5,8 +5,7 @@ from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.provisioning import Failure
 from orchestrator.model.spec.provisions import Provision, provision_of
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import Answer, iso_time
 
 
 class FailureView(Answer):

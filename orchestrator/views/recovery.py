@@ -6,9 +6,8 @@ from orchestrator.model.records.cluster import LearnedWork, NodeAccount, Recover
 from orchestrator.model.records.jobs import JobRecord, Origin
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
+from orchestrator.views.answers import Answer, iso_time
 from orchestrator.views.confinement import confined
-from orchestrator.views.jobs import iso_time
 from orchestrator.views.tasks import select_tasks
 
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from orchestrator.model.records.usage import Usage, slot_of
 from orchestrator.model.spec.windows import instant
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time, timezone_of
+from orchestrator.views.answers import Answer, iso_time
+from orchestrator.views.jobs import timezone_of
 
 GROUPINGS = ("owner", "project", "node", "day")
 

@@ -4,8 +4,7 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.specs import Document, without_sheets
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import Answer, iso_time
 
 
 class RevisionView(Answer):

@@ -11,9 +11,9 @@ from orchestrator.model.spec.cluster_settings import cluster_spec
 from orchestrator.model.states import ENDED
 from orchestrator.store.backup_records import backup_status, read_automatic_backups
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer, Json
+from orchestrator.views.answers import Answer, Json, iso_time
 from orchestrator.views.cluster import HeldRemoval, file_views, held_removals
-from orchestrator.views.jobs import iso_time, job_counts
+from orchestrator.views.jobs import job_counts
 from orchestrator.views.nodes import NodeView, node_views
 from orchestrator.views.recovery import HoldView, hold_view
 

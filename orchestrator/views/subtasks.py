@@ -21,9 +21,8 @@ from orchestrator.model.states import (
     State,
 )
 from orchestrator.store.reader import Reader
-from orchestrator.views.answers import Answer
+from orchestrator.views.answers import Answer, iso_time
 from orchestrator.views.attempt_batches import BATCH_SIZE, attempts_in
-from orchestrator.views.jobs import iso_time
 from orchestrator.views.tasks import TaskView, failed_for_request
 
 RANGES_SHOWN = 8

@@ -3,8 +3,7 @@
 import time
 
 from orchestrator.model.protocol.named_tokens import NamedToken
-from orchestrator.views.answers import Answer
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import Answer, iso_time
 
 
 class TokenView(Answer):

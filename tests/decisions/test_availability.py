@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import SetNodeState
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import iso_time
 from orchestrator.views.nodes import node_views
 from tests.support.manifests import job, node, task, template
 from tests.support.rig import MIDNIGHT_2027

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from orchestrator.core.state.timers import Now
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.messages import Ending
-from orchestrator.views.jobs import iso_time
+from orchestrator.views.answers import iso_time
 from tests.support.manifests import cluster, job, job_template, task, template, text_of
 from tests.support.rig import MIDNIGHT_2027
 
