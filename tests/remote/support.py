@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.client import Client
 from orchestrator.web.tokens import Tokens
+from tests.support.network import free_port
 from tests.support.workspace import Workspace, until
 
 # Python runs this at every start. It takes away what Windows lacks, so that a remote command fails if it needs any.
@@ -22,7 +23,7 @@ class Head:
     def __init__(self, workspace, options=("--tls",)):
         self.workspace = workspace
         self.options = options
-        self.port = 0
+        self.port = free_port()
         self.serve()
 
     def serve(self):
@@ -30,7 +31,6 @@ class Head:
         self.workspace.serve(http=f"127.0.0.1:{self.port}", options=self.options)
         self.link = re.findall(r"dashboard: (\S+)", self.workspace.log)[-1]
         parts = urlsplit(self.link)
-        self.port = parts.port
         self.url = f"{parts.scheme}://{parts.netloc}"
         self.token = parts.query.removeprefix("token=")
         self.ca = parts.fragment

@@ -28,9 +28,19 @@ if os.geteuid() == 0 and sys.orig_argv[-1].startswith("orchestrator.cluster."):
 """
 
 
+_held_ports = []
+
+
 def free_port():
-    with socket.create_server((HOST, 0)) as server:
-        return server.getsockname()[1]
+    """Returns a port on which nothing listens, and which no other test can be given, even across a server's restart.
+
+    Linux hands out no port that a socket is bound to. With SO_REUSEADDR, a server that names the port can still use it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((HOST, 0))
+    _held_ports.append(holder)
+    return holder.getsockname()[1]
 
 
 class Network:
