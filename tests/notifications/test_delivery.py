@@ -2,7 +2,6 @@
 
 import http.client
 import re
-import shutil
 from contextlib import closing
 
 import pytest
@@ -27,7 +26,8 @@ def mail(make_mail, workspace):
 
 
 def site(mail, hook, *rules, **spec):
-    channels = {"mail": {"email": mail.settings}, "hook": {"webhook": {"url": hook.url}}}
+    # Tests make the hook hang for as long as their jobs take, and count its requests.
+    channels = {"mail": {"email": mail.settings}, "hook": {"webhook": {"url": hook.url}, "timeout": "5m"}}
     return cluster(channels=channels, notify=list(rules), url="https://batch.example.org/", **spec)
 
 
@@ -146,7 +146,7 @@ def test_trouble_is_told_although_nothing_can_be_saved(workspace, mail, hook):
     workspace.put(site(mail, hook, {"when": ["ControllerTrouble"], "channel": "hook"}))
     workspace.serve()
     workspace.cli("sync")
-    shutil.rmtree(workspace.state)
+    workspace.state.rename(workspace.path / "gone")  # deleting it would race with a runner that is starting
     workspace.controller.wait(60)
     assert "StateLost" in hook.bodies[-1]["text"] and hook.bodies[-1]["job"] is None
 

@@ -41,21 +41,26 @@ from orchestrator.cluster.deploying import timeouts
 timeouts.CALL_ENDS_WITHIN = 1
 
 
+async def hang():
+    pathlib.Path("hangs").touch()
+    await asyncio.Event().wait()
+
+
 class Closed(Cluster):
     async def close(self):
-        await self._local.close()
         pathlib.Path("closed").touch()
+        await self._local.close()
 
 
 class AtStart(Closed):
     def __await__(self):
-        return asyncio.Event().wait().__await__()
+        return hang().__await__()
 
 
 class AtRequest(Closed):
     async def scale(self, number):
         if number:
-            await asyncio.Event().wait()
+            await hang()
 """
 WORKERS_LACK_US = """
 import sys
@@ -203,9 +208,11 @@ def test_a_deployer_that_hangs_is_closed_once_its_nodes_are_given_up(workspace, 
     workspace.env |= at_startup(workspace, "site", "")
     (workspace.path / "site/counted.py").write_text(COUNTED)
     (workspace.path / "site/stuck.py").write_text(STUCK)
-    burst = Burst(workspace, deployer=deployer, startTimeout="4s")
+    burst = Burst(workspace, deployer=deployer)
     workspace.put(job("j"))
-    assert "did not join within 4s" in burst.failure()
+    until((workspace.path / "home/hangs").exists, "the deployer to hang")
+    burst.declare(deployer=deployer, startTimeout="1s")
+    assert "did not join within 1s" in burst.failure()
     workspace.cli("cancel", "j")
     burst.is_gone()
     assert (workspace.path / "home/closed").exists()

@@ -6,14 +6,16 @@ import socket
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from orchestrator.controller.api.named_tokens import NamedTokens
 from orchestrator.controller.api.requester import Requester
 from orchestrator.model.errors import NotFound, NotPermitted
 from orchestrator.model.protocol.commands import CreateToken, ListTokens, RevokeToken
+from orchestrator.model.protocol.named_tokens import NamedToken
 from tests.support.manifests import job, task
-from tests.support.workspace import until
 from tests.web.conftest import Site
 
 LARGE = 64 * 2**20  # more than the sockets' buffers hold
@@ -100,9 +102,13 @@ def test_revoking_ends_sessions_downloads_and_commands_that_are_still_arriving(w
 
 
 def test_a_token_and_its_session_expire_together(workspace, site):
-    token = create(workspace, "brief", "--lifetime", "4s")
+    token = create(workspace, "brief", "--lifetime", "1h")
     browser = sign_in(site, token)
-    until(lambda: site.request("/metrics", token=token).status == 401)
+    (path,) = workspace.state.glob("tokens/*")
+    stored = msgspec.json.decode(path.read_bytes(), type=NamedToken)
+    assert stored.expires_at == stored.created_at + 3600
+    path.write_bytes(msgspec.json.encode(replace(stored, expires_at=stored.created_at)))
+    assert site.request("/metrics", token=token).status == 401
     assert "Your token has expired" in site.request("/", **browser).text
     assert "expired" in workspace.cli("token", "list").stdout
 

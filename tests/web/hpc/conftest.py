@@ -105,6 +105,7 @@ class Client:
 
 def serve(workspace):
     workspace.serve(http="127.0.0.1:0", options=["--tls"])
+    workspace.cli("sync")  # requests are answered before the folder has been read
 
 
 @pytest.fixture(scope="package")

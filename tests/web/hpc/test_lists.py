@@ -119,6 +119,7 @@ def test_a_client_that_polls_sees_a_sweep_end_while_its_job_goes_on(api, tmp_pat
     api.reaches(f"{job}/tasks/1", "Finished")
     after = changed()
     api.send("POST", f"{job}/cancel")
+    api.reaches(job, "Canceled")  # the next test has the same nodes
     assert (before, after) == ([], ["Finished"])
 
 
