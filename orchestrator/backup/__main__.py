@@ -47,10 +47,10 @@ def _watch(order: BackupOrder, outcome: BackupOutcome) -> NoReturn:
     clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
     while True:
         used = time.clock_gettime(clock)
-        if any(select.select([sys.stdin], [], [], order.patience)):
+        if any(select.select([sys.stdin], [], [], order.stall_timeout)):
             os._exit(1)
         if time.clock_gettime(clock) == used:
-            outcome.error = f"{order.folder} has not answered for {format_duration(order.patience)}"
+            outcome.error = f"{order.folder} has not answered for {format_duration(order.stall_timeout)}"
             _answer(outcome)
 
 

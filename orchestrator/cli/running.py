@@ -21,6 +21,7 @@ from orchestrator.model.protocol.commands import (
     RunJobs,
 )
 from orchestrator.model.records.jobs import JobRecord
+from orchestrator.model.states import NodeReason
 from orchestrator.node.standby import StandbyRunner
 from orchestrator.store.damage import noted_damage
 from orchestrator.store.database import FILE_NAME
@@ -84,7 +85,7 @@ class LocalFollower(Follower):
         """Gives the local runners a moment to connect. Each job that came before them would be reviewed twice."""
         reader = open_reader(self._state_dir)
         give_up_at = time.monotonic() + _RUNNERS_CONNECT_WITHIN
-        while time.monotonic() < give_up_at and any(node.reason == "RunnerAway" for node in reader.nodes()):
+        while time.monotonic() < give_up_at and any(node.reason == NodeReason.RUNNER_AWAY for node in reader.nodes()):
             time.sleep(_SHORT_POLL_INTERVAL)
 
     def _ensure_controller(self) -> ControllerStatus:

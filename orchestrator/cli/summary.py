@@ -14,7 +14,8 @@ from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.containers import RUNTIME_PURPOSE
-from orchestrator.model.states import Reason, State
+from orchestrator.model.spec.user_limits import HAS_A_LIMIT
+from orchestrator.model.states import WAITING, Reason, State
 from orchestrator.model.values import format_duration
 from orchestrator.store.reader import Reader
 from orchestrator.views.attempt_batches import failed_attempts
@@ -55,9 +56,9 @@ def print_summary(reader: Reader, state_dir: Path, jobs: list[JobRecord], began:
             say("  help: the database is missing work that has run; see: orchestrator recover")
         elif job.reason is Reason.NEVER_FITS and RUNTIME_PURPOSE in job.message:
             say("  help: install that runtime, and put it on PATH")
-        elif job.reason is Reason.NEVER_FITS and " has a limit of " in job.message:
+        elif job.reason is Reason.NEVER_FITS and HAS_A_LIMIT in job.message:
             say("  help: ask for less, or raise that limit in the Cluster's scheduling.limits")
-        elif job.state in (State.SUBMITTED, State.QUEUED) and job.reason is not Reason.INTERNAL_ERROR:
+        elif job.state in WAITING and job.reason is not Reason.INTERNAL_ERROR:
             say(f"  help: {_WAITING_REMEDIES.get(job.reason, 'that job must finish first')}")
         has_failures = job.counts.failed or job.state is State.FAILED or job.release_failure
         if has_failures and job.is_admitted and (command := _print_failures(reader, state_dir, job)):

@@ -24,8 +24,8 @@ from orchestrator.store.backup_records import backup_status, read_automatic_back
 
 _RETRY_AFTER = 300.0
 _LONGEST_WAIT = 60.0  # a wait does not count the time for which the machine is suspended
-_LEAST_PATIENCE = 5.0
-_MOST_PATIENCE = 600.0
+_SHORTEST_STALL = 5.0
+_LONGEST_STALL = 600.0
 _EXITS_WITHIN = 1.0
 
 
@@ -99,9 +99,9 @@ class Backups:
         if wait > 0:
             self._next_time = now + wait
             return min(wait, _LONGEST_WAIT)
-        patience = min(max(spec.every, _LEAST_PATIENCE), _MOST_PATIENCE)
+        stall_timeout = min(max(spec.every, _SHORTEST_STALL), _LONGEST_STALL)
         folder = folder_of(spec)
-        order = BackupOrder(str(self._state_dir), folder, self._record.series, spec.keep, spec.with_logs, patience)
+        order = BackupOrder(str(self._state_dir), folder, self._record.series, spec.keep, spec.with_logs, stall_timeout)
         outcome = await self._carry_out(order)
         if spec == self._spec:
             # File names are told apart by the second.

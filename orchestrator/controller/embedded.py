@@ -1,7 +1,6 @@
 """A controller in a thread, for an `orchestrator run` that finds none."""
 
 import asyncio
-import os
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -26,7 +25,7 @@ class EmbeddedController:
     def __init__(self, settings: Settings) -> None:
         ready: Future[_Running] = Future()
         self.failure: UserError | None = None  # why it has stopped by itself
-        self._user = users.user_name(os.geteuid())
+        self._user = users.own_name()
         self._ended: Future[None] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run(settings, ready)), daemon=True)
         self._thread.start()

@@ -75,7 +75,8 @@ def _merged_task(base: Node, own: Node) -> Node:
 def _merged_sweep(base: Node, own: Node) -> Node:
     """Merges two sweeps, unless they are of different forms."""
     if any(isinstance(sweep, Mapping) and _given(sweep) <= FRAME_FIELDS for sweep in (base, own)):
-        base, own = sweep_as_mapping(base), sweep_as_mapping(own)
+        base = sweep_as_mapping(base)
+        own = sweep_as_mapping(own)
     base_forms = {_SWEEP_FORMS[name] for name in _given(base) if name in _SWEEP_FORMS}
     own_forms = {_SWEEP_FORMS[name] for name in _given(own) if name in _SWEEP_FORMS}
     return own if base_forms and own_forms and base_forms != own_forms else _merged(base, own)

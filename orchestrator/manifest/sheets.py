@@ -162,7 +162,9 @@ class _SheetReader:
         if not header.matches:
             self._warn_of_doubtful_header(title, header, body)
         _refuse_earlier_table(title, separator, self._expected.intersection(map(folded, row.cells)), row.line)
-        names = [""] * header.has_row_names + row.cells[: row.extent]
+        names = row.cells[: row.extent]
+        if header.has_row_names:
+            names = ["", *names]
         return _Layout(body, separator, self._columns or names, row)
 
     def _warn_of_doubtful_header(self, title: Lines, header: Header, body: Lines) -> None:
@@ -180,7 +182,7 @@ class _SheetReader:
             self._findings.warning(at, "missing-header", message, remedy)
 
     def _without_header(self, lines: Lines) -> _Layout:
-        separators = self._separators + " " * bool(self._columns and self._may_use_spaces)
+        separators = self._separators + (" " if self._columns and self._may_use_spaces else "")
         separator, *others = separators_without_header(lines, separators, len(self._columns) or None)
         rows = first_rows(lines, separator)
         if others:

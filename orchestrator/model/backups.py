@@ -38,7 +38,7 @@ class BackupOrder(Struct, frozen=True):
     series: str
     keep: int
     with_logs: bool
-    patience: float  # how long the backup may make no progress
+    stall_timeout: float  # how long the backup may make no progress
 
 
 class BackupOutcome(Struct):

@@ -9,7 +9,8 @@ Span = tuple[int, int]  # first and last sub-task number, inclusive
 
 # One byte for each member of a sequence. They are the digits 0 and 1, which `int` and `format` turn into bits and back.
 Flags = bytes | bytearray
-NO, YES = b"0", b"1"
+NO = b"0"
+YES = b"1"
 
 _FLIP = bytes.maketrans(NO + YES, YES + NO)
 _SHORT = 2**14  # bits that cost little to shift
@@ -27,7 +28,8 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
 
     @staticmethod
     def flagged(flags: Flags, first: int = 1) -> "Numbers":
-        start, stop = flags.find(YES), flags.rfind(YES) + 1
+        start = flags.find(YES)
+        stop = flags.rfind(YES) + 1
         if start < 0:
             return Numbers()
         if flags.find(NO, start, stop) < 0:
@@ -37,7 +39,8 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
     @staticmethod
     def among(numbers: Collection[int]) -> "Numbers":
         first = min(numbers, default=1)
-        flags, yes = blank(max(numbers, default=0) - first + 1), ord(YES)
+        flags = blank(max(numbers, default=0) - first + 1)
+        yes = ord(YES)
         for number in numbers:
             flags[number - first] = yes
         return Numbers.flagged(flags, first)

@@ -175,6 +175,26 @@ class NodeState(StrEnum):
     UNREACHABLE = "Unreachable"
 
 
+class NodeReason(StrEnum):
+    """Why a node is in its state. A node that is quarantined or in the recovery hold has a `Reason` instead."""
+
+    READY = "Ready"
+    RUNNER_AWAY = "RunnerAway"
+    DISCONNECTED = "Disconnected"
+    LOST = "Lost"
+    NOT_JOINED = "NotJoined"
+    REFUSED = "Refused"
+    PROVISIONING = "Provisioning"
+    RETURNING = "Returning"
+    REMOVED = "Removed"
+    BY_HAND = "ByHand"
+    DESIRED_STATE = "DesiredState"
+    TEMPLATE_MISSING = "TemplateMissing"
+    WINDOW_CLOSING = "WindowClosing"
+    WINDOW_CLOSED = "WindowClosed"
+    USER_ACTIVE = "UserActive"
+
+
 # What a sub-task's reason means, where no attempt has a more exact message.
 SUBTASK_SENTENCES = {
     Reason.WAITING_FOR_RESOURCES: "waits for its turn",

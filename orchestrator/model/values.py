@@ -226,7 +226,8 @@ def parse_exit_codes(value: str | int) -> tuple[int, int]:
     match = re.fullmatch(r"(-?[0-9]{1,10})(?: ?\.\. ?(-?[0-9]{1,10}))?", str(value).strip())
     if not match:
         raise UserError(f'"{value}" is not an exit code or a range of them', "write a list like [0, 2, 10..20]")
-    low, high = int(match[1]), int(match[2] or match[1])
+    low = int(match[1])
+    high = int(match[2] or match[1])
     if low > high:
         raise UserError(f"the range {value} runs backwards", f"write {high}..{low}")
     return low, high

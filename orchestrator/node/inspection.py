@@ -5,15 +5,15 @@ from functools import partial
 
 from orchestrator.host.time_limits import LimitedCall
 from orchestrator.host.users import NoAccount, account_named
-from orchestrator.model.protocol.inspections import NODE_PATIENCE, NodeFacts
+from orchestrator.model.protocol.inspections import NODE_TIMEOUT, NodeFacts
 from orchestrator.model.protocol.messages import Inspect
 
-_NO_ANSWER = f"gave no answer within {NODE_PATIENCE:g}s"
+_NO_ANSWER = f"gave no answer within {NODE_TIMEOUT:g}s"
 
 
 def find_facts(order: Inspect) -> NodeFacts:
-    folder = LimitedCall(partial(_look_at_folder, order.folder, order.files), NODE_PATIENCE)
-    lookups = {name: LimitedCall(partial(account_named, name), NODE_PATIENCE) for name in order.accounts}
+    folder = LimitedCall(partial(_look_at_folder, order.folder, order.files), NODE_TIMEOUT)
+    lookups = {name: LimitedCall(partial(account_named, name), NODE_TIMEOUT) for name in order.accounts}
     account_faults = {}
     for name, lookup in lookups.items():
         try:

@@ -59,7 +59,8 @@ def windows_script(program: Program, field: tuple[str | int, ...], pieces: list[
             return _PowerShellCommand(pieces, program.shell)
         return _CmdCommand(pieces) if _runs_through_cmd(program.shell) else None
     if field[0] in ("command", "ready") and program.os is System.WINDOWS:
-        command, position = getattr(program, str(field[0])), int(field[1])
+        command = getattr(program, str(field[0]))
+        position = int(field[1])
         words = [*program.wrapper, *command[:position]]
         is_code = _is_code_for_powershell(words)
         if not (is_code or _runs_through_cmd(words)):

@@ -189,7 +189,8 @@ def test_a_controller_whose_state_is_taken_away_starts_nothing_more_and_exits(wo
 def test_run_gives_up_when_its_state_is_deleted(workspace):
     process = workspace.start("run", workspace.put(job("j", task("t", f"echo >> ran; {wait_for_file('go')}"))))
     workspace.has_running()
-    shutil.rmtree(workspace.state)
+    # Deleting it in place would race with the files that its runner makes.
+    shutil.rmtree(workspace.state.rename(workspace.path / "deleted"), ignore_errors=True)
     assert process.wait(PATIENCE) == 1
     assert ("has been deleted or replaced" in workspace.log, len(workspace.lines("ran"))) == (True, 1)
 

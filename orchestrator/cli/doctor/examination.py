@@ -29,7 +29,7 @@ from orchestrator.host.time_limits import LimitedCall
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import ControllerStatus
-from orchestrator.model.protocol.inspections import CONNECTING_PATIENCE, CONTROLLER_PATIENCE, Diagnosis
+from orchestrator.model.protocol.inspections import CONNECTING_TIMEOUT, CONTROLLER_TIMEOUT, Diagnosis
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.cluster_settings import ClusterSpec, cluster_spec
 from orchestrator.model.values import format_duration
@@ -122,7 +122,7 @@ class Examination:
         if not (self._controller and self._controller.version):
             return None
         ask = partial(client.diagnose, self._state_dir)
-        its_own_waits = CONNECTING_PATIENCE + CONTROLLER_PATIENCE
+        its_own_waits = CONNECTING_TIMEOUT + CONTROLLER_TIMEOUT
         return self._get(Check("controller"), "the controller", ask, _CHECK_CONTROLLER, its_own_waits)
 
     def _read(self) -> _Stored:
@@ -163,7 +163,7 @@ class Examination:
         self._findings += provisioning_checks.templates(stored.provisioning)
         faults = diagnosis.channel_faults if diagnosis else {}
         if controller is None:
-            faults = probe_channels(stored.cluster.notifications, min(self._timeout, CONTROLLER_PATIENCE))
+            faults = probe_channels(stored.cluster.notifications, min(self._timeout, CONTROLLER_TIMEOUT))
         self._findings += channel_checks.channels(stored.status.channels, faults)
         if not self._tries_nodes:
             return

@@ -10,13 +10,13 @@ from orchestrator.model.protocol.inspections import Diagnosis, NodeFacts, NodeRe
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.systems import System
-from orchestrator.model.states import NodeState
+from orchestrator.model.states import NodeReason, NodeState
 from orchestrator.model.values import format_duration, pluralize
 
 NO_NODES = Check("node").warning("there is none, so jobs wait", "see: orchestrator node invite --help")
 
 _ORDER = ("node", "version", "clock", "folder", "accounts", "enforcement", "desktop")
-_SET_OFFLINE = ("ByHand", "DesiredState")
+_SET_OFFLINE = (NodeReason.BY_HAND, NodeReason.DESIRED_STATE)
 _CLOSED_BY_POLICY = ("WindowClosed", "WindowClosing", "UserActive")
 _CLOCK_WARNING = 2.0
 _CLOCK_FAULT = 60.0

@@ -11,7 +11,7 @@ from orchestrator.controller.loop import Loop
 from orchestrator.controller.nodes.connection import RunnerConnection
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.inspections import CONNECTING_PATIENCE, CONTROLLER_PATIENCE, Diagnosis, NodeReport
+from orchestrator.model.protocol.inspections import CONNECTING_TIMEOUT, CONTROLLER_TIMEOUT, Diagnosis, NodeReport
 from orchestrator.model.protocol.messages import Inspect, ReadLog
 from orchestrator.model.spec.resources import Machine
 from orchestrator.notify.probing import probe_channels
@@ -34,7 +34,7 @@ async def diagnose(
     requester: Requester,
 ) -> Diagnosis:
     question: _Question = await read(partial(_question, loop.machine, requester))
-    probe = partial(probe_channels, loop.cluster.notifications, CONTROLLER_PATIENCE)
+    probe = partial(probe_channels, loop.cluster.notifications, CONTROLLER_TIMEOUT)
     channel_faults = in_own_thread(probe) if requester.is_admin else None
     await _let_runners_connect(loop, runner_of)
     runners = {name: runner for name in question.nodes if (runner := runner_of(name))}
@@ -50,7 +50,7 @@ async def diagnose(
 
 async def _let_runners_connect(loop: Loop, runner_of: Callable[[str], RunnerConnection | None]) -> None:
     """Waits briefly for the runners that are expected, which may be starting or being replaced."""
-    give_up_at = time.monotonic() + CONNECTING_PATIENCE
+    give_up_at = time.monotonic() + CONNECTING_TIMEOUT
     while loop.core and time.monotonic() < give_up_at:
         runners = map(runner_of, (*loop.core.local_nodes, *loop.core.expected_nodes))
         if all(runner and runner.revision is not None for runner in runners):
@@ -75,7 +75,7 @@ async def _ask(runner: RunnerConnection, order: Inspect) -> NodeReport:
         return NodeReport(is_silent=True)
     sent_at = time.time()
     try:
-        async with asyncio.timeout(CONTROLLER_PATIENCE):
+        async with asyncio.timeout(CONTROLLER_TIMEOUT):
             if not runner.can_be_inspected:
                 # Every release answers a request for a log, which at least shows that the runner is alive.
                 await runner.read_log(ReadLog(0, "root", "logs/none", 0, 0))

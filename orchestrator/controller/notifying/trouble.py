@@ -10,7 +10,7 @@ from orchestrator.controller.notifying.service import Notifier
 _INTERVAL = 1.0
 _FORGET_AFTER = 600.0  # a fault that comes back sooner is the same fault
 # These often pass by themselves, as when a runner is restarted or git is at work in the folder.
-_PATIENCE = {"RunnerDown": 15.0, "NetworkDown": 15.0, "FolderNotApplied": 60.0}
+_GRACE_PERIODS = {"RunnerDown": 15.0, "NetworkDown": 15.0, "FolderNotApplied": 60.0}
 
 
 class TroubleWatch:
@@ -31,7 +31,7 @@ class TroubleWatch:
         self._last_seen = {reason: at for reason, at in self._last_seen.items() if now < at + _FORGET_AFTER}
         fault = self._present_fault()
         self._since = {fault.reason: self._since.get(fault.reason, now)} if fault else {}
-        if fault is None or now < self._since[fault.reason] + _PATIENCE.get(fault.reason, 0.0):
+        if fault is None or now < self._since[fault.reason] + _GRACE_PERIODS.get(fault.reason, 0.0):
             return
         is_news = fault.reason not in self._last_seen
         self._last_seen[fault.reason] = now

@@ -73,14 +73,14 @@ class DeployerLink:
         """Returns when the process has exited, and the core knows that its nodes have gone with it."""
         try:
             connection = await self._reach()
-            fault = await self._converse(connection) if connection else self._trace_of_crash()
+            fault = await self._exchange_messages(connection) if connection else self._trace_of_crash()
         except UserError as error:
             fault = Fault(error.message, error.remedy)
         except OSError as error:
             fault = Fault("the deployer's process cannot be started", str(error))
         # Nodes that were requested after it was told to exit are for the next process.
         if not isinstance(self._sent, Finish):
-            await self._tell(DeployerReport(has_ended=True, fault=fault))
+            await self._report_to_core(DeployerReport(has_ended=True, fault=fault))
         while self._is_running():
             await asyncio.sleep(_CONNECT_INTERVAL)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -124,7 +124,7 @@ class DeployerLink:
                 start_new_session=True,
             )
 
-    async def _converse(self, connection: socket.socket) -> Fault | None:
+    async def _exchange_messages(self, connection: socket.socket) -> Fault | None:
         """Passes on what the process says until it ends. Returns why it ended, if that was a failure."""
         reader, self._writer = await asyncio.open_unix_connection(sock=connection)
         frames: FrameReader[bytes | DeployerReport] = FrameReader(bytes | DeployerReport)
@@ -150,11 +150,11 @@ class DeployerLink:
         is_first = self._report is None
         if report != self._report:
             self._report = report
-            await self._tell(report)
+            await self._report_to_core(report)
         if is_first:
             self._on_ready(True)
 
-    async def _tell(self, report: DeployerReport) -> None:
+    async def _report_to_core(self, report: DeployerReport) -> None:
         """Gives a report to the core, and tries until it is saved."""
         faults = [(node, worker.fault) for node, worker in report.workers.items()] + [("", report.fault)]
         for node, fault in faults:

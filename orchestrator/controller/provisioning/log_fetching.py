@@ -34,7 +34,10 @@ async def keep_fetching(state_dir: Path, loop: Loop, hub: Hub, deployment: Calla
         while True:
             await asyncio.sleep(_CHECK_INTERVAL)
             under_way = {node: task for node, task in under_way.items() if not task.done()}
-            for wanted in current.logs if (current := deployment()) else ():
+            current = deployment()
+            if current is None:
+                continue
+            for wanted in current.logs:
                 if wanted.node not in under_way and (connection := hub.runner_connection(wanted.node)):
                     under_way[wanted.node] = group.create_task(_fetch(state_dir, loop, connection, wanted))
 

@@ -49,6 +49,7 @@ _MOST_EXTRA_PASSES = 100  # whatever the settings, the controller must get back 
 
 
 def settle(world: World, with_pass: bool = True) -> None:
+    """Reviews jobs, makes a scheduling pass and grants sub-tasks, again and again until nothing more follows."""
     due = world.reviews.timers.take_due(world.now.monotonic) + world.reviews.wall_timers.take_due(world.now.wall)
     for job_id in due:
         world.jobs[job_id].request_review()
@@ -122,6 +123,11 @@ def _prepare_touched(world: World, passed_over: Counter[Task]) -> tuple[dict[Job
 
 
 def _prepare(world: World, job: Job) -> None:
+    """Makes the first half of a job's review: all that comes before the scheduling pass.
+
+    The order matters. Work that is due is queued first, so that an ended job is seen to have work again. The job is
+    then admitted or stopped, and only after that is it known what it waits for and whether it belongs in the queue.
+    """
     if job.empty_allocations:
         empty_allocations.review(world, job)
     if job.spec.depends_on and world.empty_allocations:
@@ -212,6 +218,7 @@ def _enforce_limits(world: World, job: Job) -> None:
 
 
 def _conclude(world: World, job: Job) -> None:
+    """Makes the second half of a job's review: sets its state, its reason and its timers."""
     record = job.record
     before = record.state, record.reason
     if record.stop_request or not job.has_work:

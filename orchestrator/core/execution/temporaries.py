@@ -24,7 +24,9 @@ def make_again(job: Job, findings: dict[Task, TaskFindings]) -> Selection:
     queued: Selection = {}
     for task, needed in file_questions.needed_results(job).items():
         assert task.spec
-        for verdict, numbers in findings[task].verdicts.items() if task in findings else ():
+        if task not in findings:
+            continue
+        for verdict, numbers in findings[task].verdicts.items():
             if verdict.lacks_temporary:
                 gone = task.subtasks.where(numbers & needed, partial(_has_attempts, verdict.attempt))
                 if gone and job.change(task, partial(_again, verdict, task.spec.command_hash), gone):

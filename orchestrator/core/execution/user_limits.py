@@ -18,7 +18,7 @@ from orchestrator.model.records.jobs import Origin
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, template_name
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.spec.specs import Document
-from orchestrator.model.spec.user_limits import NO_LIMIT, UserLimit
+from orchestrator.model.spec.user_limits import HAS_A_LIMIT, NO_LIMIT, UserLimit
 from orchestrator.model.states import Reason
 from orchestrator.model.values import pluralize
 
@@ -69,16 +69,18 @@ def never_fits(world: World, job: Job) -> Why | None:
     owner = job.account.owner
     limit = limit_of(world, owner)
     if not limit.running_jobs:
-        return Why(Reason.NEVER_FITS, f"it can never start, as {owner} has a limit of 0 running jobs")
+        return Why(Reason.NEVER_FITS, f"it can never start, as {owner} {HAS_A_LIMIT} 0 running jobs")
     if limit == NO_LIMIT or size_to_start(world, job, limit) is not None:
         return None
     size = size_to_start(world, job, NO_LIMIT)
     assert size
     if size.cores > limit.cores:
-        needs, most = pluralize(size.cores, "core"), _counted(limit.cores, "core")
+        needs = pluralize(size.cores, "core")
+        most = _counted(limit.cores, "core")
     else:
-        needs, most = pluralize(size.gpus, "GPU"), _counted(limit.gpus, "GPU")
-    return Why(Reason.NEVER_FITS, f"it needs {needs} at once, but {owner} has a limit of {most}")
+        needs = pluralize(size.gpus, "GPU")
+        most = _counted(limit.gpus, "GPU")
+    return Why(Reason.NEVER_FITS, f"it needs {needs} at once, but {owner} {HAS_A_LIMIT} {most}")
 
 
 def shortage(world: World, job: Job) -> Why | None:

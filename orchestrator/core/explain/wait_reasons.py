@@ -17,7 +17,7 @@ from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import ResourceRequest
-from orchestrator.model.states import ENDED, DesiredState, Reason, State
+from orchestrator.model.states import ENDED, DesiredState, NodeReason, Reason, State
 from orchestrator.model.values import format_duration, local_time, to_timestamp
 
 _WAITS_FOR_ITS_TURN = Why(Reason.WAITING_FOR_RESOURCES, "waits for its turn, or for resources to come free")
@@ -96,7 +96,7 @@ def why_queued(world: World, job: Job) -> Why:
         )
     nodes = list(islice(world.nodes.values(), _NODES_SHOWN))
     if could_start(world, job, now=False):
-        if any(node.record.reason == "RunnerAway" for node in nodes):
+        if any(node.record.reason == NodeReason.RUNNER_AWAY for node in nodes):
             return Why(Reason.WAITING_FOR_RESOURCES, "waits for a runner to start")
         states = (f"{node.name} {_why_not_now(job, node)}" for node in nodes)
         is_one_closing = any(node.is_open and node.closes_at for node in world.nodes.values())

@@ -19,7 +19,7 @@ from orchestrator.model.spec.windows import (
     why_work_must_leave,
     zone_of,
 )
-from orchestrator.model.states import NodeState, Reason
+from orchestrator.model.states import NodeReason, NodeState, Reason
 from orchestrator.model.values import local_time
 
 
@@ -96,8 +96,9 @@ def _update(world: World, node: Node) -> None:
     world.node_table.set_status(node, status)
     world.request_review_of_all()
     if (status.state, status.reason) != (before.state, before.reason):
-        is_routine = record.reason in ("RunnerAway", "Ready") and before.reason in ("", "RunnerAway", "Ready")
-        is_routine |= record.reason == "Disconnected" and before.reason != "Ready"
+        starting = (NodeReason.RUNNER_AWAY, NodeReason.READY)
+        is_routine = record.reason in starting and before.reason in ("", *starting)
+        is_routine |= record.reason == NodeReason.DISCONNECTED and before.reason != NodeReason.READY
         if not is_routine:
             world.note_about("Node", node.name, record.state, record.message or "takes work")
     if record.state is NodeState.DRAINING:
@@ -126,30 +127,32 @@ def _state(world: World, node: Node, moment: Moment) -> NodeStatus:
         return _state_while_away(node, moment, kept_out)
     if record.lost or node.strays:
         return NodeStatus(
-            NodeState.DRAINING, "Returning", "is back, and first stops and releases what was given up there"
+            NodeState.DRAINING, NodeReason.RETURNING, "is back, and first stops and releases what was given up there"
         )
     if record.retiring:
-        return NodeStatus(NodeState.DRAINING, "Removed", "is no longer declared, and goes once its tasks end")
+        return NodeStatus(NodeState.DRAINING, NodeReason.REMOVED, "is no longer declared, and goes once its tasks end")
     if kept_out:
         return _draining_if_in_use(node, moment, kept_out)
     if moment.phase is Phase.CLOSED and record.provisioned and moment.changes_at is None:
-        return NodeStatus(NodeState.OFFLINE, "WindowClosed", "is near the end of its wall time")
+        return NodeStatus(NodeState.OFFLINE, NodeReason.WINDOW_CLOSED, "is near the end of its wall time")
     if moment.phase is Phase.CLOSED:
-        return NodeStatus(NodeState.OFFLINE, "WindowClosed", f"opens {_when(world, node, moment.changes_at)}")
+        return NodeStatus(NodeState.OFFLINE, NodeReason.WINDOW_CLOSED, f"opens {_when(world, node, moment.changes_at)}")
     if record.availability and record.availability.user_activity and node.busy != "":
         return NodeStatus(
-            NodeState.OFFLINE, "UserActive", f"is not idle: {node.busy or 'its probes have yet to answer'}"
+            NodeState.OFFLINE, NodeReason.USER_ACTIVE, f"is not idle: {node.busy or 'its probes have yet to answer'}"
         )
     if moment.phase is Phase.DRAINING:
-        return NodeStatus(NodeState.DRAINING, "WindowClosing", f"closes {_when(world, node, moment.closes_at)}")
+        return NodeStatus(
+            NodeState.DRAINING, NodeReason.WINDOW_CLOSING, f"closes {_when(world, node, moment.closes_at)}"
+        )
     window = "" if moment.closes_at is None else f"is open until {_when(world, node, moment.closes_at)}"
-    return NodeStatus(NodeState.ONLINE, "Ready", "; ".join(filter(None, [window, node.runner_warning])))
+    return NodeStatus(NodeState.ONLINE, NodeReason.READY, "; ".join(filter(None, [window, node.runner_warning])))
 
 
 def _why_kept_out(world: World, node: Node) -> NodeStatus | None:
     if timed := node.record.timed_offline:
         message = f"was taken offline by {timed.by} until {time_text(world, node, timed.until)}"
-        return NodeStatus(NodeState.OFFLINE, "ByHand", message)
+        return NodeStatus(NodeState.OFFLINE, NodeReason.BY_HAND, message)
     return node.kept_out
 
 
@@ -161,26 +164,27 @@ def _draining_if_in_use(node: Node, moment: Moment, offline: NodeStatus) -> Node
 def _state_while_away(node: Node, moment: Moment, kept_out: NodeStatus | None) -> NodeStatus:
     """Returns the status of a node with no runner. One that was set offline is not expected to have one."""
     reason, message = _why_away(node)
-    if kept_out and kept_out.reason in ("ByHand", "DesiredState"):
+    if kept_out and kept_out.reason in (NodeReason.BY_HAND, NodeReason.DESIRED_STATE):
         offline = kept_out._replace(message=f"{kept_out.message}, and {message}")
         return _draining_if_in_use(node, moment, offline)
     return NodeStatus(NodeState.UNREACHABLE, reason, message)
 
 
-def _why_away(node: Node) -> tuple[str, str]:
+def _why_away(node: Node) -> tuple[NodeReason, str]:
+    """Returns the reason and the message for a node that has no runner."""
     if node.record.hosted:
-        return "RunnerAway", "waits for its runner to start"
+        return NodeReason.RUNNER_AWAY, "waits for its runner to start"
     if node.refusal:
-        return "Refused", f"was turned away: {node.refusal}"
+        return NodeReason.REFUSED, f"was turned away: {node.refusal}"
     if node.record.provisioned and not node.record.provisioned.was_greeted and node.record.lost_at is None:
-        return "Provisioning", "has been requested from its template's deployer"
+        return NodeReason.PROVISIONING, "has been requested from its template's deployer"
     if node.record.joined is None:
-        return "NotJoined", f"has not joined; see: orchestrator node invite {node.name}"
+        return NodeReason.NOT_JOINED, f"has not joined; see: orchestrator node invite {node.name}"
     if node.record.provisioned and node.record.provisioned.has_ended:
-        return "Lost", "went away with its deployer's worker"
+        return NodeReason.LOST, "went away with its deployer's worker"
     if node.record.lost_at is not None:
-        return "Lost", "was silent for longer than nodeTimeout"
-    return "Disconnected", "is not connected; its work stays there for nodeTimeout"
+        return NodeReason.LOST, "was silent for longer than nodeTimeout"
+    return NodeReason.DISCONNECTED, "is not connected; its work stays there for nodeTimeout"
 
 
 def time_text(world: World, node: Node, timestamp: float) -> str:

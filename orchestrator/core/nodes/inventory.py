@@ -19,7 +19,7 @@ from orchestrator.model.spec.node_specs import (
 from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.spec.systems import System
 from orchestrator.model.spec.windows import Availability
-from orchestrator.model.states import NodeState
+from orchestrator.model.states import NodeReason, NodeState
 from orchestrator.model.values import is_zone_name
 
 _RUNNER_STARTS_WITHIN = 5.0
@@ -201,13 +201,15 @@ def _allowed_owners(spec: NodeSpec, template: NodeTemplateSpec | None, system: S
 def _why_kept_out(node: Node, spec: NodeSpec) -> NodeStatus | None:
     record = node.record
     if node.is_moving:
-        return NodeStatus(NodeState.OFFLINE, "Removed", "is to be a local node, once its tasks have ended")
+        return NodeStatus(NodeState.OFFLINE, NodeReason.REMOVED, "is to be a local node, once its tasks have ended")
     if record.provisioned and record.provisioned.is_outdated:
-        return NodeStatus(NodeState.OFFLINE, "Removed", "is released once its tasks end, as its template has changed")
+        return NodeStatus(
+            NodeState.OFFLINE, NodeReason.REMOVED, "is released once its tasks end, as its template has changed"
+        )
     if spec.template and record.template is None:
-        return NodeStatus(NodeState.OFFLINE, "TemplateMissing", f'waits for its template "{spec.template}"')
+        return NodeStatus(NodeState.OFFLINE, NodeReason.TEMPLATE_MISSING, f'waits for its template "{spec.template}"')
     if record.by_hand and record.by_hand.value != "Online":
-        return NodeStatus(NodeState.OFFLINE, "ByHand", f"was taken offline by {record.by_hand.by}")
+        return NodeStatus(NodeState.OFFLINE, NodeReason.BY_HAND, f"was taken offline by {record.by_hand.by}")
     if spec.desired_state == "Offline" and not record.availability and not record.by_hand:
-        return NodeStatus(NodeState.OFFLINE, "DesiredState", "has desiredState Offline")
+        return NodeStatus(NodeState.OFFLINE, NodeReason.DESIRED_STATE, "has desiredState Offline")
     return None

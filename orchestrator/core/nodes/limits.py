@@ -17,7 +17,7 @@ def update_limits(world: World, beside: Node | None = None) -> list[Node]:
     """Updates the limits of all nodes, or of those on the same machine as `beside`. Returns the nodes that changed."""
     if not world.cluster.enforce:
         nodes = [beside] if beside else world.nodes.values()
-        return [node for node in nodes if _put_in_force(world, node, NodeLimits())]
+        return [node for node in nodes if _apply_limits(world, node, NodeLimits())]
     by_host: defaultdict[str, list[Node]] = defaultdict(list)
     for node in world.nodes.values():
         by_host[_host_of(world, node)].append(node)
@@ -25,7 +25,7 @@ def update_limits(world: World, beside: Node | None = None) -> list[Node]:
     for neighbours in [by_host[_host_of(world, beside)]] if beside else by_host.values():
         dealt = _deal_cpus(neighbours) if Enforced.CORES in world.cluster.enforce else {}
         for node in neighbours:
-            if _put_in_force(world, node, _limits_of(world, node, dealt.get(node, []))):
+            if _apply_limits(world, node, _limits_of(world, node, dealt.get(node, []))):
                 changed.append(node)
     return changed
 
@@ -94,7 +94,7 @@ def _why_too_few_cpus(node: Node) -> str:
     return f"{offer}, and the other nodes on its machine leave it too few of the {pluralize(usable, 'CPU')}"
 
 
-def _put_in_force(world: World, node: Node, limits: NodeLimits) -> bool:
+def _apply_limits(world: World, node: Node, limits: NodeLimits) -> bool:
     """Records a node's limits, with an event for each that it cannot apply. Returns whether they have changed."""
     old = node.record.enforced
     if limits == old:

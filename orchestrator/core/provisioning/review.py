@@ -24,6 +24,7 @@ from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.spec.node_specs import NodeTemplateSpec
 from orchestrator.model.spec.provisions import Provision
 from orchestrator.model.spec.windows import ALWAYS_OPEN, Moment, Phase, moment_at
+from orchestrator.model.states import NodeReason
 from orchestrator.model.values import format_duration, pluralize
 
 _LONGEST_PREFIX = 110  # so that a node's name has room for its number
@@ -137,7 +138,7 @@ def _returning(world: World) -> list[Node]:
             is_expected = provisioned.was_greeted and is_serviceable(world, node)
         else:
             is_expected = world.machine.has_network and not node.kept_out and not node.record.availability
-        if is_expected and node.record.reason == "Disconnected":
+        if is_expected and node.record.reason == NodeReason.DISCONNECTED:
             found.append(node)
     return found
 

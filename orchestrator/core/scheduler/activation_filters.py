@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 from orchestrator.core.execution.stopping import stop_job
 from orchestrator.core.placement.units import held_units, is_running
@@ -21,22 +21,32 @@ ASK_AGAIN_AFTER = 3.0
 FIRST_ANSWER_TIMEOUT = 5.0
 _UNUSED_YES_PAUSE = 1.0
 
-_START, _BLOCK, _RESERVE, _HOLD, _FAIL = range(5)
+
+class _Verdict(IntEnum):
+    """An activation filter's exit code, with the meaning that it has in HPC Pack."""
+
+    START = 0
+    BLOCK = 1
+    RESERVE = 2
+    HOLD = 3
+    FAIL = 4
+
+
 _MEANINGS = {
-    _BLOCK: "stopped the queue at this job",
-    _RESERVE: "has not let it start",
-    _HOLD: "held it",
-    _FAIL: "refused it",
+    _Verdict.BLOCK: "stopped the queue at this job",
+    _Verdict.RESERVE: "has not let it start",
+    _Verdict.HOLD: "held it",
+    _Verdict.FAIL: "refused it",
 }
 
 
 class QueueAction(Enum):
-    """Of a job that may not start or grow yet."""
+    """What the scheduling pass does about a job that its filters have not let start or grow."""
 
     AWAIT = auto()  # the pass ends here
     BLOCK = auto()  # it keeps what is on offer, and nothing of equal or lower priority starts
-    RESERVE = auto()
-    YIELD = auto()
+    RESERVE = auto()  # it keeps what is on offer, and the pass goes on
+    YIELD = auto()  # later jobs may have what is on offer
 
 
 def approved_units(world: World, job: Job) -> float | None:
@@ -44,7 +54,9 @@ def approved_units(world: World, job: Job) -> float | None:
     if not world.activation_filters(job):
         return math.inf
     state = world.scheduler.activations.get(job.id)
-    return state.units if state and state.verdict == _START and state.document == job.versions.effective else None
+    return (
+        state.units if state and state.verdict == _Verdict.START and state.document == job.versions.effective else None
+    )
 
 
 def keep_approval(world: World, job: Job) -> None:
@@ -58,7 +70,7 @@ def ask(world: World, job: Job, units: int, is_backfill: bool) -> QueueAction:
         job.id, Activation(job.versions.effective, world.now.monotonic + FIRST_ANSWER_TIMEOUT)
     )
     state.wanted_in = world.scheduler.passes
-    if state.call is None and (state.verdict in (None, _START) or state.ask_at <= world.now.monotonic):
+    if state.call is None and (state.verdict in (None, _Verdict.START) or state.ask_at <= world.now.monotonic):
         offer = units - held_units(world, job)
         state.arguments = [
             str(world.scheduler.passes),
@@ -69,7 +81,7 @@ def ask(world: World, job: Job, units: int, is_backfill: bool) -> QueueAction:
         state.document = job.versions.effective
         state.units = units
         state.to_ask = list(world.activation_filters(job))
-        state.verdict = None if state.verdict == _START else state.verdict
+        state.verdict = None if state.verdict == _Verdict.START else state.verdict
         _call_next(world, job, state)
     return _queue_action(world, job, state)
 
@@ -99,25 +111,24 @@ def answered(world: World, job_id: int, result: FilterResult) -> None:
     if state.document != job.versions.effective or job.record.stop_request:
         del world.scheduler.activations[job_id]
         return
-    verdict = result.exit_code if result.exit_code in (_START, *_MEANINGS) else _RESERVE
-    assert verdict is not None
-    if verdict == _START:
+    verdict = next((known for known in _Verdict if known == result.exit_code), _Verdict.RESERVE)
+    if verdict == _Verdict.START:
         job.admission.set_filter_message(result.output or job.record.filter_message)
         if state.to_ask:
             _call_next(world, job, state)
         else:
-            state.verdict = _START
+            state.verdict = _Verdict.START
             state.message = ""
         return
     message = account_of("activation", program, result, "denied it more" if is_running(job) else _MEANINGS[verdict])
-    if message != state.message and (is_running(job) or verdict in (_BLOCK, _RESERVE)):
+    if message != state.message and (is_running(job) or verdict in (_Verdict.BLOCK, _Verdict.RESERVE)):
         world.note(job, EventReason.ACTIVATION_DENIED, message)
     state.verdict = verdict
     state.message = message
     state.ask_at = world.now.monotonic + ASK_AGAIN_AFTER
-    if not is_running(job) and verdict in (_HOLD, _FAIL):
+    if not is_running(job) and verdict in (_Verdict.HOLD, _Verdict.FAIL):
         del world.scheduler.activations[job_id]
-        if verdict == _FAIL:
+        if verdict == _Verdict.FAIL:
             stop_job(world, job, StopRequest(State.FAILED, Reason.REFUSED_BY_FILTER, message))
         else:
             job.admission.set_filter_hold(FilterHold(world.now.wall + world.cluster.default_hold, message))
@@ -133,11 +144,11 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
             continue
         if (
             job
-            and state.verdict == _START
+            and state.verdict == _Verdict.START
             and not (job in served or was_cut_short or state.wanted_in == world.scheduler.passes)
         ):
             # What was on offer has gone. Asking again at once could go on for ever.
-            state.verdict = _RESERVE
+            state.verdict = _Verdict.RESERVE
             state.ask_at = world.now.monotonic + _UNUSED_YES_PAUSE
             is_due = True
             job.request_review()
@@ -159,7 +170,7 @@ def tidy(world: World, served: Container[Job], was_cut_short: bool) -> bool:
 
 
 def why_waiting(world: World, job: Job) -> Why | None:
-    if (state := world.scheduler.activations.get(job.id)) and state.verdict != _START:
+    if (state := world.scheduler.activations.get(job.id)) and state.verdict != _Verdict.START:
         return Why(Reason.WAITING_FOR_FILTER, state.message or "waits for its activation filter to answer")
     if world.scheduler.blocker and is_blocked(job, world.scheduler.blocker):
         return Why(
@@ -171,9 +182,9 @@ def why_waiting(world: World, job: Job) -> Why | None:
 
 def due_time(world: World, job: Job) -> float | None:
     state = world.scheduler.activations.get(job.id)
-    if state is None or state.verdict == _START:
+    if state is None or state.verdict == _Verdict.START:
         return None
-    due = state.patient_until if state.verdict is None else state.ask_at
+    due = state.awaited_until if state.verdict is None else state.ask_at
     return due if due > world.now.monotonic else None
 
 
@@ -182,7 +193,9 @@ def _call_next(world: World, job: Job, state: Activation) -> None:
 
 
 def _queue_action(world: World, job: Job, state: Activation) -> QueueAction:
-    is_awaited = state.verdict is None and world.now.monotonic < state.patient_until
+    is_awaited = state.verdict is None and world.now.monotonic < state.awaited_until
     if is_running(job):
         return QueueAction.RESERVE if is_awaited else QueueAction.YIELD
-    return QueueAction.AWAIT if is_awaited else QueueAction.BLOCK if state.verdict == _BLOCK else QueueAction.RESERVE
+    if is_awaited:
+        return QueueAction.AWAIT
+    return QueueAction.BLOCK if state.verdict == _Verdict.BLOCK else QueueAction.RESERVE

@@ -61,6 +61,7 @@ class _Stage(NamedTuple):
 
 
 def schedule(world: World) -> Outcome:
+    """Makes one pass, which sizes allocations and grants nothing."""
     world.scheduler.passes += 1
     scheduling = _Pass(world)
     # Runners that start together are waited for, or a job would get whichever came first instead of its choice.
@@ -72,6 +73,8 @@ def schedule(world: World) -> Outcome:
 
 
 class _Pass:
+    """What one pass has given out, set aside and turned down so far."""
+
     def __init__(self, world: World) -> None:
         self.world = world
         self.settings = world.cluster.scheduling

@@ -87,12 +87,7 @@ class Forecast:
         self._order = count()
         self._releases: list[_Release] = []  # a heap
         for job in world.holders.values():
-            stop_request = job.record.stop_request
-            left = (
-                0.0
-                if (stop_request and not stop_request.graceful) or job is leave_out
-                else max(run_time_left(world, job), 0.0)
-            )
+            left = 0.0 if job.is_being_stopped or job is leave_out else max(run_time_left(world, job), 0.0)
             for name, allocation in job.allocations.items():
                 if (at := 0.0 if allocation.record.leaving else left) < math.inf:
                     size = footprint(world, allocation)

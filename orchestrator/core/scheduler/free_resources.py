@@ -44,9 +44,8 @@ class FreeResources:
         """What jobs are leaving."""
         releasing = {node: size for node, size in self._in_doubt.items() if node.is_open}
         for job in self.world.holders.values():
-            is_stopping = job.record.stop_request is not None and not job.record.stop_request.graceful
             for name, allocation in job.allocations.items():
-                if (allocation.record.leaving or is_stopping) and (node := self.world.nodes[name]).is_open:
+                if (allocation.record.leaving or job.is_being_stopped) and (node := self.world.nodes[name]).is_open:
                     releasing[node] = releasing.get(node, NOTHING) + footprint(self.world, allocation)
         return releasing
 
@@ -72,7 +71,7 @@ class FreeResources:
     def may_fit(self, job: Job, access: Access) -> bool:
         _, cores, part, needs_empty_node = job.minimum_request
         total, largest, has_empty_node = self._summaries.get((job.node_class, access)) or self._summary(job, access)
-        if cores > total or needs_empty_node > has_empty_node:
+        if cores > total or (needs_empty_node and not has_empty_node):
             return False
         for offer in largest:
             if offer.cores < part.cores:

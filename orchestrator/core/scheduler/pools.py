@@ -19,7 +19,7 @@ class Pools:
             online = sum(node.size.cores for node in world.nodes.values() if node.record.state is NodeState.ONLINE)
             self.guarantees.update(guaranteed_cores(weights, online))
             for job in world.holders.values():
-                if not job.record.stop_request or job.record.stop_request.graceful:
+                if not job.is_being_stopped:
                     self.usage[self.of(job)] += held_cores(world, job)
 
     def of(self, job: Job) -> str:

@@ -123,7 +123,7 @@ class Preemption:
                 portions.append(portion)
                 for node, size in portion.parts.items():
                     given[node] = given.get(node, NOTHING) + size
-                    idle[node] = idle.get(node, 0) + size.cores * is_idle
+                    idle[node] = idle.get(node, 0) + (size.cores if is_idle else 0)
                     offers[node] = changed[node] = resources.free_after_release(node) + given[node]
             self._effort_left -= len(changed) if step else 0
             if layout is None:

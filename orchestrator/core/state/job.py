@@ -214,6 +214,11 @@ class Job:
         return self.record.state in ENDED
 
     @property
+    def is_being_stopped(self) -> bool:
+        """Whether its running sub-tasks are to be stopped, and not left to end."""
+        return self.record.stop_request is not None and not self.record.stop_request.graceful
+
+    @property
     def has_work(self) -> bool:
         if self.is_open_ended and not self.record.stop_request and (self.resuming or not self.has_ended):
             return True

@@ -37,7 +37,7 @@ class Screening:
 @dataclass(eq=False, slots=True)
 class Activation:
     document: Document
-    patient_until: float
+    awaited_until: float  # monotonic; the queue waits for its first answer until then
     units: int = 0  # what the job would hold in all
     arguments: list[str] = field(default_factory=list)
     to_ask: list[Filter] = field(default_factory=list)

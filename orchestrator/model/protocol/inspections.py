@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-NODE_PATIENCE = 4.0  # how long a node looks at the folder and at its accounts
-CONNECTING_PATIENCE = 3.0  # how long the controller waits for a node that is expected to connect
-CONTROLLER_PATIENCE = 7.0  # how long the controller waits for a node or a channel
+NODE_TIMEOUT = 4.0  # how long a node looks at the folder and at its accounts
+CONNECTING_TIMEOUT = 3.0  # how long the controller waits for a node that is expected to connect
+CONTROLLER_TIMEOUT = 7.0  # how long the controller waits for a node or a channel
 
 
 class NodeFacts(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Enters jobs and attempts in the ledger that reports read."""
 
 from orchestrator.model.records.jobs import Attempt, JobRecord
-from orchestrator.model.records.usage import Account, Ledger, enter_cores, entry
+from orchestrator.model.records.usage import Ledger, UsageAccount, enter_cores, entry
 from orchestrator.model.states import State
 
 
@@ -38,5 +38,5 @@ def enter_attempt(
             usage.subtasks_canceled += sign * (outcome is State.CANCELED)
 
 
-def _account_of(job: JobRecord) -> Account:
+def _account_of(job: JobRecord) -> UsageAccount:
     return False, job.source.owner, job.project

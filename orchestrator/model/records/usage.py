@@ -30,20 +30,20 @@ class Usage(Struct, array_like=True, gc=False):
             setattr(self, field, max(mine, theirs) if field == "longest_wait" else mine + theirs)
 
 
-Account = tuple[bool, str, str]  # whether it is a node's; the node or the owner; the project
-Ledger = dict[tuple[Account, int], Usage]
+UsageAccount = tuple[bool, str, str]  # whether it is a node's; the node or the owner; the project
+Ledger = dict[tuple[UsageAccount, int], Usage]
 
 
 def slot_of(time: float) -> int:
     return int(time // SLOT * SLOT)
 
 
-def entry(ledger: Ledger, account: Account, time: float) -> Usage:
+def entry(ledger: Ledger, account: UsageAccount, time: float) -> Usage:
     key = account, slot_of(time)
     return ledger.get(key) or ledger.setdefault(key, Usage())
 
 
-def enter_cores(ledger: Ledger, account: Account, cores: int, start: float, end: float) -> None:
+def enter_cores(ledger: Ledger, account: UsageAccount, cores: int, start: float, end: float) -> None:
     for time, signed in ((start, -cores), (max(end, start), cores)):
         usage = entry(ledger, account, time)
         usage.cores += signed

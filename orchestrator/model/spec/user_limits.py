@@ -18,6 +18,7 @@ class UserLimit(NamedTuple):
 
 
 NO_LIMIT = UserLimit()
+HAS_A_LIMIT = "has a limit of"  # follows the owner in the message of a job that is too large for one
 
 
 class UserLimits(Struct, frozen=True):

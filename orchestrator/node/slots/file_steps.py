@@ -22,7 +22,7 @@ from orchestrator.node.files.thread import FileThread
 from orchestrator.node.slots.messages import Compare, Signalled
 from orchestrator.node.slots.supervision import ANNOUNCE_AFTER, Host, Supervision
 
-PATIENCE = 3.0  # for a network file system to show a file that another machine has written
+VISIBLE_WITHIN = 3.0  # for a network file system to show a file that another machine has written
 _POLL_INTERVAL = 0.1
 _GRACE_AFTER_STOP = 0.5  # a command that has succeeded is not thrown away for a stop that comes a moment too soon
 _HUNG_AFTER = 20.0  # with no step of a check done
@@ -58,7 +58,7 @@ class FileSteps:
     def run(self, start_command: Callable[[], Supervision]) -> Ended:
         node = self._launch.env["ORCHESTRATOR_NODE"]
         try:
-            at_start = self._patiently(partial(before_command, self._files, node, self._digests))
+            at_start = self._with_retries(partial(before_command, self._files, node, self._digests))
             self._end_if_stopped()
         except _Over as over:
             return Ended(self._launch.id, over.ending, self._began, time.time(), None, over.reason, over.message)
@@ -72,20 +72,20 @@ class FileSteps:
         if supervision.is_told_to_stop:
             self._stopped_at = time.monotonic()
         try:
-            fingerprints = self._patiently(partial(after_command, self._files, at_start, self._digests))
-            sheets = self._patiently(lambda _: read_sheets(self._files)) if self._files.sheets else {}
+            fingerprints = self._with_retries(partial(after_command, self._files, at_start, self._digests))
+            sheets = self._with_retries(lambda _: read_sheets(self._files)) if self._files.sheets else {}
         except _Over as over:
             return replace(ended, ending=over.ending, ended_at=time.time(), reason=over.reason, message=over.message)
         return replace(ended, ended_at=time.time(), fingerprints=fingerprints, sheets=sheets)
 
-    def _patiently(self, work: Callable[[Heartbeat], T]) -> T:
+    def _with_retries(self, work: Callable[[Heartbeat], T]) -> T:
         """Does some work on the files, and for a few seconds does it again while one of them is missing."""
         began = time.monotonic()
         while True:
             try:
                 return self._on_file_thread(work, began)
             except FileFault as fault:
-                if not fault.may_pass or time.monotonic() >= began + PATIENCE:
+                if not fault.may_pass or time.monotonic() >= began + VISIBLE_WITHIN:
                     raise _Over(Ending.FAILED, fault.reason, fault.message) from None
             self._end_if_stopped()
             self._attend(_POLL_INTERVAL)
@@ -122,7 +122,7 @@ class FileSteps:
 
     def _end_if_overdue(self, began: float) -> None:
         run_time = self._launch.run_time
-        if run_time is not None and time.monotonic() > began + PATIENCE + run_time:
+        if run_time is not None and time.monotonic() > began + VISIBLE_WITHIN + run_time:
             message = f"ran past its runTime of {format_duration(run_time)}, waiting for its inputs or outputs"
             raise _Over(Ending.FAILED, Reason.RUN_TIME_EXCEEDED, message)
 
