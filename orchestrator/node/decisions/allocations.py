@@ -117,15 +117,15 @@ class NodeAllocation:
         return self.backlog[0] if has_room else None
 
     def take_series(self) -> list[Held]:
-        """Takes the next grant and, if the backlog is more than one round, a slot's share of those like it."""
+        """Takes the next grant and those like it that follow, up to one slot's share of the whole backlog."""
         first = self.backlog[0]
         slots = self.size.cores // first.takes.cores if first.takes.cores and not first.takes.gpus else 0
+        share = min(len(self.backlog) // slots, _LONGEST_SERIES) if slots else 0
         alike = takewhile(
             lambda held: held.launcher is first.launcher and held.grant.size == first.grant.size,
-            islice(self.backlog, _LONGEST_SERIES * slots),
+            islice(self.backlog, max(share, 1)),
         )
-        share = len(list(alike)) // slots if slots else 0
-        return [self.backlog.popleft() for _ in range(max(share, 1))]
+        return [self.backlog.popleft() for _ in list(alike)]
 
     def gpus_for(self, held: Held) -> list[str]:
         """Chooses a grant's devices. Service instances share them with other tasks, but not with each other."""
