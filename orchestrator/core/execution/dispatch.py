@@ -77,17 +77,23 @@ def dispatch(world: World, job: Job) -> bool:
             job.mark_granted(task, candidate.number, candidate.number)
             grant(world, job, task, candidate.number, parts, candidate.needs)
             has_used_lookahead = True
-    for node, allocation in allocations.items():
-        if len(job.ready) == 1 and caps is None:
-            needs, tasks = next(iter(job.ready.items()))
-            if not needs.os.includes(node.record.os):
-                continue
-            task = next(iter(tasks.values()))
-            number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
-            _grant(world, job, task, "", {node: Resources(needs.amount, memory=needs.memory)}, number)
+    if caps is None:
+        for node, allocation in allocations.items():
+            _grant_subtasks_ahead(world, job, node, allocation)
     if has_used_lookahead:
         job.request_review()
     return has_used_lookahead
+
+
+def _grant_subtasks_ahead(world: World, job: Job, node: Node, allocation: NodeAllocation) -> None:
+    """Grants ready sub-tasks beyond an allocation's size, task by task, as long as all ask for the same."""
+    while len(job.ready) == 1:
+        needs, tasks = next(iter(job.ready.items()))
+        task = next(iter(tasks.values()))
+        number = min(_room_ahead(job, allocation, task), task.subtasks.ready.get("", 0))
+        if not number or not needs.os.includes(node.record.os):
+            return
+        _grant(world, job, task, "", {node: Resources(needs.amount, memory=needs.memory)}, number)
 
 
 def number_ahead(typical_duration: float | None, most: int) -> int:
