@@ -29,7 +29,8 @@ from orchestrator.model.spec.resources import ResourceRequest, Resources, Unit
 from orchestrator.model.spec.specs import TaskKind
 
 # Short sub-tasks are granted ahead, so that no core waits for a round trip and a commit.
-AHEAD_SECONDS = 0.3
+SHORT_SECONDS = 0.3
+AHEAD_SECONDS = 0.5
 MAX_AHEAD_PER_SLOT = 512
 
 
@@ -98,7 +99,7 @@ def _grant_subtasks_ahead(world: World, job: Job, node: Node, allocation: NodeAl
 
 def number_ahead(typical_duration: float | None, most: int) -> int:
     """Returns how many attempts of a typical duration are to wait behind each one that runs."""
-    if typical_duration is None:
+    if typical_duration is None or typical_duration > SHORT_SECONDS:
         return 0
     return min(int(AHEAD_SECONDS / max(typical_duration, 1e-6)), most)
 

@@ -123,7 +123,8 @@ class Orders:
         # Allocations and grants share their ids, so nothing has been granted in one that is above the mark.
         allocation = self._allocations.setdefault(order.id, NodeAllocation(order.id, is_unused=order.id > mark))
         allocation.time_left = order.time_left
-        allocation.resize(order.size, self._ports.clock.monotonic())
+        if not allocation.has_handed_on:  # or it would seem to have idle cores, and every report would go at once
+            allocation.resize(order.size, self._ports.clock.monotonic())
         allocation.has_guest = order.has_guest
         if order.has_guest:
             allocation.is_unused = False
