@@ -110,6 +110,8 @@ class NodeAllocation:
 
     def next_to_start(self) -> Held | None:
         """Returns the first of the backlog if there is room for it. A NodeRelease joins the backlog when it is due."""
+        if not self.held or self.awaits_cores:
+            return None
         is_clear = self.is_told_to_leave or (self.eviction and not self.has_guest)
         if is_clear and self.releases and len(self.releases) == len(self.held):
             self.backlog.append(self.releases.pop(0))

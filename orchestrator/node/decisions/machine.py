@@ -160,11 +160,19 @@ class RunnerMachine:
     def _review_allocations(self, now: float) -> float | None:
         if not self.outbox.is_connected:
             self.attempts.give_back_stranded()
+        is_calm = not (self._health_error or self._presence.eviction or self._presence.is_draining)
+        is_one_waiting = False
         wake_times = []
         for allocation in list(self.allocations.values()):
+            # Dozens of jobs may be granted ahead, and only the oldest can be the next to have waited too long.
+            if is_calm and is_one_waiting and allocation.awaits_cores:
+                continue
+            if allocation.has_handed_on and not (allocation.is_told_to_leave or allocation.held):
+                continue
             # One job's fault must not keep the node from ending another's allocation.
             review = partial(self._review_allocation, allocation)
             wake_times.append(self._faults.run(f"tending allocation {allocation.id}", review, now))
+            is_one_waiting |= allocation.awaits_cores
         return earliest(wake_times)
 
     def _review_allocation(self, allocation: NodeAllocation, now: float) -> float | None:
