@@ -190,10 +190,25 @@ def lock_holder(path: Path) -> int | None:
     try:
         inode = path.stat().st_ino
         locks = Path("/proc/locks").read_text()
+        # Files on other file systems may have the same inode number.
+        for pid, major, minor in re.findall(rf"FLOCK +\w+ +WRITE +([0-9]+) (\w+):(\w+):{inode} ", locks):
+            if os.makedev(int(major, 16), int(minor, 16)) == _device_of_mount(path):
+                return int(pid)
     except OSError:
         return None
-    match = re.search(rf"FLOCK +\w+ +WRITE +([0-9]+) \w+:\w+:{inode} ", locks)
-    return int(match[1]) if match else None
+    return None
+
+
+def _device_of_mount(path: Path) -> int:
+    """Returns the device by which the kernel lists a file's locks. On Btrfs and overlays, `stat` gives another."""
+    descriptor = os.open(path, O_PATH)
+    try:
+        (mount,) = re.findall(r"mnt_id:\s*([0-9]+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
+        mounts = Path("/proc/self/mountinfo").read_text(errors="replace")
+        found = re.search(rf"^{mount} [0-9]+ ([0-9]+):([0-9]+) ", mounts, re.MULTILINE)  # a chroot may not list it
+        return os.makedev(int(found[1]), int(found[2])) if found else os.fstat(descriptor).st_dev
+    finally:
+        os.close(descriptor)
 
 
 def lock_holders() -> list[int]:
