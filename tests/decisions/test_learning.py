@@ -277,6 +277,25 @@ def test_an_adopted_allocation_keeps_its_service_and_runs_its_release_once(rig):
     assert rig.state() == FINISHED
 
 
+@pytest.mark.parametrize("node", ["node", "far"])
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_release_that_the_database_and_the_runner_have_both_forgotten_runs_once(rig, node, has_left):
+    backup = rig.back_up()
+    per_node = [task(kind, type=kind) for kind in ("NodePrep", "NodeRelease")]
+    rig.put(job("j", task(rerunnable=False), *per_node, requestedNodes=node))
+    rig.end("j/NodePrep/1")
+    if has_left:
+        rig.drain()
+    rig.advance(1)
+    rig.runners[node].crash()
+    rig.restore(backup, is_marked=True)
+    rig.restart()
+    confirm(rig)
+    rig.drain()
+    assert [held.definition.task for held in rig.starts] == ["NodePrep", "t", "NodeRelease"]
+    assert [record.lost for record in rig.store.nodes()] == [[], []]
+
+
 def test_a_success_counts_although_its_node_was_given_up_during_the_hold(rig):
     rig.put(job("j", task(rerunnable=False), requestedNodes="far"))
     backup = rig.back_up()

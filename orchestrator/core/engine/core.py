@@ -14,7 +14,7 @@ from orchestrator.core.engine import inputs, job_review, loading, timekeeping
 from orchestrator.core.engine.rigid_jobs import RigidJobs
 from orchestrator.core.execution import file_findings
 from orchestrator.core.explain.explain import explain
-from orchestrator.core.learning import doubts, reading
+from orchestrator.core.learning import doubts, owed_releases, reading
 from orchestrator.core.nodes import availability, lost_nodes, quarantine, recovery, sessions
 from orchestrator.core.provisioning import origins
 from orchestrator.core.provisioning import steps as provisioning
@@ -432,6 +432,7 @@ class Core:
         timekeeping.follow_wall_clock(world)
         if world.learning.unapplied and world.node_table.deferred:
             job_review.settle(world, with_pass=False)  # what a job has yet to adopt would be stopped as unknown
+        owed_releases.note_owed_releases(world)
         sessions.hear_deferred(world)
         provisioning.follow_templates(world)
         job_review.settle(world, with_pass)

@@ -4,7 +4,7 @@ from orchestrator.core.execution import node_allocations, results
 from orchestrator.core.learning import replay
 from orchestrator.core.nodes import recovery
 from orchestrator.core.placement.units import footprint
-from orchestrator.core.state.learning import LogReader, NodeAttempt
+from orchestrator.core.state.learning import LoggedAllocation, LogReader, NodeAttempt
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
@@ -55,6 +55,11 @@ def _note_launch(node: Node, reader: LogReader, launch: Launched) -> None:
     for subtask in launch.subtasks:
         if subtask.attempt_id >= reader.first_id:
             reader.launched[subtask.attempt_id] = NodeAttempt(node.name, launch, subtask)
+    if launch.allocation_id >= reader.first_id:  # an earlier allocation may have launches that are not read
+        last = reader.last_allocations.get(launch.task.first_job_id)
+        if last is None or last.first_launch.allocation_id != launch.allocation_id:
+            last = reader.last_allocations[launch.task.first_job_id] = LoggedAllocation(launch, set())
+        last.tasks.add(launch.task.task)
 
 
 def _take_results(world: World, node: Node, reader: LogReader, record: Concluded) -> list[NodeAttempt]:

@@ -220,7 +220,7 @@ def _grant_release(world: World, job: Job, node: Node, lost: LostAllocation) -> 
         node.name,
         allocation_id,
         size,
-        is_remote=True,
+        is_remote=not node.record.hosted,
     )
     history.stamp(world, job, release)
     world.node_table.update_lost_allocation(node, replace(lost, release=release))

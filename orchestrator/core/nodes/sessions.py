@@ -23,7 +23,7 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
     if node.key not in world.quarantines.nodes:
         recovery.check_hello(world, node, hello)
     recovery.start_reading(world, node, hello)
-    if not _must_wait(world, node):
+    if not must_wait(world, node):
         _answer(world, node, hello)
         return
     world.node_table.note_disconnected(node)
@@ -120,7 +120,7 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
 
 def hear_deferred(world: World) -> None:
     """Answers the runners that were kept waiting for a recovery hold, a quarantine or their own work log."""
-    for name in [name for name in world.node_table.deferred if not _must_wait(world, world.nodes[name])]:
+    for name in [name for name in world.node_table.deferred if not must_wait(world, world.nodes[name])]:
         with Blame("Node", name):
             hello, *batches = world.node_table.deferred[name]
             assert isinstance(hello, messages.Hello)
@@ -153,7 +153,8 @@ def read_waiting_reports(world: World) -> None:
                 hear(world, name, message)
 
 
-def _must_wait(world: World, node: Node) -> bool:
+def must_wait(world: World, node: Node) -> bool:
+    """Says whether a node's hello cannot be answered yet."""
     reader = world.learning.readers.get(node.name)
     is_being_read = reader is not None and (reader.is_awaiting_page or reader.position is None)
     return world.header.recovery_hold is not None or node.key in world.quarantines.nodes or is_being_read

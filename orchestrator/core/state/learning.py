@@ -20,6 +20,13 @@ class NodeAttempt(NamedTuple):
     allocation_size: Resources | None = None
 
 
+class LoggedAllocation(NamedTuple):
+    """What a work log shows of one allocation."""
+
+    first_launch: Launched
+    tasks: set[str]  # the names of those that were launched in it
+
+
 @dataclass(eq=False, slots=True)
 class LogReader:
     """How far one node's work log has been read on its present connection."""
@@ -30,6 +37,7 @@ class LogReader:
     is_awaiting_page: bool = False
     has_met_damage: bool = False
     launched: dict[int, NodeAttempt] = field(default_factory=dict)  # those with no result so far, by id
+    last_allocations: dict[int, LoggedAllocation] = field(default_factory=dict)  # by the first id of their job
 
 
 @dataclass(eq=False, slots=True)
