@@ -99,6 +99,24 @@ def test_what_a_reboot_cut_short_runs_again_only_if_it_is_rerunnable(rig, rerunn
     assert rig.drain() == afterwards
 
 
+@pytest.mark.parametrize("has_room_again", [False, True])
+def test_a_result_that_came_while_the_nodes_disk_was_full_is_learned(rig, monkeypatch, has_room_again):
+    backup = rig.back_up()
+    rig.put(job("j", task(), requestedNodes="far"))
+    runner = rig.runners["far"]
+    monkeypatch.setattr(runner.work_log, "append", lambda *_, **__: "the disk is full")
+    monkeypatch.setattr(runner.machine._ports.health, "health_error", "the disk is full")
+    rig.end("j/t")
+    if has_room_again:
+        monkeypatch.undo()
+        runner.start_what_fits()
+        runner.crash()
+    restore(rig, backup)
+    monkeypatch.undo()
+    confirm(rig)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+
+
 def test_a_launch_is_synced_only_if_it_must_not_run_twice(rig):
     rig.put(job("plain", task(), requestedNodes="node"), job("once", task(rerunnable=False), requestedNodes="far"))
     assert [rig.runners[name].work_log.synced for name in ("node", "far")] == [0, 1]

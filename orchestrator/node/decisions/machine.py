@@ -154,6 +154,7 @@ class RunnerMachine:
         if health_error == self._health_error:
             return None
         self._health_error = health_error
+        self.attempts.work.write_refused()  # the disk may have room again
         self.outbox.report(messages.HealthError(health_error))
         return now  # so that what it holds is given back at once
 

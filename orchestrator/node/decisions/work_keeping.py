@@ -1,12 +1,17 @@
 """Decides what goes into the node's work log, and answers a recovering controller from it."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 
-from orchestrator.model.protocol.messages import Concluded, Ended, Ending, ReadWork, WorkPage
+from msgspec.structs import replace
+
+from orchestrator.model.protocol.messages import Concluded, Ended, Ending, ReadWork, WorkPage, WorkRecord
 from orchestrator.model.protocol.work_records import GrantedSubtask, Launched, Succeeded
 from orchestrator.node.decisions.allocations import Held, NodeAllocation
 from orchestrator.node.decisions.ports import Ports
 from orchestrator.node.ledger import Result
+
+_MOST_REFUSED = 1000  # a node whose disk is full starts nothing, so few ever wait
 
 
 class WorkKeeper:
@@ -16,6 +21,7 @@ class WorkKeeper:
         self._log = ports.work_log
         self._clock = ports.clock
         self._unwritten: list[Result] = list(ports.ledger.results.values())  # the last runner may not have got to them
+        self._refused: deque[WorkRecord] = deque(maxlen=_MOST_REFUSED)  # by the disk, and still to be written
 
     def note_launch(self, series: list[Held]) -> str:
         """Returns why the series must not start, or an empty string.
@@ -25,8 +31,10 @@ class WorkKeeper:
         record = self._launched(series)
         if record is None:
             return ""
-        why = self._log.append(record, must_sync=not record.task.is_rerunnable)
-        return "" if record.task.is_rerunnable else why
+        if not record.task.is_rerunnable:
+            return self.write_refused() or self._log.append(record, must_sync=True)
+        self._write(record)
+        return ""
 
     def note_result(self, result: Result) -> None:
         self._unwritten.append(result)
@@ -42,7 +50,19 @@ class WorkKeeper:
             else:
                 record.others.append(result)
         self._unwritten.clear()
-        self._log.append(record)
+        self._write(record)
+
+    def _write(self, record: WorkRecord) -> None:
+        self._refused.append(record)
+        self.write_refused()
+
+    def write_refused(self) -> str:
+        """Writes in their order the records that the disk has not taken. Returns why it cannot, or an empty string."""
+        while self._refused:
+            if why := self._log.append(self._refused[0]):
+                return why
+            self._refused.popleft()
+        return ""
 
     def page(self, order: ReadWork, held: Iterable[Held], allocations: Mapping[int, NodeAllocation]) -> WorkPage:
         """Returns the next part of the log. The last part also says what the runner holds now."""
@@ -52,7 +72,7 @@ class WorkKeeper:
             return WorkPage(excerpt)
         held = list(held)
         return WorkPage(
-            excerpt,
+            replace(excerpt, records=[*excerpt.records, *self._refused]),
             held=[record for one in held if (record := self._launched([one]))],
             held_ids=[one.grant.id for one in held],
             started=[one.started for one in held if one.started],
