@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.core.engine import Core, Now
 from orchestrator.model.protocol import messages
 from orchestrator.model.protocol.commands import RunJobs, Submit, SubmittedManifest
-from orchestrator.model.records.jobs import JobRecord, StoredJob
+from orchestrator.model.records.jobs import Attempt, JobRecord, StoredJob
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.transfers import Snapshot
@@ -37,6 +37,9 @@ class _NoHistory:
 
     def failures_like(self, job_id: int, task_id: int, subtask: int) -> list[int]:
         return []
+
+    def attempt(self, job_id: int, task_id: int, subtask: int, number: int) -> Attempt | None:
+        return None
 
     def latest_successes(self, job_id: int, task_id: int) -> dict[int, int]:
         return {}

@@ -314,6 +314,43 @@ def test_a_release_that_the_database_and_the_runner_have_both_forgotten_runs_onc
     assert [record.lost for record in rig.store.nodes()] == [[], []]
 
 
+@pytest.mark.parametrize("rerunnable", [False, True])
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_an_attempt_counts_although_the_backup_has_its_number_as_lost(rig, rerunnable, has_ended):
+    rig.runners["far"].obey = lambda order: None
+    rig.put(job("j", task(rerunnable=rerunnable), requestedNodes="far"))
+    rig.lose("far")
+    del rig.runners["far"].obey
+    backup = rig.back_up()
+    assert (rig.starts, rig.subtasks()["t"]["attempts"]) == ([], 1)
+    rig.bring_back("far")
+    assert [held.grant.attempt for held in rig.starts] == [1]
+    if has_ended:
+        rig.end("j/t")
+    restore(rig, backup)
+    confirm(rig)
+    rig.drain()
+    assert (rig.state(), len(rig.starts), rig.subtasks()["t"]["attempts"]) == (FINISHED, 1, 1)
+
+
+def test_an_attempt_counts_although_a_withdrawn_one_with_its_number_is_lost_during_the_hold(rig):
+    rig.runners["far"].obey = lambda order: None
+    rig.put(job("j", task(), requestedNodes="far"))
+    rig.command(commands.SetNodeState(["far"], "Forced"), "root")
+    backup = rig.back_up()
+    del rig.runners["far"].obey
+    rig.cut_off("far")
+    rig.bring_back("far")
+    rig.command(commands.SetNodeState(["far"], "Online"), "root")
+    rig.end("j/t")
+    rig.cut_off("far")
+    restore(rig, backup)
+    rig.lose("far")
+    rig.bring_back("far")
+    confirm(rig)
+    assert (rig.state(), len(rig.starts)) == (FINISHED, 1)
+
+
 def test_a_success_counts_although_its_node_was_given_up_during_the_hold(rig):
     rig.put(job("j", task(rerunnable=False), requestedNodes="far"))
     backup = rig.back_up()

@@ -29,7 +29,7 @@ def adopt(world: World, job: Job, task: Task, number: int, told: NodeAttempt) ->
     if job.record.stop_request:
         requeueing.clear_stop_request(world, job)
     attempt = new_attempt(world, job, task, number, told)
-    start_over(job, task, number, attempt.number)
+    start_over(world, job, task, attempt)
     world.attempt_table.add(attempt)
     if told.started:
         results.started(world, told.started)

@@ -42,14 +42,18 @@ def new_attempt(world: World, job: Job, task: Task, number: int, told: NodeAttem
     )
 
 
-def start_over(job: Job, task: Task, number: int, attempt_number: int) -> None:
+def start_over(world: World, job: Job, task: Task, attempt: Attempt) -> None:
     """Gives a sub-task the status that it had when this attempt was granted.
 
     Earlier attempts that no node has told of count as failures, so that it never gets more retries than it is due.
     """
+    number = attempt.subtask
+    if attempt.number <= task.subtasks[number].attempts:  # the one with its number was recorded as lost
+        world.attempt_table.replace_ended(attempt)
+        world.drop_adoptable_attempts(job, task, (number, number))
     if task.subtasks[number].state in ENDED:
         job.change(task, subtask_transitions.afresh, (number, number))
     status = task.subtasks[number]
-    untold = max(attempt_number - 1 - status.attempts, 0)
-    granted = replace(status, reason=Reason.STARTING, attempts=attempt_number - 1, failures=status.failures + untold)
+    untold = max(attempt.number - 1 - status.attempts, 0)
+    granted = replace(status, reason=Reason.STARTING, attempts=attempt.number - 1, failures=status.failures + untold)
     job.set_subtask_status(task, number, granted)

@@ -14,7 +14,6 @@ from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Ended, Ending, Returned
 from orchestrator.model.records import metering
 from orchestrator.model.records.cluster import LearnedWork
-from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import FAILED_UPSTREAM, Outdating, Reason, State
 
 # After the hold, a sub-task that has failed for one of these reasons still takes the word of a node that returns.
@@ -53,7 +52,7 @@ def _apply_to_task(world: World, job: Job, task: Task, waiting: Unapplied) -> No
             adoption.adopt_node_task(world, job, task, told)
         elif (number := finder.number_of(told.subtask)) is None:
             continue
-        elif _is_news(world, task, number, told):
+        elif _is_news(world, job, task, number, told):
             _forget_overtaken(world, job, task, number, told)
             is_corrected = not finder.has_item(number, told.subtask)
             if told.result:
@@ -73,7 +72,7 @@ def _apply_to_task(world: World, job: Job, task: Task, waiting: Unapplied) -> No
         _note_learned(world, job, task, learned)
 
 
-def _is_news(world: World, task: Task, number: int, told: NodeAttempt) -> bool:
+def _is_news(world: World, job: Job, task: Task, number: int, told: NodeAttempt) -> bool:
     """Says whether an attempt is later than all that the database knows of its sub-task, and is still of use."""
     status = task.subtasks[number]
     if active := task.active_attempts.get(number):
@@ -81,21 +80,32 @@ def _is_news(world: World, task: Task, number: int, told: NodeAttempt) -> bool:
             return told.result is not None
         return active.id < told.subtask.attempt_id and world.header.recovery_hold is not None
     if told.subtask.number <= status.attempts:
-        return told.result is not None and _was_given_up(world, status, told)
+        return _replaces_one_given_up(world, job, task, number, told)
     if world.header.recovery_hold is None:
         return status.state is State.QUEUED or status.reason in _UNDECIDED
     is_by_request = status.state in (State.FINISHED, State.CANCELED) and status.reason is not Reason.SUCCEEDED
     return not is_by_request or told.result is None or told.result.ending is Ending.SUCCEEDED
 
 
-def _was_given_up(world: World, status: SubtaskStatus, told: NodeAttempt) -> bool:
-    """Says whether this is the success of an attempt that was recorded as lost when its node went silent."""
-    assert told.result
-    if told.result.ending is not Ending.SUCCEEDED or told.subtask.number != status.attempts:
-        return False
-    lost = (entry.attempt.id for one in world.nodes[told.node].record.lost for entry in one.attempts)
+def _replaces_one_given_up(world: World, job: Job, task: Task, number: int, told: NodeAttempt) -> bool:
+    """Says whether this takes the place of the attempt with its number that was recorded as lost with a silent node.
+
+    It may be that attempt's own success. Or the node came back without having started that one, and the number was
+    given to a later attempt.
+    """
+    status = task.subtasks[number]
     is_open = status.state is State.QUEUED or status.reason is Reason.NODE_LOST
-    return is_open and told.subtask.attempt_id in lost
+    if not is_open or told.subtask.number != status.attempts:
+        return False
+    has_succeeded = told.result is not None and told.result.ending is Ending.SUCCEEDED
+    given_up = (entry.attempt for node in world.nodes.values() for one in node.record.lost for entry in one.attempts)
+    for attempt in given_up:
+        is_same_subtask = (attempt.job_id, attempt.task_id, attempt.subtask) == (job.id, task.record.id, number)
+        if is_same_subtask and attempt.number == told.subtask.number:
+            return attempt.id < told.subtask.attempt_id or (has_succeeded and is_known(attempt, told))
+    # One that was being stopped when its node went silent is not kept with the node.
+    recorded = world.archive.attempt(job.id, task.record.id, number, told.subtask.number)
+    return recorded is not None and recorded.id < told.subtask.attempt_id
 
 
 def _forget_overtaken(world: World, job: Job, task: Task, number: int, told: NodeAttempt) -> None:
@@ -114,10 +124,7 @@ def _take_result(world: World, job: Job, task: Task, number: int, told: NodeAtte
     attempt = task.active_attempts.get(number)
     if attempt is None:
         attempt = new_attempt(world, job, task, number, told)
-        if attempt.number <= task.subtasks[number].attempts:
-            world.attempt_table.replace_ended(attempt)
-            world.drop_adoptable_attempts(job, task, (number, number))
-        start_over(job, task, number, attempt.number)
+        start_over(world, job, task, attempt)
     if result.ending is Ending.EVICTED and result.reason:
         world.attempt_table.evict(attempt, result.reason)
     elif result.ending is Ending.STOPPED and not (attempt.stop_request or attempt.eviction):
