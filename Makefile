@@ -65,7 +65,7 @@ benchmark: $(VENV)/has-test $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/estimates.py
 
 soak: $(VENV)/has-test
-	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.soak $(SOAK)
 
 # `make simulate SIMULATION=restore FIRST=5000 COUNT=200 PROCESSES=4`
 SIMULATION ?= main
