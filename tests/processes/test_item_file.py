@@ -1,6 +1,7 @@
 """ORCHESTRATOR_ITEM_FILE, and Linux's limits on a program's arguments and environment."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from orchestrator.model.spec.specs import item_fields_of, task_spec
 from orchestrator.node.slots import exec_limits
 from tests.support.manifests import job, task
+from tests.support.runner_hooks import run_in_runners
 from tests.support.workspace import until
 
 WIDE = {"id": "x", "a": "A" * 70000, "b": "é" * 70000}
@@ -98,6 +100,16 @@ def test_the_file_is_removed_after_its_slot_is_killed(workspace, runner_too):
             process.send_signal(number)
     workspace.reaches("Failed")
     until(lambda: not workspace.lines(path))
+
+
+def test_the_file_is_removed_although_the_runner_dies_while_it_clears_up_after_the_slot(workspace):
+    died = str(workspace.path / "died")
+    imports = "import os; from orchestrator.node.slots.pool import Pool"
+    run_in_runners(workspace, f"{imports}; Pool._clear_up_after = lambda *_: os._exit(open({died!r}, 'a').tell())")
+    command = "echo $ORCHESTRATOR_ITEM_FILE > path; kill -KILL $PPID"
+    workspace.run(job("j", task("t", command, sweep="1-1", rerunnable=False)), status=1)
+    (path,) = workspace.lines("path")
+    assert (os.path.exists(died), os.path.exists(path)) == (True, False)
 
 
 def test_a_task_that_names_the_file_reads_every_column():

@@ -123,10 +123,11 @@ class Pool:
                 return now + _KILL_INTERVAL
             while self._dead:
                 slot = self._dead.pop()
+                # The next runner looks for these only if the slot has an attempt with no result.
+                item_file.remove_left_by(slot.identity, self._home.state_dir)
                 while slot.attempt_ids:
                     self._on_report(slot.attempt_ids.popleft(), None)
                 self._clear_up_after(slot)
-                item_file.remove_left_by(slot.identity, self._home.state_dir)
         if self._leaving or self._cleaners.running:
             return now + _REAP_INTERVAL
         return self._idle.next_expiry
