@@ -5,8 +5,8 @@ import ast
 from tests.support.workspace import PROJECT
 
 PORTABLE = {
-    "os": "F_OK O_APPEND O_CREAT O_RDONLY O_RDWR O_TRUNC O_WRONLY W_OK X_OK access chdir close cpu_count defpath "
-    "devnull environ fsdecode fsencode fstat ftruncate getpid getppid listdir lstat makedirs mkdir open path "
+    "os": "F_OK O_APPEND O_CREAT O_RDONLY O_RDWR O_TRUNC O_WRONLY W_OK X_OK _exit access chdir close cpu_count "
+    "defpath devnull environ fsdecode fsencode fstat ftruncate getpid getppid listdir lstat makedirs mkdir open path "
     "read rename replace stat_result unlink write",
     "socket": "socket",
 }
