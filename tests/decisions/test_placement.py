@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.core.placement.eligibility import whole_option
 from tests.support.manifests import job, job_template, node, task
 
 MANY = task(sweep="1-99")
@@ -256,3 +257,27 @@ def test_a_template_limits_the_groups_that_a_task_may_name(rig):
     rig.put(job("j", task(nodeGroups="big"), nodeGroups="lab"), job("k", task(nodeGroups="gpu"), nodeGroups="lab"))
     assert rig.placed == {"j/t": "b"}
     assert "nodeGroups of task t is gpu" in rig.status("k")["message"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "resources", "nodes"),
+    [
+        ({"nodes": 1}, {"unit": "Core", "max": 3}, ["small"]),
+        ({"spread": True, "exclusive": True}, {"max": 3}, ["small"]),
+        ({"spread": True, "cores": 6}, {"unit": "Node", "max": 1}, ["wide"]),
+    ],
+)
+def test_a_task_that_spans_nodes_takes_others_if_the_first_are_over_its_jobs_maximum(
+    make_rig, request_, resources, nodes
+):
+    rig = make_rig()
+    rig.put(node("first", cores=4), node("small", cores=2), node("wide", cores=6))
+    rig.put(job("j", task(**request_), resources=resources))
+    assert (rig.running, [*rig.allocation()]) == (["j/t"], nodes)
+
+
+def test_whether_a_request_fits_on_empty_nodes_does_not_depend_on_the_nodes_that_its_job_holds(make_rig):
+    rig = make_rig()
+    rig.put(node("a", cores=1), node("b", cores=1))
+    rig.put(job("j", task(requiredNodes="b")))
+    assert [one.name for one in whole_option(rig.world, rig.world.jobs[1], "")] == ["a", "b"]

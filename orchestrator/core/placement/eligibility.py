@@ -119,8 +119,10 @@ def open_options(world: World, job: Job, among: Iterable[Node] | None = None) ->
 
 
 def whole_option(world: World, job: Job, key: str) -> list[Node]:
+    """Returns an option's nodes, in an order that does not depend on what the job holds."""
     among = [world.nodes[key]] if job.spec.placement.single_node else None
-    return next(nodes for other, nodes in options(world, job, among) if other == key)
+    nodes = next(nodes for other, nodes in options(world, job, among) if other == key)
+    return sorted(nodes, key=class_ranks(world, job).__getitem__)
 
 
 def is_open_to(job: Job, node: Node) -> bool:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from orchestrator.core.placement import headroom
-from orchestrator.core.placement.eligibility import Option, open_options, options, options_at_start, whole_option
+from orchestrator.core.placement.eligibility import Option, open_options, options_at_start, whole_option
 from orchestrator.core.placement.units import (
     ResourcesByNode,
     least_units,
@@ -246,6 +246,27 @@ class Layout:
     ) -> ResourcesByNode | None:
         while nodes and not self._room(needs, nodes[0]):
             nodes.popleft()
+        met_before = self.met_maximum
+        self.met_maximum = False
+        parts = self._place_in_order(needs, most, nodes, sharers)
+        if parts is None and self.met_maximum and self._size_depends_on_nodes(needs):
+            # Other nodes may count for less: the smallest if it takes them whole, or else the fewest.
+            for key in (lambda node: node.size.cores, lambda node: -self._room(needs, node)):
+                if parts := self._place_in_order(needs, most, sorted(nodes, key=key), sharers):
+                    self.met_maximum = False
+                    break
+        self.met_maximum |= met_before
+        return parts
+
+    def _size_depends_on_nodes(self, needs: ResourceRequest) -> bool:
+        """Says whether the choice of nodes changes how much a sub-task counts against the job's limits."""
+        counts_plain_cores = self.unit is Unit.CORE and needs.unit is Unit.CORE
+        return not counts_plain_cores or self._is_exclusive or needs.exclusive or needs.gpus > 0
+
+    def _place_in_order(
+        self, needs: ResourceRequest, most: int, nodes: Collection[Node], sharers: int
+    ) -> ResourcesByNode | None:
+        """Places a sub-task across the first of these nodes that have room."""
         required = [node for name in needs.required_nodes for node in nodes if node.key == name]
         rooms = {node: self._room(needs, node) for node in required}
         if len(rooms) < len(needs.required_nodes) or not all(rooms.values()):
@@ -410,7 +431,7 @@ def is_over_maximum(world: World, job: Job) -> bool:
         return False
     key = kind_of(job), "unlimited", *job.ready
     if key not in world.placement_cache.empty_fits:
-        remember(world, key, units_without_maximum(world, job, options(world, job), job.ready))
+        remember(world, key, units_without_maximum(world, job, options_at_start(world, job), job.ready))
     return (world.placement_cache.empty_fits[key] or 0) > most
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from orchestrator.core.placement.eligibility import Option, options, why_not
+from orchestrator.core.placement.eligibility import Option, options_at_start, why_not
 from orchestrator.core.placement.packing import kind_of, most_licensed_units, remember, units_for
 from orchestrator.core.placement.units import least_units
 from orchestrator.core.state.job import Job
@@ -86,7 +86,7 @@ def _units_on(world: World, job: Job, template: NodeTemplateSpec, requests: Coll
     found = [Option("", nodes)]
     if needs_several:
         groups = {"", *(group.lower() for group in nodes[0].record.all_groups)}
-        others = (option for option in options(world, job) if option.key in groups)
+        others = (option for option in options_at_start(world, job) if option.key in groups)
         found = [Option(key, nodes + [n for n in some if not _is_from(n, template)]) for key, some in others]
     return units_for(world, job, found, requests, now=False)
 
