@@ -545,10 +545,12 @@ class Simulation:
             if ending := [h for h in rig.processes if h.kind is not TaskKind.SERVICE or h.stop_grace is not None]:
                 self.end(ending[0], Ending.SUCCEEDED if ending[0].stop_grace is None else Ending.STOPPED)
                 ending[0].runner.start_what_fits()
-            elif not endless and rig.core.seconds_to_next_timer(rig.now) is None and rig.core.next_prune() is None:
+            elif not endless and rig.core.next_prune() is None and self.awaits_no_timer():
                 break
             else:
                 rig.advance(5)
+        else:
+            pytest.fail("the cluster never came to rest")
         self.check()
         assert not rig.world.allocations and not any(record.lost for record in rig.store.nodes())
         for runner in rig.runners.values():
@@ -557,6 +559,15 @@ class Simulation:
             assert record.state in ENDED or is_stuck(rig.store, record), f"the queue did not drain: {record}"
             assert self.has_nodes or self.has_policy or record.reason != "NeverFits"
             self.check_results(record)
+
+    def awaits_no_timer(self):
+        """A schedule goes on for ever if the edit that would end it is refused, so the queue is judged between runs."""
+        rig = self.rig
+        if rig.core.seconds_to_next_timer(rig.now) is None:
+            return True
+        has_schedule = any(run.timetable for run in rig.saved.jobs())
+        is_drained = not rig.world.allocations and all(is_stuck(rig.store, run) for run in rig.saved.active_jobs())
+        return has_schedule and bool(rig.faults()) and is_drained
 
     def end_schedules(self):
         self.rig.files = {
