@@ -63,6 +63,7 @@ _FORMAT_1 = """
 """
 _FORMAT_2_TABLES = [
     "deadlines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+    "kept_results (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "notices (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "quarantines (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
     "recent_use (key TEXT PRIMARY KEY, record TEXT NOT NULL)",

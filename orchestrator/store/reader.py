@@ -35,6 +35,7 @@ from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
+from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
 from orchestrator.model.spec.specs import Document
@@ -93,6 +94,7 @@ class Reader:
             run_times=self._by_key(list[float], "run_times"),
             recent_use=self.recent_use(),
             deadlines=self._by_key(float, "deadlines"),
+            kept_results=self._by_key(KeptResult, "kept_results"),
             scheduled=list(self._job_records("SELECT id, record FROM jobs WHERE next_time IS NOT NULL")),
             newest_runs=self._newest_active_runs(),
         )

@@ -91,6 +91,7 @@ class Writer(Reader):
             self._save_by_key("files", changes.files)
             self._save_by_key("quarantines", changes.quarantines)
             self._save_by_key("deadlines", changes.deadlines)
+            self._save_by_key("kept_results", changes.kept_results)
             self._save_by_key("notices", changes.notices)
             self._save_by_key("submissions", changes.submissions)
             self._save_by_key("run_times", changes.run_times)

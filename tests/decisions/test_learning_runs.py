@@ -116,7 +116,7 @@ def test_work_that_is_stopped_while_its_job_awaits_a_filter_does_not_start_again
     assert [held.label for held in rig.starts] == ["j/t"]
 
 
-def test_a_manifest_that_is_mended_after_the_hold_is_in_doubt(rig):
+def test_work_that_is_not_rerunnable_does_not_run_again_if_its_manifest_is_mended_after_the_hold(rig):
     backup = rig.back_up()
     manifest = job("j", task(rerunnable=False))
     rig.put(manifest)
@@ -126,6 +126,57 @@ def test_a_manifest_that_is_mended_after_the_hold_is_in_doubt(rig):
     confirm(rig)
     rig.put(manifest)
     assert rig.drain() == []
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_what_a_job_with_no_manifest_has_done_counts_when_its_manifest_comes_back(rig, restarts):
+    backup = rig.back_up()
+    rig.put(manifest := job("j", task(sweep="1-2")))
+    rig.end("j/t/1")
+    del rig.files["j.yaml"]
+    restore(rig, backup)
+    confirm(rig)
+    rig.let_stops_happen()
+    for _ in range(restarts):
+        rig.restart()
+    rig.put(manifest)
+    assert (rig.drain(), rig.state(), rig.store.snapshot().kept_results) == (["j/t/2"], FINISHED, {})
+
+
+@pytest.mark.parametrize(("days", "runs_again"), [(29, []), (31, ["j/t/2"])])
+def test_the_success_of_an_item_that_the_job_lacks_outlasts_a_restart_for_as_long_as_history(rig, days, runs_again):
+    rig.put(job("j", task(sweep="1-1", rerunnable=False)))
+    backup = rig.back_up()
+    rig.put(edited := job("j", task(sweep="1-2", rerunnable=False)))
+    rig.drain()
+    rig.files["j.yaml"] = "{{{"
+    restore(rig, backup)
+    confirm(rig)
+    rig.restart()
+    rig.advance(days * 86400)
+    rig.put(edited)
+    assert (rig.drain(), rig.state(), rig.store.snapshot().kept_results) == (runs_again, FINISHED, {})
+
+
+@pytest.mark.parametrize("doubt", [None, "missing node", "expired", "two runs"])
+def test_the_rest_of_a_job_whose_manifest_comes_back_is_in_doubt_only_if_more_of_it_may_have_run(rig, doubt):
+    backup = rig.back_up()
+    tasks = [task("first", rerunnable=False, requiredNodes="node"), task("second", rerunnable=False)]
+    rig.put(job("j", tasks[0]))
+    rig.drain()
+    if doubt == "two runs":
+        rig.advance(1)
+        rig.do("Rerun", "j")
+        rig.drain()
+    elif doubt == "missing node":
+        rig.cut_off("far")
+    del rig.files["j.yaml"]
+    restore(rig, backup)
+    confirm(rig)
+    rig.restart()
+    rig.advance(31 * 86400 if doubt == "expired" else 1)
+    rig.put(job("j", *tasks))
+    assert (rig.drain(), rig.outcomes()["second"][1]) == (([], "InDoubt") if doubt else (["j/second"], "Succeeded"))
 
 
 def test_rows_that_are_added_after_the_hold_are_not_in_doubt(rig):

@@ -67,9 +67,10 @@ class RestoreSimulation(Simulation):
         self.is_calm = True
         rig.scan()
         assert not rig.world.header.recovery_hold.has_gaps
-        self.allow_for_unknown_jobs()
         rig.command(commands.Recover(), "root")
         rig.let_stops_happen()
+        if self.chance(0.5):
+            rig.restart()
 
     def removed_work(self):
         """After a change to another kind of sweep and back, the key of a removed sub-task may belong to a new one."""
@@ -84,15 +85,6 @@ class RestoreSimulation(Simulation):
             if held.is_work and subtasks is not None and subtasks[held.grant.subtask].removed:
                 removed.add(self.work_of(held))
         return removed
-
-    def allow_for_unknown_jobs(self):
-        """A job with no manifest is listed as not known, and its rerunnable work runs again if it later gets one."""
-        unknown = {job.id for job in self.rig.world.header.recovery_hold.unknown_jobs}
-        for held in self.rig.starts:
-            version = held.definition.version
-            if version.job_id in unknown:
-                assert not self.rig.store.newest_run(version.job) or version.is_submitted or version.scheduled_time
-                self.may_repeat |= {self.work_of(held)} if version.is_rerunnable else set()
 
     def deliver_answers(self):
         runner = self.any_runner()

@@ -4,12 +4,12 @@ from orchestrator.core.execution import licenses, node_allocations, requeueing, 
 from orchestrator.core.learning.attempts import new_attempt, start_over
 from orchestrator.core.nodes import lost_nodes
 from orchestrator.core.state.job import Job, NodeAllocation
-from orchestrator.core.state.learning import NodeAttempt
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol.messages import Returned
 from orchestrator.model.records.jobs import AllocationRecord
 from orchestrator.model.records.subtasks import SubtaskStatus
+from orchestrator.model.records.told_attempts import NodeAttempt
 from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from orchestrator.core.learning import matching
-from orchestrator.core.learning.replay import count_of
+from orchestrator.core.learning.replay import count_of, expire, note_in_doubt
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
@@ -32,29 +32,34 @@ def fail_work_in_doubt(world: World, job: Job) -> None:
 
 
 def summarize(world: World) -> None:
-    """Lists in the hold the jobs that nodes have run and the database lacks. After the hold they are forgotten."""
+    """Lists in the hold the jobs that nodes have run and the database lacks. After the hold, stores what may count."""
     learning = world.learning
     hold = world.header.recovery_hold
     unknown: dict[int, UnknownJob] = {}
     for versions in list(learning.unapplied.values()):
         for version, waiting in list(versions.items()):
-            if matching.find_record(world, version) is None:
+            if waiting.has_expired(world.now.wall):
+                expire(world, version)
+            elif matching.find_record(world, version) is None:
                 job = unknown.get(version.job_id) or UnknownJob(version.job_id, version.job, version.owner)
                 unknown[job.id] = replace(job, work=sum(map(count_of, waiting.attempts.values()), job.work))
                 if hold is None:
-                    _forget(world, version)
+                    _await_manifest(world, version)
     if hold:
         jobs = [unknown[job_id] for job_id in sorted(unknown)[-_MOST_UNKNOWN_JOBS:]]
         world.header_state.set_recovery_hold(replace(hold, unknown_jobs=jobs))
     else:
         learning.latest_ids.clear()
+        learning.keep_results(until=world.now.wall + world.cluster.history_retention)
     learning.is_summary_due = False
 
 
-def _forget(world: World, version: TaskVersion) -> None:
-    """Drops a lost job's attempts. If its manifest comes back later, its work that is not rerunnable is in doubt."""
-    world.learning.drop(version)
-    run = (version.job, version.run)
-    may_come_back = not version.is_submitted and version.scheduled_time is None
-    if may_come_back and not version.is_rerunnable and world.run_for(version.job, None, version.run) is None:
-        world.header_state.set_runs_in_doubt(list(dict.fromkeys([*world.header.runs_in_doubt, run])))
+def _await_manifest(world: World, version: TaskVersion) -> None:
+    """Drops a lost job's attempts unless a manifest may bring it back. If they may not be all, its work is in doubt."""
+    if not version.is_from_manifest or world.run_for(version.job, None, version.run):
+        world.learning.drop(version)
+        return
+    # Of several lost runs, the returning manifest makes only one again.
+    lost_runs = {other.first_job_id for other in world.learning.unapplied[version.job] if other.run == version.run}
+    if len(lost_runs) > 1 or version.submitted_at <= (world.header.in_doubt_until or 0):
+        note_in_doubt(world, version)

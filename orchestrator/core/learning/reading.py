@@ -4,13 +4,14 @@ from orchestrator.core.execution import node_allocations, results
 from orchestrator.core.learning import replay
 from orchestrator.core.nodes import recovery
 from orchestrator.core.placement.units import footprint
-from orchestrator.core.state.learning import LoggedAllocation, LogReader, NodeAttempt
+from orchestrator.core.state.learning import LoggedAllocation, LogReader
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Concluded, Ended, Ending, Returned, WorkPage
 from orchestrator.model.protocol.work_records import Launched, Succeeded
 from orchestrator.model.records.cluster import NodeAccount
+from orchestrator.model.records.told_attempts import NodeAttempt
 from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason

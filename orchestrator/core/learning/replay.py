@@ -6,14 +6,16 @@ from orchestrator.core.execution import results
 from orchestrator.core.learning import adoption, matching, staleness
 from orchestrator.core.learning.attempts import is_known, new_attempt, start_over
 from orchestrator.core.state.job import Job
-from orchestrator.core.state.learning import NodeAttempt, Unapplied
+from orchestrator.core.state.learning import Unapplied
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Ended, Ending, Returned
+from orchestrator.model.protocol.work_records import TaskVersion
 from orchestrator.model.records import metering
 from orchestrator.model.records.cluster import LearnedWork
+from orchestrator.model.records.told_attempts import NodeAttempt
 from orchestrator.model.states import FAILED_UPSTREAM, Outdating, Reason, State
 
 # After the hold, a sub-task that has failed for one of these reasons still takes the word of a node that returns.
@@ -26,14 +28,32 @@ def apply_to(world: World, name: str) -> None:
     # Lost runs are made again in their order.
     for version in sorted(versions, key=lambda version: (version.first_job_id, version.job_id)):
         waiting = versions[version]
+        if waiting.has_expired(world.now.wall):
+            expire(world, version)
+            continue
         job = matching.load_job(world, version)
         task = matching.find_task(job, version) if job and job.record.is_admitted else None
         if job and task and task.numbering is not waiting.tried_with:
             with Blame("Job", job.id):
                 _apply_to_task(world, job, task, waiting)
                 _finish_if_all_succeeded(job)
+            world.learning.request_summary()
             if not waiting.attempts:
                 world.learning.drop(version)
+
+
+def expire(world: World, version: TaskVersion) -> None:
+    """Drops attempts that have been kept for long enough. If their job was never made again, its work is in doubt."""
+    world.learning.drop(version)
+    if version.is_from_manifest and matching.find_record(world, version) is None:
+        note_in_doubt(world, version)
+
+
+def note_in_doubt(world: World, version: TaskVersion) -> None:
+    """Has the next job with a lost job's name and `run` fail its work that is not rerunnable, if this task was not."""
+    if not version.is_rerunnable:
+        run = (version.job, version.run)
+        world.header_state.set_runs_in_doubt(list(dict.fromkeys([*world.header.runs_in_doubt, run])))
 
 
 def _finish_if_all_succeeded(job: Job) -> None:

@@ -1,23 +1,18 @@
-"""What a recovering controller has read in its nodes' work logs, and has yet to apply. None of it is stored."""
+"""What a recovering controller has read in its nodes' work logs, and has yet to apply.
+
+During the hold none of it is stored, since a new controller reads the logs again. What is left afterwards is stored.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.model.protocol.messages import Ended, Ending, Started
-from orchestrator.model.protocol.work_records import GrantedSubtask, Launched, Position, TaskVersion
+from msgspec.structs import replace
+
+from orchestrator.core.state.outbox import Outbox
+from orchestrator.model.protocol.messages import Ended, Ending
+from orchestrator.model.protocol.work_records import Launched, Position, TaskVersion
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.spec.resources import Resources
-
-
-class NodeAttempt(NamedTuple):
-    """An attempt as its node tells of it."""
-
-    node: str
-    launch: Launched
-    subtask: GrantedSubtask
-    result: Ended | None = None  # None while the node still holds it
-    started: Started | None = None
-    allocation_size: Resources | None = None
+from orchestrator.model.records.told_attempts import KeptResult, NodeAttempt
 
 
 class LoggedAllocation(NamedTuple):
@@ -46,22 +41,46 @@ class Unapplied:
 
     attempts: dict[int, NodeAttempt] = field(default_factory=dict)
     tried_with: Numbering | None = None  # the task's items, when none of these was among them
+    kept_until: float | None = None  # the wall time at which they stop counting, once they are stored
+
+    def has_expired(self, now: float) -> bool:
+        return self.kept_until is not None and self.kept_until <= now
 
 
 class Learning:
-    def __init__(self) -> None:
+    def __init__(self, kept: dict[str, KeptResult], outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._kept_keys = set(kept)
         self.readers: dict[str, LogReader] = {}  # by node
         self.unapplied: dict[str, dict[TaskVersion, Unapplied]] = {}  # by the job's name
         self.is_summary_due = False
         # By job and task, and then by sub-task: the id of its latest attempt that has succeeded or is running.
         self.latest_ids: dict[tuple[int, int], dict[int, int]] = {}
 
-    def add(self, attempt: NodeAttempt) -> None:
+        for result in kept.values():
+            self.add(result.attempt).kept_until = result.until
+
+    def add(self, attempt: NodeAttempt) -> Unapplied:
         version = attempt.launch.task
         waiting = self.unapplied.setdefault(version.job, {}).setdefault(version, Unapplied())
         waiting.attempts[attempt.subtask.attempt_id] = attempt
         waiting.tried_with = None
         self.is_summary_due = True
+        return waiting
+
+    def keep_results(self, until: float) -> None:
+        """Stores the results that are waiting, and deletes from the store those that no longer are."""
+        keys = set()
+        for waiting in (waiting for versions in self.unapplied.values() for waiting in versions.values()):
+            waiting.kept_until = waiting.kept_until or until
+            for attempt in (attempt for attempt in waiting.attempts.values() if attempt.result):
+                keys.add(key := f"{attempt.node}/{attempt.subtask.attempt_id}")
+                if key not in self._kept_keys:
+                    alone = attempt._replace(launch=replace(attempt.launch, subtasks=[]))
+                    self._outbox.save_kept_result(key, KeptResult(alone, waiting.kept_until))
+        for key in sorted(self._kept_keys - keys):
+            self._outbox.save_kept_result(key, None)
+        self._kept_keys = keys
 
     def drop(self, version: TaskVersion) -> None:
         versions = self.unapplied[version.job]
@@ -90,6 +109,7 @@ class Learning:
             for key, one in waiting.attempts.items():
                 if one.node == node and one.result is None:
                     waiting.attempts[key] = one._replace(result=Ended(key, Ending.STOPPED, one.launch.at, now))
+                    self.is_summary_due = True
 
     def stop_reading(self, node: str) -> None:
         """Forgets a node's reader, and what the node was said to hold."""

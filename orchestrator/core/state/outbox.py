@@ -13,6 +13,7 @@ from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
+from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
 from orchestrator.model.spec.fair_share import Account
@@ -132,6 +133,9 @@ class Outbox:
 
     def save_deadline(self, job_id: int, time: float | None) -> None:
         self._changes.deadlines[job_id] = time
+
+    def save_kept_result(self, key: str, result: KeptResult | None) -> None:
+        self._changes.kept_results[key] = result
 
     def save_notice(self, key: str, notice: Notice | None) -> None:
         self._changes.notices[key] = notice

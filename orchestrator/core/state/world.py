@@ -93,7 +93,7 @@ class World:
         self.scheduler = SchedulerState()
         self.folder = FolderState(snapshot, self.outbox)
         self.schedules = ScheduleTable()
-        self.learning = Learning()
+        self.learning = Learning(snapshot.kept_results, self.outbox)
         self.filter_calls = FilterCalls()
         self.pending_checks = PendingChecks(self.outbox)
         self.alerts = Alerts(snapshot.deadlines, now, self.outbox)

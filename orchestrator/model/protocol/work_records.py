@@ -31,6 +31,11 @@ class TaskVersion(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         """The id by which the run is known across all restores."""
         return self.stands_for or self.job_id
 
+    @property
+    def is_from_manifest(self) -> bool:
+        """Whether its manifest would make the run again, with no command or scheduled time."""
+        return not self.is_submitted and self.scheduled_time is None
+
 
 class GrantedSubtask(Struct, frozen=True, array_like=True, gc=False):
     attempt_id: int

@@ -22,6 +22,7 @@ from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange
+from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.usage import Ledger
 
 
@@ -56,6 +57,7 @@ class Changes(Struct):
     deadlines: dict[int, float | None] = {}
     notices: dict[str, Notice | None] = {}
     submissions: dict[str, Submission] = {}  # by user and idempotency key
+    kept_results: dict[str, KeptResult | None] = {}
     usage: Ledger = {}
     events: list[Event] = []
 
@@ -76,6 +78,7 @@ class Snapshot(Struct):
     scheduled: list[JobRecord] = []  # those with a timetable, ended or not
     quarantines: dict[int, QuarantineRecord] = {}
     deadlines: dict[int, float] = {}  # by job: those that are yet to be judged
+    kept_results: dict[str, KeptResult] = {}  # by node and attempt id
     unreadable_jobs: dict[int, str] = {}  # those that are missing from `jobs`, each with why
     newest_runs: frozenset[int] = frozenset()  # those of `jobs` whose names have no later run
 
