@@ -121,11 +121,17 @@ class RestoreSimulation(Simulation):
         assert self.rig.world.header.recovery_hold is None, "the hold began again"
 
     def check_results(self, record):
+        """Only a sub-task that was stopped part of the way through, and is not rerunnable, may fail as in doubt."""
+        stopped = {held.grant.id for held in self.rig.starts if held.stop_grace is not None}
         started = {(held.definition.job, held.definition.task) for held in self.rig.starts}
         for stored in self.rig.store.tasks(record.id):
             reasons = {status.reason for _, _, status in SubTasks(stored.runs).runs()}
             assert "Succeeded" not in reasons or (record.name, stored.record.name) in started, "a success was made up"
-            assert "InDoubt" not in reasons, "work is in doubt although every node has reported"
+            for first, last, status in SubTasks(stored.runs).runs():
+                if status.reason == "InDoubt":
+                    attempts = self.rig.store.ended_attempts(record.id, stored.record.id, first, last)
+                    cut_short = {attempt.subtask for attempt in attempts if attempt.id in stopped}
+                    assert len(cut_short) == last - first + 1, "work is in doubt although every node has reported"
 
 
 @pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8))
