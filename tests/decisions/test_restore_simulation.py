@@ -49,7 +49,7 @@ class RestoreSimulation(Simulation):
         rig = self.rig
         self.check_starts()
         self.may_repeat = {self.work_of(held) for held in rig.starts if self.identity(held) in self.given_up}
-        self.may_repeat |= self.removed_work()
+        self.may_repeat |= self.work_with_shared_keys()
         self.has_been_restored = True
         self.old_reports.clear()
         self.old_orders.clear()
@@ -72,19 +72,19 @@ class RestoreSimulation(Simulation):
         if self.chance(0.5):
             rig.restart()
 
-    def removed_work(self):
-        """After a change to another kind of sweep and back, the key of a removed sub-task may belong to a new one."""
+    def work_with_shared_keys(self):
+        """After a change from a sheet to a matrix and back, the key of a removed row may go to another sub-task."""
         stored = {
-            (run.id, task.record.id): SubTasks(task.runs)
-            for run in self.rig.store.jobs()
-            for task in self.rig.store.tasks(run.id)
+            (run.id, task.record.id): task for run in self.rig.store.jobs() for task in self.rig.store.tasks(run.id)
         }
-        removed = set()
+        shared = set()
         for held in self.rig.starts:
-            subtasks = stored.get((held.definition.job_id, held.grant.task_id))
-            if held.is_work and subtasks is not None and subtasks[held.grant.subtask].removed:
-                removed.add(self.work_of(held))
-        return removed
+            task, item = stored.get((held.definition.job_id, held.grant.task_id)), held.grant.item
+            if task and isinstance(item, dict) and "value" in item and SubTasks(task.runs)[held.grant.subtask].removed:
+                others = (task.numbering.item(number) for number in range(1, task.numbering.size + 1))
+                if sum(isinstance(other, dict) and other.get("id") == item["id"] for other in others) > 1:
+                    shared.add(self.work_of(held))
+        return shared
 
     def deliver_answers(self):
         runner = self.any_runner()
