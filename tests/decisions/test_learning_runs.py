@@ -179,6 +179,19 @@ def test_the_rest_of_a_job_whose_manifest_comes_back_is_in_doubt_only_if_more_of
     assert (rig.drain(), rig.outcomes()["second"][1]) == (([], "InDoubt") if doubt else (["j/second"], "Succeeded"))
 
 
+def test_a_result_counts_for_the_row_with_its_key_and_not_for_a_removed_item_that_has_that_key_too(rig):
+    by_key = {"file": "s.csv", "key": "id"}
+    rig.put_sheet("id,value\np,1")
+    rig.put(job("j", task(sweep={"matrix": {"id": ["p"], "lane": [1, 2]}}), desiredState="Held"))
+    backup = rig.back_up()
+    rig.put(job("j", task(sweep=by_key)))
+    assert rig.drain() == ["j/t/1"]
+    rig.put_sheet("id,value\np,2")
+    restore(rig, backup)
+    confirm(rig)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+
+
 def test_rows_that_are_added_after_the_hold_are_not_in_doubt(rig):
     rig.put_sheet("id\na")
     rig.put(job("j", task(sweep={"file": "s.csv", "key": "id"}, rerunnable=False), task("long")))

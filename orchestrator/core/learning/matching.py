@@ -12,7 +12,6 @@ from orchestrator.core.state.world import World
 from orchestrator.model.protocol.work_records import GrantedSubtask, TaskVersion
 from orchestrator.model.records.item_keys import key_text_of
 from orchestrator.model.records.jobs import JobRecord, Origin
-from orchestrator.model.records.numbering import Numbering
 
 _MOST_RUNS_SEARCHED = 200
 
@@ -85,8 +84,9 @@ def find_task(job: Job, version: TaskVersion) -> Task | None:
 class SubtaskFinder:
     """Finds sub-tasks by their items, since a job that was made again or edited may have numbered them otherwise."""
 
-    def __init__(self, numbering: Numbering) -> None:
-        self._numbering = numbering
+    def __init__(self, task: Task) -> None:
+        self._numbering = task.numbering
+        self._subtasks = task.subtasks
 
     def number_of(self, subtask: GrantedSubtask) -> int | None:
         """Returns the sub-task that has the item, or whose row has the item's key and has since been corrected."""
@@ -103,5 +103,6 @@ class SubtaskFinder:
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        numbers = range(1, self._numbering.size + 1)
+        """After a change of key, several sub-tasks may have the same one. One that is not removed goes first."""
+        numbers = sorted(range(1, self._numbering.size + 1), key=lambda number: not self._subtasks[number].removed)
         return {key_text_of(self._numbering, self._numbering.item(number)): number for number in numbers}

@@ -64,7 +64,7 @@ def _finish_if_all_succeeded(job: Job) -> None:
 
 
 def _apply_to_task(world: World, job: Job, task: Task, waiting: Unapplied) -> None:
-    finder = matching.SubtaskFinder(task.numbering)
+    finder = matching.SubtaskFinder(task)
     learned = LearnedWork()
     renewed = []
     for attempt_id, told in sorted(waiting.attempts.items()):
