@@ -351,6 +351,16 @@ def test_an_attempt_counts_although_a_withdrawn_one_with_its_number_is_lost_duri
     assert (rig.state(), len(rig.starts)) == (FINISHED, 1)
 
 
+def test_an_adopted_release_does_not_become_the_task_that_now_has_its_id(rig):
+    backup = rig.back_up()
+    first, release, added = task("first"), task("tidy", type="NodeRelease"), task("added", rerunnable=False)
+    rig.put(job("j", first, release, requestedNodes="far"))
+    rig.put(job("j", first, added, release, requestedNodes="far"))
+    restore(rig, backup)
+    confirm(rig)
+    assert (rig.drain(), rig.state()) == (["j/first", "j/added", "j/tidy/1"], FINISHED)
+
+
 def test_a_success_counts_although_its_node_was_given_up_during_the_hold(rig):
     rig.put(job("j", task(rerunnable=False), requestedNodes="far"))
     backup = rig.back_up()

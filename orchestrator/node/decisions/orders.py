@@ -138,8 +138,10 @@ class Orders:
         allocation.launchers[order.task_id] = self._ports.executor.define(self._welcome, order)
         allocation.grace_period = order.grace_period
         allocation.task_faults.pop(order.task_id, None)
+        # A release is known by its name, since a restored database may have given its id to another task.
         for release in allocation.releases:
-            release.launcher = allocation.launchers[release.grant.task_id]
+            if order.program.kind is release.kind and order.task == release.launcher.definition.task:
+                release.launcher = allocation.launchers[order.task_id]
 
     def _confine(self, order: messages.Order, error: Exception) -> None:
         """Has an order's exception fail the attempts that depend on the order, or else pause the node."""
