@@ -216,3 +216,12 @@ def test_a_task_that_no_window_can_hold_never_fits_until_one_does(rig, run_time,
     assert explanation["nodes"][0]["reason"] == ("WindowTooShort" if reason == "NeverFits" else "WindowClosed")
     rig.put(template(nodes="ws", availability=policy | {"windows": [{"from": "03:00", "to": "06:00"}]}))
     assert rig.state() == ("Queued", "WaitingForNodes")
+
+
+def test_a_runner_whose_clock_goes_back_out_of_the_drain_takes_work_at_once(rig):
+    hours = {"timezone": "UTC", "windows": [{"to": "01:00"}], "drain": "10m"}
+    rig.put(node("desk"), template(nodes="desk", availability=hours))
+    rig.advance(50 * 60 + 1)
+    rig.advance(0.1, wall=-5)
+    rig.put(job("j"))
+    assert rig.running == ["j/t"]

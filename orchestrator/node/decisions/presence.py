@@ -25,6 +25,7 @@ class Presence:
         self._availability: Availability | None = None
         self._moment = ALWAYS_OPEN
         self._check_at = 0.0
+        self._checked_wall = 0.0
         self._welcome: Welcome | None = None
 
     @property
@@ -62,13 +63,14 @@ class Presence:
         """Looks at the window and keeps the probes going. Returns when it next needs calling."""
         if self._availability is None:
             return None
-        if now >= self._check_at:
+        # The controller notices at once when the clock goes back, and would grant again whatever was given back.
+        if now >= self._check_at or self._clock.time() < self._checked_wall:
             # Each of the two is seen to even if the other fails.
             try:
                 if self.policy and self._welcome:
                     self._probes.start(self.policy, self._welcome)
             finally:
-                wall = self._clock.time()
+                wall = self._checked_wall = self._clock.time()
                 self._moment = moment_at(self._availability, wall)
             self._check_at = now + min((self._moment.changes_at or wall + 60) - wall, _WALL_CLOCK_CHECK)
         return self._check_at
