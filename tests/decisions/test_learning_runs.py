@@ -192,6 +192,18 @@ def test_a_result_counts_for_the_row_with_its_key_and_not_for_a_removed_item_tha
     assert (rig.drain(), rig.state()) == ([], FINISHED)
 
 
+def test_a_run_that_got_its_schedule_and_its_first_time_since_the_backup_keeps_its_results(rig):
+    rig.put(job("j", task(rerunnable=False), desiredState="Held"))
+    backup = rig.back_up()
+    rig.put(job("j", task(rerunnable=False), schedule={"cron": "0 * * * *"}))
+    rig.advance(3600)
+    assert rig.drain() == ["j/t"]
+    rig.put(job("j", task(rerunnable=False)))
+    restore(rig, backup)
+    confirm(rig)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+
+
 def test_rows_that_are_added_after_the_hold_are_not_in_doubt(rig):
     rig.put_sheet("id\na")
     rig.put(job("j", task(sweep={"file": "s.csv", "key": "id"}, rerunnable=False), task("long")))

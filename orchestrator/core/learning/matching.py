@@ -3,9 +3,11 @@
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator.core.admission import job_runs
 from orchestrator.core.reconciler import cron
+from orchestrator.core.state import timetables
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
@@ -49,7 +51,7 @@ def _stand_in_for(world: World, version: TaskVersion) -> Job | None:
         time = version.scheduled_time
         if time is None or not is_held or world.run_for(version.job, time, None):
             return None
-        return cron.start_forgotten_run(world, version.job, time)
+        return cron.start_forgotten_run(world, version.job, time) or _give_first_time(world, version)
     newest = runs[0]
     if any((run.stands_for or 0) > version.first_job_id for run in runs):  # a later run has taken this one's place
         return None
@@ -60,6 +62,17 @@ def _stand_in_for(world: World, version: TaskVersion) -> Job | None:
     is_latest = (latest := world.newest_record(version.job)) is not None and latest.id == newest.id
     previous = world.job_by_id(newest.id) if is_held and is_latest and newest.is_admitted else None
     return previous and job_runs.repeat_run(world, previous, "rerun since the backup")
+
+
+def _give_first_time(world: World, version: TaskVersion) -> Job | None:
+    """Gives its scheduled time to a run that the database has from before its job had a schedule."""
+    record = world.find_record(str(version.job_id))
+    if record is None or record.started_at is not None or record.submitted_at > version.submitted_at:
+        return None
+    job = world.job_by_id(record.id) if _is_like(record, replace(version, scheduled_time=None)) else None
+    if job:
+        timetables.give_time(world, job, version.scheduled_time)
+    return job
 
 
 def _runs_like(world: World, version: TaskVersion) -> list[JobRecord]:
