@@ -43,8 +43,9 @@ def by_item(task):
 
 
 def agree(item, other):
+    """Says whether two items are linked. A sheet's "value" is not in its key, and a task may have an older sheet."""
     if isinstance(item, dict) and isinstance(other, dict):
-        return all(item[field] == other[field] for field in item.keys() & other.keys())
+        return all(item[field] == other[field] for field in item.keys() & other.keys() - {"value"})
     return item == other
 
 

@@ -134,7 +134,7 @@ class Rig:
         for name, runner in self.runners.items():
             runner.orders += orders.get(name, ())
             if name not in self.core.local_nodes and name not in self.remote:
-                assert not runner.held
+                assert not runner.held or self.world.header.recovery_hold  # a backup may lack the node
                 runner.hang_up()
 
     def join(self, name, cores=1, **facts):
@@ -413,7 +413,7 @@ class Rig:
         self.check_accounts()
         granted = [held for runner in self.runners.values() for held in runner.held.values()]
         granted = [held for held in granted if not self.is_given_up(held)]
-        at_once = Counter((held.definition.job_id, held.grant.task_id, held.grant.index) for held in granted)
+        at_once = Counter((held.definition.job_id, held.definition.task_id, held.grant.index) for held in granted)
         assert set(at_once.values()) <= {1}, "a sub-task is granted twice at once"
         runs = {(held.definition.job, held.definition.job_id) for held in granted if held.started}
         assert len(runs) == len(dict(runs)), "two runs of one job overlap"
