@@ -204,6 +204,18 @@ def test_a_run_that_got_its_schedule_and_its_first_time_since_the_backup_keeps_i
     assert (rig.drain(), rig.state()) == ([], FINISHED)
 
 
+def test_an_attempt_at_a_missing_item_that_succeeds_before_its_stop_arrives_counts(rig):
+    backup = rig.back_up()
+    rig.put(manifest := job("j", task()))
+    del rig.files["j.yaml"]
+    restore(rig, backup)
+    confirm(rig)
+    rig.end("j/t")
+    rig.restart()
+    rig.put(manifest)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+
+
 def test_rows_that_are_added_after_the_hold_are_not_in_doubt(rig):
     rig.put_sheet("id\na")
     rig.put(job("j", task(sweep={"file": "s.csv", "key": "id"}, rerunnable=False), task("long")))

@@ -218,6 +218,8 @@ def reported(world: World, name: str, batch: messages.Reports) -> None:
     if node is None:
         return
     for report in batch.reports:
+        if node.strays and isinstance(report, messages.Ended) and report.ending is messages.Ending.SUCCEEDED:
+            world.learning.note_late_success(name, report)
         lost_nodes.take_report(world, node, report)
         if world.quarantined and quarantine.take_report(world, node, report):
             continue

@@ -3,6 +3,7 @@
 During the hold none of it is stored, since a new controller reads the logs again. What is left afterwards is stored.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,10 +72,10 @@ class Learning:
     def keep_results(self, until: float) -> None:
         """Stores the results that are waiting, and deletes from the store those that no longer are."""
         keys = set()
-        for waiting in (waiting for versions in self.unapplied.values() for waiting in versions.values()):
+        for waiting in self._all_waiting():
             waiting.kept_until = waiting.kept_until or until
             for attempt in (attempt for attempt in waiting.attempts.values() if attempt.result):
-                keys.add(key := f"{attempt.node}/{attempt.subtask.attempt_id}")
+                keys.add(key := _key_of(attempt))
                 if key not in self._kept_keys:
                     alone = attempt._replace(launch=replace(attempt.launch, subtasks=[]))
                     self._outbox.save_kept_result(key, KeptResult(alone, waiting.kept_until))
@@ -105,15 +106,31 @@ class Learning:
         """Counts as stopped what a node holds and no job has adopted, since answering its hello will stop that."""
         if node not in self.readers:
             return
-        for waiting in (waiting for versions in self.unapplied.values() for waiting in versions.values()):
+        for waiting in self._all_waiting():
             for key, one in waiting.attempts.items():
                 if one.node == node and one.result is None:
                     waiting.attempts[key] = one._replace(result=Ended(key, Ending.STOPPED, one.launch.at, now))
                     self.is_summary_due = True
 
+    def note_late_success(self, node: str, result: Ended) -> None:
+        """Corrects an attempt that was counted as stopped, and that succeeded before the stop reached it."""
+        for waiting in self._all_waiting():
+            if (told := waiting.attempts.get(result.id)) and told.node == node:
+                waiting.attempts[result.id] = told._replace(result=result)
+                self._kept_keys.discard(key := _key_of(told))  # so that it is stored again
+                self._outbox.save_kept_result(key, None)
+                self.is_summary_due = True
+
     def stop_reading(self, node: str) -> None:
         """Forgets a node's reader, and what the node was said to hold."""
         if self.readers.pop(node, None) is None:
             return
-        for waiting in (waiting for versions in self.unapplied.values() for waiting in versions.values()):
+        for waiting in self._all_waiting():
             waiting.attempts = {key: one for key, one in waiting.attempts.items() if one.result or one.node != node}
+
+    def _all_waiting(self) -> Iterator[Unapplied]:
+        return (waiting for versions in self.unapplied.values() for waiting in versions.values())
+
+
+def _key_of(attempt: NodeAttempt) -> str:
+    return f"{attempt.node}/{attempt.subtask.attempt_id}"
