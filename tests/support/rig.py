@@ -300,7 +300,9 @@ class Rig:
         return held
 
     def end(self, label, ending=Ending.SUCCEEDED, on=None):
-        held = self.held(label, on)
+        self._end(self.held(label, on), ending)
+
+    def _end(self, held, ending):
         held.runner.end(held, ending)
         held.runner.start_what_fits()
         self.exchange()
@@ -310,7 +312,7 @@ class Rig:
 
     def let_stops_happen(self):
         while stopping := [held for held in self.processes if held.stop_grace is not None]:
-            self.end(stopping[0].label, Ending.STOPPED, stopping[0].runner.name)
+            self._end(stopping[0], Ending.STOPPED)  # after a restore, two instances of a Service may share a label
 
     def drain(self, failing=()):
         """Ends all that runs. Those named fail, as does all on a node named. Returns their labels."""
