@@ -68,6 +68,8 @@ class Simulation:
         self.documents = {}
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
+        self.succeeded_as = {}  # the command hash of each sub-task's last success
+        self.deleted_tasks = set()
         self.checked_starts = 0
         self.checked_events = 0
         self.scheduled_runs = set()
@@ -264,7 +266,8 @@ class Simulation:
             field = pick(list(options))
             spec[field] = pick(options[field])
         elif len(tasks) > 1 and self.chance(0.15):
-            del tasks[pick(sorted(tasks))]
+            del tasks[deleted := pick(sorted(tasks))]
+            self.deleted_tasks.add((name, deleted))
             for entry in tasks.values():
                 entry["dependsOn"] = [one for one in entry.get("dependsOn", []) if parent_name(one) in tasks]
         else:
@@ -414,6 +417,8 @@ class Simulation:
     def end(self, held, ending):
         self.check_starts()
         self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
+        if ending is Ending.SUCCEEDED:
+            self.succeeded_as[self.identity(held)] = held.definition.version.command_hash
         is_prep = held.kind is TaskKind.PREP and held.stop_grace is None and ending is not Ending.LOST
         held.runner.end(held, ending, leaves_processes=is_prep and held.grant.id % 2 == 0)
 
@@ -457,9 +462,17 @@ class Simulation:
         attempts = self.rig.store.ended_attempts(job_id, task_id, 1, 1)
         return self.succeeded[identity] - sum(attempt.reason is Reason.INVALID_SHEET for attempt in attempts)
 
+    def is_new_work(self, held):
+        """A task that was deleted, and comes back with another command, starts afresh."""
+        version = held.definition.version
+        earlier = self.succeeded_as.get(self.identity(held), version.command_hash)
+        return (version.job, version.task) in self.deleted_tasks and earlier != version.command_hash
+
     def check_starts(self):
         starts = self.rig.starts
         for held in starts[self.checked_starts :]:
+            if self.is_new_work(held):
+                del self.succeeded[self.identity(held)]
             may_repeat = self.asks_for_repeats or self.identity(held) in self.given_up
             assert may_repeat or not self.successes(self.identity(held)), f"{held.label} ran twice"
         self.checked_starts = len(starts)
