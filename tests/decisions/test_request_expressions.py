@@ -179,6 +179,17 @@ def test_items_may_use_what_a_waiting_one_will_not_need(make_rig):
     assert rig.running == ["j/t/5", "j/t/6", "j/t/2", "j/t/7"]
 
 
+def test_cores_kept_for_a_large_item_are_used_once_another_job_is_in_its_way(make_rig):
+    rig = make_rig(cores=3, gpus=1)
+    rig.put(cluster(scheduling={"shrink": False}))
+    third_is_large = {"cores": "{{ 2 if index == 3 else 1 }}", "gpus": "{{ 1 if index == 3 else 0 }}"}
+    rig.put(job("j", task(sweep="1-4", **third_is_large), resources={"max": 2}, preemptable=False))
+    rig.end("j/t/1")
+    assert rig.running == ["j/t/2"]
+    rig.put(job("urgent", task(gpus=1), priority="Highest"))
+    assert sorted(rig.running) == ["j/t/2", "j/t/4", "urgent/t"]
+
+
 def test_a_large_item_preempts_for_its_whole_request(make_rig):
     rig = make_rig(cores=4)
     rig.put(cluster(scheduling={"preemption": "TaskLevel"}))

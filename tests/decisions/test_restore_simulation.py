@@ -13,6 +13,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.model.records.subtasks import SubTasks
 from tests.decisions.test_simulation import Simulation
+from tests.support.manifests import node, text_of
 from tests.support.seeds import seed_count, seeds
 
 FIRST_ID_AFTER_RESTORE = 100_000
@@ -54,6 +55,8 @@ class RestoreSimulation(Simulation):
         self.old_reports.clear()
         self.old_orders.clear()
         rig.cut.clear()
+        if self.has_nodes:  # a local node is back only if it is declared, since the backup may not have it
+            rig.files["bad.yaml"] = text_of(node("bad", cores=2))
         rig.now = Now(
             max(rig.now.wall, *(held.definition.version.submitted_at for held in rig.starts)) + 1, rig.now.monotonic
         )

@@ -72,6 +72,13 @@ def schedule(world: World) -> Outcome:
     return scheduling.close()
 
 
+def _may_keep_room(job: Job) -> bool:
+    """Says whether a job may be keeping cores idle for a large sub-task. Which ones depends on what others hold."""
+    if not job.tasks_with_lookahead:
+        return False
+    return any(allocation.granted.cores < allocation.record.size.cores for allocation in job.allocations.values())
+
+
 class _Pass:
     """What one pass has given out, set aside and turned down so far."""
 
@@ -119,6 +126,7 @@ class _Pass:
             if world.scheduler.claims.get(job_id) != self.claims.get(job_id)
         )
         to_review += [world.jobs[job_id] for job_id in (*changed, *world.scheduler.activations) if job_id in world.jobs]
+        to_review += [job for job in world.holders.values() if _may_keep_room(job) and job not in self.served]
         world.scheduler.claims = self.claims
         world.scheduler.set_aside = self.resources.set_aside
         reservation = self.resources.reservation
