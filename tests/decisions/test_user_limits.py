@@ -143,7 +143,7 @@ def test_a_lowered_limit_stops_nothing_and_is_reached_as_sub_tasks_end(rig, dura
     turn_over(rig)
     limit(rig, cores=2)
     assert (len(rig.running), [held for held in rig.processes if held.stop_grace is not None]) == (8, [])
-    for _ in range(40):
+    for _ in range(60):  # 50 rounds of the short ones have been granted ahead
         turn_over(rig)
     assert (len(rig.running), rig.cores()) == (2, 2)
 

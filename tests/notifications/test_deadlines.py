@@ -220,6 +220,7 @@ def test_the_progress_bar_counts_down_to_the_estimated_end(rig, monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     monkeypatch.setattr(time, "time", lambda: rig.now.wall)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("orchestrator.cli.progress._FIRST_DRAW_AFTER", 0)
     with show_progress(rig.store) as show:
         show([rig.store.record(1)])
     assert "01:39 left" in terminal.getvalue()

@@ -40,7 +40,7 @@ def test_a_sheet_is_watched_and_a_half_written_or_missing_one_changes_nothing(wo
 
     assert "sheets" not in workspace.json("get", "job", "j")["spec"] | workspace.json("export", "j")["spec"]
     assert [item["index"] for item in workspace.json("expand", workspace.jobs / "j.yaml")["items"]] == [1, 2, 3]
-    assert "cannot say the sweep" in workspace.cli("export", "j", "--format", "xml").stderr
+    assert "cannot express the sweep" in workspace.cli("export", "j", "--format", "xml").stderr
     workspace.cli("copy", "j", "--name", "again")
     assert workspace.reaches("Finished", "again")["counts"]["finished"] == 3
 
