@@ -56,6 +56,22 @@ def test_a_runner_gets_through_them_with_no_word_from_the_controller(make_rig):
     assert not rig.runner.machine.allocations
 
 
+def test_a_core_given_to_a_job_that_has_been_handed_another_goes_to_the_next(make_rig):
+    rig = short_jobs(make_rig, cores=2)
+    rig.end("j2/t")
+    assert rig.running == ["j3/t", "j4/t"]
+    end_unheard(rig)
+    rig.core.node_reported(rig.now, rig.runner.name, rig.runner.flush())
+    rig.commit()  # the core of j3 goes to j5, but the order is still on its way when j4 ends
+    end_unheard(rig)
+    while rig.runner.orders:
+        rig.runner.obey(rig.runner.orders.popleft())
+    rig.runner.start_what_fits()
+    assert rig.running == ["j5/t", "j6/t"]
+    rig.exchange()
+    rig.check_invariants()
+
+
 def test_it_works_on_a_remote_node(make_rig):
     rig = make_rig(cores=1)
     rig.task_duration = SHORT

@@ -129,7 +129,7 @@ def close(world: World, allocation: NodeAllocation) -> None:
             world.note_run_time(job)
 
 
-def announce(world: World, job: Job, allocation: NodeAllocation) -> None:
+def announce(world: World, job: Job, allocation: NodeAllocation, cores_given: int = 0) -> None:
     if allocation.told_to_leave is None:
         left = time_left(world, job) if all_runners_connected(world, job) else None
         has_guest = any(
@@ -139,7 +139,7 @@ def announce(world: World, job: Job, allocation: NodeAllocation) -> None:
         )
         world.send(
             allocation.record.node,
-            messages.SetAllocation(allocation.record.id, allocation.record.size, left, has_guest),
+            messages.SetAllocation(allocation.record.id, allocation.record.size, left, has_guest, cores_given),
         )
 
 

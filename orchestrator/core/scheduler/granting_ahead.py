@@ -2,8 +2,9 @@
 
 A job that is granted ahead has an **empty allocation** with one grant in it, and is still Queued. It gets its cores in
 one of two ways. When another such job succeeds, the runner hands that job's cores on. When cores come free in any
-other way, the controller gives them. Both serve the oldest grant first, so they never fill the same core twice, and
-the pass is offered nothing of a node until all such grants have started or come back.
+other way, the controller gives them. Both serve the oldest grant first, so they may choose the same job. The order
+therefore also says how many cores the node has given out, and the runner serves further jobs until it has as many in
+use. The pass is offered nothing of a node until all such grants have started or come back.
 
 Jobs are granted ahead only while it is certain that the pass would start just them, in that order and on that node.
 So they are alike, they are at the head of the queue, no other node suits them, and no policy has a say. As soon as
@@ -41,7 +42,8 @@ def give_cores_or_recall(world: World) -> list[Job]:
             job = world.jobs[allocation.record.job_id]
             job.run_time.note_joined_node(world.now)
             job.run_time.start(world.now)
-            node_allocations.resize(world, job, allocation, allocation.granted)
+            world.allocation_table.resize(allocation, allocation.granted)
+            node_allocations.announce(world, job, allocation, cores_given=node.held.cores)
             served.append(job)
         if not node.free.cores:
             return served

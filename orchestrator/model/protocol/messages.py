@@ -64,6 +64,7 @@ class SetAllocation(Message, frozen=True, tag="Stay"):
     size: Resources
     time_left: float | None
     has_guest: bool = False  # a task that started on another node uses it too
+    cores_given: int = 0  # to all of the node's allocations, if this one is that of a job which was granted ahead
 
 
 class Define(Message, frozen=True):

@@ -248,6 +248,17 @@ class Attempts:
         self._outbox.report(messages.Evicted(allocation.id, allocation.eviction, has_handed_on=True))
         successor.resize(size, now)
 
+    def serve_waiting_jobs(self, cores_given: int) -> None:
+        """Gives cores to the oldest jobs that were granted ahead, until all allocations have so many together."""
+        present = [one for one in self._allocations.values() if one.held or not one.is_told_to_leave]
+        spare = cores_given - sum(max(allocation.size.cores, allocation.used.cores) for allocation in present)
+        for allocation in (allocation for allocation in present if allocation.awaits_cores):
+            size = allocation.backlog[0].takes
+            if size.cores > spare:
+                return
+            allocation.resize(size, self._clock.monotonic())
+            spare -= size.cores
+
     def _finish(self, result: Result) -> None:
         self.report_result(result)
         held = self.held.pop(result.id)

@@ -131,6 +131,8 @@ class Orders:
         claimed = {gpu for other in self._allocations.values() for gpu in other.gpus}
         allocation.fit_gpus([gpu for gpu in self._attempts.gpus if gpu not in claimed])
         allocation.fault = ""
+        if order.cores_given:
+            self._attempts.serve_waiting_jobs(order.cores_given)
 
     def _define(self, order: messages.Define) -> None:
         assert self._welcome
