@@ -421,7 +421,7 @@ class Core:
         if isinstance(message, WorkPage):
             reading.take_page(world, name, message)
         else:
-            sessions.hear(world, name, message)
+            sessions.take_message(world, name, message)
 
     def node_disconnected(self, name: str) -> None:
         sessions.disconnected(self._world, name)
@@ -433,7 +433,7 @@ class Core:
         if world.learning.unapplied and world.node_table.deferred:
             job_review.settle(world, with_pass=False)  # what a job has yet to adopt would be stopped as unknown
         owed_releases.note_owed_releases(world)
-        sessions.hear_deferred(world)
+        sessions.answer_deferred(world)
         provisioning.follow_templates(world)
         job_review.settle(world, with_pass)
         cron.start_due_runs(world)

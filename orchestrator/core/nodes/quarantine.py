@@ -75,7 +75,7 @@ def take_report(world: World, node: Node, report: messages.Report) -> bool:
     return False
 
 
-def square_with(world: World, node: Node, hello: Hello) -> set[int]:
+def reconcile_with(world: World, node: Node, hello: Hello) -> set[int]:
     """Concludes the quarantined attempts that the runner no longer holds, and returns the ids of the others."""
     is_same_spool = hello.spool == node.record.spool
     held = set()

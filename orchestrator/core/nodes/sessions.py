@@ -1,4 +1,4 @@
-"""Nodes coming and going, and the meeting at which the controller and a runner square what each remembers."""
+"""Takes runners' hellos and reports, and reconciles the state with what a runner holds each time that it connects."""
 
 from orchestrator.core.execution import node_allocations, node_tasks, results
 from orchestrator.core.execution.stopping import evict_allocation, send_stop
@@ -33,6 +33,11 @@ def connected(world: World, name: str, hello: messages.Hello) -> None:
 
 
 def _answer(world: World, node: Node, hello: messages.Hello) -> None:
+    """Reconciles the state with a runner's hello.
+
+    Results come first. Attempts that the runner lacks then count as returned or lost, those that no job wants are
+    stopped, and every order that may have been lost with the last connection is sent again.
+    """
     name = node.name
     world.node_table.deferred.pop(name, None)
     world.learning.give_up_unadopted(name, world.now.wall)
@@ -45,7 +50,7 @@ def _answer(world: World, node: Node, hello: messages.Hello) -> None:
         allocation.told_to_leave = None
         allocation.down_since = None
     reported(world, name, hello.backlog)
-    quarantined = quarantine.square_with(world, node, hello)
+    quarantined = quarantine.reconcile_with(world, node, hello)
     remembers_everything = hello.spool == node.record.spool
     held = set(hello.held)
     for attempt in [a for a in world.attempts.values() if a.node == name and a.id not in held]:
@@ -118,7 +123,7 @@ def _note_runner_revision(world: World, node: Node, hello: messages.Hello) -> No
     node.runner_warning = warning
 
 
-def hear_deferred(world: World) -> None:
+def answer_deferred(world: World) -> None:
     """Answers the runners that were kept waiting for a recovery hold, a quarantine or their own work log."""
     for name in [name for name in world.node_table.deferred if not must_wait(world, world.nodes[name])]:
         with Blame("Node", name):
@@ -129,10 +134,11 @@ def hear_deferred(world: World) -> None:
             else:
                 connected(world, name, hello)
             for batch in batches:
-                hear(world, name, batch)
+                take_message(world, name, batch)
 
 
-def hear(world: World, name: str, message: messages.Hello | messages.Reports) -> None:
+def take_message(world: World, name: str, message: messages.Hello | messages.Reports) -> None:
+    """Applies a runner's message, or keeps it for later if its hello is unanswered or the disk is full."""
     if isinstance(message, messages.Hello):
         world.node_table.unread_reports.pop(name, None)  # the hello repeats all that was not acknowledged
         connected(world, name, message)
@@ -150,7 +156,7 @@ def read_waiting_reports(world: World) -> None:
     for name in list(world.node_table.unread_reports):
         with Blame("Node", name):
             for message in world.node_table.unread_reports.pop(name):
-                hear(world, name, message)
+                take_message(world, name, message)
 
 
 def must_wait(world: World, node: Node) -> bool:

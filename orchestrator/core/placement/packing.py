@@ -315,7 +315,8 @@ class Layout:
             before = self.sizes.get(node, NOTHING)
             units += units_in(self.unit, node, size) - units_in(self.unit, node, before)
             if self._is_exclusive:
-                size, before = _whole_if_any(node, size), _whole_if_any(node, before)
+                size = _whole_if_any(node, size)
+                before = _whole_if_any(node, before)
             cores += size.cores - before.cores
             gpus += size.gpus - before.gpus
         caps = self.caps
@@ -330,7 +331,8 @@ class Layout:
         self.sizes[node] = size
         self.units += units_in(self.unit, node, size) - units_in(self.unit, node, before)
         if self._is_exclusive:
-            size, before = _whole_if_any(node, size), _whole_if_any(node, before)
+            size = _whole_if_any(node, size)
+            before = _whole_if_any(node, before)
         self.cores += size.cores - before.cores
         self.gpus += size.gpus - before.gpus
 
