@@ -53,10 +53,15 @@ def _versions_in_a_hurry() -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    folder = Path(sys.argv[1])
     try:
-        main(Home(Path(sys.argv[1]), is_joined=JOINED in sys.argv[2:]))
+        main(Home(folder, is_joined=JOINED in sys.argv[2:]))
     except Taken:
-        pass
+        sys.exit(0)
+    except FileNotFoundError:
+        if folder.exists():
+            raise
+        sys.exit(f"{folder} was deleted while its runner was starting")
     except formats.NewerFormat as error:
         print(error, file=sys.stderr)
         sys.exit(formats.NEWER_FORMAT_EXIT_CODE)

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
+import sys
 from collections import Counter
 from contextlib import closing, suppress
 
@@ -111,9 +112,11 @@ def test_putting_the_right_database_back_ends_the_hold(workspace):
     workspace.run(PAY)
     right = back_up(workspace)
     replace_database(workspace, stale)
-    workspace.run(PAY, status=1)
+    workspace.run(PAY, status=None)  # it ends as Finished if the runner's work log is read first
+    assert workspace.json("recover")["hold"]
     replace_database(workspace, right)
     workspace.run(PAY)
+    assert workspace.json("recover")["hold"] is None
     assert (len(workspace.lines("ran")), workspace.cli("logs", "j").stdout) == (4, "paid\n" * 4)
 
 
@@ -213,8 +216,15 @@ def test_a_backup_that_is_restored_into_the_open_database_stops_the_controller_a
     with closing(sqlite3.connect(backup)) as old, closing(sqlite3.connect(workspace.state / "state.db")) as database:
         old.backup(database)
     assert workspace.controller.wait(PATIENCE) == 1
-    workspace.run(PAY, status=1)
+    workspace.run(PAY, status=None)  # it ends as Finished if the runner's work log is read first
+    assert workspace.json("recover")["hold"]
     assert len(workspace.lines("ran")) == 4
+
+
+def test_a_runner_whose_folder_has_gone_before_it_starts_says_so(tmp_path):
+    folder = tmp_path / "state/runners/here"
+    done = subprocess.run([sys.executable, "-m", "orchestrator.node", folder], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, f"{folder} was deleted while its runner was starting\n")
 
 
 def test_a_task_that_keeps_the_disk_full_can_be_canceled(workspace, small_disk):

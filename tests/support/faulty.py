@@ -8,7 +8,7 @@ from functools import wraps
 from pathlib import Path
 
 from orchestrator.cli.main import main
-from orchestrator.controller.filters import calls
+from orchestrator.controller.filters import formats
 from orchestrator.controller.folder import scanner
 from orchestrator.controller.nodes import connection
 from orchestrator.core.engine import job_review
@@ -30,7 +30,7 @@ SITES = {
     "hook": (metrics.Metrics, "count", lambda *_: "any"),
     "read": (reading, "read_manifests", lambda path, *_: Path(path).stem),
     "scan": (scanner.Scanner, "scan", lambda *_: "any"),
-    "filter": (calls, "JobFile", lambda call, *_: call.job["metadata"]["name"]),
+    "filter": (formats, "JobFile", lambda call, *_: call.job["metadata"]["name"]),
     "purge": (Writer, "purge", lambda *_: "any"),
     "job-view": (jobs, "job_status", lambda reader, record: record.name),
     "status-view": (status, "held_removals", lambda *_: "any"),
