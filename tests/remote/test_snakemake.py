@@ -6,20 +6,15 @@ import sys
 
 import pytest
 
-from tests.support.workspace import PATIENCE, PROJECT
+from tests.support.workspace import PATIENCE, PROJECT, until
 from tests.test_manual import blocks
 
 pytestmark = pytest.mark.slow
 
-TROUBLE = """
-rule all:
-    input: "bad", "slow"
-rule bad:
-    output: "bad"
-    shell: "exit 7"
-rule slow:
-    output: "slow"
-    shell: "sleep 600"
+ONE_RULE = """
+rule only:
+    output: "made"
+    shell: "{}"
 """
 
 
@@ -33,8 +28,9 @@ def snakemake(desk):
             path.write_text(text)
             path.chmod(0o755)
 
-    def start():
-        command = [sys.executable, "-m", "snakemake", "--profile", "cluster", "--seconds-between-status-checks", "1"]
+    def start(seconds_between_checks=1):
+        command = [sys.executable, "-m", "snakemake", "--profile", "cluster"]
+        command += ["--seconds-between-status-checks", str(seconds_between_checks)]
         env = desk.env | {"XDG_CACHE_HOME": str(desk.path / "cache")}
         command = ["env", "--default-signal=INT", *command]  # a shell ignores it in what it runs in the background
         desk.started.append(subprocess.Popen(command, cwd=desk.path, env=env, stderr=subprocess.PIPE, text=True))
@@ -52,14 +48,23 @@ def test_the_workflow_runs_with_its_resources(head, desk, snakemake):
     assert [(task["cores"], task["memory"]) for task in tasks] == [(2, "700MB"), (2, "700MB"), (1, "500MB")]
 
 
-def test_a_failure_is_reported_and_ctrl_c_cancels_the_rest(head, desk, snakemake):
-    (desk.path / "Snakefile").write_text(TROUBLE)
+def test_a_failure_is_reported_and_an_absent_controller_is_none(head, desk, snakemake):
+    (desk.path / "Snakefile").write_text(ONE_RULE.format("exit 7"))
     process = snakemake()
-    assert any("Error in rule bad" in line for line in process.stderr)
-    process.send_signal(signal.SIGINT)
-    process.communicate(timeout=PATIENCE)
-    with head.client() as client:
-        assert sorted(job.wait(PATIENCE).state for job in client.jobs()) == ["Canceled", "Failed"]
+    _, messages = process.communicate(timeout=2 * PATIENCE)
+    assert (process.returncode, "Error in rule only" in messages) == (1, True)
+    assert head.workspace.status("job-1")["state"] == "Failed"
     head.workspace.stop()
     asked = subprocess.run(["cluster/status", "1"], cwd=desk.path, env=desk.env, capture_output=True, text=True)
     assert asked.stdout == "running\n"
+
+
+def test_ctrl_c_cancels_what_runs(head, desk, snakemake):
+    (desk.path / "Snakefile").write_text(ONE_RULE.format("touch began; sleep 600"))
+    # Snakemake cancels nothing while it is asking for its jobs' states, so it must not ask.
+    process = snakemake(seconds_between_checks=600)
+    until((desk.path / "began").exists)
+    process.send_signal(signal.SIGINT)
+    head.workspace.reaches("Canceled", "job-1")
+    process.kill()  # it would exit only at its next check
+    process.wait()
