@@ -73,7 +73,10 @@ def schedule(world: World) -> Outcome:
 
 
 def _may_keep_room(job: Job) -> bool:
-    """Says whether a job may be keeping cores idle for a large sub-task. Which ones depends on what others hold."""
+    """Says whether a job may be keeping some of its cores idle, so that a large sub-task can start later.
+
+    The cores that it keeps depend on what other jobs hold, so each pass must have it reviewed.
+    """
     if not job.tasks_with_lookahead:
         return False
     return any(allocation.granted.cores < allocation.record.size.cores for allocation in job.allocations.values())

@@ -144,7 +144,7 @@ def _may_pass_cores_on(world: World, node: Node) -> bool:
 
 
 def _is_last_work(world: World, job: Job) -> bool:
-    """Says whether no sub-task, job or run waits for the sub-tasks that a job has been granted."""
+    """Says whether a job has been granted all its sub-tasks, and no other job or run waits for it to end."""
     counts = job.counts
     has_more = counts.queued + counts.running > len(job.active_attempts)
     return not (has_more or job.ceiling or _has_followers(world, job))

@@ -249,7 +249,7 @@ class Attempts:
         successor.resize(size, now)
 
     def serve_waiting_jobs(self, cores_given: int) -> None:
-        """Gives cores to the oldest jobs that were granted ahead, until all allocations have so many together."""
+        """Gives cores to the oldest jobs that were granted ahead, until `cores_given` are allocated on this node."""
         present = [one for one in self._allocations.values() if one.held or not one.is_told_to_leave]
         spare = cores_given - sum(max(allocation.size.cores, allocation.used.cores) for allocation in present)
         for allocation in (allocation for allocation in present if allocation.awaits_cores):
