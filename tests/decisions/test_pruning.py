@@ -81,6 +81,28 @@ def test_a_removal_waits_for_a_new_file_that_is_still_being_written(rig):
     assert [[step.action for step in found] for found in steps] == [[], [], ["cancel"]]
 
 
+@pytest.mark.parametrize("mode", ["plain", "force", "graceful"])
+@pytest.mark.parametrize("has_stopped", [False, True])
+def test_a_job_that_is_canceled_while_its_manifest_is_gone_does_not_resume_with_it(rig, mode, has_stopped):
+    rig.put(job("j", task(sweep="1-3")), path="j.yaml")
+    rig.put(job("other", desiredState="Held"))
+    text = rig.files.pop("j.yaml")
+    rig.scan()
+    rig.advance(10)
+    if has_stopped:
+        rig.let_stops_happen()
+        assert rig.state() == ("Canceled", "ManifestRemoved")
+    assert not rig.do("Cancel", "j", mode).is_unchanged
+    rig.let_stops_happen()
+    assert rig.do("Cancel", "j").is_unchanged
+    rig.restart()
+    rig.files["j.yaml"] = text
+    rig.scan()
+    assert (rig.drain(), rig.state()[0]) == ([], "Canceled")
+    rig.do("Resume", "j")
+    assert (len(rig.drain()), rig.state()[0]) == (3, "Finished")
+
+
 def test_a_failure_just_as_the_manifest_goes_keeps_its_retry(rig):
     rig.put(job("j", task(retries=1)), path="j.yaml")
     rig.put(job("other", desiredState="Held"))
