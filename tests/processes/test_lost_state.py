@@ -52,8 +52,8 @@ def test_any_one_kind_of_evidence_holds_a_state_whose_database_is_gone(workspace
     assert "recovery hold" in workspace.cli("plan", "jobs").stderr
     assert "may leave jobs out" in workspace.cli("recover", "--confirm", status=1).stderr
     is_learned = evidence == "runners"  # their folders have the work logs
-    held = workspace.run(PAY, status=None if is_learned else 1)
-    assert "orchestrator recover" in held.stderr or (is_learned and "Finished" in held.stderr)
+    held = workspace.run(PAY, status=0 if is_learned else 1)
+    assert ("Finished" if is_learned else "orchestrator recover") in held.stderr
     assert len(workspace.lines("ran")) == 4
     workspace.cli("recover", "--confirm")
     assert len(workspace.lines("ran")) == 4

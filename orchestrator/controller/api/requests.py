@@ -183,6 +183,8 @@ class Requests:
                 return await self._file_commands.check(request, user)
             case commands.Recover() if is_admin:
                 await self._let_nodes_report()
+            case commands.RunJobs():
+                await self._let_nodes_report()  # or whether `run` finds its work done would depend on timing
         if is_admin and request.is_checked:
             return await self._command(request, user)
         return await self._command(await self._check(request, requester), user)
