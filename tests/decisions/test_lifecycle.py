@@ -191,6 +191,15 @@ def test_short_sub_tasks_are_granted_ahead_unless_that_breaks_a_promise(rig, fie
     assert rig.drain() == ["j/t/2", "j/t/3"]
 
 
+def test_short_sub_tasks_are_granted_ahead_from_each_ready_task_that_asks_for_the_same(rig):
+    rig.task_duration = 0.01
+    rig.put(job("j", task("a", sweep="1-4"), task("b", sweep="1-4")))
+    rig.drain(failing=[f"j/{name}/{index}" for name in "ab" for index in (2, 3, 4)])
+    rig.do("Requeue", "j")  # both tasks are now known to be short
+    waiting = {held.definition.task for held in rig.runner.held.values() if held.label not in rig.running}
+    assert waiting == {"a", "b"}
+
+
 def test_ten_million_sub_tasks_need_no_row_or_object_each(rig):
     rig.put(job("warm-up", desiredState="Held"))
     axes = {name: list(range(size)) for name, size in (("a", 1000), ("b", 100), ("c", 100))}

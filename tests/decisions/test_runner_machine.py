@@ -17,6 +17,15 @@ def start_a_series(make_rig):
     return rig
 
 
+def test_a_series_is_no_more_than_one_slots_share_of_the_backlog(make_rig):
+    rig = make_rig(cores=4)
+    rig.task_duration = 0.001
+    rig.runner.executor.runs_series = True
+    rig.put(job("j", task(sweep="1-44")))
+    rig.end("j/t/1")  # the controller now knows that they are short, and grants the other 40
+    assert sorted(len(slot.attempts) for slot in rig.runner.executor.slots) == [1, 1, 1, 10]
+
+
 def test_a_crash_in_a_series_repeats_only_the_attempt_that_was_under_way(make_rig):
     rig = start_a_series(make_rig)
     rig.end(rig.running[0])
