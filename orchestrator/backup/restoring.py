@@ -15,7 +15,7 @@ import msgspec
 
 from orchestrator.backup import archive, destination
 from orchestrator.backup.archive import Header, Member
-from orchestrator.host import files, hardware, users
+from orchestrator.host import files, hardware, locks, users
 from orchestrator.host.syncing import sync_file_system
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
@@ -43,14 +43,14 @@ class Restored:
 def restore_backup(path: Path, state_dir: Path) -> Restored:
     """Restores a backup into a folder that has no database. Raises UserError or OSError."""
 
-    if files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
+    if locks.lock_holder(state_dir / layout.CONTROLLER_LOCK):
         raise destination.in_use(state_dir)
     destination.require_no_state(state_dir)
     read_invitations(state_dir)  # if the folder's own list is damaged, that must show before anything is changed
     header = _verify_for(state_dir, path)
     files.make_state_folder(state_dir)
     holder = f"process {os.getpid()} on {hardware.host_name()}, an `orchestrator restore`"
-    lock = files.try_lock(state_dir / layout.CONTROLLER_LOCK, holder)
+    lock = locks.try_lock(state_dir / layout.CONTROLLER_LOCK, holder)
     if lock is None:
         raise destination.in_use(state_dir)
     try:

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from orchestrator.host import files
+from orchestrator.host import file_systems, files
 from orchestrator.host.folder_lock import FolderLock, holder_of
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
@@ -77,7 +77,7 @@ def _scratch_folder(state_dir: Path) -> Iterator[Path]:
     is_own = files.is_own_folder(str(state_dir))
     if is_own:
         _remove_abandoned(state_dir)
-    has_room = files.free_space(str(state_dir)) > (state_dir / FILE_NAME).stat().st_size + _ROOM_TO_LEAVE
+    has_room = file_systems.free_space(str(state_dir)) > (state_dir / FILE_NAME).stat().st_size + _ROOM_TO_LEAVE
     parent = state_dir if is_own and has_room and os.access(state_dir, os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix=layout.SNAPSHOT_PREFIX, dir=parent) as folder:
         lock = FolderLock(folder)

@@ -33,12 +33,12 @@ def revoke_invitations(state_dir: Path, command: RevokeInvitation) -> list[str]:
             InvitationList,
             revocation_messages,
         )
-        from orchestrator.host import files, hardware, users
+        from orchestrator.host import files, hardware, locks, users
 
         # A file that root wrote in another's folder could not be read by the next controller.
         is_ours = files.is_own_folder(str(state_dir)) and _has_database(state_dir)
         holder = f"process {os.getpid()} on {hardware.host_name()}, an `orchestrator node revoke`"
-        lock = files.try_lock(state_dir / layout.CONTROLLER_LOCK, holder) if is_ours else None
+        lock = locks.try_lock(state_dir / layout.CONTROLLER_LOCK, holder) if is_ours else None
         if lock is None:
             raise
     try:

@@ -102,9 +102,9 @@ def _send(state_dir: Path, command: TokenCommand) -> TokenReply:
             raise
         from orchestrator.controller.api.named_tokens import NamedTokens  # these need Linux
         from orchestrator.controller.api.requester import Requester
-        from orchestrator.host import files, users
+        from orchestrator.host import files, locks, users
 
         is_ours = files.is_own_folder(str(state_dir)) and (state_dir / FILE_NAME).exists()
-        if not is_ours or files.lock_holder(state_dir / layout.CONTROLLER_LOCK):
+        if not is_ours or locks.lock_holder(state_dir / layout.CONTROLLER_LOCK):
             raise
     return NamedTokens(state_dir).answer(command, Requester(users.own_name(), is_admin=True))

@@ -8,7 +8,7 @@ import secrets
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from orchestrator.host import files, sockets
+from orchestrator.host import files, locks, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.node.api import Handler, serving_api
@@ -83,7 +83,7 @@ class NodeFolder:
     async def _restore(self) -> None:
         if not self._has_lock():
             files.make_state_folder(self._path)
-            lock = files.try_lock(self._path / layout.RELAY_LOCK, str(os.getpid()))
+            lock = locks.try_lock(self._path / layout.RELAY_LOCK, str(os.getpid()))
             if lock is None:
                 raise UserError(f"this machine already runs the node {self._node}", "stop the other process first")
             self._unlock()

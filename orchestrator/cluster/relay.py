@@ -24,7 +24,7 @@ from orchestrator.cluster.epoch_finder import EpochFinder
 from orchestrator.cluster.node_folder import NodeFolder
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, Downward, channel_of
 from orchestrator.cluster.transport import Connection, Dialer, NodeRefused
-from orchestrator.host import files
+from orchestrator.host import locks
 from orchestrator.model import layout
 from orchestrator.model.errors import CHECK_OUTCOME, ErrorCode, UserError
 from orchestrator.model.layout import UNAVAILABLE
@@ -70,7 +70,7 @@ class Relay:
     @property
     def has_runner(self) -> bool:
         process = self._starter.process
-        return (process is not None and process.poll() is None) or files.lock_holder(self._runner_lock) is not None
+        return (process is not None and process.poll() is None) or locks.lock_holder(self._runner_lock) is not None
 
     async def run(self, *dialers: Dialer) -> None:
         """Keeps the node connected to its newest controller. Raises UserError if the node is refused for good."""

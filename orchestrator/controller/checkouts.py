@@ -14,7 +14,7 @@ from typing import NamedTuple
 from orchestrator.controller.fault_log import logging_faults
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine.inputs import CheckoutsSeen
-from orchestrator.host import files, git
+from orchestrator.host import file_systems, git
 from orchestrator.model.checkouts import Checkout, JobFolder
 from orchestrator.model.errors import UserError
 
@@ -109,7 +109,7 @@ class _GitReader:
         """Adds what it finds to `found`, folder by folder."""
         if len(self._cache) > _MOST_KEPT:
             self._cache.clear()
-        network = files.network_mounts()
+        network = file_systems.network_mounts()
         folders: defaultdict[tuple[git.Repository | None, str], dict[JobFolder, git.FileStamps]] = defaultdict(dict)
         for folder in wanted:
             stamps = git.stamps_of_folder(folder.path)

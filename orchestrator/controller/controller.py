@@ -25,7 +25,7 @@ from orchestrator.controller.retention import purge_history
 from orchestrator.controller.storage import Storage
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Core, Quarantines
-from orchestrator.host import files, garbage, hardware, processes, sockets
+from orchestrator.host import file_systems, files, garbage, hardware, locks, processes, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.node.api import Handler, load_http_server, serving_api, serving_api_on_demand
@@ -108,12 +108,12 @@ def _claim(settings: Settings) -> int:
     files.make_state_folder(state_dir)
     role = f"serving {settings.folder}" if settings.folder else "an `orchestrator run`"
     lock_path = state_dir / layout.CONTROLLER_LOCK
-    lock = files.try_lock(lock_path, f"process {os.getpid()} on {hardware.host_name()}, {role}")
+    lock = locks.try_lock(lock_path, f"process {os.getpid()} on {hardware.host_name()}, {role}")
     if lock is None:
         holder = lock_path.read_text(errors="replace")
         raise AlreadyRunning(f"a controller already uses {state_dir}: {holder}", "stop it, or choose another --state")
     files.ignore_in_git(state_dir)
-    if kind := files.network_file_system(state_dir):
+    if kind := file_systems.network_file_system(state_dir):
         log.warning(
             "%s is on %s, where locks and syncs cannot be trusted; use --state on a local disk", state_dir, kind
         )

@@ -11,7 +11,7 @@ from msgspec import DecodeError
 
 from orchestrator.controller.evidence import Watermark
 from orchestrator.controller.supervisor import NotSaved
-from orchestrator.host import files
+from orchestrator.host import file_systems
 from orchestrator.model import layout
 from orchestrator.model.disk import DiskRoom
 from orchestrator.model.errors import UserError
@@ -103,7 +103,7 @@ class Storage:
     def check_room(self) -> None:
         """Notes whether the disk is full, and sets the reserve aside while it is not."""
         try:
-            free = files.free_space(str(self.state_dir))
+            free = file_systems.free_space(str(self.state_dir))
         except OSError:
             return
         is_full = free < (_ROOM_AGAIN if self.why_full else _FULL_BELOW)

@@ -1,8 +1,7 @@
-"""Locks, and what the system can tell about files and folders."""
+"""Makes, reads and writes files and folders, with care for other users' rights and for power cuts."""
 
 import errno
 import os
-import re
 import signal
 import stat
 import subprocess
@@ -16,12 +15,8 @@ from orchestrator.host.users import Account, account_to_read_as
 if sys.platform != "win32":
     import fcntl
 
-_FS_IOC_GETVERSION = 0x80087601
 _READ_WITHIN = 10.0
 _NOT_REGULAR = "it is not a regular file"
-_NETWORK_FILE_SYSTEMS = frozenset(
-    {"9p", "afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre", "nfs", "nfs4", "smb3"}
-)
 
 
 def make_state_folder(path: Path) -> None:
@@ -172,111 +167,12 @@ def path_of(descriptor: int) -> str:
     return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
-def try_lock(path: Path, holder: str) -> int | None:
-    """Takes a lock, which lasts until the returned descriptor is closed. Returns None if someone else has it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    with suppress(OSError):  # a full disk must not keep us from starting
-        os.ftruncate(descriptor, os.write(descriptor, os.fsencode(holder)))
-    return descriptor
-
-
-def lock_holder(path: Path) -> int | None:
-    """Finds the process that has this lock, without touching the lock."""
-    try:
-        inode = path.stat().st_ino
-        locks = Path("/proc/locks").read_text()
-        # Files on other file systems may have the same inode number.
-        for pid, major, minor in re.findall(rf"FLOCK +\w+ +WRITE +([0-9]+) (\w+):(\w+):{inode} ", locks):
-            if os.makedev(int(major, 16), int(minor, 16)) == _device_of_mount(path):
-                return int(pid)
-    except OSError:
-        return None
-    return None
-
-
-def _device_of_mount(path: Path) -> int:
-    """Returns the device by which the kernel lists a file's locks. On Btrfs and overlays, `stat` gives another."""
-    descriptor = os.open(path, O_PATH)
-    try:
-        (mount,) = re.findall(r"mnt_id:\s*([0-9]+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
-        mounts = Path("/proc/self/mountinfo").read_text(errors="replace")
-        found = re.search(rf"^{mount} [0-9]+ ([0-9]+):([0-9]+) ", mounts, re.MULTILINE)  # a chroot may not list it
-        return os.makedev(int(found[1]), int(found[2])) if found else os.fstat(descriptor).st_dev
-    finally:
-        os.close(descriptor)
-
-
-def lock_holders() -> list[int]:
-    """Lists the processes that hold a lock such as `try_lock` takes, even on a file that has been deleted."""
-    with suppress(OSError):
-        return [int(pid) for pid in re.findall(r": FLOCK +\w+ +WRITE +([0-9]+) ", Path("/proc/locks").read_text())]
-    return []
-
-
 def inode_of(path: Path) -> tuple[int, int] | None:
     """Returns the device and inode that the path leads to, or None if it leads nowhere."""
     with suppress(OSError):
         status = os.stat(path)
         return status.st_dev, status.st_ino
     return None
-
-
-def free_space(path: str) -> int:
-    """Returns how many more bytes this user may write to the path's file system."""
-    status = os.statvfs(path)
-    return (status.f_bavail if os.geteuid() else status.f_bfree) * status.f_frsize if status.f_blocks else sys.maxsize
-
-
-def can_take_files(path: str) -> bool:
-    try:
-        status = os.statvfs(path)
-    except OSError:
-        return False
-    return not status.f_flag & os.ST_RDONLY and free_space(path) > 0 and (status.f_favail > 0 or not status.f_files)
-
-
-def network_file_system(path: Path) -> str | None:
-    import psutil  # it is slow to import, and commands that only read do not need it
-
-    real = path.resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
-    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
-    return kind if kind in _NETWORK_FILE_SYSTEMS else None
-
-
-def network_mounts() -> tuple[str, ...]:
-    """Returns the folders, each with a final slash, at which a file system is mounted whose server may hang."""
-    import psutil
-
-    mounts = psutil.disk_partitions(all=True)
-    may_hang = (mount for mount in mounts if mount.fstype in _NETWORK_FILE_SYSTEMS or mount.fstype.startswith("fuse."))
-    return tuple(os.path.join(mount.mountpoint, "") for mount in may_hang)
-
-
-def wait_for_servers(folder: str) -> None:
-    """Returns once the folder's file system, and each network file system within the folder, has answered."""
-    within = os.path.join(os.path.realpath(folder), "")
-    for path in (within, *(mount for mount in network_mounts() if mount.startswith(within))):
-        with suppress(OSError):
-            os.statvfs(path)  # unlike `stat`, it is not answered from a cache
-
-
-def directory_identity(path: str) -> str:
-    """Returns a text that changes when a folder is replaced, even by one that is given the same inode."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        status = os.fstat(descriptor)
-        generation = b""
-        with suppress(OSError):
-            generation = fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, bytes(8))
-        return f"{status.st_dev}:{status.st_ino}:{generation.hex()}"
-    finally:
-        os.close(descriptor)
 
 
 def has_writer(descriptor: int) -> bool | None:
@@ -298,16 +194,11 @@ def has_writer(descriptor: int) -> bool | None:
 
 if sys.platform == "win32":
     from orchestrator.host.windows.files import (  # noqa: F401
-        can_take_files,
-        free_space,
         is_own_folder,
         keep_private,
-        lock_holder,
-        lock_holders,
         make_state_folder,
         make_state_subfolder,
         read_as,
         read_piece,
         sync_folder,
-        try_lock,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from orchestrator.host.files import lock_holder
+from orchestrator.host.locks import lock_holder
 
 
 class Rival(NamedTuple):

@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from orchestrator.host import files
+from orchestrator.host import file_systems
 from orchestrator.node import log_store
 from orchestrator.node.decisions.faults import BackOff
 from orchestrator.node.home import Home, Taken
@@ -48,7 +48,7 @@ class Health:
 
     def _looks_well(self) -> bool:
         """Checks the disk without writing to it, so that an idle node leaves its disk alone."""
-        return files.can_take_files(str(self._home.state_dir)) and self._spool.path.exists()
+        return file_systems.can_take_files(str(self._home.state_dir)) and self._spool.path.exists()
 
     def _why_unable(self) -> str:
         if not self._home.is_intact:

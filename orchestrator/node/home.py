@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.host import descriptors, files, processes, sockets
+from orchestrator.host import descriptors, files, locks, processes, sockets
 from orchestrator.model import layout
 
 MODULE = "orchestrator.node"
@@ -59,7 +59,7 @@ class Home:
     def _lock_and_listen(self) -> socket.socket:
         path = self.folder / layout.RUNNER_LOCK
         if self._lock is None or files.inode_of(path) != self._inodes[layout.RUNNER_LOCK]:
-            if (lock := files.try_lock(path, str(os.getpid()))) is None:
+            if (lock := locks.try_lock(path, str(os.getpid()))) is None:
                 raise Taken
             if self._lock is not None:
                 os.close(self._lock)
@@ -86,4 +86,4 @@ def open_privately(path: str, flags: int) -> int:
 
 
 def _other_lock_holders() -> set[int]:
-    return set(files.lock_holders()) - {os.getpid()}
+    return set(locks.lock_holders()) - {os.getpid()}

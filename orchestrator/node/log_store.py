@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.host import children, files
+from orchestrator.host import children, file_systems, files
 from orchestrator.host.users import Account
 from orchestrator.model import layout
 
@@ -25,7 +25,7 @@ def make_room(state_dir: str, job_id: int, account: Account | None) -> None:
 
 def why_short_of_space(folder: str, shown: str) -> str:
     """Says that the disk is too full for a task's output, if it is. An empty file can be made even then."""
-    return f"the disk is full, or nearly: {shown}" if files.free_space(folder) < _ROOM_FOR_LOGS else ""
+    return f"the disk is full, or nearly: {shown}" if file_systems.free_space(folder) < _ROOM_FOR_LOGS else ""
 
 
 def why_unusable(state_dir: Path) -> str:

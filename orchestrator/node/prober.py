@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.host import children, files, idleness, processes
+from orchestrator.host import children, idleness, locks, processes
 from orchestrator.model import layout
 from orchestrator.model.protocol.frames import encode_frames
 from orchestrator.model.protocol.messages import Activity, Welcome
@@ -112,5 +112,5 @@ class Prober:
         state = Path(self._welcome.state_dir)
         roots = [os.getppid()]
         for lock in (state / layout.CONTROLLER_LOCK, *state.glob(f"{layout.RUNNERS}/*/{layout.RUNNER_LOCK}")):
-            roots += filter(None, [files.lock_holder(lock)])
+            roots += filter(None, [locks.lock_holder(lock)])
         return processes.trees(roots)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec import DecodeError, Raw, msgpack
 
-from orchestrator.host import files, installation, sockets
+from orchestrator.host import installation, locks, sockets
 from orchestrator.model import versions
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from orchestrator.model.protocol.messages import PROTOCOL, RUNNER_REVISION, Answer, Hello, Order, Reports
@@ -37,7 +37,7 @@ class Replacement:
 
     async def let_runner_exit(self) -> None:
         """Waits briefly for a runner that has just been hung up on, since a new connection would keep it."""
-        while time.monotonic() < self._exit_by and files.lock_holder(self._runner_lock):
+        while time.monotonic() < self._exit_by and locks.lock_holder(self._runner_lock):
             await asyncio.sleep(_POLL_INTERVAL)
         self._exit_by = 0.0
 

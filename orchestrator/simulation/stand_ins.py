@@ -121,7 +121,7 @@ class PaperCluster:
                 revision=messages.RUNNER_REVISION,
                 container_runtimes=list(RUNTIMES),
             )
-            self.core.node_connected(self.now, name, hello)
+            self.core.node_reported(self.now, name, hello)
         self.decide()
 
     def move_to(self, time: float) -> None:

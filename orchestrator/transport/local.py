@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def is_locked(state_dir: Path) -> bool:
     """Says whether a controller holds the state's lock, which it takes long before it can answer on a large state."""
-    from orchestrator.host.files import lock_holder
+    from orchestrator.host.locks import lock_holder
 
     return lock_holder(state_dir / layout.CONTROLLER_LOCK) is not None
 

@@ -11,7 +11,7 @@ VARS = {"image": "old", "other": "old"}
 
 
 def connect(rig, runtimes, **changes):
-    rig.core.node_connected(rig.now, "node", replace(rig.runner.hello(), container_runtimes=runtimes, **changes))
+    rig.core.node_reported(rig.now, "node", replace(rig.runner.hello(), container_runtimes=runtimes, **changes))
     rig.exchange()
 
 

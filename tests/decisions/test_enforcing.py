@@ -186,7 +186,7 @@ def test_an_attempt_may_have_4096_processes_for_each_core(two_sockets):
 
 def test_a_runner_of_an_earlier_release_is_not_said_to_enforce_anything(rig):
     rig.put(BOTH)
-    rig.core.node_connected(rig.now, "node", replace(rig.runner.hello(), revision=0, limit_support=None))
+    rig.core.node_reported(rig.now, "node", replace(rig.runner.hello(), revision=0, limit_support=None))
     rig.exchange()
     limits = limits_of(rig)
     assert (limits.memory.method, limits.cores.method, limits.cpus) == (None, None, [])

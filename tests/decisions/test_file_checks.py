@@ -425,13 +425,13 @@ def test_which_inputs_a_gone_temporary_output_explains(glob, is_touched):
 
 
 def test_a_job_with_files_keeps_off_a_runner_that_would_ignore_them(rig):
-    rig.core.node_connected(rig.now, "node", replace(rig.runner.hello(), revision=0))
+    rig.core.node_reported(rig.now, "node", replace(rig.runner.hello(), revision=0))
     rig.put(job("j", FRAMES), job("plain"), path="both.yaml")
     assert (rig.running, rig.state()) == (["plain/t"], ("Queued", "NeverFits"))
     explanation = rig.explain()
     assert [node["reason"] for node in explanation["nodes"]] == ["OldRunner"]
     assert explanation["help"].startswith("upgrade its nodes")
     rig.drain()
-    rig.core.node_connected(rig.now, "node", rig.runner.hello())
+    rig.core.node_reported(rig.now, "node", rig.runner.hello())
     rig.exchange()
     assert rig.running == ["j/frames/1", "j/frames/2"]

@@ -222,7 +222,7 @@ def test_none_is_granted_ahead_to_a_node_that_an_exclusive_job_has(make_rig):
 
 def test_none_is_granted_ahead_to_a_runner_that_cannot_hand_cores_on(make_rig):
     rig = short_jobs(make_rig, count=1)
-    rig.core.node_connected(rig.now, "node", replace(rig.runner.hello(), revision=0))
+    rig.core.node_reported(rig.now, "node", replace(rig.runner.hello(), revision=0))
     rig.put(job("first"), job("second"))
     assert (rig.running, ahead(rig)) == (["first/t"], [])
 

@@ -279,7 +279,7 @@ def test_a_runner_of_the_first_release_takes_work_but_says_what_it_lacks(rig):
     def message():
         return next(record.message for record in rig.store.nodes() if record.name == "far")
 
-    rig.core.node_connected(rig.now, "far", replace(rig.runners["far"].hello(), revision=0))
+    rig.core.node_reported(rig.now, "far", replace(rig.runners["far"].hello(), revision=0))
     rig.put(only_far())
     assert (rig.placed, "ignores maxLogSize" in message()) == ({"j/t": "far"}, True)
     rig.restart()

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from orchestrator.cli import wait
 from orchestrator.cli.main import orchestrator
 from orchestrator.cli.output import coloured
-from orchestrator.host.files import try_lock
+from orchestrator.host.locks import try_lock
 from orchestrator.model.errors import NoController
 from orchestrator.model.layout import CONTROLLER_LOCK
 from tests.support.manifests import job, job_text, task, text_of

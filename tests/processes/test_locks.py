@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.host import files
+from orchestrator.host import locks
 
 
 @pytest.fixture
@@ -28,8 +28,8 @@ def mount(tmp_path):
 def test_a_lock_on_another_file_system_with_the_same_inode_number_is_not_this_one(mount):
     held, free = (mount(name, "tmpfs") / "lock" for name in ("one", "other"))
     free.touch()
-    lock = files.try_lock(held, "")
-    holders = files.lock_holder(held), files.lock_holder(free)
+    lock = locks.try_lock(held, "")
+    holders = locks.lock_holder(held), locks.lock_holder(free)
     os.close(lock)
     if held.stat().st_ino != free.stat().st_ino:
         pytest.skip("before Linux 5.9, every tmpfs takes its inode numbers from one counter")
@@ -41,8 +41,8 @@ def test_a_lock_is_found_where_stat_gives_another_device_than_the_mounts(mount):
     for name in ("files", "work"):
         (upper / name).mkdir()
     overlay = mount("overlay", "overlay", f"lowerdir={lower},upperdir={upper}/files,workdir={upper}/work,xino=off")
-    lock = files.try_lock(overlay / "lock", "")
-    holder = files.lock_holder(overlay / "lock")
+    lock = locks.try_lock(overlay / "lock", "")
+    holder = locks.lock_holder(overlay / "lock")
     os.close(lock)
     assert (overlay / "lock").stat().st_dev != overlay.stat().st_dev
     assert holder == os.getpid()

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from orchestrator.host import files
+from orchestrator.host import locks
 from tests.support.manifests import job, node, task
 from tests.support.network import Network
 from tests.support.runner_hooks import run_in_runners
@@ -74,7 +74,7 @@ def runners_of(workspace, state):
     for process in workspace.processes():
         with suppress(psutil.Error):
             found += [process.pid] * any(word.startswith(f"{state}/runners/") for word in process.cmdline())
-    return [pid for pid in found if pid in files.lock_holders()]
+    return [pid for pid in found if pid in locks.lock_holders()]
 
 
 @pytest.mark.parametrize(("fault", "why"), [(full, "disk is full"), (read_only, "Read-only"), (gone, "deleted")])

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from orchestrator.host import sockets
-from orchestrator.host.files import try_lock
+from orchestrator.host.locks import try_lock
 from orchestrator.model.layout import CONTROLLER_LOCK, CONTROLLER_SOCKET
 from tests.support.manifests import job, task
 from tests.support.workspace import PATIENCE

@@ -116,7 +116,7 @@ class Rig:
                 if name in self.remote:
                     self.core.node_joined(self.now, name, self.remote[name])
                     self.commit()
-                self.core.node_connected(self.now, name, runner.hello())
+                self.core.node_reported(self.now, name, runner.hello())
                 self.commit()
 
     def commit(self):
@@ -408,7 +408,10 @@ class Rig:
             )
             work = [held for held in processes if held.runner.name == node.name and held.is_work]
             work = [held for held in work if not self.is_given_up(held)]
-            assert sum((held.grant.size for held in work), NOTHING).fits_in(held), "a runner uses more than is held"
+            # A job that was granted ahead may start on a late order. Until that is heard, its node's cores are kept.
+            has_unheard_start = any(one.grant.allocation_id in world.empty_allocations for one in work)
+            limit = node.size if has_unheard_start else held
+            assert sum((one.grant.size for one in work), NOTHING).fits_in(limit), "a runner uses more than is held"
         in_use = sum((Counter(job.record.licenses) for job in world.jobs.values()), Counter())
         assert in_use == +Counter(world.licenses.in_use)
         assert sorted(world.holders) == sorted({allocation.record.job_id for allocation in world.allocations.values()})

@@ -116,10 +116,8 @@ class _Inputs:
     def node_joined(self, now, name, hardware):
         self.submit(inputs.NodeJoined(name, hardware))
 
-    def node_connected(self, now, name, message):
+    def node_reported(self, now, name, message):
         self.submit(inputs.NodeHeard(name, [message], self.has_joined(name)))
-
-    node_reported = node_connected
 
     def node_disconnected(self, name):
         self.submit(inputs.NodeDisconnected(name, self.has_joined(name)))

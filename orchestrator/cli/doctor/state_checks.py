@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from orchestrator.cli.doctor.findings import Check, Finding
-from orchestrator.host import files
+from orchestrator.host import file_systems
 from orchestrator.model.backups import BackupStatus
 from orchestrator.model.protocol.commands import ControllerStatus
 from orchestrator.model.spec.cluster_settings import BackupSpec
@@ -31,18 +31,18 @@ _MAKE_BACKUPS = "set backup in the Cluster, or run: orchestrator backup FILE"
 
 def disk(state_dir: Path) -> list[Finding]:
     check = Check("disk")
-    free = files.free_space(str(state_dir))
+    free = file_systems.free_space(str(state_dir))
     database = state_dir / FILE_NAME
     needed = max(_LOW_BELOW, 2 * database.stat().st_size if database.exists() else 0)  # for backups and upgrades
     make_room = "free some space there, or lower the Cluster's historyRetention or maxLogSize"
     findings = []
     if free < _FULL_BELOW:
         findings.append(check.fault("the state's disk is full", make_room))
-    elif not files.can_take_files(str(state_dir)):
+    elif not file_systems.can_take_files(str(state_dir)):
         findings.append(check.fault("the state's disk is read-only, or has no free inodes", "mend or remount it"))
     elif free < needed:
         findings.append(check.warning(f"the state's disk has only {format_size(free)} free", make_room))
-    if kind := files.network_file_system(state_dir):
+    if kind := file_systems.network_file_system(state_dir):
         message = f"the state is on {kind}, where locks and syncs cannot be trusted"
         findings.append(check.warning(message, "move it to a local disk, and name it with --state"))
     return findings or [check.ok(f"the state's disk has {format_size(free)} free")]

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.cluster.packets import plugin_name
 from orchestrator.cluster.plugin import NodePlugin
-from orchestrator.host import files, processes
+from orchestrator.host import locks, processes
 from orchestrator.model import layout
 
 _RUNNER_EXITS_WITHIN = 3.0
@@ -42,7 +42,7 @@ async def become_node(cluster: str, node: str, dask_worker: Any) -> None:
 def has_runner(cluster: str, node: str, dask_worker: Any) -> bool:
     """Says whether work may be running here. With no controller, a runner stays only while it has some."""
     folder = _NamedNodePlugin(cluster, node).folder_on(dask_worker)
-    return files.lock_holder(_runner_lock(folder, node)) is not None
+    return locks.lock_holder(_runner_lock(folder, node)) is not None
 
 
 async def clear_out(cluster: str, node: str, dask_worker: Any) -> None:
@@ -57,7 +57,7 @@ async def _end_node(folder: Path, node: str) -> None:
     """Stops what still runs on a node that cannot return, since the controller gives that work to another."""
     lock = _runner_lock(folder, node)
     kill_at = time.monotonic() + _RUNNER_EXITS_WITHIN
-    while (runner := files.lock_holder(lock)) and time.monotonic() < kill_at:
+    while (runner := locks.lock_holder(lock)) and time.monotonic() < kill_at:
         await asyncio.sleep(_CHECK_INTERVAL)
     with suppress(OSError):
         # A lock's holder is found by the inode alone, which a file on another disk may share.

@@ -19,7 +19,7 @@ from orchestrator.cluster.deploying.timeouts import in_time, while_wanted
 from orchestrator.cluster.deploying.workers import Roster, Worker
 from orchestrator.cluster.packets import TO_ALL, TO_CONTROLLER, ControllerRestarted, Endpoint, Envelope
 from orchestrator.cluster.topics import QUIET, Topics
-from orchestrator.host import files, sockets
+from orchestrator.host import locks, sockets
 from orchestrator.model import layout
 from orchestrator.model.protocol.deployers import Deploy, DeployerReport, Fault, Finish, Want
 from orchestrator.model.protocol.frames import FrameReader, encode_frames
@@ -36,7 +36,7 @@ _SETTINGS = QUIET | {"distributed.scheduler.http.routes": [], "distributed.worke
 
 
 def run_process(folder: Path) -> None:
-    if files.try_lock(folder / layout.DEPLOYER_LOCK, str(os.getpid())) is None:
+    if locks.try_lock(folder / layout.DEPLOYER_LOCK, str(os.getpid())) is None:
         return
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("distributed").setLevel(logging.WARNING)

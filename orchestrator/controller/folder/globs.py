@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.host import files
+from orchestrator.host import file_systems, files
 from orchestrator.host.globbing import FileStamp, Matches, match_as
 from orchestrator.manifest.sheet_sources import GlobResult
 from orchestrator.model.errors import UserError
@@ -165,7 +165,7 @@ class GlobWatch:
         """Says whether a process is known to have the file open for writing. A network mount cannot tell."""
         full_path = os.path.join(self._glob.folder, path)
         if stamp.device not in self._is_on_network:
-            self._is_on_network[stamp.device] = files.network_file_system(Path(full_path)) is not None
+            self._is_on_network[stamp.device] = file_systems.network_file_system(Path(full_path)) is not None
         return not self._is_on_network[stamp.device] and bool(files.is_being_written(full_path))
 
 

@@ -16,7 +16,7 @@ from orchestrator.controller.folder.base_owners import BaseOwners
 from orchestrator.controller.folder.blobs import read_with_blobs
 from orchestrator.controller.folder.globs import Glob, StoredItems, WatchedGlobs
 from orchestrator.controller.folder.read_cache import ReadCache, ReadFile
-from orchestrator.host import files, git, users
+from orchestrator.host import file_systems, files, git, users
 from orchestrator.manifest.discovery import Listing, list_folder
 from orchestrator.manifest.reading import ReadOptions, unreadable_file, unusable_file
 from orchestrator.manifest.sheet_sources import GlobResult
@@ -85,7 +85,7 @@ class Scanner:
         self._vanished: dict[str, float] = {}
         self._last_view: FolderView | None = None
         self._in_flux_since: float | None = None
-        self._is_on_network = files.network_file_system(Path(root)) is not None
+        self._is_on_network = file_systems.network_file_system(Path(root)) is not None
 
     def scan(self, settle: bool = True, match_all_globs: bool = False) -> Scan:
         """Looks at the folder. A glob that was matched a moment ago is matched again only with `match_all_globs`."""
@@ -195,7 +195,7 @@ class Scanner:
             try:
                 if error:
                     raise error
-                directories[name] = Directory(files.directory_identity(os.path.join(real_root, path)))
+                directories[name] = Directory(file_systems.directory_identity(os.path.join(real_root, path)))
             except OSError:
                 if os.path.isdir(os.path.join(real_root, path)) or any(f.startswith(path) for f in listing.files):
                     directories[name] = Directory("", readable=False)

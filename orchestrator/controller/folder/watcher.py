@@ -17,7 +17,7 @@ from orchestrator.controller.loop import RETRY_INTERVAL, Loop, NotSaved, resolve
 from orchestrator.controller.threads import in_own_thread
 from orchestrator.core.engine import Decisions
 from orchestrator.core.engine.inputs import FolderBusy, FolderSeen
-from orchestrator.host import files
+from orchestrator.host import file_systems
 from orchestrator.model.errors import UserError
 from orchestrator.model.faults import internal_error
 from orchestrator.model.folder import FolderView, Step
@@ -101,7 +101,7 @@ class Watcher:
         await asyncio.wait([outcome], timeout=SILENT_AFTER)
         while not outcome.done():
             # A large folder takes long too, so only the silence of a call that is always quick counts.
-            probe = in_own_thread(partial(files.wait_for_servers, self.root))
+            probe = in_own_thread(partial(file_systems.wait_for_servers, self.root))
             await asyncio.wait([outcome], timeout=SILENT_AFTER)
             while not (probe.done() or outcome.done()):
                 await self._report_silence()

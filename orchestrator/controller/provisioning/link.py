@@ -17,7 +17,7 @@ from orchestrator.cluster.installed import require_dask
 from orchestrator.cluster.packets import Envelope
 from orchestrator.controller.loop import Loop, log
 from orchestrator.core.engine import inputs
-from orchestrator.host import files, sockets
+from orchestrator.host import locks, sockets
 from orchestrator.model import layout
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.deployers import DeployerReport, Deployment, Fault, Finish, Want
@@ -108,7 +108,7 @@ class DeployerLink:
 
     def _is_running(self) -> bool:
         is_ours_running = self._process is not None and self._process.poll() is None
-        return is_ours_running or files.lock_holder(self._folder / layout.DEPLOYER_LOCK) is not None
+        return is_ours_running or locks.lock_holder(self._folder / layout.DEPLOYER_LOCK) is not None
 
     def _start(self) -> None:
         require_dask()

@@ -413,9 +413,6 @@ class Core:
             sessions.disconnected(self._begin(now, CONTROLLER), name)
             lost_nodes.lose(self._world, self._world.nodes[name])
 
-    def node_connected(self, now: Now, name: str, hello: Hello) -> None:
-        self.node_reported(now, name, hello)
-
     def node_reported(self, now: Now, name: str, message: Hello | Reports | WorkPage) -> None:
         world = self._begin(now, f"node {name}")
         if isinstance(message, WorkPage):

@@ -17,7 +17,8 @@ from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.placement.packing import NO_CAPS, Layout
 from orchestrator.core.placement.units import ResourcesByNode, held_units, least_units
 from orchestrator.core.state import history, timetables
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World

@@ -45,8 +45,7 @@ def _record_start(world: World, job: Job, attempt: Attempt, started_at: float, s
     started_at = min(max(started_at, record.submitted_at), now.wall)
     seconds = min(seconds, now.wall - started_at)
     began = Now(now.wall - seconds, now.monotonic - seconds)
-    job.run_time.note_joined_node(began)
-    job.run_time.start(began)
+    job.run_time.note_joined_node(began, is_first=True)
     world.use_table.refund(job, -seconds, now, attempt.size)
     if record.started_at is None:
         job.status.note_started(started_at)

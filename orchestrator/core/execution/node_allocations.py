@@ -3,7 +3,8 @@
 import math
 
 from orchestrator.core.execution import licenses
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol import messages
@@ -66,9 +67,7 @@ def charge_time_in_doubt(world: World, job: Job) -> None:
 
 
 def join(world: World, job: Job, node: Node) -> NodeAllocation:
-    job.run_time.note_joined_node(world.now)
-    if not job.allocations:
-        job.run_time.start(world.now)
+    job.run_time.note_joined_node(world.now, is_first=not job.allocations)
     return join_ahead(world, job, node)
 
 

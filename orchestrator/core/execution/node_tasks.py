@@ -5,7 +5,8 @@ from orchestrator.core.execution.dispatch import allowed_size, define, grant, us
 from orchestrator.core.execution.stopping import evict, evict_allocation, stop_attempt, subtask_stop_request
 from orchestrator.core.placement.units import size_of_units, units_in
 from orchestrator.core.state import history
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from orchestrator.core.state import subtask_transitions
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.number_sets import Part

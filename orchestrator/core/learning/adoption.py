@@ -3,7 +3,8 @@
 from orchestrator.core.execution import licenses, node_allocations, requeueing, results
 from orchestrator.core.learning.attempts import new_attempt, start_over
 from orchestrator.core.nodes import lost_nodes
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol.messages import Returned

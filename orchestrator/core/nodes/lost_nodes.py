@@ -10,7 +10,8 @@ from orchestrator.core.execution import licenses, node_allocations, node_tasks, 
 from orchestrator.core.execution.dispatch import definition_of
 from orchestrator.core.placement.units import units_in
 from orchestrator.core.state import history
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason

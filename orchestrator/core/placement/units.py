@@ -1,8 +1,10 @@
 """Allocations counted in a job's own unit, and in cores."""
 
 from orchestrator.core.placement.eligibility import suits_task
-from orchestrator.core.state.job import Holding, Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
+from orchestrator.core.state.queue_entries import Holding
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
 from orchestrator.model.spec.specs import TaskKind

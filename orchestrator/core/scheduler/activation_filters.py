@@ -8,8 +8,9 @@ from orchestrator.core.execution.stopping import stop_job
 from orchestrator.core.placement.units import held_units, is_running
 from orchestrator.core.scheduler import queue_order
 from orchestrator.core.scheduler.queue import position_of
-from orchestrator.core.state.job import Job, QueueKey, Why
+from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.pending_filters import Activation
+from orchestrator.core.state.queue_entries import QueueKey
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
 from orchestrator.model.protocol.filter_calls import FilterResult, account_of

@@ -17,7 +17,8 @@ from orchestrator.core.placement.eligibility import open_options
 from orchestrator.core.scheduler import queue_order
 from orchestrator.core.scheduler.queue import update_queue
 from orchestrator.core.state import history
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
@@ -40,8 +41,7 @@ def give_cores_or_recall(world: World) -> list[Job]:
         while waiting and waiting[0].granted.fits_in(node.free):
             allocation = waiting.pop(0)
             job = world.jobs[allocation.record.job_id]
-            job.run_time.note_joined_node(world.now)
-            job.run_time.start(world.now)
+            job.run_time.note_joined_node(world.now, is_first=True)
             world.allocation_table.resize(allocation, allocation.granted)
             node_allocations.announce(world, job, allocation, cores_given=node.held.cores)
             served.append(job)

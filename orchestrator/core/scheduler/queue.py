@@ -9,7 +9,8 @@ from orchestrator.core.placement.packing import could_start
 from orchestrator.core.placement.start_size import size_to_start
 from orchestrator.core.placement.units import held_units, is_running, least_units, wanted_units
 from orchestrator.core.scheduler import queue_order
-from orchestrator.core.state.job import Job, MinimumRequest
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.queue_entries import MinimumRequest
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.policy import Order
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit

@@ -12,8 +12,9 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from orchestrator.core.scheduler.predictions import predicted_run_time
-from orchestrator.core.state.job import Job, QueueKey
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.lanes import FairShareLanes, Lane, Lanes, RankedLane, ResponsiveLanes
+from orchestrator.core.state.queue_entries import QueueKey
 from orchestrator.core.state.world import World
 from orchestrator.model.records.fair_tree import FairTree
 from orchestrator.model.spec.fair_share import Account

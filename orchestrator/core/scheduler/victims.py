@@ -11,8 +11,9 @@ from orchestrator.core.placement.units import ResourcesByNode, held_cores, held_
 from orchestrator.core.scheduler.fair_victims import FairClaim, cores_to_give, has_had_a_turn
 from orchestrator.core.scheduler.pools import Pools
 from orchestrator.core.scheduler.shares import weight_of
-from orchestrator.core.state.job import Claims, Job
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
+from orchestrator.core.state.queue_entries import Claims
 from orchestrator.core.state.world import World
 from orchestrator.model.records.fair_tree import FairTree
 from orchestrator.model.spec.fair_share import Account

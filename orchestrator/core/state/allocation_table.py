@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from orchestrator.core.state.accounts import AccountTable
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.records.jobs import AllocationRecord

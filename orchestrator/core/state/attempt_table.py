@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from orchestrator.core.state.job import Job, NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
+from orchestrator.core.state.job import Job
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.fingerprints import Fingerprint
 from orchestrator.model.protocol.messages import Ended, Started

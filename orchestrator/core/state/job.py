@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from orchestrator.core.state import subtask_transitions
+from orchestrator.core.state.allocation import NodeAllocation
 from orchestrator.core.state.folder_state import ScheduleTable
 from orchestrator.core.state.job_parts.admission import JobAdmission
 from orchestrator.core.state.job_parts.file_checks import JobFileChecks
@@ -18,13 +18,13 @@ from orchestrator.core.state.job_parts.outlook import JobOutlook
 from orchestrator.core.state.job_parts.run_time import RunTimeAccount
 from orchestrator.core.state.job_parts.schedule import JobSchedule
 from orchestrator.core.state.job_parts.status import JobStatus
+from orchestrator.core.state.queue_entries import Claims, Holding, MinimumRequest, QueueKey
 from orchestrator.core.state.reviews import ReviewQueue
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
 from orchestrator.model.number_sets import Part, as_numbers
 from orchestrator.model.records.chunk_edits import with_kept_chunks
 from orchestrator.model.records.jobs import (
-    AllocationRecord,
     Attempt,
     Counts,
     JobRecord,
@@ -64,59 +64,6 @@ class Why(NamedTuple):
 
     reason: Reason
     message: str
-
-
-class QueueKey(NamedTuple):
-    """A job's place by priority and then by submission. Lower keys come first, and `queue_order` makes them."""
-
-    rank: int  # equal for jobs of one priority, and lower for a higher priority
-    turn: int
-    job_id: int
-
-
-class MinimumRequest(NamedTuple):
-    """The least that would be of any use to a job in the queue."""
-
-    shape: object  # equal for jobs that a pass would treat alike
-    cores: int
-    part: Resources  # on one node
-    needs_empty_node: bool
-
-
-class Holding(NamedTuple):
-    """What a job holds and is not leaving."""
-
-    size: Resources
-    least: int  # the cores below which it cannot go on
-    step: int  # the cores by which it grows and shrinks: its widest sub-task, or one of its units
-
-
-@dataclass(eq=False, slots=True)
-class NodeAllocation:
-    record: AllocationRecord
-    granted: Resources = NOTHING  # more than its size while short sub-tasks are granted ahead
-    defined: dict[int, int] = field(default_factory=dict)  # task id to the revision that the runner was sent
-    node_task_attempts: dict[int, Attempt] = field(default_factory=dict)  # of its NodePrep, NodeRelease and Service
-    told_to_leave: float | None = None  # with this grace period
-    stop_preparing_at: float | None = None
-    kept_until: float = 0.0  # monotonic; until then fair share leaves it alone, since its NodePrep was costly
-    # Its Service, in monotonic time:
-    up: set[int] = field(default_factory=set)
-    down_since: float | None = None
-    back_off: float = 0.0
-    replace_at: float = 0.0
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether it holds nothing, as when its job is granted ahead and has yet to be given cores."""
-        return self.record.size == NOTHING
-
-
-class Claims(NamedTuple):
-    """How often in a row a job has taken cores from one victim."""
-
-    times: int = 0
-    last_at: float = 0.0  # monotonic
 
 
 class DueRetry(NamedTuple):

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.core.state.job import Job, QueueKey
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.queue_entries import QueueKey
 from orchestrator.model.records.fair_tree import UseSums
 from orchestrator.model.spec.fair_share import Account
 from orchestrator.model.spec.policy import Order

@@ -4,7 +4,8 @@ from bisect import bisect_left, insort
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from orchestrator.core.state.job import Job, QueueKey
+from orchestrator.core.state.job import Job
+from orchestrator.core.state.queue_entries import QueueKey
 from orchestrator.model.spec.resources import Resources
 from orchestrator.model.states import Reason
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.core.state.job import NodeAllocation
+from orchestrator.core.state.allocation import NodeAllocation
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.spec.resources import NOTHING, Resources

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from orchestrator.core.state.job import Job, QueueKey, Why
+from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.lanes import Lanes
 from orchestrator.core.state.node import Node
 from orchestrator.core.state.pending_filters import Activation
+from orchestrator.core.state.queue_entries import QueueKey
 
 
 @dataclass(eq=False, slots=True)

@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Collection
 
-from orchestrator.host import descriptors, files
+from orchestrator.host import descriptors, file_systems
 from orchestrator.host.identity import Identity
 from orchestrator.model import layout
 from orchestrator.model.states import Reason
@@ -79,7 +79,7 @@ class Streams:
     def not_written(self, error: OSError) -> NotStarted:
         """Says whose fault it is that a file among the job's logs could not be made."""
         # The folder of a job's logs is its owner's, who must not be able to pause the node by spoiling it.
-        is_ours = self._way_to_state == self._state_dir or not files.can_take_files(self._logs_folder)
+        is_ours = self._way_to_state == self._state_dir or not file_systems.can_take_files(self._logs_folder)
         return self._not_opened(error, None if is_ours else Reason.FILE_NOT_OPENED)
 
     def copy_output(self) -> float:

@@ -44,8 +44,11 @@ class RunTimeAccount(JobPart):
         record.allocated_since = now.monotonic if holds_nodes else None
         self._job.request_review()
 
-    def note_joined_node(self, now: Now) -> None:
+    def note_joined_node(self, now: Now, is_first: bool) -> None:
+        """Records that the job has been given cores on a node. Its first node begins a spell."""
         self._record.last_activity = now.wall
+        if is_first:
+            self.start(now)
         self._job.mark_unsaved()
 
     def note_result(self, ended_at: float) -> None:
