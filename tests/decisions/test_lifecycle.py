@@ -193,9 +193,14 @@ def test_short_sub_tasks_are_granted_ahead_unless_that_breaks_a_promise(rig, fie
 
 def test_short_sub_tasks_are_granted_ahead_from_each_ready_task_that_asks_for_the_same(rig):
     rig.task_duration = 0.01
-    rig.put(job("j", task("a", sweep="1-4"), task("b", sweep="1-4")))
-    rig.drain(failing=[f"j/{name}/{index}" for name in "ab" for index in (2, 3, 4)])
-    rig.do("Requeue", "j")  # both tasks are now known to be short
+    rig.put(job("j", task("a", sweep="1-4"), task("b", sweep="1-4"), task("last", dependsOn=["a", "b"])))
+    while rig.running != ["j/last"]:
+        rig.end(rig.running[0])
+    rig.do("Hold", "j")
+    for name in "ab":  # both are now known to be short
+        rig.do("Rerun", f"j/{name}")
+    rig.let_stops_happen()
+    rig.do("Resume", "j")
     waiting = {held.definition.task for held in rig.runner.held.values() if held.label not in rig.running}
     assert waiting == {"a", "b"}
 
