@@ -193,16 +193,17 @@ def test_short_sub_tasks_are_granted_ahead_unless_that_breaks_a_promise(rig, fie
 
 def test_short_sub_tasks_are_granted_ahead_from_each_ready_task_that_asks_for_the_same(rig):
     rig.task_duration = 0.01
-    rig.put(job("j", task("a", sweep="1-4"), task("b", sweep="1-4"), task("last", dependsOn=["a", "b"])))
+    names = list("abcdef")
+    rig.put(job("j", *(task(name, sweep="1-4") for name in names), task("last", dependsOn=names)))
     while rig.running != ["j/last"]:
         rig.end(rig.running[0])
     rig.do("Hold", "j")
-    for name in "ab":  # both are now known to be short
+    for name in names:  # all are now known to be short
         rig.do("Rerun", f"j/{name}")
     rig.let_stops_happen()
     rig.do("Resume", "j")
     waiting = {held.definition.task for held in rig.runner.held.values() if held.label not in rig.running}
-    assert waiting == {"a", "b"}
+    assert waiting == set(names)
 
 
 def test_ten_million_sub_tasks_need_no_row_or_object_each(rig):
