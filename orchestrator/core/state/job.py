@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.allocation import NodeAllocation
-from orchestrator.core.state.folder_state import ScheduleTable
 from orchestrator.core.state.job_parts.admission import JobAdmission
 from orchestrator.core.state.job_parts.file_checks import JobFileChecks
 from orchestrator.core.state.job_parts.node_health import NodeHealth
@@ -20,6 +19,7 @@ from orchestrator.core.state.job_parts.schedule import JobSchedule
 from orchestrator.core.state.job_parts.status import JobStatus
 from orchestrator.core.state.queue_entries import Claims, Holding, MinimumRequest, QueueKey
 from orchestrator.core.state.reviews import ReviewQueue
+from orchestrator.core.state.schedule_table import ScheduleTable
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.task_graph import ReadyTasks, TaskGraph
 from orchestrator.model.number_sets import Part, as_numbers

@@ -1,13 +1,11 @@
-"""The jobs in memory, indexed in each way that the core looks them up, and the licences that they hold.
+"""The jobs in memory, indexed in each way that the core looks them up.
 
 A job is in memory while it is active. An ended job is there only from when it is fetched until the next commit.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
 from orchestrator.core.state.job import Job
-from orchestrator.core.state.job_parts.base import RecordHolder
 from orchestrator.model.spec.specs import JobSpec
 
 _NO_IDS: frozenset[int] = frozenset()
@@ -64,40 +62,6 @@ class JobTable:
                 for parent in job.spec.depends_on:
                     _discard(self._children, parent, job.id)
         self._added.clear()
-
-
-class LicenseCounts:
-    """How many of each licence all jobs hold together, quarantined jobs included."""
-
-    def __init__(self) -> None:
-        self._in_use: Counter[str] = Counter()
-        self._has_changed = False
-        self.in_use: Mapping[str, int] = self._in_use
-
-    def load(self, job: RecordHolder) -> None:
-        """Counts the licences of a job that has come into memory."""
-        if job.record.licenses:
-            self._in_use.update(job.record.licenses)
-            self._has_changed = True
-
-    def unload(self, job: RecordHolder) -> None:
-        """Stops counting a job's licences, although its record keeps them."""
-        if job.record.licenses:
-            self._in_use.subtract(job.record.licenses)
-            self._has_changed = True
-
-    def set_held(self, job: RecordHolder, licenses: dict[str, int]) -> None:
-        if licenses != job.record.licenses:
-            self.unload(job)
-            job.record.licenses = licenses
-            self.load(job)
-            job.mark_unsaved()
-
-    def take_has_changed(self) -> bool:
-        """Returns whether any count has changed since the last call."""
-        has_changed = self._has_changed
-        self._has_changed = False
-        return has_changed
 
 
 def _discard(index: dict[str, set[int]], name: str, job_id: int) -> None:

@@ -10,7 +10,7 @@ from orchestrator.model.records.jobs import Override
 from orchestrator.model.records.nodes import LostAllocation, NodeRecord, TimedOffline
 from orchestrator.model.records.provisioning import Provisioned
 from orchestrator.model.spec.limits import LimitSupport, NodeLimits
-from orchestrator.model.spec.resources import NOTHING, Hardware, Resources
+from orchestrator.model.spec.resources import NOTHING, Hardware
 
 
 class NodeTable:
@@ -152,19 +152,3 @@ class NodeTable:
     def _note_changed(self, node: Node) -> None:
         self._outbox.save_node(node.record)
         self.invalidate_states()
-
-
-class PlacementCache:
-    """Answers about which nodes suit a job. `placement` fills it, and `nodes` empties it when the nodes change."""
-
-    def __init__(self) -> None:
-        self.node_classes: dict[str, dict[Node, int]] = {}  # the rank of each node that passes a job's filters
-        self.empty_fits: dict[object, int | None] = {}  # the units that a job would get on empty nodes
-        self.start_sizes: dict[object, Resources | None] = {}  # the cores and GPUs that it would hold there
-
-    def forget_node_classes(self) -> None:
-        self.node_classes.clear()
-
-    def forget_fits(self) -> None:
-        self.empty_fits.clear()
-        self.start_sizes.clear()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from orchestrator.core.state.job_parts.admission import JobAdmission
 from orchestrator.core.state.job_parts.run_time import RunTimeAccount
 from orchestrator.core.state.job_parts.status import JobStatus
-from orchestrator.core.state.job_table import LicenseCounts
+from orchestrator.core.state.license_counts import LicenseCounts
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.errors import describe_exception
 from orchestrator.model.faults import Culprit, culprits_of

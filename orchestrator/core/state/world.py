@@ -17,21 +17,24 @@ from orchestrator.core.state.attempt_table import AttemptTable
 from orchestrator.core.state.checkout_table import CheckoutTable
 from orchestrator.core.state.configuration import Configuration
 from orchestrator.core.state.filter_calls import FilterCalls
-from orchestrator.core.state.folder_state import FolderState, ScheduleTable
+from orchestrator.core.state.folder_state import FolderState
 from orchestrator.core.state.header import HeaderState
 from orchestrator.core.state.job import DueRetry, Job
 from orchestrator.core.state.job_parts.base import RecordHolder
-from orchestrator.core.state.job_table import JobTable, LicenseCounts
+from orchestrator.core.state.job_table import JobTable
 from orchestrator.core.state.learning import Learning
+from orchestrator.core.state.license_counts import LicenseCounts
 from orchestrator.core.state.mode import Mode
 from orchestrator.core.state.node import Node
-from orchestrator.core.state.node_table import NodeTable, PlacementCache
+from orchestrator.core.state.node_table import NodeTable
 from orchestrator.core.state.outbox import Contents, Outbox
 from orchestrator.core.state.pending_checks import PendingChecks
 from orchestrator.core.state.pending_filters import Screening
+from orchestrator.core.state.placement_cache import PlacementCache
 from orchestrator.core.state.provisioning import ProvisioningState
 from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines, QuarantineTable
 from orchestrator.core.state.reviews import ReviewQueue
+from orchestrator.core.state.schedule_table import ScheduleTable
 from orchestrator.core.state.scheduler_state import SchedulerState
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.timers import Now

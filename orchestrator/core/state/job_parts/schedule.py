@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from orchestrator.core.state.folder_state import ScheduleTable
 from orchestrator.core.state.job_parts.base import JobPart, RecordHolder
+from orchestrator.core.state.schedule_table import ScheduleTable
 from orchestrator.model.records.jobs import Timetable
 
 
