@@ -20,7 +20,7 @@ WRITERS = {
     "schedules": "reconciler",
     "alerts": "alerts",
     "learning": "learning",
-    "screenings": "admission",
+    "pending_admissions": "admission",
     "reviews": "engine",
     "mode": "engine",
 }

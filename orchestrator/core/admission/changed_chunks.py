@@ -3,18 +3,16 @@
 from msgspec.structs import replace
 
 from orchestrator.core.execution import stopping
+from orchestrator.core.execution.requeueing import RUN_AGAIN
 from orchestrator.core.execution.results import outdate
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.records.chunk_edits import changed_chunks
-from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.states import Outdating, Reason, State
-
-_START_AGAIN = StopRequest(State.QUEUED, Reason.SUPERSEDED, discard=True)
+from orchestrator.model.states import Outdating, State
 
 
 def apply_changed_chunks(world: World, job: Job, task: Task, before: Numbering, may_revive: bool) -> int:
@@ -31,7 +29,7 @@ def apply_changed_chunks(world: World, job: Job, task: Task, before: Numbering, 
         queued += job.change(task, subtask_transitions.requeue_failed, changed)
     for attempt in task.active_attempts_in(changed):
         if attempt.stop_request is None or attempt.stop_request.state is State.QUEUED:
-            stopping.stop_attempt(world, attempt, _START_AGAIN)
+            stopping.stop_attempt(world, attempt, RUN_AGAIN)
             queued += 1
     # One that is being canceled or finished may still succeed first, and would then pass for having the new frames.
     for attempt in task.active_attempts_in(with_new_frames):
@@ -39,7 +37,7 @@ def apply_changed_chunks(world: World, job: Job, task: Task, before: Numbering, 
             if job.record.stop_request:
                 stopping.stop_attempt(world, attempt, replace(attempt.stop_request, discard=True))
             else:
-                stopping.stop_attempt(world, attempt, _START_AGAIN)
+                stopping.stop_attempt(world, attempt, RUN_AGAIN)
                 queued += 1
     return queued
 

@@ -115,14 +115,14 @@ def _validate_file(world: World, job: Job, document: Document, requester: str) -
     """Remembers a refusal, so that the filters do not see the same file on every pass."""
     refusal = job.versions.rejected_edit
     try:
-        if refusal and refusal.attempted == submission_filters.question_digest(world, document):
+        if refusal and refusal.attempted == submission_filters.admission_digest(world, document):
             raise UserError(refusal.message, refusal.remedy, refusal.spec_field)
         return validate_edit(world, job, document, requester)
     except Refused as error:
         if error.reason is not Reason.TEMPLATE_MISSING:
             remedy = f"{error.remedy}; to offer it again as it is: orchestrator requeue {job.record.name}"
             error.remedy = remedy if error.reason is Reason.REFUSED_BY_FILTER else error.remedy
-            attempted = submission_filters.question_digest(world, document)
+            attempted = submission_filters.admission_digest(world, document)
             job.set_rejected_edit(RejectedEdit(attempted, error.message, error.remedy, error.spec_field))
             submission_filters.drop(world, FOLDER, job.record.name)
         _stop_meanwhile(world, job, document, requester)

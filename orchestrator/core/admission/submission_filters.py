@@ -7,7 +7,7 @@ nothing yet, and asks again later. A different manifest starts over, which drops
 from collections.abc import Collection
 from typing import NamedTuple
 
-from orchestrator.core.state.pending_filters import FIRST_SUBMISSION, FOLDER, FilterStep, Screening
+from orchestrator.core.state.pending_filters import FIRST_SUBMISSION, FOLDER, FilterStep, PendingAdmission
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.filter_calls import REWROTE, FilterResult, account_of
@@ -42,10 +42,10 @@ def run_admission(
 
     Raises Refused, or Undecided while a filter runs. The template's constraints do not apply to the `exempt` fields.
     """
-    screening = world.screenings.get(requester, {}).get(record.name)
+    pending = world.pending_admissions.get(requester, {}).get(record.name)
     accepted = Accepted(document)
-    if screening or _chain(world, document):
-        accepted = _filter(world, _screening_of(world, requester, document, record), record)
+    if pending or _chain(world, document):
+        accepted = _filter(world, _pending_admission(world, requester, document, record), record)
     name = template_name(accepted.document)
     template = world.templates.get(name.lower())
     if template is None:
@@ -64,68 +64,68 @@ def run_admission(
     return Accepted(effective, accepted.message)
 
 
-def question_digest(world: World, document: Document) -> str:
+def admission_digest(world: World, document: Document) -> str:
     """Changes with the job, and with any policy that could change the verdict on it."""
     templates = sorted(world.templates.items())
     return digest([document, repr(world.cluster.submission_filters), repr(templates)])
 
 
-def answered(world: World, screening: Screening, result: FilterResult) -> None:
-    assert screening.current
-    screening.call = None
+def answered(world: World, pending: PendingAdmission, result: FilterResult) -> None:
+    assert pending.current
+    pending.call = None
     if result.exit_code in (0, REWROTE) and not result.fault:
-        screening.passed.add(screening.current)
-        screening.document = result.rewritten or screening.document
-        screening.outputs += filter(None, [result.output])
+        pending.passed.add(pending.current)
+        pending.document = result.rewritten or pending.document
+        pending.outputs += filter(None, [result.output])
     else:
-        screening.refusal = account_of("submission", screening.current.program, result, "refused it")
-    if screening.requester == FOLDER:
+        pending.refusal = account_of("submission", pending.current.program, result, "refused it")
+    if pending.requester == FOLDER:
         world.outbox.request_scan()
-    if screening.requester.startswith(FIRST_SUBMISSION):
-        world.jobs[screening.job_id].request_review()
+    if pending.requester.startswith(FIRST_SUBMISSION):
+        world.jobs[pending.job_id].request_review()
 
 
 def forget(world: World, requester: str, keep: Collection[str] = ()) -> None:
     """Drops the requester's questions, except about the jobs named."""
-    for name in sorted(world.screenings.get(requester, {}).keys() - keep):
+    for name in sorted(world.pending_admissions.get(requester, {}).keys() - keep):
         drop(world, requester, name)
 
 
 def drop(world: World, requester: str, name: str) -> None:
-    if screening := world.screenings.get(requester, {}).pop(name, None):
-        world.filter_calls.cancel(screening.call)
-        if requester == FOLDER and screening.job_id in world.jobs:
-            world.jobs[screening.job_id].request_review()  # its pause is over
-        if not world.screenings[requester]:
-            del world.screenings[requester]
+    if pending := world.pending_admissions.get(requester, {}).pop(name, None):
+        world.filter_calls.cancel(pending.call)
+        if requester == FOLDER and pending.job_id in world.jobs:
+            world.jobs[pending.job_id].request_review()  # its pause is over
+        if not world.pending_admissions[requester]:
+            del world.pending_admissions[requester]
 
 
-def is_edit_with_filters(world: World, name: str) -> bool:
-    screening = world.screenings.get(FOLDER, {}).get(name)
-    return screening is not None and not screening.lacks_template and not screening.refusal
+def is_filtering_edit(world: World, name: str) -> bool:
+    pending = world.pending_admissions.get(FOLDER, {}).get(name)
+    return pending is not None and not pending.lacks_template and not pending.refusal
 
 
-def _screening_of(world: World, requester: str, document: Document, record: JobRecord) -> Screening:
-    asked = world.screenings.setdefault(requester, {})
-    screening = asked.get(record.name)
-    if screening is None or screening.offered != document or screening.job_id != record.id:
-        world.filter_calls.cancel(screening.call if screening else None)
-        screening = asked[record.name] = Screening(requester, record.id, document, document)
-    return screening
+def _pending_admission(world: World, requester: str, document: Document, record: JobRecord) -> PendingAdmission:
+    asked = world.pending_admissions.setdefault(requester, {})
+    pending = asked.get(record.name)
+    if pending is None or pending.offered != document or pending.job_id != record.id:
+        world.filter_calls.cancel(pending.call if pending else None)
+        pending = asked[record.name] = PendingAdmission(requester, record.id, document, document)
+    return pending
 
 
-def _filter(world: World, screening: Screening, record: JobRecord) -> Accepted:
-    if screening.refusal:
-        raise Refused(Reason.REFUSED_BY_FILTER, screening.refusal, "change the job, or ask an administrator")
-    step = next((step for step in _chain(world, screening.document) if step not in screening.passed), None)
-    if step != screening.current:  # also when the filter has been taken out of the policy meanwhile
-        world.filter_calls.cancel(screening.call)
-        screening.current = step
-        screening.call = world.filter_calls.start(screening, step.program, screening.document, record) if step else None
-    screening.lacks_template = not step and template_name(screening.document).lower() not in world.templates
+def _filter(world: World, pending: PendingAdmission, record: JobRecord) -> Accepted:
+    if pending.refusal:
+        raise Refused(Reason.REFUSED_BY_FILTER, pending.refusal, "change the job, or ask an administrator")
+    step = next((step for step in _chain(world, pending.document) if step not in pending.passed), None)
+    if step != pending.current:  # also when the filter has been taken out of the policy meanwhile
+        world.filter_calls.cancel(pending.call)
+        pending.current = step
+        pending.call = world.filter_calls.start(pending, step.program, pending.document, record) if step else None
+    pending.lacks_template = not step and template_name(pending.document).lower() not in world.templates
     if step:
         raise Undecided
-    return Accepted(screening.document, "; ".join(screening.outputs))
+    return Accepted(pending.document, "; ".join(pending.outputs))
 
 
 def _chain(world: World, document: Document) -> list[FilterStep]:

@@ -12,6 +12,7 @@ from orchestrator.core.explain.wait_reasons import hold_ends
 from orchestrator.core.nodes import by_hand, quarantine, recovery
 from orchestrator.core.state import item_dependencies
 from orchestrator.core.state.job import Job
+from orchestrator.core.state.upstream import Upstream
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
@@ -263,7 +264,7 @@ def _unblocked(job: Job, target: Target) -> item_dependencies.Selection:
     unblocked = {}
     for task, numbers in chosen.items():
         parts = item_dependencies.upstream_of(task, numbers, job.spec.fail_dependent_tasks)
-        parts.pop(item_dependencies.Upstream.FAILED, None)
+        parts.pop(Upstream.FAILED, None)
         if parts and not job.is_blocked(task):
             unblocked[task] = Numbers.union(parts.values())
     if not unblocked:

@@ -373,7 +373,7 @@ class Core:
         return previews.preview(self._begin(now, f"user {user}"), command, user, findings)
 
     def awaits_filter(self, ticket: str) -> bool:
-        return any(asked.call is not None for asked in self._world.screenings.get(ticket, {}).values())
+        return any(asked.call is not None for asked in self._world.pending_admissions.get(ticket, {}).values())
 
     def filter_answered(self, now: Now, result: FilterResult) -> None:
         world = self._begin(now, "filter")

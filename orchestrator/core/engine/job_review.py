@@ -150,7 +150,7 @@ def _prepare(world: World, job: Job) -> None:
         requeueing.clear_stop_request(world, job)
         requeueing.rerun_all_outdated(world, job, "as onChange is Rerun")
     if job.has_ended and job.has_work and not record.stop_request:
-        job.run_time.forget_earlier_spells()
+        job.run_time.forget_earlier_periods()
         job.status.reopen()
         job.outlook.note_reopened(had_failed=record.state is State.FAILED)
         job.admission.set_filter_hold(None)
@@ -182,9 +182,7 @@ def _prepare(world: World, job: Job) -> None:
             user_limits.wake_parents(world, job)
     if record.checks_due:
         due_checks.start_check_before_queued_work(world, job)
-    job.is_paused = submission_filters.is_edit_with_filters(world, record.name) or world.pending_checks.is_awaited(
-        job.id
-    )
+    job.is_paused = submission_filters.is_filtering_edit(world, record.name) or world.pending_checks.is_awaited(job.id)
     if job.waits_for:
         stopping.recall_grants(world, job.active_attempts.values())
     update_queue(world, job)

@@ -35,7 +35,7 @@ def note_started(world: World, job: Job, attempt: Attempt, report: Started) -> N
 def note_ended(world: World, job: Job, attempt: Attempt, report: Ended) -> None:
     """Accounts for an attempt that has started and ended in an allocation that was still thought to be empty."""
     _record_start(world, job, attempt, report.started_at, max(report.ended_at - report.started_at, 0.0))
-    job.run_time.note_result(world.now.wall)  # its spell was made to end now, so none of it is idle time to refund
+    job.run_time.note_result(world.now.wall)  # its period was made to end now, so none of it is idle time to refund
 
 
 def _record_start(world: World, job: Job, attempt: Attempt, started_at: float, seconds: float) -> None:

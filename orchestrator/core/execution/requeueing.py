@@ -16,7 +16,7 @@ from orchestrator.model.states import Reason, State
 from orchestrator.model.values import pluralize
 
 EXCLUSION_FAILURES = (Reason.TOO_MANY_EXCLUDED_NODES, Reason.ALL_NODES_EXCLUDED)
-_RUN_AGAIN = StopRequest(State.QUEUED, Reason.SUPERSEDED, discard=True)
+RUN_AGAIN = StopRequest(State.QUEUED, Reason.SUPERSEDED, discard=True)
 
 
 def clear_stop_request(world: World, job: Job) -> None:
@@ -60,7 +60,7 @@ def rerun(world: World, job: Job, chosen: item_dependencies.Selection) -> int:
         world.drop_adoptable_attempts(job, task, numbers)
         for attempt in task.active_attempts_in(numbers):
             if not task.subtasks[attempt.subtask].removed:
-                stop_attempt(world, attempt, _RUN_AGAIN)
+                stop_attempt(world, attempt, RUN_AGAIN)
                 queued += 1
     return queued
 

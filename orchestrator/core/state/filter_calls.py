@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from orchestrator.core.state.pending_filters import Screening
+from orchestrator.core.state.pending_filters import PendingAdmission
 from orchestrator.model.protocol.filter_calls import FilterCall
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.policy import Filter
 from orchestrator.model.spec.specs import Document
 from orchestrator.model.values import parse_priority
 
-Caller = Screening | int  # a submission, or the id of a job that is to be activated
+Caller = PendingAdmission | int  # a submission, or the id of a job that is to be activated
 
 
 class CallChanges(NamedTuple):

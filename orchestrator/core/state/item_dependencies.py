@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.task import Task
-from orchestrator.core.state.upstream import Upstream as Upstream
+from orchestrator.core.state.upstream import Upstream
 from orchestrator.model.number_sets import Numbers
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import Reason
@@ -37,7 +37,7 @@ def upstream_of(task: Task, numbers: Numbers, fails_dependents: bool) -> dict[Up
     return parts
 
 
-def settlement(task: Task, upstream: Upstream) -> subtask_transitions.Change:
+def settlement(task: Task, upstream: Upstream) -> subtask_transitions.StatusChange:
     if upstream is Upstream.FAILED:
         return subtask_transitions.fail_for_dependency
     may_recover = upstream is not Upstream.TOLERATED and not task.failed_parents

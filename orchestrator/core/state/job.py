@@ -290,7 +290,7 @@ class Job:
         self.admission.follow_manifest(self.versions.effective, spec)
         self.node_health.set_requested_exclusions(spec.placement.excluded_nodes)
 
-    def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
+    def change(self, task: Task, change: subtask_transitions.StatusChange, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
         if not self.file_checks.guards_outputs:
             changed = self._graph.change(task, change, part)
@@ -306,7 +306,7 @@ class Job:
             self.request_review()
         return changed
 
-    def change_each(self, tasks: Iterable[Task], change: subtask_transitions.Change) -> int:
+    def change_each(self, tasks: Iterable[Task], change: subtask_transitions.StatusChange) -> int:
         return sum(self.change(task, change) for task in tasks)
 
     def set_subtask_status(self, task: Task, number: int, status: SubtaskStatus) -> None:

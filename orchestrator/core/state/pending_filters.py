@@ -19,7 +19,7 @@ class FilterStep(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Screening:
+class PendingAdmission:
     """One version of a job's manifest on its way through the submission filters."""
 
     requester: str  # FOLDER, FIRST_SUBMISSION and the job's id, or a command's ticket

@@ -8,7 +8,7 @@ from orchestrator.model.records.jobs import StopRequest
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.states import ENDED, Outdating, Reason, State
 
-Change = Callable[[SubtaskStatus], SubtaskStatus]
+StatusChange = Callable[[SubtaskStatus], SubtaskStatus]
 
 
 def afresh(status: SubtaskStatus) -> SubtaskStatus:
@@ -16,11 +16,11 @@ def afresh(status: SubtaskStatus) -> SubtaskStatus:
     return SubtaskStatus(attempts=status.attempts, removed=status.removed)
 
 
-def requeue_if(wanted: Callable[[SubtaskStatus], bool]) -> Change:
+def requeue_if(wanted: Callable[[SubtaskStatus], bool]) -> StatusChange:
     return lambda status: afresh(status) if status.state in ENDED and not status.removed and wanted(status) else status
 
 
-def requeue_because(reason: Reason) -> Change:
+def requeue_because(reason: Reason) -> StatusChange:
     return requeue_if(lambda status: status.reason is reason)
 
 
@@ -73,7 +73,7 @@ def stopped_in_queue(status: SubtaskStatus, stop_request: StopRequest, command_h
     return replace(stopped, ended_in_queue=True) if stopped.attempts and stopped.state in ENDED else stopped
 
 
-def end_waiting(stop_request: StopRequest, command_hash: str = "") -> Change:
+def end_waiting(stop_request: StopRequest, command_hash: str = "") -> StatusChange:
     return lambda status: stopped_in_queue(status, stop_request, command_hash) if is_waiting(status) else status
 
 
@@ -82,7 +82,7 @@ fail_as_in_doubt = end_waiting(StopRequest(State.FAILED, Reason.IN_DOUBT))
 fail_for_gone_output = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_OUTPUT_GONE))
 
 
-def outdate(cause: Outdating) -> Change:
+def outdate(cause: Outdating) -> StatusChange:
     def change(status: SubtaskStatus) -> SubtaskStatus:
         if status.state is State.FINISHED:
             return status if status.stale else replace(status, stale=True, stale_for=cause)

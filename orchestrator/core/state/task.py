@@ -23,7 +23,7 @@ from orchestrator.model.spec.specs import NODE_TASKS, TaskKind, TaskSpec
 from orchestrator.model.states import State
 
 
-class Standing(Enum):
+class Outcome(Enum):
     OPEN = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -42,7 +42,7 @@ class Task:
     unsettled: list[Numbers] = field(default_factory=list)  # changed since its chains were last looked at
     open_parents: int = 0
     failed_parents: int = 0
-    standing: Standing = Standing.OPEN
+    outcome: Outcome = Outcome.OPEN
     counts: Counts = field(default_factory=Counts)
     active_attempts: dict[int, Attempt] = field(default_factory=dict)  # by sub-task number
     typical_duration: float | None = None
@@ -55,7 +55,7 @@ class Task:
     _preview: PreviewOrder | None = None
 
     def __post_init__(self) -> None:
-        self.standing = self.current_standing()
+        self.outcome = self.current_outcome()
 
     @property
     def startable(self) -> int:
@@ -77,11 +77,11 @@ class Task:
     def is_work(self) -> bool:
         return self.record.kind not in NODE_TASKS
 
-    def current_standing(self) -> Standing:
+    def current_outcome(self) -> Outcome:
         counts = self.subtasks.counts
         if counts[State.QUEUED] or self.subtasks.in_flight:
-            return Standing.OPEN
-        return Standing.FAILED if counts[State.FAILED] or counts[State.CANCELED] else Standing.SUCCEEDED
+            return Outcome.OPEN
+        return Outcome.FAILED if counts[State.FAILED] or counts[State.CANCELED] else Outcome.SUCCEEDED
 
     @property
     def numbers(self) -> Numbers:

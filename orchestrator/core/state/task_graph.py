@@ -9,7 +9,7 @@ from collections import OrderedDict
 from orchestrator.core.state import item_dependencies, subtask_transitions
 from orchestrator.core.state.lookahead import Lookahead
 from orchestrator.core.state.subtask_phases import check_transition
-from orchestrator.core.state.task import Link, Standing, Task
+from orchestrator.core.state.task import Link, Outcome, Task
 from orchestrator.model.number_sets import Numbers, Part, as_numbers
 from orchestrator.model.records.jobs import Counts, JobRecord, StoredTask
 from orchestrator.model.records.subtasks import SubTasks, SubtaskStatus
@@ -102,8 +102,8 @@ class TaskGraph:
                     parent.followers.append(link)
                     continue
                 parent.children.append(task)
-                task.open_parents += parent.standing is Standing.OPEN
-                task.failed_parents += parent.standing is Standing.FAILED
+                task.open_parents += parent.outcome is Outcome.OPEN
+                task.failed_parents += parent.outcome is Outcome.FAILED
         self._changed = {task.record.id: task for task in sorted(self.tasks.values(), key=lambda t: t.position)}
 
     def _parents_of(self, task: Task) -> list[Task]:
@@ -120,7 +120,7 @@ class TaskGraph:
                     pending += sorted(parent.spec.depends_on)
         return list(found)
 
-    def change(self, task: Task, change: subtask_transitions.Change, part: Part | None = None) -> int:
+    def change(self, task: Task, change: subtask_transitions.StatusChange, part: Part | None = None) -> int:
         """Passes sub-tasks through `change`, and returns how many changed. Raises IllegalTransition for a bad one."""
 
         def checked(old: SubtaskStatus) -> SubtaskStatus:
@@ -173,16 +173,16 @@ class TaskGraph:
             freed: list[Task] = []
             for task in list(affected.values()):
                 self._recount(task)
-                old = task.standing
-                task.standing = task.current_standing()
-                if old is task.standing:
+                old = task.outcome
+                task.outcome = task.current_outcome()
+                if old is task.outcome:
                     continue
                 task.children_outdated = False
                 for child in task.children:
-                    child.open_parents += (task.standing is Standing.OPEN) - (old is Standing.OPEN)
-                    child.failed_parents += (task.standing is Standing.FAILED) - (old is Standing.FAILED)
+                    child.open_parents += (task.outcome is Outcome.OPEN) - (old is Outcome.OPEN)
+                    child.failed_parents += (task.outcome is Outcome.FAILED) - (old is Outcome.FAILED)
                     affected[child.record.id] = child
-                if old is Standing.FAILED:
+                if old is Outcome.FAILED:
                     freed += task.children
             for task in freed:
                 if not self._is_blocked(task):

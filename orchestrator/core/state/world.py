@@ -29,7 +29,7 @@ from orchestrator.core.state.node import Node
 from orchestrator.core.state.node_table import NodeTable
 from orchestrator.core.state.outbox import Contents, Outbox
 from orchestrator.core.state.pending_checks import PendingChecks
-from orchestrator.core.state.pending_filters import Screening
+from orchestrator.core.state.pending_filters import PendingAdmission
 from orchestrator.core.state.placement_cache import PlacementCache
 from orchestrator.core.state.provisioning import ProvisioningState
 from orchestrator.core.state.quarantined import QuarantinedJob, Quarantines, QuarantineTable
@@ -100,7 +100,7 @@ class World:
         self.filter_calls = FilterCalls()
         self.pending_checks = PendingChecks(self.outbox)
         self.alerts = Alerts(snapshot.deadlines, now, self.outbox)
-        self.screenings: dict[str, dict[str, Screening]] = {}  # by requester, then by the job's name
+        self.pending_admissions: dict[str, dict[str, PendingAdmission]] = {}  # by requester, then by the job's name
         self.quarantines = quarantines
         self.quarantine_table = QuarantineTable(quarantines, self.licenses, self.outbox)
         self._run_times = snapshot.run_times

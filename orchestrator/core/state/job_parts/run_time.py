@@ -1,6 +1,6 @@
 """Counts the time for which a job has held nodes, which its `runTime` limits.
 
-The count is a sum of finished spells, and the monotonic time at which the present spell began.
+The count is a sum of finished periods, and the monotonic time at which the present period began.
 """
 
 from orchestrator.core.state.job_parts.base import JobPart
@@ -11,13 +11,13 @@ class RunTimeAccount(JobPart):
     __slots__ = ()
 
     def start(self, now: Now) -> None:
-        """Begins a spell, as the job joins its first node."""
+        """Begins a period, as the job joins its first node."""
         self._record.allocated_since = now.monotonic
         self._record.run_time_in_doubt = 0.0
         self._job.mark_unsaved()
 
     def resume(self, now: Now, has_run_since: float | None) -> None:
-        """Begins a spell as a lost node returns. If the job has been running there, that time is charged too."""
+        """Begins a period as a lost node returns. If the job has been running there, that time is charged too."""
         record = self._record
         record.allocated_since = now.monotonic
         if has_run_since is not None:
@@ -25,14 +25,14 @@ class RunTimeAccount(JobPart):
         self._job.mark_unsaved()
 
     def stop(self, now: Now) -> None:
-        """Ends the present spell, if there is one."""
+        """Ends the present period, if there is one."""
         record = self._record
         if record.allocated_since is not None:
             record.run_time_used += now.monotonic - record.allocated_since
             record.allocated_since = None
             self._job.mark_unsaved()
 
-    def forget_earlier_spells(self) -> None:
+    def forget_earlier_periods(self) -> None:
         self._record.run_time_used = 0.0
         self._job.mark_unsaved()
 
@@ -45,7 +45,7 @@ class RunTimeAccount(JobPart):
         self._job.request_review()
 
     def note_joined_node(self, now: Now, is_first: bool) -> None:
-        """Records that the job has been given cores on a node. Its first node begins a spell."""
+        """Records that the job has been given cores on a node. Its first node begins a period."""
         self._record.last_activity = now.wall
         if is_first:
             self.start(now)
@@ -56,7 +56,7 @@ class RunTimeAccount(JobPart):
         self._job.mark_unsaved()
 
     def refund_idle_time(self, now: Now) -> float:
-        """Takes the time since the job's last activity off the present spell, and returns how much that was."""
+        """Takes the time since the job's last activity off the present period, and returns how much that was."""
         record = self._record
         if record.allocated_since is None:
             return 0.0
@@ -67,9 +67,9 @@ class RunTimeAccount(JobPart):
         return idle
 
     def follow_reboot(self, now: Now, old_clock_offset: float | None) -> float:
-        """Moves the start of the present spell onto this boot's monotonic clock, by way of the wall clock.
+        """Moves the start of the present period onto this boot's monotonic clock, by way of the wall clock.
 
-        Returns the time that it has taken off the spell as being in doubt.
+        Returns the time that it has taken off the period as being in doubt.
         """
         record = self._record
         if record.allocated_since is None:
