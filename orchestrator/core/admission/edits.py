@@ -74,7 +74,8 @@ def _apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool) -> Coun
             continue
         failed_before = task.subtasks.counts[State.FAILED]
         if not task.numbering.segments:
-            effects.update(removed=0, added=_give_first_sweep(job, task, task_spec.sweep))  # in the order that is shown
+            job.renumber(task, Numbering.of(task_spec.sweep), SubtaskStatus())
+            effects.update(removed=0, added=task_spec.sweep.size)  # the order of the keys is that of the phrases
         elif not task_spec.sweep.size:
             effects["removed"] += _remove(world, job, task, task.numbers)
         elif old is None or old.sweep != task_spec.sweep:
@@ -164,12 +165,6 @@ def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Cou
         job.change(task, subtask_transitions.afresh_if_waiting)
 
 
-def _give_first_sweep(job: Job, task: Task, sweep: Sweep) -> int:
-    """Numbers a new task's sweep, at a cost that does not depend on its size. Returns that size."""
-    job.renumber(task, Numbering.of(sweep), SubtaskStatus())
-    return sweep.size
-
-
 def _renumber(numbering: Numbering, sweep: Sweep, recent: list[_Renumbering]) -> _Renumbering:
     """Works out a numbering for a new sweep, or takes it from `recent`.
 
@@ -179,7 +174,8 @@ def _renumber(numbering: Numbering, sweep: Sweep, recent: list[_Renumbering]) ->
         if (known.before, known.sweep) == (numbering, sweep):
             return known
     matching = numbering.matching(sweep)
-    recent.append(_Renumbering(numbering, sweep, *numbering.extended(sweep, matching), matching.corrections))
+    after, numbers = numbering.extended(sweep, matching)
+    recent.append(_Renumbering(numbering, sweep, after, numbers, matching.corrections))
     del recent[:-_RENUMBERINGS_KEPT]
     return recent[-1]
 

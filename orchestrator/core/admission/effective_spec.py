@@ -48,15 +48,16 @@ def validate_change(
         accepted = run_admission(world, wanted, active_overrides, job.record, requester, exempt=exempt)
         if (owner := source_for(job, accepted.document).owner) != job.record.source.owner:
             message = f"the job runs as {job.record.source.owner}, and this would make it run as {owner}"
-            raise Refused(
-                Reason.REFUSED_BY_TEMPLATE, message, "a run keeps its owner: change `run` too, or use a new name"
-            )
-        sheet_writers.sheets_after_edit(job, accepted.document)
+            remedy = "a run keeps its owner: change `run` too, or use a new name"
+            raise Refused(Reason.REFUSED_BY_TEMPLATE, message, remedy)
+        sheet_writers.sheets_after_edit(job, accepted.document)  # only for its refusals
         return Change(declared, active_overrides, accepted)
-    stops = {f: wanted["spec"].get(f) for f in STOP_FIELDS if wanted["spec"].get(f) != before["spec"].get(f)}
-    effective = (
-        wanted if versions.effective == before else with_stops(versions.effective, versions.effective["spec"] | stops)
-    )
+    if versions.effective == before:
+        effective = wanted
+    else:  # what the filters and the template did must stay
+        changed = [field for field in STOP_FIELDS if wanted["spec"].get(field) != before["spec"].get(field)]
+        stops = {field: wanted["spec"].get(field) for field in changed}
+        effective = with_stops(versions.effective, versions.effective["spec"] | stops)
     return Change(declared, active_overrides, Accepted(effective, job.record.filter_message))
 
 
@@ -65,19 +66,15 @@ def validate_overrides(
 ) -> Change:
     active_overrides = overrides.with_fields(job.versions, fields, user)
     # Whatever else the template has come to forbid since, an administrator may set any priority.
-    exempt = (
-        [*world.template_of(job).constraints]
-        if fields.keys() == {"priority"} and not declared and world.is_admin(user)
-        else []
-    )
+    sets_only_priority = fields.keys() == {"priority"} and not declared
+    exempt = list(world.template_of(job).constraints) if sets_only_priority and world.is_admin(user) else []
     change = validate_change(world, job, declared or job.versions.declared, active_overrides, requester, exempt)
     # A hold that came from a filter or a template ends when someone resumes the job, like any other.
     effective = change.accepted.document
     stops = {field: fields[field] for field in STOP_FIELDS if field in fields}
     if any(overrides.declared_value(effective, field) != value for field, value in stops.items()):
-        return change._replace(
-            accepted=change.accepted._replace(document=with_stops(effective, effective["spec"] | stops))
-        )
+        effective = with_stops(effective, effective["spec"] | stops)
+        return change._replace(accepted=Accepted(effective, change.accepted.message))
     return change
 
 
@@ -102,13 +99,8 @@ def source_for(job: Job, document: Document) -> Source:
     """
     source = job.record.source
     was_lent = "owner" in job.versions.effective["spec"] and "owner" not in job.versions.declared["spec"]
-    return run_as(
-        source, document["spec"].get("owner", source.submitter if was_lent and source.submitter else source.owner)
-    )
-
-
-def run_as(source: Source, owner: str) -> Source:
     submitter = source.submitter or source.owner
+    owner = document["spec"].get("owner", submitter if was_lent else source.owner)
     return replace(source, owner=owner, submitter="" if submitter == owner else submitter)
 
 

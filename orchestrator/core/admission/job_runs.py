@@ -50,11 +50,8 @@ def declare_job(world: World, document: Document, source: Source, requester: str
         return job, _submission(world, job)
     record = job.record
     refuse_submitted_name(record)
-    change, why_new_run = (
-        _validate_file(world, job, document, requester)
-        if requester == FOLDER
-        else validate_edit(world, job, document, requester)
-    )
+    validate = _validate_file if requester == FOLDER else validate_edit
+    change, why_new_run = validate(world, job, document, requester)
     if job.versions.rejected_edit:
         job.set_rejected_edit(None)
     if change and why_new_run:
@@ -84,9 +81,12 @@ def validate_edit(world: World, job: Job, document: Document, requester: str) ->
     check_against_cluster(document["spec"], world.cluster)
     if why := _why_new_run(job, document):
         return validate_new_run(world, job, document, requester), why
-    return effective_spec.validate_change(
-        world, job, document, overrides.surviving(job.versions.overrides, document), requester
-    ), ""
+    return _validate_in_same_run(world, job, document, requester), ""
+
+
+def _validate_in_same_run(world: World, job: Job, document: Document, requester: str) -> Change:
+    surviving = overrides.surviving(job.versions.overrides, document)
+    return effective_spec.validate_change(world, job, document, surviving, requester)
 
 
 def validate_new_run(world: World, previous: Job, document: Document, requester: str) -> Change:
@@ -94,11 +94,9 @@ def validate_new_run(world: World, previous: Job, document: Document, requester:
     change = unvalidated_run(previous, document)
     if not previous.record.is_admitted:
         return change
-    return change._replace(
-        accepted=effective_spec.run_admission(
-            world, change.accepted.document, change.overrides, previous.record, requester
-        )
-    )
+    wanted = change.accepted.document
+    accepted = effective_spec.run_admission(world, wanted, change.overrides, previous.record, requester)
+    return change._replace(accepted=accepted)
 
 
 def unvalidated_run(previous: Job, document: Document) -> Change:
@@ -113,15 +111,15 @@ def unvalidated_run(previous: Job, document: Document) -> Change:
 
 def _validate_file(world: World, job: Job, document: Document, requester: str) -> tuple[Change | None, str]:
     """Remembers a refusal, so that the filters do not see the same file on every pass."""
-    refusal = job.versions.rejected_edit
+    rejected = job.versions.rejected_edit
     try:
-        if refusal and refusal.attempted == submission_filters.admission_digest(world, document):
-            raise UserError(refusal.message, refusal.remedy, refusal.spec_field)
+        if rejected and rejected.attempted == submission_filters.admission_digest(world, document):
+            raise UserError(rejected.message, rejected.remedy, rejected.spec_field)
         return validate_edit(world, job, document, requester)
     except Refused as error:
+        if error.reason is Reason.REFUSED_BY_FILTER:
+            error.remedy = f"{error.remedy}; to offer it again as it is: orchestrator requeue {job.record.name}"
         if error.reason is not Reason.TEMPLATE_MISSING:
-            remedy = f"{error.remedy}; to offer it again as it is: orchestrator requeue {job.record.name}"
-            error.remedy = remedy if error.reason is Reason.REFUSED_BY_FILTER else error.remedy
             attempted = submission_filters.admission_digest(world, document)
             job.set_rejected_edit(RejectedEdit(attempted, error.message, error.remedy, error.spec_field))
             submission_filters.drop(world, FOLDER, job.record.name)
@@ -140,13 +138,7 @@ def _stop_meanwhile(world: World, job: Job, document: Document, requester: str) 
     desired = document["spec"].get("desiredState", "Running")
     if desired not in ("Running", declared["spec"].get("desiredState")) and not _why_new_run(job, document):
         stopped = effective_spec.with_stops(declared, declared["spec"] | {"desiredState": desired})
-        _edit(
-            world,
-            job,
-            effective_spec.validate_change(
-                world, job, stopped, overrides.surviving(job.versions.overrides, stopped), requester
-            ),
-        )
+        _edit(world, job, _validate_in_same_run(world, job, stopped, requester))
 
 
 def _submission(world: World, job: Job) -> Step:
@@ -156,12 +148,8 @@ def _submission(world: World, job: Job) -> Step:
         return Step("refuse", "Job", name, job.record.stop_request.message)
     timetables.sync_schedule(world, job)
     why = why or timetables.why_waiting(world, job)
-    return Step(
-        "submit",
-        "Job",
-        name,
-        f"{pluralize(job.counts.total, 'sub-task')} to run" + (f"; it {why.message}" if why else ""),
-    )
+    message = f"{pluralize(job.counts.total, 'sub-task')} to run"
+    return Step("submit", "Job", name, f"{message}; it {why.message}" if why else message)
 
 
 def refuse_submitted_name(record: JobRecord) -> None:
@@ -175,13 +163,8 @@ def rerun(world: World, previous: Job, requester: str) -> Job:
 
     If the manifest has been removed it stays so, or its schedule would start again.
     """
-    job = start_run(
-        world,
-        validate_new_run(world, previous, previous.versions.declared, requester),
-        previous.record.source,
-        previous,
-        "rerun",
-    )
+    change = validate_new_run(world, previous, previous.versions.declared, requester)
+    job = start_run(world, change, previous.record.source, previous, "rerun")
     job.admission.set_manifest_removed(previous.record.manifest_removed)
     job.schedule.set_scheduled_time(previous.record.scheduled_time if job.spec.schedule else None)
     timetables.start_now(world, job)
@@ -272,21 +255,20 @@ def _why_new_run(job: Job, document: Document) -> str | None:
     declared = job.versions.declared
     if document["spec"].get("run") != declared["spec"].get("run"):
         return "`run` changed"
-    if job.record.manifest_removed:
-        before, after = (_tasks_of(form) for form in (declared, document))
-        if before != after:
-            return "the manifest came back with other tasks"
+    if job.record.manifest_removed and _tasks_of(declared) != _tasks_of(document):
+        return "the manifest came back with other tasks"
     return None
 
 
 def _tasks_of(document: Document) -> dict[str, object]:
     """Returns a manifest's tasks in a form that ignores the order of tasks and of a matrix's axes."""
-    return {
-        task.name: (replace(task, sweep=RangeSweep(1, 1)), dict(task.sweep.axes))
-        if isinstance(task.sweep, MatrixSweep)
-        else task
-        for task in job_spec(untyped(document)).tasks
-    }
+    tasks: dict[str, object] = {}
+    for task in job_spec(untyped(document)).tasks:
+        if isinstance(task.sweep, MatrixSweep):
+            tasks[task.name] = replace(task, sweep=RangeSweep(1, 1)), dict(task.sweep.axes)
+        else:
+            tasks[task.name] = task
+    return tasks
 
 
 def _take_back(world: World, job: Job) -> list[str]:
@@ -311,7 +293,8 @@ def _edit(world: World, job: Job, change: Change) -> list[str]:
     effects += effective_spec.apply_change(world, job, change)
     job.was_edited = True
     if was_stopped and job.spec.desired_state not in DESIRED_STOPS:
-        effects.append(f"{pluralize(resume(world, job), 'sub-task')} {'submitted again' if is_retry else 'resumed'}")
+        queued = resume(world, job)
+        effects.append(f"{pluralize(queued, 'sub-task')} {'submitted again' if is_retry else 'resumed'}")
     if outdated := job.counts.outdated:
         remedy = "to run again" if job.spec.rerun_on_change else f"({job.record.command_for_outdated})"
         effects.append(f"{pluralize(outdated, 'sub-task')} outdated {remedy}")

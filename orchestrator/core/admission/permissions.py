@@ -7,7 +7,7 @@ from orchestrator.core.state.world import World
 from orchestrator.model.diagnostics import Diagnostic
 from orchestrator.model.errors import NotPermitted, UserError
 from orchestrator.model.faults import Blame
-from orchestrator.model.folder import FolderView, ManifestFile
+from orchestrator.model.folder import FolderView, Manifest, ManifestFile
 from orchestrator.model.records.jobs import JobRecord, not_yours
 from orchestrator.model.spec.specs import SHEETS, Document
 
@@ -36,7 +36,8 @@ def check_submitted(world: World, document: Document, user: str, has_base: bool 
     elif (owner := document["spec"].get("owner", user)) != user:
         require_admin(world, user, f"run a job as {owner}")
     elif name := document["metadata"].get("name"):
-        require_own(world, record := world.newest_record(name), user, "replace")
+        record = world.newest_record(name)
+        require_own(world, record, user, "replace")
         # With no owner named, the job could fall back to whoever submitted it, and run this user's words as them.
         if record and record.source.submitter not in ("", user) and "owner" not in document["spec"]:
             raise UserError(f"{name} was submitted by {record.source.submitter}", f"to replace it, set owner: {user}")
@@ -70,19 +71,10 @@ def permitted_view(world: World, view: FolderView) -> FolderView:
 def _permitted(world: World, file: ManifestFile) -> ManifestFile:
     errors = []
     for manifest in file.manifests:
-        known = world.folder.declarations.get(manifest.key)
-        is_same_file = (
-            known and known.file == file.path and (old := world.folder.files.get(file.path)) and old.owner == file.owner
-        )
-        is_applied = (
-            is_same_file
-            and not (known and known.file_error)
-            and manifest.kind == "Job"
-            and world.folder.applied_digests.get(manifest.key) == manifest.digest
-        )
+        if _is_applied_job(world, file, manifest):
+            continue
         try:
-            if not is_applied:
-                check_submitted(world, manifest.document, file.owner)
+            check_submitted(world, manifest.document, file.owner)
         except UserError as error:
             at = file.path, manifest.line, manifest.column
             errors.append(Diagnostic(*at, "error", "not-permitted", error.message, error.remedy))
@@ -92,3 +84,13 @@ def _permitted(world: World, file: ManifestFile) -> ManifestFile:
     if errors:
         return replace(file, manifests=[], diagnostics=file.diagnostics + errors, mentions=mentions)
     return replace(file, mentions=mentions) if file.mentions else file
+
+
+def _is_applied_job(world: World, file: ManifestFile, manifest: Manifest) -> bool:
+    """Says whether a job is in force as this manifest has it, from the same file with the same owner."""
+    declaration = world.folder.declarations.get(manifest.key)
+    if manifest.kind != "Job" or declaration is None or declaration.file != file.path or declaration.file_error:
+        return False
+    known_file = world.folder.files.get(file.path)
+    has_same_owner = known_file is not None and known_file.owner == file.owner
+    return has_same_owner and world.folder.applied_digests.get(manifest.key) == manifest.digest

@@ -23,9 +23,9 @@ def note_refused_command(world: World, command: commands.JobCommand, user: str, 
         for offer in command.offers:
             metadata = offer.document.get("metadata")  # the document may be invalid
             name = metadata.get("name") if isinstance(metadata, dict) else None
-            record = (
-                world.newest_record(name) if offer.document.get("kind") == "Job" and isinstance(name, str) else None
-            )
+            if offer.document.get("kind") != "Job" or not isinstance(name, str):
+                continue
+            record = world.newest_record(name)
             if record and _digest_in_force(world, record) != digest(offer.document):
                 _note(world, record, user, message)
 

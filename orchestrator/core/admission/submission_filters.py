@@ -76,7 +76,8 @@ def answered(world: World, pending: PendingAdmission, result: FilterResult) -> N
     if result.exit_code in (0, REWROTE) and not result.fault:
         pending.passed.add(pending.current)
         pending.document = result.rewritten or pending.document
-        pending.outputs += filter(None, [result.output])
+        if result.output:
+            pending.outputs.append(result.output)
     else:
         pending.refusal = account_of("submission", pending.current.program, result, "refused it")
     if pending.requester == FOLDER:

@@ -152,7 +152,7 @@ class Job:
             self.node_class,
             self.record.source.owner,
             self.excluded_nodes,
-            (*self.spec.placement.requested_nodes,),
+            tuple(self.spec.placement.requested_nodes),
             *self.record.excluded_automatically,
         )
 
@@ -193,8 +193,9 @@ class Job:
 
     @property
     def waiting_state(self) -> State:
-        record = self.record
-        return State.QUEUED if record.is_admitted else State.CONFIGURING if record.is_configuring else State.SUBMITTED
+        if self.record.is_admitted:
+            return State.QUEUED
+        return State.CONFIGURING if self.record.is_configuring else State.SUBMITTED
 
     @property
     def shortest_run_time(self) -> float:
@@ -359,7 +360,8 @@ class Job:
             if command_hash != spec.command_hash
             and (command_hash in running or task.subtasks.has_results_under(command_hash))
         ]
-        task.record.earlier_programs = dict([*in_use, (spec.command_hash, spec.program)][-_EARLIER_PROGRAMS_KEPT:])
+        in_use.append((spec.command_hash, spec.program))
+        task.record.earlier_programs = dict(in_use[-_EARLIER_PROGRAMS_KEPT:])
         self._save_definition(task)
 
     def keep_task(self, task: Task, spec: TaskSpec) -> None:

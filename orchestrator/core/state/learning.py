@@ -74,8 +74,11 @@ class Learning:
         keys = set()
         for waiting in self._all_waiting():
             waiting.kept_until = waiting.kept_until or until
-            for attempt in (attempt for attempt in waiting.attempts.values() if attempt.result):
-                keys.add(key := _key_of(attempt))
+            for attempt in waiting.attempts.values():
+                if not attempt.result:
+                    continue
+                key = _key_of(attempt)
+                keys.add(key)
                 if key not in self._kept_keys:
                     alone = attempt._replace(launch=replace(attempt.launch, subtasks=[]))
                     self._outbox.save_kept_result(key, KeptResult(alone, waiting.kept_until))
@@ -115,9 +118,11 @@ class Learning:
     def note_late_success(self, node: str, result: Ended) -> None:
         """Corrects an attempt that was counted as stopped, and that succeeded before the stop reached it."""
         for waiting in self._all_waiting():
-            if (told := waiting.attempts.get(result.id)) and told.node == node:
-                waiting.attempts[result.id] = told._replace(result=result)
-                self._kept_keys.discard(key := _key_of(told))  # so that it is stored again
+            attempt = waiting.attempts.get(result.id)
+            if attempt and attempt.node == node:
+                waiting.attempts[result.id] = attempt._replace(result=result)
+                key = _key_of(attempt)
+                self._kept_keys.discard(key)  # so that it is stored again
                 self._outbox.save_kept_result(key, None)
                 self.is_summary_due = True
 

@@ -80,8 +80,8 @@ class TaskGraph:
             task.followers = []
         for position, task_spec in enumerate(spec.tasks):
             task = present[task_spec.name]
-            # An item that is under way goes on before another begins.
             task.spec = task_spec
+            # Later stages of a chain come first, so an item that is under way goes on before another begins.
             task.position = -position - 1 if task_spec.follows else position
             if task_spec.request_expressions:
                 task.lookahead = Lookahead(task_spec, task.numbering, task.subtasks)
@@ -92,13 +92,11 @@ class TaskGraph:
                 namesakes.setdefault(task.record.name, []).append(task)
         for task in self.work_tasks.values():
             assert task.spec
-            for parent in (
-                *self._parents_of(task),
-                *namesakes.get(task.record.name, ()),
-            ):
-                is_alike = parent.record.in_spec and parent.record.kind is task.record.kind in SWEEPS
-                if is_alike and parent.record.name in task.spec.follows:
-                    task.leaders.append(link := Link(parent, task))
+            for parent in self._parents_of(task) + namesakes.get(task.record.name, []):
+                are_sweeps_of_one_kind = task.record.kind in SWEEPS and parent.record.kind is task.record.kind
+                if parent.record.in_spec and are_sweeps_of_one_kind and parent.record.name in task.spec.follows:
+                    link = Link(parent, task)
+                    task.leaders.append(link)
                     parent.followers.append(link)
                     continue
                 parent.children.append(task)
@@ -131,13 +129,15 @@ class TaskGraph:
 
         part = task.whole if part is None else part
         if isinstance(part, Numbers):
-            changed = task.subtasks.update(part.first, part.last, checked, part)
+            first, last = part.first, part.last
+            changed = task.subtasks.update(first, last, checked, part)
         else:
-            changed = task.subtasks.update(*part, checked)
+            first, last = part
+            changed = task.subtasks.update(first, last, checked)
         if changed:
             self.note_changed(task)
             if task.lookahead:
-                task.lookahead.note_changed(*((part.first, part.last) if isinstance(part, Numbers) else part))
+                task.lookahead.note_changed(first, last)
             if task.leaders or task.followers:
                 numbers = as_numbers(part)
                 task.unsettled.append(numbers)

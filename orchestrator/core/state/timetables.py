@@ -36,15 +36,12 @@ def why_waiting(world: World, job: Job) -> Why | None:
 
 def sync_schedule(world: World, job: Job) -> None:
     record = job.record
-    old = job.record.timetable
+    old = record.timetable
     schedule = schedule_in_force(world, job)
     if schedule is None and (old is None or not (record.is_admitted or record.stop_request)):
         return  # its template may yet give it one
-    if (
-        schedule is None
-        or record.manifest_removed
-        or job.versions.declared["spec"].get("desiredState", "Running") != "Running"
-    ):
+    is_declared_running = job.versions.declared["spec"].get("desiredState", "Running") == "Running"
+    if schedule is None or record.manifest_removed or not is_declared_running:
         job.schedule.set_timetable(None)
     elif old and old.schedule.recurs_like(schedule):
         job.schedule.set_timetable(_amended(old, schedule, world.now.wall))
@@ -54,11 +51,8 @@ def sync_schedule(world: World, job: Job) -> None:
         served = old.served if old else []
         job.schedule.set_timetable(Timetable(schedule, next_time, queued, served))
     if old and old.queued and record.timetable is None:
-        world.note(
-            job,
-            EventReason.TIME_SKIPPED,
-            f"{pluralize(len(old.queued), 'queued time')} dropped, as the schedule has stopped",
-        )
+        message = f"{pluralize(len(old.queued), 'queued time')} dropped, as the schedule has stopped"
+        world.note(job, EventReason.TIME_SKIPPED, message)
     if record.timetable != old:
         world.tell_dependents(job)
 
@@ -93,9 +87,8 @@ def undo_rewind(world: World, job: Job) -> None:
     table = job.record.timetable
     if table is None or table.next_time_before_rewind is None:
         return
-    job.schedule.set_next_time(
-        min(table.schedule.next_after(world.now.wall) or math.inf, table.next_time_before_rewind)
-    )
+    next_time = table.schedule.next_after(world.now.wall) or math.inf
+    job.schedule.set_next_time(min(next_time, table.next_time_before_rewind))
 
 
 def transfer_schedule(previous: Job, job: Job) -> None:

@@ -97,10 +97,13 @@ class GroupTally:
             counts = self._counts[new]
             for group in groups:
                 counts[group] += 1
-        self._changed_groups |= touched.difference(group for group in before if self._upstream(group) is before[group])
+        unchanged = {group for group in before if self._upstream(group) is before[group]}
+        self._changed_groups |= touched - unchanged
 
 
 def _meaning(fails_dependents: bool, status: SubtaskStatus) -> Upstream:
     if status.removed or status.state is State.FINISHED:
         return Upstream.SUCCEEDED
-    return Upstream.OPEN if status.state not in ENDED else Upstream.FAILED if fails_dependents else Upstream.TOLERATED
+    if status.state not in ENDED:
+        return Upstream.OPEN
+    return Upstream.FAILED if fails_dependents else Upstream.TOLERATED
