@@ -39,7 +39,10 @@ class _Renumbering(NamedTuple):
 
 
 def apply_spec(world: World, job: Job, spec: JobSpec, may_revive: bool = True) -> list[str]:
-    """Puts the spec in force, and says in phrases what that did to the sub-tasks."""
+    """Puts the spec in force, and says in phrases what that did to the sub-tasks.
+
+    With `may_revive`, failed sub-tasks that the edit touches are queued again, and a job that has failed may go on.
+    """
     with job.editing():
         lists_before = changed_lists.digests_at_stake(world, job, spec)
         effects = _apply_spec(world, job, spec, may_revive)
@@ -129,7 +132,7 @@ def _changes_settings(world: World, job: Job, task: Task, old: TaskSpec, new: Ta
 
 
 def _revise_node_task(job: Job, task: Task, spec: TaskSpec) -> bool:
-    """Applies an edit to a NodePrep, NodeRelease or Service.
+    """Applies an edit to a NodePrep, NodeRelease or Service. Returns whether that lifted any exclusion of a node.
 
     Its sub-tasks come into being one at a time, numbered from 1.
     """
@@ -148,6 +151,7 @@ def _forgive_nodes(job: Job, task: Task) -> bool:
 
 
 def _revise(job: Job, task: Task, spec: TaskSpec, may_revive: bool, effects: Counter[str]) -> None:
+    """Applies an edit of a work task's settings. `task.spec` is still the old one, or None if the job lacked it."""
     job.revise_task(task)
     before = task.spec.program if task.spec else None
     if before is None or (before.inputs, before.outputs) != (spec.program.inputs, spec.program.outputs):

@@ -64,6 +64,7 @@ def validate_change(
 def validate_overrides(
     world: World, job: Job, fields: Mapping[str, object], user: str, requester: str, declared: Document | None = None
 ) -> Change:
+    """Validates the fields that a command sets, without applying them. Raises Refused or Undecided."""
     active_overrides = overrides.with_fields(job.versions, fields, user)
     # Whatever else the template has come to forbid since, an administrator may set any priority.
     sets_only_priority = fields.keys() == {"priority"} and not declared
@@ -86,6 +87,7 @@ def run_admission(
     requester: str,
     exempt: Sequence[str] = (),
 ) -> Accepted:
+    """Passes a manifest through its filters and template. No constraint binds a priority that an administrator set."""
     is_set_by_admin = "priority" in active_overrides and world.is_admin(active_overrides["priority"].by)
     if is_set_by_admin:
         exempt = [*exempt, "priority"]
@@ -125,7 +127,7 @@ def apply_change(world: World, job: Job, change: Change, may_revive: bool = True
 
 
 def admit(world: World, job: Job) -> Why | None:
-    """Takes a first submission as far as it will go, and says what it waits for. A refusal fails the job."""
+    """Tries to admit a job, and returns what it still waits for, if anything. A refusal fails the job."""
     versions = job.versions
     record = job.record
     requester = f"{FIRST_SUBMISSION} {job.id}"

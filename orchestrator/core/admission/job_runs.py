@@ -100,6 +100,7 @@ def validate_new_run(world: World, previous: Job, document: Document, requester:
 
 
 def unvalidated_run(previous: Job, document: Document) -> Change:
+    """Returns the change that makes a manifest the run after `previous`, with the overrides that carry over."""
     surviving = overrides.surviving(previous.versions.overrides, document)
     kept = {field: entry for field, entry in surviving.items() if field not in STOP_FIELDS}  # those belong to one run
     source = previous.record.source
@@ -110,7 +111,7 @@ def unvalidated_run(previous: Job, document: Document) -> Change:
 
 
 def _validate_file(world: World, job: Job, document: Document, requester: str) -> tuple[Change | None, str]:
-    """Remembers a refusal, so that the filters do not see the same file on every pass."""
+    """Validates an edit from the folder. A refusal is stored, so that the filters do not see the file on every pass."""
     rejected = job.versions.rejected_edit
     try:
         if rejected and rejected.attempted == submission_filters.admission_digest(world, document):
@@ -133,7 +134,7 @@ def _validate_file(world: World, job: Job, document: Document, requester: str) -
 
 
 def _stop_meanwhile(world: World, job: Job, document: Document, requester: str) -> None:
-    """Applies an edit's cancel or hold at once, even if the rest of the edit is undecided or refused."""
+    """Applies an edit's `desiredState` at once if it stops or holds the job, even if the rest waits or is refused."""
     declared = job.versions.declared
     desired = document["spec"].get("desiredState", "Running")
     if desired not in ("Running", declared["spec"].get("desiredState")) and not _why_new_run(job, document):
@@ -142,6 +143,7 @@ def _stop_meanwhile(world: World, job: Job, document: Document, requester: str) 
 
 
 def _submission(world: World, job: Job) -> Step:
+    """Tries to admit a new job, and returns the step that reports how that went."""
     name = job.record.name
     why = effective_spec.admit(world, job)
     if job.record.stop_request:
@@ -161,7 +163,7 @@ def refuse_submitted_name(record: JobRecord) -> None:
 def rerun(world: World, previous: Job, requester: str) -> Job:
     """Starts a new run of the same manifest, for the same scheduled time.
 
-    If the manifest has been removed it stays so, or its schedule would start again.
+    If the manifest has been removed, the new run is marked so too. Otherwise its schedule would start again.
     """
     change = validate_new_run(world, previous, previous.versions.declared, requester)
     job = start_run(world, change, previous.record.source, previous, "rerun")
@@ -227,6 +229,7 @@ def was_refused(job: Job) -> bool:
 
 
 def resume(world: World, job: Job) -> int:
+    """Takes back a job's stop, gives it its whole run time again, and returns how many sub-tasks that queued."""
     requeueing.clear_stop_request(world, job)
     node_allocations.reset_run_time(world, job)
     return requeueing.requeue(world, job, job.work_tasks.values())
@@ -237,7 +240,10 @@ def _is_forced(job: Job) -> bool:
 
 
 def _inherit(previous: Job | None) -> list[StoredTask]:
-    """Items keep their indexes from run to run, so that a new run overwrites no other item's output."""
+    """Returns the previous run's sweeps over items, with their numberings and no sub-tasks.
+
+    Items thus keep their indexes from run to run, so that a new run overwrites no other item's output.
+    """
     if previous is None:
         return []
     with_items = [task for task in previous.tasks.values() if task.record.kind is TaskKind.ITEMS]
@@ -272,6 +278,7 @@ def _tasks_of(document: Document) -> dict[str, object]:
 
 
 def _take_back(world: World, job: Job) -> list[str]:
+    """Undoes the removal of a job's manifest. Returns phrases that say what that did."""
     job.admission.set_manifest_removed(False)
     stop_request = job.record.stop_request
     was_canceled_by_removal = stop_request is not None and stop_request.reason is Reason.MANIFEST_REMOVED
@@ -283,6 +290,7 @@ def _take_back(world: World, job: Job) -> list[str]:
 
 
 def _edit(world: World, job: Job, change: Change) -> list[str]:
+    """Applies a validated edit to a run. Returns phrases that say what it did."""
     versions = job.versions
     if untyped(change.declared) == untyped(versions.declared):  # see `retyping`
         return effective_spec.apply_change(world, job, change, may_revive=False)

@@ -29,6 +29,7 @@ def require_admin(world: World, user: str, what: str) -> None:
 
 
 def check_submitted(world: World, document: Document, user: str, has_base: bool = False) -> None:
+    """Raises UserError unless the user may submit this manifest."""
     if world.is_admin(user):
         check_sheet_reader(world, document, user, has_base)
     elif document["kind"] != "Job":
@@ -78,7 +79,8 @@ def _permitted(world: World, file: ManifestFile) -> ManifestFile:
         except UserError as error:
             at = file.path, manifest.line, manifest.column
             errors.append(Diagnostic(*at, "error", "not-permitted", error.message, error.remedy))
-    # Or a broken file could hold up admission, or keep another user's job from being pruned.
+    # A file's mentions count only for its owner's jobs. Otherwise a broken file could hold up admission, or keep
+    # another user's job from being pruned.
     names = (key.removeprefix("Job/") for key in file.mentions if key.startswith("Job/"))
     mentions = frozenset(f"Job/{name}" for name in names if may_change(world, world.newest_record(name), file.owner))
     if errors:

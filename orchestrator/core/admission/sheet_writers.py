@@ -64,7 +64,7 @@ def sheets_after_edit(job: Job, document: Document) -> dict[Task, dict[str, Docu
 
 
 def _require_read(writer: Task, file: str, is_file_read: bool) -> None:
-    """Raises Refused if a file that no task has read with these options has not been read so, and will not be."""
+    """Raises Refused if the writer has gone too far for its file to be read with the options that an edit names."""
     name = writer.record.name
     if writer.active_attempts and not is_file_read:
         message = f"{name} started before any task named {file}, so that file will not be read"

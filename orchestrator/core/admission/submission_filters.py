@@ -65,12 +65,13 @@ def run_admission(
 
 
 def admission_digest(world: World, document: Document) -> str:
-    """Changes with the job, and with any policy that could change the verdict on it."""
+    """Returns a digest of a manifest, and of the filters and templates that could change the verdict on it."""
     templates = sorted(world.templates.items())
     return digest([document, repr(world.cluster.submission_filters), repr(templates)])
 
 
 def answered(world: World, pending: PendingAdmission, result: FilterResult) -> None:
+    """Records a filter's answer, and has the folder or the first submission that waits for it tried again."""
     assert pending.current
     pending.call = None
     if result.exit_code in (0, REWROTE) and not result.fault:
@@ -87,7 +88,7 @@ def answered(world: World, pending: PendingAdmission, result: FilterResult) -> N
 
 
 def forget(world: World, requester: str, keep: Collection[str] = ()) -> None:
-    """Drops the requester's questions, except about the jobs named."""
+    """Drops the requester's pending admissions, except those of the jobs named."""
     for name in sorted(world.pending_admissions.get(requester, {}).keys() - keep):
         drop(world, requester, name)
 
@@ -102,6 +103,7 @@ def drop(world: World, requester: str, name: str) -> None:
 
 
 def is_filtering_edit(world: World, name: str) -> bool:
+    """Says whether an edit of a job's file is on its way through the filters, which pauses the job."""
     pending = world.pending_admissions.get(FOLDER, {}).get(name)
     return pending is not None and not pending.lacks_template and not pending.refusal
 

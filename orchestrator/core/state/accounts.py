@@ -29,7 +29,7 @@ NOTHING_HELD = Held()
 
 
 class AccountTable:
-    """A change of allocations is only noted. The sums are brought up to date when they are next read."""
+    """Sums what jobs hold. A change of allocations is only noted, and the sums are updated when they are next read."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
@@ -66,7 +66,7 @@ class AccountTable:
         self.update(job)
 
     def update(self, job: Job) -> None:
-        """Follows a job's owner, its project, and whether it waits."""
+        """Brings a job's account up to date, and moves it to the list of waiting jobs that it belongs in, if any."""
         record = job.record
         owner = record.source.owner
         account = (record.project.lower(), owner)

@@ -28,6 +28,7 @@ class Alerts:
         return self._deadlines.take_due(now)
 
     def judge_later(self, job_id: int, time: float) -> None:
+        """Puts off judging a run, without changing its stored deadline."""
         self._deadlines.set(job_id, time)
 
     def add_notice(self, notice: Notice) -> None:

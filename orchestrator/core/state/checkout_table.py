@@ -21,7 +21,7 @@ class Waiters(NamedTuple):
 
 
 class CheckoutTable:
-    """An answer is kept only until the next decision, so that all of one decision's grants agree and none is stale."""
+    """Caches each folder's commit for one decision, so that all of its grants agree and none is stale."""
 
     def __init__(self, checkouts: Checkouts | None) -> None:
         self._checkouts = checkouts
@@ -70,5 +70,8 @@ class CheckoutTable:
 
 
 def _folder_of(source: Source) -> JobFolder:
-    """Says where to look. A command can name any folder, so git then has only the rights of whoever gave it."""
+    """Returns a job's folder, and the user as whom git reads it.
+
+    A command can name any folder, so git then has only the rights of whoever gave the command.
+    """
     return JobFolder(source.folder, "" if source.origin is Origin.FOLDER else source.submitter or source.owner)

@@ -27,7 +27,7 @@ def all_of(tasks: Iterable[Task]) -> Selection:
 
 
 def upstream_of(task: Task, numbers: Numbers, fails_dependents: bool) -> dict[Upstream, Numbers]:
-    """Sorts sub-tasks by their predecessors. An item that a parent does not have has nothing to wait for there."""
+    """Groups sub-tasks by how their predecessors stand. An item that a parent lacks has nothing to wait for there."""
     found = [entry for link in task.leaders for entry in link.held_up(numbers, fails_dependents).items()]
     parts: dict[Upstream, Numbers] = {}
     for upstream, children in sorted([*found, (Upstream.SUCCEEDED, numbers)], key=itemgetter(0), reverse=True):
@@ -38,6 +38,7 @@ def upstream_of(task: Task, numbers: Numbers, fails_dependents: bool) -> dict[Up
 
 
 def settlement(task: Task, upstream: Upstream) -> subtask_transitions.StatusChange:
+    """Returns the change that fails, holds back or frees a sub-task whose predecessors stand as `upstream` says."""
     if upstream is Upstream.FAILED:
         return subtask_transitions.fail_for_dependency
     may_recover = upstream is not Upstream.TOLERATED and not task.failed_parents

@@ -85,7 +85,7 @@ class UnsavedJob(NamedTuple):
 
 
 class Job:
-    """Its stored parts change only through its methods and those in `job_parts`, which have them saved."""
+    """One run. Its stored parts change only through its methods and those in `job_parts`, which have them saved."""
 
     def __init__(
         self, stored: StoredJob, reviews: ReviewQueue, schedules: ScheduleTable, spec: JobSpec | None = None
@@ -123,9 +123,9 @@ class Job:
         self.account = Account(stored.record.project.lower(), stored.record.source.owner)  # the AccountTable keeps it
 
         # Kept by its reviews:
-        self.resuming = False  # until its next review
-        self.was_edited = False  # likewise
-        self.has_new_sheets = False  # likewise: a task has written some that are not yet in its spec
+        self.resuming = False  # its stop request has been cleared since its last review
+        self.was_edited = False  # since its last review
+        self.has_new_sheets = False  # a task has written some that are not yet in its spec
         self.waits_for: Why | None = None  # what keeps it from starting anything
         self.is_paused = False  # while its edit or its files are checked, it keeps what it holds and starts nothing
 
@@ -337,7 +337,7 @@ class Job:
         return task
 
     def empty_task(self, task: Task, spec: TaskSpec) -> None:
-        """Empties a task that has never run, so that it keeps its id when the next spec gives it this form."""
+        """Empties a task that has never run, so that it keeps its id when it takes the name and kind of `spec`."""
         task.record.name = spec.name
         task.record.kind = spec.program.kind
         task.spec = None

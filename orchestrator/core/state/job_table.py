@@ -21,7 +21,7 @@ class JobTable:
         self._children: dict[str, set[int]] = {}
         self._added: list[Job] = []  # since the last commit
         self.by_id: Mapping[int, Job] = self._jobs
-        self.licensed: Mapping[int, Job] = self._licensed  # the jobs that ask for licences
+        self.licensed: Mapping[int, Job] = self._licensed  # the jobs that ask for licences, or did before an edit
 
     def runs_of(self, name: str) -> Set[int]:
         """Returns the ids of a name's runs that are in memory."""

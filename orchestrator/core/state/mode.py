@@ -10,5 +10,5 @@ class Mode:
     disk_room: DiskRoom = DiskRoom.ENOUGH
     scope: set[str] | None = None  # if set, only these jobs start work
     runs_filters: bool = True
-    knows_owners: bool = True
+    knows_owners: bool = True  # if not, anyone may use any template
     makes_estimates: bool = True

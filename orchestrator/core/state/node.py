@@ -35,7 +35,7 @@ class Node:
     is_moving: bool = False  # it is to be local, once its jobs have left the other machine
     busy: str | None = None  # what its runner last said of its user
     awaited_until: float | None = None  # monotonic, while its runner first starts
-    closes_at: float | None = None
+    closes_at: float | None = None  # when its window next closes, or its wall time ends
     changes_at: float | None = None  # when its window next opens, drains or closes, or its time offline ends
     typical_job_duration: float | None = None  # of the latest jobs of one sub-task that succeeded here
     known_longest_window: float | None = None

@@ -1,4 +1,4 @@
-"""Questions that have been put to filters. They live in memory only: after a restart they are put again."""
+"""The jobs that are on their way through filters. None of this is stored: after a restart the filters run again."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,6 +36,8 @@ class PendingAdmission:
 
 @dataclass(eq=False, slots=True)
 class Activation:
+    """One job on its way through the activation filters."""
+
     document: Document
     awaited_until: float  # monotonic; the queue waits for its first answer until then
     units: int = 0  # what the job would hold in all

@@ -32,7 +32,7 @@ class QuarantinedFolder(NamedTuple):
 
 @dataclass
 class Quarantines:
-    """Each entry holds its cause. They pass from one core to the next, but not to another controller."""
+    """The quarantined jobs, nodes and files, with the causes. They outlast a core, but not the controller."""
 
     jobs: dict[int, str] = field(default_factory=dict)
     nodes: dict[str, str] = field(default_factory=dict)  # by name in lower case
@@ -49,7 +49,7 @@ class Quarantines:
         return next((one for one in culprits_of(error) if self.add(one, error, view, archive)), None)
 
     def add(self, culprit: Culprit, error: Exception, view: FolderView | None, archive: Archive) -> bool:
-        """Returns whether that is news. A file can be added only while a view of the folder is being applied."""
+        """Quarantines a culprit, and returns whether that is new. A file can be added only with a view that has it."""
         key = culprit.key
         cause = describe_exception(error)
         if isinstance(key, int):
@@ -68,7 +68,7 @@ class Quarantines:
         return True
 
     def add_folder(self, view: FolderView, error: Exception) -> bool:
-        """Sets a whole view of the folder aside. Returns whether that is news."""
+        """Sets a whole view of the folder aside. Returns whether that is new."""
         if self.folder and self.folder.view == view:
             return False
         self.folder = QuarantinedFolder(view, describe_exception(error))

@@ -12,7 +12,7 @@ from orchestrator.core.state.queue_entries import QueueKey
 
 @dataclass(eq=False, slots=True)
 class SchedulerState:
-    """None of it is stored. The first pass after a restart works it out again."""
+    """The queue and the results of the last pass. None of it is stored: the first pass works it out again."""
 
     queue: list[QueueKey] = field(default_factory=list)  # the jobs that could use more, sorted
     lanes: Lanes | None = None  # the same jobs, unless the order in force is that of submission

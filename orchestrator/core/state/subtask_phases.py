@@ -11,7 +11,7 @@ from orchestrator.model.states import IllegalTransition, Reason, State
 
 
 class SubtaskPhase(StrEnum):
-    """Users see both Waiting and Granted as Queued."""
+    """A sub-task's state as the core sees it. Users see both Waiting and Granted as Queued."""
 
     WAITING = "Waiting"
     GRANTED = "Granted"  # a runner has it, and has yet to say that it has started

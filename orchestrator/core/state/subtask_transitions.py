@@ -37,7 +37,7 @@ requeue_for_outdated = requeue_if(
 def requeue_unsuccessful(status: SubtaskStatus) -> SubtaskStatus:
     """Queues a sub-task that failed or was canceled, unless it is in doubt.
 
-    One that was only to remake its temporary outputs still is.
+    If it was to run only in order to remake its temporary outputs, that remains its purpose.
     """
     if status.state in (State.FAILED, State.CANCELED) and not status.removed and status.reason is not Reason.IN_DOUBT:
         return replace(afresh(status), remakes=status.remakes)
@@ -58,6 +58,7 @@ def grant(status: SubtaskStatus) -> SubtaskStatus:
 
 
 def stopped_by(status: SubtaskStatus, stop_request: StopRequest, command_hash: str) -> SubtaskStatus:
+    """Returns the status in which a stop request leaves a sub-task. A request to stop as Queued queues it afresh."""
     if stop_request.state is State.QUEUED:
         return afresh(status)
     return replace(
@@ -83,6 +84,8 @@ fail_for_gone_output = end_waiting(StopRequest(State.FAILED, Reason.DEPENDENCY_O
 
 
 def outdate(cause: Outdating) -> StatusChange:
+    """Returns the change that marks a finished sub-task as outdated, unless it already is."""
+
     def change(status: SubtaskStatus) -> SubtaskStatus:
         if status.state is State.FINISHED:
             return status if status.stale else replace(status, stale=True, stale_for=cause)
@@ -97,6 +100,7 @@ def remake(status: SubtaskStatus) -> SubtaskStatus:
 
 
 def forget_findings(status: SubtaskStatus) -> SubtaskStatus:
+    """Forgets what a check of the sub-task's inputs and outputs found."""
     return replace(status, files=None) if status.files else status
 
 

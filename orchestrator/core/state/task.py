@@ -24,6 +24,8 @@ from orchestrator.model.states import State
 
 
 class Outcome(Enum):
+    """How a task stands as a whole, for the tasks that wait for all of it. A canceled sub-task counts as failed."""
+
     OPEN = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -35,10 +37,10 @@ class Task:
     numbering: Numbering
     subtasks: SubTasks
     spec: TaskSpec | None = None  # None once it has been removed from the job
-    position: int = 0
+    position: int = 0  # its place among the job's tasks, for starting work; lower comes first
     children: list["Task"] = field(default_factory=list)  # those that wait for all of it
-    leaders: list["Link"] = field(default_factory=list)
-    followers: list["Link"] = field(default_factory=list)
+    leaders: list["Link"] = field(default_factory=list)  # the links in which it is the child
+    followers: list["Link"] = field(default_factory=list)  # those in which it is the parent
     unsettled: list[Numbers] = field(default_factory=list)  # changed since its chains were last looked at
     open_parents: int = 0
     failed_parents: int = 0
@@ -48,7 +50,7 @@ class Task:
     typical_duration: float | None = None
     timing: Timing | None = None  # read from the store when the job's end is first estimated
     earlier_durations: dict[int, float] | None = None  # of some of its sub-tasks in an earlier run, by number
-    children_outdated: bool = False
+    children_outdated: bool = False  # a result has outdated `children` since its outcome last changed
     definition_unsaved: bool = False
     saved_numbering: Numbering | None = None
     lookahead: Lookahead | None = None  # only if its request is an expression
@@ -59,6 +61,7 @@ class Task:
 
     @property
     def startable(self) -> int:
+        """How many of its ready sub-tasks may start now, within its `maxParallel`."""
         assert self.spec
         ready = sum(self.subtasks.ready.values())
         cap = self.spec.max_parallel
@@ -164,7 +167,10 @@ class Link:
         return pairing.children_of(parents)
 
     def held_up(self, children: Numbers, fails_dependents: bool) -> dict[Upstream, Numbers]:
-        """Sorts those of the child's sub-tasks whose predecessors have not all succeeded. It may add others."""
+        """Groups those of `children` whose predecessors have not all succeeded, by how those stand.
+
+        The result may include other sub-tasks of the child.
+        """
         pairing = self.pairing
         if isinstance(pairing, Grouping):
             return self._tally_of(pairing, fails_dependents).held_up(children)

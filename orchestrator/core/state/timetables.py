@@ -35,6 +35,7 @@ def why_waiting(world: World, job: Job) -> Why | None:
 
 
 def sync_schedule(world: World, job: Job) -> None:
+    """Makes, amends or drops a run's timetable, to match the schedule that is in force."""
     record = job.record
     old = record.timetable
     schedule = schedule_in_force(world, job)
@@ -97,6 +98,7 @@ def transfer_schedule(previous: Job, job: Job) -> None:
 
 
 def give_time(world: World, job: Job, time: float | None) -> None:
+    """Makes a run the one for a scheduled time, and has it and its dependents check their parents again."""
     job.schedule.set_scheduled_time(time)
     job.parents_to_check.update(job.spec.depends_on)
     world.tell_dependents(job)
@@ -109,6 +111,7 @@ def start_now(world: World, job: Job) -> None:
 
 
 def text_of(world: World, job: Job, time: float | None) -> str:
+    """Returns a time as text, in the zone of the job's schedule."""
     return "" if time is None else time_text(time, timezone_of(world, job))
 
 

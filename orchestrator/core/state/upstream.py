@@ -13,7 +13,7 @@ _MOST_COMPARED = 4096  # groups; if one change touches more, it is quicker to ta
 
 
 class Upstream(IntEnum):
-    """Of several predecessors, the highest counts."""
+    """How a predecessor stands, for the sub-tasks that follow it. Of several predecessors, the highest counts."""
 
     SUCCEEDED = 0
     TOLERATED = 1  # it failed, and `failDependentTasks` is off

@@ -1,7 +1,7 @@
 """The argument that the core's functions take: the parts of the state, with the time and cause of one input.
 
-A `World` never changes. `at` and `because` return another over the same parts. Each part has one writer: either its
-own methods, or the package that its module names. `tests/decisions/test_ownership.py` checks that.
+A `World` never changes. `at` and `because` return another over the same parts. A part is changed by its own methods,
+and at most one other package may assign to it. `tests/decisions/test_ownership.py` names them and checks that.
 """
 
 import heapq
@@ -149,6 +149,7 @@ class World:
 
     @property
     def starts_nothing(self) -> bool:
+        """Whether no work may start, for lack of disk space or during a recovery hold."""
         return self.mode.disk_room is not DiskRoom.ENOUGH or self.header.recovery_hold is not None
 
     @property
@@ -164,6 +165,7 @@ class World:
         return self.cluster.timezone or self.machine.timezone
 
     def add_job(self, stored: StoredJob) -> Job:
+        """Brings a stored job into memory, and into the tables that follow jobs."""
         job = Job(stored, self.reviews, self.schedules)
         self.job_table.add(job)
         self.account_table.update(job)
@@ -174,6 +176,7 @@ class World:
         return job
 
     def delay_retry(self, job: Job, task: Task, first: int, last: int) -> None:
+        """Starts the retryDelay of the sub-tasks from `first` to `last`."""
         assert task.spec
         due = self.now.monotonic + task.spec.retry_delay
         heapq.heappush(job.retries_due, DueRetry(due, task.record.id, first, last, task.subtasks[first].attempts))
@@ -276,7 +279,7 @@ class World:
         return max((one for one in records if one.is_run_for(scheduled_time, run)), key=lambda r: r.id, default=None)
 
     def newest_run(self, name: str) -> Job | None:
-        """Loads a name's newest run. Raises InternalError if it is quarantined, or the name would seem new."""
+        """Loads a name's newest run. Raises InternalError if it is quarantined, since None means a new name."""
         record = self.newest_record(name)
         return self._usable_job(record.id) if record else None
 
@@ -317,6 +320,7 @@ class World:
     def note(
         self, job: RecordHolder, reason: AnyEventReason, message: str, changes: Sequence[FieldChange] = ()
     ) -> None:
+        """Adds an event to a job."""
         self.note_on_record(job.record, reason, message, changes)
 
     def note_on_record(
@@ -327,6 +331,7 @@ class World:
         self.outbox.add_event(event)
 
     def note_about(self, kind: str, name: str, reason: AnyEventReason, message: str) -> None:
+        """Adds an event about something other than a job."""
         self.outbox.add_event(Event(self.now.wall, kind, name, None, reason, message, self.cause))
 
     def empty_outbox(self) -> Contents:

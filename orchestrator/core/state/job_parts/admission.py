@@ -1,4 +1,4 @@
-"""Changes where a job came from, and how far it has come through its filters and its template."""
+"""Changes a job's source and revision, and how far it has come through its filters and its template."""
 
 from msgspec.structs import replace
 
@@ -35,6 +35,7 @@ class JobAdmission(JobPart):
         self._job.mark_unsaved()
 
     def stand_for(self, lost_job_id: int) -> None:
+        """Records that this job takes the place of one that a restore has lost."""
         self._record.stands_for = lost_job_id
         self._job.request_review()
 

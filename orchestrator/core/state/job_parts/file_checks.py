@@ -10,7 +10,7 @@ _NONE = frozenset[CheckPurpose]()
 
 
 class JobFileChecks(JobPart):
-    """That a check is due is stored, so a request survives a restart. The rest lives only in memory."""
+    """A job's due checks. Only their purposes are stored, which is enough for a request to survive a restart."""
 
     __slots__ = ("guards_outputs", "has_temporaries", "retried", "unasked")
 

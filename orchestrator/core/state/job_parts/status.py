@@ -22,6 +22,7 @@ class JobStatus(JobPart):
         self._job.mark_unsaved()
 
     def put_in_doubt(self, tasks: list[str]) -> None:
+        """Records the tasks that are not rerunnable, and that may have run without the database knowing."""
         self._record.tasks_in_doubt = tasks
         self._job.request_review()
 
