@@ -294,3 +294,12 @@ def test_a_job_starts_elsewhere_without_waiting_to_hear_from_the_node_that_it_le
     rig.core.node_reported(rig.now, "a", rig.runners["a"].flush())
     rig.commit()
     assert list(rig.allocation()) == ["a", "b"]
+
+
+@pytest.mark.parametrize("sweep", ["1-30", {"values": [f"i{number}" for number in range(30)]}], ids=["range", "items"])
+def test_a_node_that_was_good_in_the_last_run_can_be_excluded_from_the_next(rig, sweep):
+    rig.put(job("j", task(sweep=sweep), run="1"))
+    rig.drain()
+    rig.put(job("j", task(sweep=sweep), run="2"))
+    rig.drain(failing={"b"})
+    assert (rig.status()["counts"]["failed"], rig.status()["excludedNodes"]) == (0, ["b"])

@@ -25,6 +25,7 @@ from orchestrator.model.records.jobs import (
     StopRequest,
     StoredJob,
     StoredTask,
+    TaskRecord,
 )
 from orchestrator.model.records.revisions import STOP_FIELDS
 from orchestrator.model.spec.cluster_settings import check_against_cluster
@@ -249,7 +250,7 @@ def _inherit(previous: Job | None) -> list[StoredTask]:
     with_items = [task for task in previous.tasks.values() if task.record.kind is TaskKind.ITEMS]
     return [
         StoredTask(
-            replace(task.record, id=number, revision=0, in_spec=False, earlier_programs={}, earlier_lists={}),
+            TaskRecord(number, task.record.name, task.record.kind, revision=0, in_spec=False, run=task.record.run),
             task.numbering,
             [],
         )
