@@ -223,6 +223,24 @@ def test_purging_removes_revisions_and_later_work_is_recorded_again(rig):
     assert causes(rig) == [(2, None)]
 
 
+def test_a_new_run_has_none_of_the_last_ones_stop_messages(rig):
+    sweep = {"values": list("abcd")}
+    rig.put(job("j", task(sweep=sweep), run="1"))
+    rig.do("Cancel", "j/t/4", message="of the first run")
+    rig.put(job("j", task(sweep=sweep), run="2"))
+    assert [stored.record.stop_messages for stored in rig.store.tasks(2)] == [[]]
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 400], ids=["whole", "cut"])
+def test_the_message_about_a_task_that_is_added_or_removed_has_no_value_of_its_env(rig, padding):
+    for added in ([], [task("u", env={"KEY": f"secret{padding}"})], []):
+        rig.put(job("j", task(), *added))
+    assert [event.message.rpartition("(")[2] for event in events(rig, "Updated")] == [
+        "tasks.u added)",
+        "tasks.u removed)",
+    ]
+
+
 def test_an_edits_event_says_what_changed(rig):
     rig.put_sheet("id\na\nb\n")
     rig.put(job("j", task(command="old", sweep=SHEET), env={"KEY": "one"}))

@@ -39,8 +39,12 @@ def with_differences(message: str, changes: list[FieldChange]) -> str:
 
 
 def _phrase(change: FieldChange) -> str:
-    if "env" in change.field.split("."):  # messages go to the controller's log, and these values may be secrets
+    # Messages go to the controller's log, and the values of `env` may be secrets.
+    if "env" in change.field.split("."):
         return f"{change.field} changed"
+    if any('"env":' in _as_text(value) for value in (change.old, change.new)):
+        what_happened = "added" if change.old is None else "removed" if change.new is None else "changed"
+        return f"{change.field} {what_happened}"
     return f"{change.field}: {_in_words(change.old)} -> {_in_words(change.new)}"
 
 
@@ -113,8 +117,12 @@ def _first_difference(old: list[Any], new: list[Any]) -> int | None:
 
 def _bounded(value: Any) -> Any:
     """Returns a short value as it is, and the start of a long one as text."""
-    text = value if isinstance(value, str) else json.encode(value).decode()
+    text = _as_text(value)
     return value if len(text) <= _LONGEST_VALUE else _cut(text, _LONGEST_VALUE)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.encode(value).decode()
 
 
 def _cut(text: str, length: int) -> str:
