@@ -70,7 +70,8 @@ class Audit:
         for position, lost in enumerate(self.lost_states):
             if not any(restore.had_gaps for restore in self.restores[position:]):
                 for key, attempt in lost.attempts.items():
-                    is_kept = self.successes.get(key.subtask) == key or self._was_canceled_on_a_lost_node(key)
+                    has_succeeded = key in self.attempts and self.attempts[key].state is State.FINISHED
+                    is_kept = has_succeeded or self._was_canceled_on_a_lost_node(key)
                     if key.is_work and attempt.state is State.FINISHED and not is_kept:
                         yield f"{key} had succeeded, and a restore forgot that although every node reported"
         for job in self.state.jobs:
@@ -115,9 +116,12 @@ class Audit:
                 yield f"{key} started on {executions[0].node} with no record of it"
             if key.number == 1:
                 continue
-            earlier = self._record_of(key._replace(number=key.number - 1))
+            earlier_key = key._replace(number=key.number - 1)
+            earlier = self._record_of(earlier_key)
             if not self.workload.jobs[key.job].is_rerunnable:
                 yield f"{key} is not rerunnable, and was given a second attempt"
+            elif any(map(self._was_given_up, self.ledger.by_key.get(earlier_key, []))):
+                continue  # a restore may since have learned that it succeeded unheard
             elif not (self._may_be_repeated(earlier) if earlier else may_lack_records):
                 yield f"{key} ran again after {earlier and earlier.reason}"
 
