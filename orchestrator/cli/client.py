@@ -8,7 +8,6 @@ from typing import TypeVar
 import msgspec
 
 from orchestrator.cli.server_state import ServerState
-from orchestrator.model import layout
 from orchestrator.model.errors import NoController, UserError
 from orchestrator.model.invitations import Invitation
 from orchestrator.model.protocol.commands import (
@@ -35,7 +34,7 @@ from orchestrator.model.protocol.inspections import Diagnosis
 from orchestrator.model.protocol.log_ends import LogEnd
 from orchestrator.model.protocol.messages import FilesChecked, LogPiece
 from orchestrator.model.protocol.named_tokens import TokenReply
-from orchestrator.model.protocol.routes import INTERNAL_ROUTE
+from orchestrator.model.protocol.routes import COMMAND_ROUTE, INTERNAL_ROUTE
 from orchestrator.transport.base import ANSWER_WITHIN, Transport, refusal_as_error
 from orchestrator.transport.local import LocalTransport
 
@@ -127,6 +126,6 @@ def _exchange(state_dir: Path, request: Request, timeout: float | None, direct: 
         if status != 200:
             raise refusal_as_error(status, body)
         return body
-    route = INTERNAL_ROUTE if isinstance(state_dir, ServerState) else layout.COMMAND_ROUTE
+    route = INTERNAL_ROUTE if isinstance(state_dir, ServerState) else COMMAND_ROUTE
     has_key = isinstance(request, Submit) and request.idempotency_key is not None
     return transport_to(state_dir).post(route, encoded, timeout, is_repeatable=has_key or isinstance(request, Read))

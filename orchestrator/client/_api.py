@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from orchestrator.client._types import Diagnostic, JobStatus, OrchestratorError
-from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, UserError
+from orchestrator.model.protocol.routes import API, COMMAND_ROUTE
 from orchestrator.transport.base import Transport
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Api:
         path = "/".join(quote(str(part), safe="") for part in parts)
         given = urlencode({name: value for name, value in query.items() if value is not None})
         with public_errors():
-            return self.transport.get(f"{layout.API}/{path}?{given}", give_up_at=give_up_at)
+            return self.transport.get(f"{API}/{path}?{given}", give_up_at=give_up_at)
 
     def get(self, *parts: object, give_up_at: float = math.inf, **query: Any) -> Json:
         answer: Json = json.loads(self.read(*parts, give_up_at=give_up_at, **query))
@@ -76,7 +76,7 @@ class Api:
             except (TypeError, ValueError) as error:
                 raise BadRequest(f"this cannot be sent as JSON: {error}") from None
             is_repeatable = "idempotencyKey" in command
-            reply: Json = json.loads(self.transport.post(layout.COMMAND_ROUTE, body, None, is_repeatable))
+            reply: Json = json.loads(self.transport.post(COMMAND_ROUTE, body, None, is_repeatable))
         return reply
 
 

@@ -27,10 +27,10 @@ from orchestrator.cluster.transport import Connection, Dialer, NodeRefused
 from orchestrator.host import locks
 from orchestrator.model import layout
 from orchestrator.model.errors import CHECK_OUTCOME, ErrorCode, UserError
-from orchestrator.model.layout import UNAVAILABLE
 from orchestrator.model.protocol.commands import Refusal
 from orchestrator.model.protocol.frames import encode_frames
 from orchestrator.model.protocol.messages import PROTOCOL, Welcome
+from orchestrator.model.protocol.routes import UNAVAILABLE
 from orchestrator.model.spec.resources import Hardware
 from orchestrator.node.starter import RunnerStarter
 

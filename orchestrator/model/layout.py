@@ -44,10 +44,6 @@ MACHINE_ID = "machine-id"
 CONTROLLER_EPOCH = "controller-epoch"
 RELAY_LOCK = "relay.lock"
 
-API = "/api/v1"
-COMMAND_ROUTE = f"{API}/commands"
-UNAVAILABLE = 503  # a node's answer while it has no controller
-
 
 def node_folder(cluster: str, node: str) -> str:
     return f"nodes/{node.lower()}-{cluster}"

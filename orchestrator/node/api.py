@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from orchestrator.host import users
-from orchestrator.model import layout
+from orchestrator.model.protocol.routes import COMMAND_ROUTE
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -36,7 +36,7 @@ async def serving_api(
         return web.Response(status=status, body=body, content_type="application/json")
 
     application = web.Application(client_max_size=_MAX_REQUEST)
-    application.router.add_post(layout.COMMAND_ROUTE, handle)
+    application.router.add_post(COMMAND_ROUTE, handle)
     application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2)
     await runner.setup()

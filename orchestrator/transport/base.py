@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from orchestrator.model import layout
 from orchestrator.model.errors import NoController, Problem, UserError, controller_went_away, error_with_status
+from orchestrator.model.protocol.routes import UNAVAILABLE
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection, HTTPResponse
@@ -139,7 +139,7 @@ class Transport(ABC):
             return refusal_as_error(response.status, body)
         if response.status in (404, 405):
             return self._not_served()
-        if response.status == layout.UNAVAILABLE and not body:
+        if response.status == UNAVAILABLE and not body:
             remedy = "see the log of `orchestrator node join`"
             return NoController("this node has no connection to its controller", remedy)
         kind = NoController if response.status in _PROXY_HAS_NO_SERVER else UserError

@@ -11,9 +11,9 @@ from aiohttp import web
 
 from orchestrator.controller.api.encoding import refusal_of
 from orchestrator.controller.api.requests import Requests
-from orchestrator.model import layout
 from orchestrator.model.errors import BadRequest, NotFound, UserError, suggest
 from orchestrator.model.protocol import commands
+from orchestrator.model.protocol.routes import API
 from orchestrator.model.targets import Target
 from orchestrator.model.values import parse_duration
 from orchestrator.store.reader import Reader
@@ -86,7 +86,7 @@ class Api:
             path: partial(_with_known_parameters, OPERATIONS[path], handler) for path, handler in handlers.items()
         }
         checked["{rest:.*}"] = _no_route
-        return [web.get(f"{layout.API}/{path}", partial(_or_refusal, handler)) for path, handler in checked.items()]
+        return [web.get(f"{API}/{path}", partial(_or_refusal, handler)) for path, handler in checked.items()]
 
     async def health(self, _: web.Request) -> web.Response:
         """Says whether the controller is healthy. Anyone may ask, so it names only the kind of trouble."""

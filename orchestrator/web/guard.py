@@ -10,10 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from orchestrator.controller.api.encoding import refusal_of
-from orchestrator.model import layout
 from orchestrator.model.errors import ErrorCode, NotPermitted, request_too_large
 from orchestrator.model.protocol.commands import Refusal
-from orchestrator.model.protocol.routes import INTERNAL_ROUTE, MAX_REQUEST
+from orchestrator.model.protocol.routes import API, INTERNAL_ROUTE, MAX_REQUEST
 from orchestrator.web.access import Access, Authenticator
 from orchestrator.web.rendering import IS_READ_ONLY, render
 from orchestrator.web.tokens import Fault
@@ -47,7 +46,7 @@ def guard(authenticator: Authenticator, own_names: Callable[[], Collection[str]]
         token = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token")
         by_cookie = authenticator.check_cookie(request.cookies.get(_cookie_name(request, authenticator), ""))
         access = by_cookie if token is None else authenticator.check_token(token)
-        is_page = request.method == "GET" and not request.path.startswith((layout.API, METRICS_ROUTE))
+        is_page = request.method == "GET" and not request.path.startswith((API, METRICS_ROUTE))
         if is_page and "token" in request.query and (isinstance(access, Access) or isinstance(by_cookie, Access)):
             return _without_token(request, authenticator, access)
         if not isinstance(access, Access):

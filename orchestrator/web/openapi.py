@@ -6,9 +6,10 @@ from typing import get_args
 
 import msgspec
 
-from orchestrator.model import layout, versions
+from orchestrator.model import versions
 from orchestrator.model.errors import HTTP_STATUSES
 from orchestrator.model.protocol.commands import PublicCommand, Refusal, Reply
+from orchestrator.model.protocol.routes import API, COMMAND_ROUTE
 from orchestrator.views.answers import Json
 from orchestrator.web.operations import OPERATIONS, PATH_PARAMETERS, Operation
 
@@ -32,10 +33,10 @@ def description() -> Json:
         for key in keys:
             del components[name]["properties"][key]
     paths = {
-        f"{layout.API}/{path}": {"get": _reading(path, operation, schema_of.get(operation.answer))}
+        f"{API}/{path}": {"get": _reading(path, operation, schema_of.get(operation.answer))}
         for path, operation in OPERATIONS.items()
     }
-    paths[layout.COMMAND_ROUTE] = {"post": _changing(schema_of[PublicCommand], schema_of[Reply])}
+    paths[COMMAND_ROUTE] = {"post": _changing(schema_of[PublicCommand], schema_of[Reply])}
     refusals = {
         code.value: {"description": f"A refusal with the code {code}.", "content": _as_json(schema_of[Refusal])}
         for code in HTTP_STATUSES

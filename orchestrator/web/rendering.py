@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from orchestrator.model import layout
+from orchestrator.model.protocol.routes import API
 from orchestrator.model.spec.sweeps import item_text
 from orchestrator.model.spec.windows import parse_time_of_day
 from orchestrator.model.values import format_duration, format_priority, format_size, pluralize
@@ -53,7 +53,7 @@ def _environment(may_change: bool) -> "Environment":
         auto_reload=False,
     )
     environment.globals |= {
-        "api": layout.API,
+        "api": API,
         "may_change": may_change,
         "version": assets.version(),
         "most_boxes": MOST_BOXES,

@@ -15,9 +15,8 @@ from aiohttp.http import HttpProcessingError
 
 from orchestrator.controller.api.requests import Requests
 from orchestrator.controller.loop import Loop, log
-from orchestrator.model import layout
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.routes import INTERNAL_ROUTE, MAX_REQUEST
+from orchestrator.model.protocol.routes import COMMAND_ROUTE, INTERNAL_ROUTE, MAX_REQUEST
 from orchestrator.web import guard
 from orchestrator.web.access import Authenticator
 from orchestrator.web.api import Api
@@ -88,7 +87,7 @@ async def frontend(
     )
     application.on_response_prepare.append(guard.add_headers)
     application.add_routes(HpcRoutes(requests).routes())
-    application.add_routes([*shared, web.post(layout.COMMAND_ROUTE, api.command), *Pages(requests).routes()])
+    application.add_routes([*shared, web.post(COMMAND_ROUTE, api.command), *Pages(requests).routes()])
     application.add_routes(SubmitRoutes(requests).routes())
     application.router.add_post(INTERNAL_ROUTE, api.remote_command)
     # A compressed body would be inflated in the controller's loop, even that of a request which has been refused.
