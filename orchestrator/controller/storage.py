@@ -49,7 +49,7 @@ class Storage:
         self._watermark.close()
         if self.fatal is None:
             with suppress(sqlite3.Error):
-                self.writer.empty_log()
+                self.writer.checkpoint()
         self.writer.close()
 
     def save(self, changes: Changes) -> None:

@@ -68,8 +68,8 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
         return number >= self.first and bool(self.bits >> (number - self.first) & 1)
 
     def __iter__(self) -> Iterator[Span]:
-        stretches = flagged_stretches(self._digits())
-        return ((self.first + start, self.first + stop - 1) for start, stop in stretches)
+        slices = flagged_slices(self._digits())
+        return ((self.first + start, self.first + stop - 1) for start, stop in slices)
 
     def __or__(self, other: "Numbers") -> "Numbers":
         if not self.bits or not other.bits:
@@ -138,8 +138,8 @@ def flipped(flags: Flags) -> Flags:
     return flags.translate(_FLIP)
 
 
-def flagged_stretches(flags: Flags, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
-    """The start and the stop, as of a slice, of each unbroken stretch of flags that are set."""
+def flagged_slices(flags: Flags, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+    """Yields the start and the stop of each unbroken slice of flags that are set."""
     stop = len(flags) if stop is None else stop
     while (start := flags.find(YES, start, stop)) >= 0:
         end = flags.find(NO, start, stop)

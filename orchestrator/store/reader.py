@@ -242,11 +242,11 @@ class Reader:
 
     def versions(self, job_id: int) -> ManifestVersions:
         query = "SELECT declared, digest, admitted, overrides, refusal FROM forms WHERE job_id = ?"
-        declared, digest, effective, overrides, refusal = self.connection.execute(query, (job_id,)).fetchone()
+        declared, digest, effective, overrides, rejected = self.connection.execute(query, (job_id,)).fetchone()
         document = decode(declared)
         effective_document = decode(effective) if effective else document
         by_field = _decode_overrides(overrides)
-        return ManifestVersions(document, digest, effective_document, by_field, _decode_rejected_edit(refusal))
+        return ManifestVersions(document, digest, effective_document, by_field, _decode_rejected_edit(rejected))
 
     def revisions(self, job_id: int) -> list[Revision]:
         return list(self._records(Revision, "SELECT record FROM revisions WHERE job_id = ? ORDER BY number", job_id))

@@ -104,7 +104,7 @@ class Writer(Reader):
             event_rows = [(event.time, event.job_id, _json(event)) for event in changes.events]
             self._execute_for_each(_ADD_EVENT, event_rows)
 
-    def empty_log(self) -> None:
+    def checkpoint(self) -> None:
         """Moves the write-ahead log into the database file, unless a reader is using it at this moment.
 
         Closing does that too, but only if no other connection is open, even an idle one.

@@ -172,7 +172,7 @@ def test_picks_that_span_several_blocks(share):
     ranks = {position: rank for rank, position in enumerate(picked)}
     assert [picks.position(rank) for rank in range(picks.count)] == picked
     assert [picks.rank(position) for position in range(size)] == [ranks.get(position) for position in range(size)]
-    assert [n for low, high in picks.stretches(1, picks.count - 2) for n in range(low, high + 1)] == picked[1:-1]
+    assert [n for low, high in picks.spans(1, picks.count - 2) for n in range(low, high + 1)] == picked[1:-1]
     flags = b"1" * 4096 + b"0" * 4096 + bytes(chance.choices(b"01", k=size - 8192))
     assert picks.squeeze(flags) == bytes(flags[position] for position in picked)
     assert picks.spread(picks.squeeze(flags)) == bytes(flags[n] if n in ranks else ord("0") for n in range(size))

@@ -45,7 +45,7 @@ def _without_picks(numbering: Numbering) -> Numbering:
             segments.append(segment)
             continue
         number = segment.first
-        for low, high in picks[segment.sweep].stretches(segment.position, segment.position + segment.length - 1):
+        for low, high in picks[segment.sweep].spans(segment.position, segment.position + segment.length - 1):
             length = high - low + 1
             segments.append(Segment(number, length, segment.sweep, low))
             number += length

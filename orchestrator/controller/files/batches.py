@@ -49,7 +49,7 @@ def split_by_node(question: FilesQuestion, batch: Batch, reader: Reader) -> list
     parts = []
     for origin, records in by_origin.items():
         is_known = origin.name in question.remote_nodes if origin.is_remote else bool(origin.name)
-        node = origin if is_known else question.stand_in
+        node = origin if is_known else question.fallback_node
         subjects = [_subject(batch, number, record) for number, record in records.items()]
         ran_on = origin.name or (node.name if node else "")
         parts.append(NodeBatch(node, CheckFiles(0, batch.task.definition, ran_on, subjects), records))

@@ -70,7 +70,7 @@ def _about(world: World, job: Job, chosen: Selection, purpose: CheckPurpose) -> 
     if not any(task.results for task in tasks):
         return None
     remote_nodes = frozenset(name for name, node in world.nodes.items() if node.record.joined)
-    return FilesQuestion(job.id, tasks, remote_nodes, _stand_in(world, job), purpose)
+    return FilesQuestion(job.id, tasks, remote_nodes, _fallback_node(world, job), purpose)
 
 
 def _about_task(world: World, job: Job, task: Task, chosen: Selection) -> TaskQuestion:
@@ -106,7 +106,7 @@ def _has_yet_to_succeed(status: SubtaskStatus) -> bool:
     return status.state is not State.FINISHED and not status.removed
 
 
-def _stand_in(world: World, job: Job) -> NodeRef | None:
+def _fallback_node(world: World, job: Job) -> NodeRef | None:
     """Chooses among the nodes that the job may use: a local one, or else one that can be reached."""
     nodes = sorted(candidates(world, job), key=lambda node: (not node.record.hosted, not node.connected))
     return NodeRef(nodes[0].name, not nodes[0].record.hosted) if nodes else None

@@ -35,7 +35,7 @@ class FilesQuestion(Struct, frozen=True, eq=False):
     job_id: int
     tasks: list[TaskQuestion]  # each after those that it depends on
     remote_nodes: frozenset[str]
-    stand_in: NodeRef | None  # where to look for work whose node is not known, or has left the cluster for good
+    fallback_node: NodeRef | None  # where to look for work whose node is not known, or has left the cluster for good
     purpose: CheckPurpose
 
 

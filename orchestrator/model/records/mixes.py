@@ -41,7 +41,7 @@ PlainRun = tuple[int, int, SubtaskStatus]
 class Mix(NamedTuple):
     """`Places` as they are stored. It is an array in JSON, which tells it from a status."""
 
-    marks: list[SubtaskStatus]
+    statuses: list[SubtaskStatus]
     bits: list[bytes]
 
     @staticmethod
@@ -49,7 +49,7 @@ class Mix(NamedTuple):
         return Mix(list(places), [pack(bits) for bits in places.values()])
 
     def places(self) -> Places:
-        return dict(zip(self.marks, map(unpack, self.bits), strict=True))
+        return dict(zip(self.statuses, map(unpack, self.bits), strict=True))
 
 
 def status_at(places: Places, offset: int) -> SubtaskStatus:

@@ -14,7 +14,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.model.number_sets import NO, YES, Flags, Numbers, flagged_stretches, flipped
+from orchestrator.model.number_sets import NO, YES, Flags, Numbers, flagged_slices, flipped
 from orchestrator.model.records.matching import Matching
 from orchestrator.model.records.overlaps import joined, trimmed
 from orchestrator.model.records.picks import Picks, packed_picks
@@ -113,7 +113,7 @@ class Numbering(Struct, frozen=True, dict=True):
             picks = self._picks.get(segment.sweep)
             assert isinstance(sweep, IndexSweep)
             ends = first - segment.first + segment.position, end - segment.first + segment.position
-            for low, high in picks.stretches(*ends) if picks else [ends]:
+            for low, high in picks.spans(*ends) if picks else [ends]:
                 if isinstance(sweep, RangeSweep):
                     yield range(sweep.item_at(low), sweep.item_at(high) + 1, sweep.step)
                 else:
@@ -142,7 +142,7 @@ class Numbering(Struct, frozen=True, dict=True):
         return numbering, Numbers.flagged(in_sweep) | Numbers.between(self.size + 1, numbering.size)
 
     def with_list(self, sweep: ListedSweep, known: dict[int, int], fresh: Flags, next_number: int) -> "Numbering":
-        new_positions = (position for start, stop in flagged_stretches(fresh) for position in range(start, stop))
+        new_positions = (position for start, stop in flagged_slices(fresh) for position in range(start, stop))
         pairs = sorted(zip(known.values(), known, strict=True)) + list(zip(count(next_number), new_positions))
         added = [Segment(first, length, len(self.sweeps), position) for first, position, length in joined(pairs)]
         return Numbering([*self.sweeps, sweep], sorted(self.segments + added, key=_first), self.picks)
@@ -156,13 +156,13 @@ class Numbering(Struct, frozen=True, dict=True):
     def _with_fresh(self, sweep: ComputedSweep, fresh: Flags) -> "Numbering":
         at = len(self.sweeps)
         picks = self.picks
-        stretches = list(islice(flagged_stretches(fresh), _MOST_SEGMENTS + 1))
-        if len(stretches) > _MOST_SEGMENTS:
-            stretches = [(0, len(fresh) - fresh.count(NO))]
+        slices = list(islice(flagged_slices(fresh), _MOST_SEGMENTS + 1))
+        if len(slices) > _MOST_SEGMENTS:
+            slices = [(0, len(fresh) - fresh.count(NO))]
             picks = picks | {at: packed_picks(fresh)}
         segments = list(self.segments)
         first = self.size + 1
-        for start, stop in stretches:
+        for start, stop in slices:
             segments.append(Segment(first, stop - start, at, start))
             first += stop - start
         return Numbering([*self.sweeps, sweep], segments, picks)
@@ -177,7 +177,7 @@ class Numbering(Struct, frozen=True, dict=True):
         if YES in left_out:
             for segment in self.segments:
                 offset = segment.first - 1
-                for start, stop in flagged_stretches(left_out, offset, offset + segment.length):
+                for start, stop in flagged_slices(left_out, offset, offset + segment.length):
                     rest.add(self, Segment(start + 1, stop - start, segment.sweep, segment.position + start - offset))
         return Numbering(rest.sweeps, rest.segments, rest.picks)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 
-from orchestrator.model.number_sets import NO, YES, Flags, blank, flagged_stretches
+from orchestrator.model.number_sets import NO, YES, Flags, blank, flagged_slices
 
 _BLOCK = 4096  # positions; this is part of the stored format
 # A flag added to twice the flag of its pick is one of these four codes.
@@ -42,13 +42,13 @@ class Picks:
         up_to_it = self._blocks[at] >> (_BLOCK - 1 - offset)
         return self._ranks[at] + up_to_it.bit_count() - 1 if up_to_it & 1 else None
 
-    def stretches(self, first: int, last: int) -> Iterator[tuple[int, int]]:
-        """Returns the first and last position of each unbroken stretch between two ranks."""
+    def spans(self, first: int, last: int) -> Iterator[tuple[int, int]]:
+        """Yields the first and last position of each unbroken span of picks between two ranks."""
         start = self.position(first)
         stop = self.position(last) + 1
         for at in range(start // _BLOCK, -(-stop // _BLOCK)):
             base = at * _BLOCK
-            for low, high in flagged_stretches(_digits(self._blocks[at]), max(start - base, 0), stop - base):
+            for low, high in flagged_slices(_digits(self._blocks[at]), max(start - base, 0), stop - base):
                 yield base + low, base + min(high, _BLOCK) - 1
 
     def squeeze(self, flags: Flags) -> Flags:
@@ -84,7 +84,7 @@ def _digits(block: int) -> bytes:
 
 @lru_cache(maxsize=16)
 def _offsets(block: int) -> list[int]:
-    return [offset for start, stop in flagged_stretches(_digits(block)) for offset in range(start, stop)]
+    return [offset for start, stop in flagged_slices(_digits(block)) for offset in range(start, stop)]
 
 
 @lru_cache(maxsize=256)
