@@ -130,6 +130,11 @@ def unpack(packed: bytes) -> int:
     return int.from_bytes(packed, "little")
 
 
+def as_flags(bits: int, size: int) -> bytes:
+    """Returns `size` flags with the highest bit first. It is the inverse of `int(flags, 2)`."""
+    return format(bits, f"0{size}b").encode()
+
+
 def blank(size: int) -> bytearray:
     return bytearray(NO) * size
 

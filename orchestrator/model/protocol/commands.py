@@ -1,4 +1,8 @@
-"""What the command line and the API ask of a controller. The JSON of those in `PublicCommand` is public."""
+"""What the command line and the API ask of a controller, and its replies. The JSON of `PublicCommand` is public.
+
+A controller of an earlier release refuses a key that it does not know. So a command that gains a field needs
+`omit_defaults=True`, which sends the field only when it is used.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -41,7 +45,7 @@ class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fiel
     is_checked: bool = False  # the sender has validated it, which an administrator is trusted to have done
 
 
-class RunJobs(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class RunJobs(Command, frozen=True, omit_defaults=True):
     offers: list[SubmittedManifest]
     rerun: bool = False
     outdated: bool = False
@@ -53,7 +57,7 @@ class Follow(Command, frozen=True):
     job_ids: list[_Whole]
 
 
-class Submit(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class Submit(Command, frozen=True, omit_defaults=True):
     offers: list[SubmittedManifest]
     names_may_repeat: bool = False  # one that is taken gets the job's id added
     is_draft: bool = False  # the jobs stay Configuring
@@ -86,7 +90,7 @@ class Cancel(Command, frozen=True):
     message: str = ""
 
 
-class Finish(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class Finish(Command, frozen=True, omit_defaults=True):
     target: Target
     message: str = ""
 
@@ -97,7 +101,7 @@ class Requeue(Command, frozen=True, omit_defaults=True):
     keep_hold: bool = False  # a job that is held stays so
 
 
-class Rerun(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class Rerun(Command, frozen=True, omit_defaults=True):
     target: Target
     outdated: bool = False
     dry_run: bool = False
@@ -131,7 +135,7 @@ class Modify(Command, frozen=True):
     labels: dict[str, str] = {}
 
 
-class SetNodeState(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses an unknown key
+class SetNodeState(Command, frozen=True, omit_defaults=True):
     names: list[str]
     state: Literal["Online", "Offline", "Forced"]
     duration: str | None = field(name="for", default=None)  # how long the nodes stay offline
@@ -141,7 +145,7 @@ class Recover(Command, frozen=True):
     """Ends the recovery hold."""
 
 
-class Sync(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class Sync(Command, frozen=True, omit_defaults=True):
     """Scans the folder now. With `confirm`, held removals go ahead."""
 
     confirm: bool = False
@@ -156,7 +160,7 @@ class Explain(Command, frozen=True):
     job: str
 
 
-class Invite(Command, frozen=True, omit_defaults=True):  # an earlier controller refuses a key that it does not know
+class Invite(Command, frozen=True, omit_defaults=True):
     node: str
     addresses: list[str] = []  # besides the controller's own
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from orchestrator.model.number_sets import NO, YES, Flags, Numbers, blank
+from orchestrator.model.number_sets import NO, YES, Flags, Numbers, as_flags, blank
 from orchestrator.model.records.jobs import TaskRecord
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.overlaps import covered
@@ -89,14 +89,10 @@ def changed_chunks(before: Numbering, after: Numbering, numbers: Numbers) -> Cha
     for earlier in reversed(before.chunk_history or after.chunk_history[:-1]):
         had = int(covered(sweep, [earlier]), 2)
         left = int(unjudged, 2)
-        comparison.compare(earlier, _as_flags(left & had, sweep.size))
-        unjudged[:] = _as_flags(left & ~had, sweep.size)
+        comparison.compare(earlier, as_flags(left & had, sweep.size))
+        unjudged[:] = as_flags(left & ~had, sweep.size)
     with_new_frames = Numbers.flagged(matching.numbers(comparison.may_have_new_frames))
     return ChangedChunks(Numbers.flagged(matching.numbers(comparison.has_fewer)) | with_new_frames, with_new_frames)
-
-
-def _as_flags(bits: int, size: int) -> bytes:
-    return format(bits, f"0{size}b").encode()
 
 
 class _Comparison:
@@ -141,7 +137,7 @@ class _Comparison:
         """Records that the flagged chunks of a span have no new frame."""
         part = slice(span.start, span.stop)
         left = int(self.may_have_new_frames[part], 2) & ~int(positions[part], 2)
-        self.may_have_new_frames[part] = _as_flags(left, len(span))
+        self.may_have_new_frames[part] = as_flags(left, len(span))
 
 
 def _is_within(frames: FrameSet, others: FrameSet) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 
-from orchestrator.model.number_sets import NO, YES, Flags, blank, flagged_slices
+from orchestrator.model.number_sets import NO, YES, Flags, as_flags, blank, flagged_slices
 
 _BLOCK = 4096  # positions; this is part of the stored format
 # A flag added to twice the flag of its pick is one of these four codes.
@@ -79,7 +79,7 @@ class Picks:
 
 @lru_cache(maxsize=256)
 def _digits(block: int) -> bytes:
-    return format(block, f"0{_BLOCK}b").encode()
+    return as_flags(block, _BLOCK)
 
 
 @lru_cache(maxsize=16)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from orchestrator.model.errors import NotFound
-from orchestrator.model.number_sets import NO, YES, Numbers, blank
+from orchestrator.model.number_sets import NO, YES, Numbers, as_flags, blank
 from orchestrator.model.records.item_keys import numbers_with_field, numbers_with_key
 from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.overlaps import covered
@@ -91,7 +91,7 @@ def _chunks_with(sweep: FrameSweep, wanted: FrameSweep) -> bytearray:
         bits = 0
         for offset in range(min(sweep.chunk, starts.stop - starts.start)):
             bits |= int(frames[starts.start + offset : starts.stop : starts.step].ljust(len(starts), NO), 2)
-        chunks += format(bits, f"0{len(starts)}b").encode()
+        chunks += as_flags(bits, len(starts))
     return chunks
 
 

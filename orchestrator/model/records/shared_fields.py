@@ -5,6 +5,7 @@ from itertools import product, repeat
 from operator import itemgetter
 from typing import NamedTuple
 
+from orchestrator.model.spec.column_names import folded, spelled
 from orchestrator.model.spec.sweeps import (
     IndexSweep,
     Item,
@@ -12,7 +13,6 @@ from orchestrator.model.spec.sweeps import (
     Sweep,
     TableSweep,
     ValuesSweep,
-    folded,
     item_key,
     key_of,
 )
@@ -52,8 +52,8 @@ def shared_fields(parent: Sweep, child: Sweep) -> SharedFields | None:
     parent_fields = known_by(parent)
     shared = SharedFields([], [])
     for field in known_by(child):
-        if (spelled := _spelled(field, parent_fields)) is not None:
-            shared.parent.append(spelled)
+        if (name := spelled(field, parent_fields)) is not None:
+            shared.parent.append(name)
             shared.child.append(field)
     return shared if shared.child else None
 
@@ -74,25 +74,18 @@ def shared_values(sweep: Sweep, fields: list[str]) -> Iterable[Hashable]:
 
 def field_of(item: Item, field: str) -> Item:
     """Returns an item's value in a field, however it spells the name, or None if it has no such field."""
-    spelled = _spelled(field, list(item)) if isinstance(item, dict) else None
-    return None if spelled is None else item[spelled]
+    name = spelled(field, item) if isinstance(item, dict) else None
+    return None if name is None else item[name]
 
 
 def _matrix_values(matrix: MatrixSweep, fields: list[str]) -> Iterable[Hashable]:
     axes = known_by(matrix)
-    names = [_spelled(field, axes) for field in fields]
+    names = [spelled(field, axes) for field in fields]
     places = [axes.index(name) for name in names if name is not None]
     if len(places) < len(fields):
         return repeat(None, matrix.size)
     combinations = product(*(map(_hashable, values) for _, values in matrix.axes))
     return map(itemgetter(*places), combinations)
-
-
-def _spelled(field: str, names: list[str]) -> str | None:
-    """Returns the name that stands for a field: the same text if it is there, or else one that folds alike."""
-    if field in names:
-        return field
-    return next((name for name in names if folded(name) == folded(field)), None)
 
 
 def _hashable(value: Item) -> Hashable:

@@ -5,7 +5,7 @@ Such a job is known by its whole manifest, so no other work can pass for one and
 
 from orchestrator.model.records.jobs import ManifestVersions
 from orchestrator.model.records.revisions import STOP_FIELDS
-from orchestrator.model.spec.specs import Document
+from orchestrator.model.spec.specs import API_VERSION, Document
 from orchestrator.model.values import as_list
 
 NAME_PREFIX = "doctor-trial-"
@@ -15,7 +15,7 @@ KEPT_FOR = 5.0  # after its end, so that the command can read the outcome
 def trial_job(node: str, mark: str) -> Document:
     """Returns the manifest of a trial on one node. `mark` makes its name unique."""
     metadata = {"name": NAME_PREFIX + mark}
-    return {"apiVersion": "orchestrator/v1", "kind": "Job", "metadata": metadata, "spec": _spec([node])}
+    return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": _spec([node])}
 
 
 def is_trial(versions: ManifestVersions) -> bool:

@@ -86,7 +86,7 @@ def check_value(template: JobTemplate, field: str, rule: Document, value: Any, s
     names = _required_names(rule)
     if not values.issuperset(lower_names(names)):
         yield violation(f"requires {_shown(names)}", f"put {_shown(names)} in {field}")
-    elif value is None and ("min" in rule or (not names and BOOLEANS.get(str(rule.get("required")).lower()))):
+    elif value is None and ("min" in rule or _requires_a_value(rule)):
         yield violation(f"requires at least {rule['min']}" if "min" in rule else "requires it", f"set {field}")
     elif "allowed" in rule and not values <= {read(one) for one in as_list(rule["allowed"])}:
         yield violation(f"allows only {_shown(rule['allowed'])}", "choose from those, or use another template")
@@ -104,6 +104,11 @@ def check_images(template: JobTemplate, spec: Document) -> list[Violation]:
             message = f'task {task["name"]} {has}, but the template "{template.name}" {demand}'
             return [Violation("tasks" if "container" in task else IMAGE_CONSTRAINT, message, remedy)]
     return []
+
+
+def _requires_a_value(rule: Document) -> bool:
+    """Says whether a rule's `required` is true, as opposed to false or a list of names."""
+    return BOOLEANS.get(str(rule.get("required")).lower(), False)
 
 
 def _required_names(rule: Document) -> list[str]:
@@ -126,7 +131,7 @@ def _fill_limits(spec: Document, template: JobTemplate) -> None:
         if field in _TAKE_MAXIMUM and ("max" in rule or "allowed" in rule):
             most = rule["max"] if "allowed" not in rule else max(as_list(rule["allowed"]), key=ORDERED[field])
             spec |= {field: most} if field == "runTime" else {"resources": spec.get("resources", {}) | {"max": most}}
-        elif field in _TAKE_ALLOWED and "allowed" in rule and not BOOLEANS.get(str(rule.get("required")).lower()):
+        elif field in _TAKE_ALLOWED and "allowed" in rule and not _requires_a_value(rule):
             spec[field] = as_list(rule["allowed"])
             if field == "nodeGroups" and len(spec[field]) > 1:
                 spec.setdefault("nodeGroupOp", "Union")
