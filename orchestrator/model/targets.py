@@ -56,7 +56,8 @@ def as_index(text: str) -> int | None:
 
 
 def parse_target(text: str) -> Target:
-    job, *rest = parts = text.split("/")
+    parts = text.split("/")
+    job, *rest = parts
     if not all(parts) or len(rest) > 2:
         raise UserError(f'"{text}" is not a target', _FORMS)
     if len(rest) < 2:

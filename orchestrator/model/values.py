@@ -124,11 +124,10 @@ def parse_time(value: str | int) -> datetime:
     try:
         time = datetime.fromisoformat(text.upper())
     except ValueError:
-        time = None
-    if time is not None and not 1970 <= time.year < 9999:
+        remedy = "write it like 2027-01-31 18:00 or 2027-01-31T18:00+01:00"
+        raise UserError(f'"{text}" is not an ISO 8601 time', remedy) from None
+    if not 1970 <= time.year < 9999:
         raise UserError(f'"{text}" is out of range', "use a year from 1970 to 9998")
-    if time is None:
-        raise UserError(f'"{text}" is not an ISO 8601 time', "write it like 2027-01-31 18:00 or 2027-01-31T18:00+01:00")
     return time
 
 

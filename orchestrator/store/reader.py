@@ -203,7 +203,8 @@ class Reader:
         for ((is_node, name, project), slot), usage in running.items():
             if slot >= since and is_node == (by == "node"):
                 usage.core_seconds += usage.cores * (slot - since)
-                sums.setdefault({"slot": str(slot), "project": project}.get(by, name), Usage()).add(usage)
+                group = {"slot": str(slot), "project": project}.get(by, name)
+                sums.setdefault(group, Usage()).add(usage)
         return sums
 
     def past_jobs(self, after_id: int, most: int) -> list[workload.PastJob]:

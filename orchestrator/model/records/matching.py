@@ -65,7 +65,8 @@ class Matching:
             if positions is None or NO not in positions:
                 own = covered(holding.sweep, [self._sweep])
             else:
-                carry(positions, self._sweep, holding.sweep, own := blank(holding.sweep.size))
+                own = blank(holding.sweep.size)
+                carry(positions, self._sweep, holding.sweep, own)
             holding.flag_numbers(own, found)
         for number in self._contested:
             found[number - 1] = _NO
@@ -81,7 +82,7 @@ class Matching:
         if isinstance(new, ListedSweep) and new.key:
             for holding, claims in self._claims.items():
                 old = holding.sweep
-                upheld = [claim for claim in claims if self.listed[claim[2]] == claim[0]]
+                upheld = [(number, own, fit) for number, own, fit in claims if self.listed[fit] == number]
                 if isinstance(old, TableSweep) and isinstance(new, TableSweep):
                     for field, numbers in _corrected_cells(old, new, upheld):
                         found[field] += numbers
@@ -148,7 +149,8 @@ def _search(holding: SweepNumbers, matrix: MatrixSweep, sweep: ListedSweep) -> I
     # With the axes of the key first, all that fits one item lies together, and in its old order.
     ordered = MatrixSweep(telling + others)
     width = math.prod(len(values) for _, values in others)
-    carry(holding.positions(), matrix, ordered, held := blank(ordered.size))
+    held = blank(ordered.size)
+    carry(holding.positions(), matrix, ordered, held)
     is_in_order = ordered.axes == matrix.axes
     for position, start in enumerate(sweep.positions_in(MatrixSweep(telling))):
         if start is not None and (found := held.find(YES, start * width, (start + 1) * width)) >= 0:
@@ -159,7 +161,7 @@ def _search(holding: SweepNumbers, matrix: MatrixSweep, sweep: ListedSweep) -> I
 
 def _corrected_cells(old: TableSweep, new: TableSweep, claims: list[_Claim]) -> Iterator[tuple[str, list[int]]]:
     if old.columns == new.columns:
-        claims = [claim for claim in claims if old.rows[claim[1]] != new.rows[claim[2]]]
+        claims = [(number, own, fit) for number, own, fit in claims if old.rows[own] != new.rows[fit]]
     if claims:
         numbers = [number for number, _, _ in claims]
         before = TableSweep(old.columns, [old.rows[own] for _, own, _ in claims])

@@ -16,9 +16,13 @@ def enter_start(ledger: Ledger, job: JobRecord, now: float) -> None:
 def enter_end(ledger: Ledger, job: JobRecord, now: float, sign: int = 1) -> None:
     """Counts a job's end. With a `sign` of -1, it takes that back."""
     usage = entry(ledger, _account_of(job), now)
-    usage.jobs_finished += sign * (job.state is State.FINISHED)
-    usage.jobs_failed += sign * (job.state is State.FAILED)
-    usage.jobs_canceled += sign * (job.state is State.CANCELED)
+    match job.state:
+        case State.FINISHED:
+            usage.jobs_finished += sign
+        case State.FAILED:
+            usage.jobs_failed += sign
+        case State.CANCELED:
+            usage.jobs_canceled += sign
 
 
 def enter_attempt(
@@ -29,14 +33,22 @@ def enter_attempt(
         start = max(attempt.started_at, attempt.metered_until)
         for _, node, size in attempt.parts:
             enter_cores(ledger, _account_of(job), sign * size.cores, start, end)
-            enter_cores(ledger, (True, node, ""), sign * size.cores, start, end)
+            enter_cores(ledger, _account_of_node(node), sign * size.cores, start, end)
     if outcome:
-        for account in (_account_of(job), (True, attempt.node, "")):
+        for account in (_account_of(job), _account_of_node(attempt.node)):
             usage = entry(ledger, account, end)
-            usage.subtasks_finished += sign * (outcome is State.FINISHED)
-            usage.subtasks_failed += sign * (outcome is State.FAILED)
-            usage.subtasks_canceled += sign * (outcome is State.CANCELED)
+            match outcome:
+                case State.FINISHED:
+                    usage.subtasks_finished += sign
+                case State.FAILED:
+                    usage.subtasks_failed += sign
+                case State.CANCELED:
+                    usage.subtasks_canceled += sign
 
 
 def _account_of(job: JobRecord) -> UsageAccount:
     return False, job.source.owner, job.project
+
+
+def _account_of_node(node: str) -> UsageAccount:
+    return True, node, ""

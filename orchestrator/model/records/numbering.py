@@ -113,13 +113,14 @@ class Numbering(Struct, frozen=True, dict=True):
             picks = self._picks.get(segment.sweep)
             assert isinstance(sweep, IndexSweep)
             ends = first - segment.first + segment.position, end - segment.first + segment.position
-            for low, high in picks.spans(*ends) if picks else [ends]:
+            spans = picks.spans(*ends) if picks else [ends]
+            for low, high in spans:
                 if isinstance(sweep, RangeSweep):
                     yield range(sweep.item_at(low), sweep.item_at(high) + 1, sweep.step)
                 else:
                     yield from sweep.indexes.at_positions(range(low, high + 1)).ranges()
             first = end + 1
-            at = at + 1
+            at += 1
 
     def matching(self, sweep: Sweep) -> Matching:
         return Matching(self._holdings, self.size, sweep)
@@ -213,7 +214,8 @@ class _Remainder:
         position = segment.position
         if segment.sweep not in self._places:
             self._places[segment.sweep] = self._place_for(old)
-        kept = self.sweeps[at := self._places[segment.sweep]]
+        at = self._places[segment.sweep]
+        kept = self.sweeps[at]
         if isinstance(old, ListedSweep) and isinstance(kept, ListedSweep):
             position = kept.size
             kept.entries.extend(old.entries[segment.position : segment.position + segment.length])

@@ -54,7 +54,8 @@ def trimmed(sweep: ComputedSweep, flags: Flags) -> tuple[ComputedSweep, Flags]:
         axes.append((name, [values[at] for at in used]))
         rest = _either({bytes(rest[at * width : (at + 1) * width]) for at in used}, width)
     smaller = MatrixSweep(axes)
-    carry(flags, sweep, smaller, into := blank(smaller.size))
+    into = blank(smaller.size)
+    carry(flags, sweep, smaller, into)
     return smaller, into
 
 
@@ -157,7 +158,8 @@ def _carry_between_matrices(flags: Flags, source: MatrixSweep, target: MatrixSwe
 
     The axes that shrink go first, so that no step handles more than the larger matrix.
     """
-    shape, wanted = ({name: len(values) for name, values in sweep.axes} for sweep in (source, target))
+    shape = _shape_of(source)
+    wanted = _shape_of(target)
     if shape.keys() != wanted.keys():
         return
     moves = {name: _moves(source, target, name) for name in shape}
@@ -169,13 +171,18 @@ def _carry_between_matrices(flags: Flags, source: MatrixSweep, target: MatrixSwe
         if name == final or wanted[name] > shape[name]:
             flags, shape = _in_order(flags, shape, list(wanted))
         new_shape = shape | {name: wanted[name]}
-        result, put = (into, _add) if name == final else (blank(math.prod(new_shape.values())), setitem)
+        result = into if name == final else blank(math.prod(new_shape.values()))
+        put = _add if name == final else setitem
         outer, inner = _around(shape, name)
         for start, new_start, length in moves[name]:
             loops = [(outer, shape[name] * inner, wanted[name] * inner), (length * inner, 1, 1)]
             _copy(flags, start * inner, result, new_start * inner, loops, put)
         flags = result
         shape = new_shape
+
+
+def _shape_of(matrix: MatrixSweep) -> _Shape:
+    return {name: len(values) for name, values in matrix.axes}
 
 
 def _moves(source: MatrixSweep, target: MatrixSweep, axis: str) -> list[Match]:
@@ -191,10 +198,11 @@ def _in_order(flags: Flags, shape: _Shape, order: list[str]) -> tuple[Flags, _Sh
     if NO in flags:
         for name in order[in_turn:]:
             size = shape[name]
-            (outer, inner) = _around(shape, name)
+            outer, inner = _around(shape, name)
             if size > 1 and inner > 1:
                 loops = [(outer, size * inner, size * inner), (size, inner, 1), (inner, 1, size)]
-                _copy(flags, 0, result := blank(len(flags)), 0, loops, setitem)
+                result = blank(len(flags))
+                _copy(flags, 0, result, 0, loops, setitem)
                 flags = result
             shape = {other: count for other, count in shape.items() if other != name} | {name: size}
     return flags, {name: shape[name] for name in order}

@@ -130,9 +130,8 @@ class SubTasks:
             low = max(start, first)
             high = min(self._last(at), last)
             if isinstance(held, dict):
-                bits = sum(bits for status, bits in held.items() if status.ready) >> (low - start) & ones(
-                    high - low + 1
-                )
+                all_ready = sum(bits for status, bits in held.items() if status.ready)
+                bits = (all_ready >> (low - start)) & ones(high - low + 1)
                 while bits:
                     yield low + lowest_bit(bits)
                     bits &= bits - 1
@@ -196,14 +195,16 @@ class SubTasks:
     def _load(self, runs: Iterable[StatusRange]) -> None:
         pieces: list[_Piece] = []
         totals: defaultdict[SubtaskStatus, int] = defaultdict(int)
-        for first, self.size, stored in runs:
+        for first, last, stored in runs:
+            self.size = last
             if isinstance(stored, Mix):
-                pieces.append((first, places := stored.places()))
+                places = stored.places()
+                pieces.append((first, places))
                 for status, bits in places.items():
                     totals[status] += bits.bit_count()
             else:
                 pieces.append((first, stored))
-                totals[stored] += self.size - first + 1
+                totals[stored] += last - first + 1
         for status, total in totals.items():
             self._tally(status, total)
         self._splice(0, 0, pieces)
@@ -219,7 +220,8 @@ class SubTasks:
         pieces: list[_Piece],
     ) -> int:
         changed = 0
-        for low, high in _by_page(first, last) if cut else [(first, last)]:
+        spans = _by_page(first, last) if cut else [(first, last)]
+        for low, high in spans:
             size = high - low + 1
             chosen = cut(low, high) if cut else 0
             count = chosen.bit_count() if cut else size
@@ -249,7 +251,8 @@ class SubTasks:
             if (moved := bits & chosen) and (new := change(old)) != old:
                 result[old] ^= moved
                 result[new] = result.get(new, 0) | moved
-                self._tally(old, -(count := moved.bit_count()))
+                count = moved.bit_count()
+                self._tally(old, -count)
                 self._tally(new, count)
                 changed += count
         if changed:
@@ -283,8 +286,12 @@ class SubTasks:
         for at in overlapping:
             low = max(self._firsts[at], first)
             held = self._statuses[at]
-            for status, bits in held.items() if isinstance(held, dict) else [(held, 0)]:
-                places[status] |= (bits or ones(min(self._last(at), last) - low + 1)) << (low - first)
+            if isinstance(held, dict):
+                for status, bits in held.items():
+                    places[status] |= bits << (low - first)
+            else:
+                high = min(self._last(at), last)
+                places[held] |= ones(high - low + 1) << (low - first)
         return dict(places)
 
     def _overlapping(self, first: int, last: int) -> range:
@@ -302,8 +309,10 @@ class SubTasks:
         for first, held in pieces:
             if isinstance(held, dict) or held != previous:
                 firsts.append(first)
-                statuses.append(previous := held)
-                for status in held if isinstance(held, dict) else (held,):
+                statuses.append(held)
+                previous = held
+                in_piece = held if isinstance(held, dict) else (held,)
+                for status in in_piece:
                     if status.ready:
                         heapq.heappush(self._ready_hints.setdefault(status.avoid, []), first)
         if stop < len(self._statuses) and isinstance(previous, SubtaskStatus) and self._statuses[stop] == previous:

@@ -1,6 +1,6 @@
 """Applies a job template to a job: its defaults, then its constraints. Nothing is clamped."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from orchestrator.model.spec.image_rules import IMAGE_CONSTRAINT, image_fault
@@ -49,12 +49,8 @@ def apply_template(
     _fill_limits(spec, template)
     found: list[Violation] = []
     for field, rule in template.constraints.items():
-        if field == IMAGE_CONSTRAINT:
-            found += [] if field in exempt else check_images(template, spec)
-        elif field not in exempt:
-            value = value_at(spec, field)
-            subject = field if value_at(job["spec"], field) == value is not None else f"{field}, by default,"
-            found += check_value(template, field, rule, BUILT_IN.get(field) if value is None else value, subject)
+        if field not in exempt:
+            found += _check_job_field(template, field, spec, job["spec"])
         if field not in _ALSO_ON_TASKS:
             continue
         if field == "nodeGroups":  # a task stays within the job's groups, so it need not repeat those required
@@ -64,6 +60,18 @@ def apply_template(
                 found += check_value(template, field, rule, task[field], f"{field} of task {task['name']}")
     found += _circumventions(spec, template)
     return job | {"spec": spec}, found or list(_conflicts(spec, template))
+
+
+def _check_job_field(template: JobTemplate, field: str, spec: Document, declared: Document) -> Iterable[Violation]:
+    """Checks one constrained field of a job. `spec` has the defaults, and `declared` does not."""
+    if field == IMAGE_CONSTRAINT:
+        return check_images(template, spec)
+    value = value_at(spec, field)
+    is_declared = value is not None and value_at(declared, field) == value
+    subject = field if is_declared else f"{field}, by default,"
+    if value is None:
+        value = BUILT_IN.get(field)
+    return check_value(template, field, template.constraints[field], value, subject)
 
 
 def value_at(spec: Document, field: str) -> Any:
@@ -125,12 +133,16 @@ def with_defaults(spec: Document, defaults: Document) -> Document:
 
 
 def _fill_limits(spec: Document, template: JobTemplate) -> None:
+    """Sets each field that would mean "no limit" if it were left unset to the most that the template allows."""
     for field, rule in template.constraints.items():
         if value_at(spec, field) is not None or _required_names(rule):
             continue
         if field in _TAKE_MAXIMUM and ("max" in rule or "allowed" in rule):
             most = rule["max"] if "allowed" not in rule else max(as_list(rule["allowed"]), key=ORDERED[field])
-            spec |= {field: most} if field == "runTime" else {"resources": spec.get("resources", {}) | {"max": most}}
+            if field == "runTime":
+                spec[field] = most
+            else:
+                spec["resources"] = spec.get("resources", {}) | {"max": most}
         elif field in _TAKE_ALLOWED and "allowed" in rule and not _requires_a_value(rule):
             spec[field] = as_list(rule["allowed"])
             if field == "nodeGroups" and len(spec[field]) > 1:

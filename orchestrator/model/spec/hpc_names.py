@@ -27,8 +27,9 @@ def built_in_groups(
     A name that a manifest uses for a group stands only for that group. `declared_groups` has those, in lower case.
     """
     groups = ["HeadNodes"] if is_local else []
-    groups += ["WorkstationNodes" if is_workstation else "ComputeNodes"]
-    groups += ["LinuxNodes"] if system is System.LINUX else []
+    groups.append("WorkstationNodes" if is_workstation else "ComputeNodes")
+    if system is System.LINUX:
+        groups.append("LinuxNodes")
     return [group for group in groups if group.lower() not in declared_groups]
 
 
@@ -65,6 +66,9 @@ def require_parents(tasks: list[dict[str, Any]], named_parents: dict[str, list[s
     holders = Counter(form for name in names for form in {name.lower(), shared_name(name)})
     for child, parents in named_parents.items():
         for parent in parents:
-            if holders[parent.lower()] <= (parent.lower() in (child.lower(), shared_name(child))):
+            other_holders = holders[parent.lower()]
+            if parent.lower() in (child.lower(), shared_name(child)):
+                other_holders -= 1
+            if other_holders <= 0:
                 message = f'{child} depends on "{parent}", but no other task has that name'
                 raise UserError(message, suggest(parent, [name for name in names if name != child]))

@@ -13,7 +13,9 @@ from orchestrator.model.values import as_list, parse_duration
 # It leaves out quotes, `%` and `!`, with which an address at one domain can be routed to another.
 _ADDRESS = re.compile(r"[A-Za-z0-9.+_'=-]{1,64}@[A-Za-z0-9](?:[A-Za-z0-9.-]{0,251}[A-Za-z0-9])?")
 _URL = re.compile(r"https?://(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?(?:[/?][!-~]*)?", re.IGNORECASE)
+_PLAIN_PORT = 25
 _IMPLICIT_TLS_PORT = 465
+_STARTTLS_PORT = 587
 _DEFAULT_TIMEOUT = "30s"
 
 
@@ -168,7 +170,9 @@ def _channel(declared: Mapping[str, Any]) -> Channel:
     timeout = parse_duration(declared.get("timeout", _DEFAULT_TIMEOUT))
     if (email := declared.get("email")) is not None:
         uses_tls = email.get("tls", True)
-        usual_port = _IMPLICIT_TLS_PORT if email.get("implicitTls") else 587 if uses_tls else 25
+        usual_port = _STARTTLS_PORT if uses_tls else _PLAIN_PORT
+        if email.get("implicitTls"):
+            usual_port = _IMPLICIT_TLS_PORT
         port = email.get("port", usual_port)
         return EmailChannel(
             host=email.get("host", ""),

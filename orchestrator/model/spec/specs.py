@@ -321,7 +321,7 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
         task = without_request_expressions(task)
     sweep = parse_sweep(task["sweep"], job.get(SHEETS, {})) if "sweep" in task else None
     program = _program(task, job, sweep, sorted(sheets_to_write))
-    unit = Unit.NODE if "nodes" in task else Unit.SOCKET if "sockets" in task else Unit.CORE
+    unit = _unit(task)
     amount = task.get(f"{unit.lower()}s", 1)
     limits: dict[str, int] = amount if isinstance(amount, dict) else {"min": amount}
     required = tuple(dict.fromkeys(lower_names(task.get("requiredNodes"))))
@@ -377,6 +377,12 @@ def task_spec(declared: Document, job: Document, sheets_to_write: Iterable[str] 
 def may_span_nodes(task: Document) -> bool:
     """Says whether a sub-task of a declared task could be given more than one node."""
     return bool(task.get("spread") or task.get("nodes", 1) != 1 or as_list(task.get("requiredNodes"))[1:])
+
+
+def _unit(task: Document) -> Unit:
+    if "nodes" in task:
+        return Unit.NODE
+    return Unit.SOCKET if "sockets" in task else Unit.CORE
 
 
 def _shell(task: Document, system: System) -> list[str]:

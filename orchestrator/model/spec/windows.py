@@ -83,10 +83,11 @@ def _parse_day(text: str) -> int:
 
 def parse_time_of_day(value: str | int) -> int:
     match = re.fullmatch(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9]))?", str(value).strip())
-    seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0) if match else DAY + 1
-    if seconds > DAY:
-        raise UserError(f'"{value}" is not a time of day', "write HH:MM or HH:MM:SS on the 24-hour clock, like 18:00")
-    return seconds
+    if match:
+        seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0)
+        if seconds <= DAY:
+            return seconds
+    raise UserError(f'"{value}" is not a time of day', "write HH:MM or HH:MM:SS on the 24-hour clock, like 18:00")
 
 
 def parse_time_offline(value: str) -> float:
