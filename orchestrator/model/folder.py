@@ -13,7 +13,7 @@ KINDS_IN_ORDER = ["Cluster", "JobTemplate", "NodeTemplate", "Node", "Job"]  # as
 
 
 def object_key(kind: str, name: str) -> str:
-    """Kind and name identify an object, except that there is one Cluster whatever it is called."""
+    """Returns the key of an object, made of its kind and name. There is one Cluster, whatever it is called."""
     return CLUSTER_KEY if kind == "Cluster" else f"{kind}/{name if kind == 'Job' else name.lower()}"
 
 

@@ -58,7 +58,7 @@ def log_folder(job_id: int) -> str:
 
 
 def log_file(job_id: int, attempt_id: int, stream: str) -> str:
-    """A stream that stayed empty has no file, and a short one may be in its folder's pack instead."""
+    """Returns the path of an attempt's log. An empty log has no file, and a short one may be in its folder's pack."""
     return f"{LOGS}/{job_id}/{attempt_id // ATTEMPTS_IN_A_FOLDER}/{attempt_id}.{stream}"
 
 

@@ -47,7 +47,7 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
 
     @staticmethod
     def union(parts: Iterable["Numbers"]) -> "Numbers":
-        """Joins neighbours in pairs, since adding each part to the whole would copy the whole each time."""
+        """Returns all the numbers of some sets. It joins neighbours in pairs, so as not to copy the whole for each."""
         level = sorted(parts, key=attrgetter("first"))
         while len(level) > 1:
             odd_one = level[-1:] if len(level) % 2 else []
@@ -89,11 +89,11 @@ class Numbers(Struct, frozen=True, eq=False, gc=False):
         return (number for first, last in self for number in range(first, last + 1))
 
     def flags(self, size: int) -> bytes:
-        """One flag for each of the numbers from 1 to `size`."""
+        """Returns one flag for each of the numbers from 1 to `size`."""
         return (NO * (self.first - 1) + self._digits()).ljust(size, NO)[:size]
 
     def cutter(self) -> Callable[[int, int], int]:
-        """A function that gives the bits from one number to another, at a cost that depends only on their count."""
+        """Returns a function that gives the bits from one number to another, at a cost set only by their count."""
         if self.bits.bit_length() <= _SHORT:
             return lambda low, high: self.bits >> (low - self.first) & ones(high - low + 1)
         packed = pack(self.bits)

@@ -1,4 +1,4 @@
-"""Durations, sizes, times, priorities, exit codes and signals, as people write them."""
+"""Reads and writes values as people write them: durations, sizes, times, zones, priorities, signals and names."""
 
 import io
 import re
@@ -144,7 +144,7 @@ def zone_named(name: str | None) -> tzinfo | None:
 
 
 def is_zone_name(zone: str) -> bool:
-    """Tells a name such as Asia/Tokyo or Etc/GMT-9 from a POSIX rule, which starts with an offset."""
+    """Tells a name such as Asia/Tokyo or Etc/GMT-9 from a POSIX rule, which has a digit before any slash."""
     return not re.match("[^/]*[0-9]", zone)
 
 

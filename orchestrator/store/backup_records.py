@@ -1,4 +1,4 @@
-"""The records of a state's backups. They are files beside the database, which only a controller may write to."""
+"""The records of a state's backups. They are files beside the database, since only a controller may write to that."""
 
 import os
 import tempfile

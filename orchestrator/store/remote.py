@@ -94,7 +94,10 @@ class QueryName(StrEnum):
 
 
 class RemoteReader(Reader):
-    """A reader with no database. Each query sees its own commit, and none is asked twice in a `read_transaction`."""
+    """A reader with no database. Each query sees its own commit, and none is asked twice in a `read_transaction`.
+
+    A method of `Reader` that runs SQL and is not overridden here cannot be called.
+    """
 
     def __init__(self, ask: Callable[[str, list[QueryArgument]], bytes]) -> None:
         self._ask = ask

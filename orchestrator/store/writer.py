@@ -1,4 +1,4 @@
-"""The one writer: each batch of the core's changes is one durable transaction."""
+"""The one writer. It saves each batch of the core's changes in one durable transaction, and purges old history."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The stored records about the cluster as a whole: its settings, its folder, its events and its counters."""
+"""The stored records about the cluster as a whole: its settings, folder, events, recovery hold and counters."""
 
 from enum import StrEnum
 from typing import Any
@@ -54,7 +54,8 @@ class ConfigObject(Struct, frozen=True):
 
 def templates_among(config_objects: dict[str, ConfigObject]) -> dict[str, JobTemplate]:
     """Returns the job templates among these objects, by name in lower case."""
-    found = (job_template(e.document, e.folder) for e in config_objects.values() if e.document["kind"] == "JobTemplate")
+    declared = (entry for entry in config_objects.values() if entry.document["kind"] == "JobTemplate")
+    found = (job_template(entry.document, entry.folder) for entry in declared)
     return BUILT_IN_TEMPLATES | {template.name.lower(): template for template in found}
 
 

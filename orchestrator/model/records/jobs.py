@@ -39,7 +39,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
     folder: str  # relative paths in the job start here
     file: str | None = None
     commit: str | None = None  # at its last grant, or at a later edit if it had not ended by then
-    submitter: str = ""  # who first offered it, if it runs as someone else
+    submitter: str = ""  # who first submitted it, if it runs as someone else
     dirty: bool | None = None  # its files differed from that commit
     blobs: Blobs = {}  # of the files from which its manifest was read
 
@@ -276,6 +276,7 @@ class JobRecord(Struct, omit_defaults=True):
 
 
 def not_yours(record: JobRecord, verb: str) -> UserError:
+    """Returns the error for a user who may not do this to another user's job."""
     message = f"{record.name} (job {record.id}) belongs to {record.source.owner}"
     remedy = "give your job another name" if verb == "replace" else "ask its owner"
     return NotPermitted(f"{message}: only its owner or an administrator may {verb} it", remedy)

@@ -30,7 +30,10 @@ _YES = ord(YES)
 
 
 class Matching:
-    """A new key may fit several numbers to one item. The latest then keeps the item."""
+    """Maps between the positions of a sweep's items and the numbers that a task has already given to those items.
+
+    After a change of key, several numbers may fit one item. The one from the latest sweep then keeps it.
+    """
 
     def __init__(self, holdings: list[SweepNumbers], size: int, sweep: Sweep) -> None:
         self._size = size

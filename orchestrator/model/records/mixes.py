@@ -1,4 +1,4 @@
-"""Marks, and stretches of sub-tasks whose statuses change too often to be kept as runs."""
+"""A sub-task's status, and the mix: a span of sub-tasks whose statuses change too often to be kept as ranges."""
 
 import heapq
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ class SubtaskStatus(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.reason is Reason.WAITING_FOR_RESOURCES and not self.removed
 
 
-# For each status in a stretch, a bit for each sub-task that has it. The lowest bit is the stretch's first sub-task.
+# For each status in a span, a bit for each sub-task that has it. The lowest bit is the span's first sub-task.
 Places = dict[SubtaskStatus, int]
-PlainRun = tuple[int, int, SubtaskStatus]
+PlainRun = tuple[int, int, SubtaskStatus]  # the first and last of some neighbours that have one status
 
 
 class Mix(NamedTuple):
@@ -65,7 +65,7 @@ def lowest_bit(bits: int) -> int:
 
 
 def runs_in(first: int, places: Places) -> Iterator[PlainRun]:
-    """Returns the runs of a stretch that starts at `first`, in order."""
+    """Returns the runs of a span that starts at `first`, in order."""
     return heapq.merge(*(_runs_of(status, Numbers(first, bits)) for status, bits in places.items()))
 
 

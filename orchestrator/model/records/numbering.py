@@ -40,6 +40,8 @@ _first = attrgetter("first")
 
 
 class Numbering(Struct, frozen=True, dict=True):
+    """The items of all the sub-tasks that a task has had. Each segment gives some numbers their items."""
+
     sweeps: list[Sweep] = []
     segments: list[Segment] = []
     picks: dict[int, bytes] = {}  # by place in `sweeps`: the only positions that its segments count
@@ -101,7 +103,7 @@ class Numbering(Struct, frozen=True, dict=True):
         return self.number(index)
 
     def index_ranges(self, first: int, last: int) -> Iterator[range]:
-        """Returns the indexes of a span of sub-tasks."""
+        """Yields the indexes of a span of sub-tasks, as ranges."""
         if not self.is_range:
             yield range(first, last + 1)
             return
@@ -143,6 +145,7 @@ class Numbering(Struct, frozen=True, dict=True):
         return numbering, Numbers.flagged(in_sweep) | Numbers.between(self.size + 1, numbering.size)
 
     def with_list(self, sweep: ListedSweep, known: dict[int, int], fresh: Flags, next_number: int) -> "Numbering":
+        """Returns this numbering with a list added. `known` has numbers by position, and `fresh` items get new ones."""
         new_positions = (position for start, stop in flagged_slices(fresh) for position in range(start, stop))
         pairs = sorted(zip(known.values(), known, strict=True)) + list(zip(count(next_number), new_positions))
         added = [Segment(first, length, len(self.sweeps), position) for first, position, length in joined(pairs)]

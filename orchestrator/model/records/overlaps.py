@@ -60,7 +60,7 @@ def trimmed(sweep: ComputedSweep, flags: Flags) -> tuple[ComputedSweep, Flags]:
 
 
 def joined(pairs: Iterable[tuple[int, int]]) -> list[Match]:
-    """Pairs of places, with those that follow on in both sequences made one."""
+    """Returns pairs of places as matches, in which pairs that follow on in both sequences are made one."""
     matches: list[Match] = []
     start = other_start = length = 0
     for place, other in pairs:

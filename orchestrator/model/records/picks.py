@@ -22,7 +22,7 @@ def packed_picks(flags: Flags) -> bytes:
 
 
 class Picks:
-    """A position's *rank* is how many picked positions come before it."""
+    """The picked positions of a sweep. A position's *rank* is how many picked positions come before it."""
 
     def __init__(self, packed: bytes, size: int) -> None:
         data = zlib.decompress(packed)

@@ -81,7 +81,7 @@ class SubTasks:
                 yield first, self._last(at), held
 
     def rows(self, first: int = 1, last: int | None = None) -> Iterator[StatusRange]:
-        """Yields the whole ranges and mixes that overlap a span."""
+        """Yields the ranges and mixes that overlap a span, uncut and as they are stored."""
         for at in self._overlapping(first, self.size if last is None else last):
             held = self._statuses[at]
             yield self._firsts[at], self._last(at), Mix.of(held) if isinstance(held, dict) else held
@@ -208,7 +208,7 @@ class SubTasks:
         for status, total in totals.items():
             self._tally(status, total)
         self._splice(0, 0, pieces)
-        self._fold(1, self.size)  # the first format had no mixes
+        self._fold(1, self.size)  # a state of format 1 has no mixes
 
     def _update_run(
         self,

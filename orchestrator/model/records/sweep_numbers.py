@@ -26,6 +26,8 @@ class Segment(Struct, frozen=True, array_like=True, gc=False):
 
 @dataclass(eq=False)
 class SweepNumbers:
+    """One of a numbering's sweeps, with the segments that take their items from it."""
+
     sweep: Sweep
     picks: Picks | None
     segments: list[Segment]  # in order of number

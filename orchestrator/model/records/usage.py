@@ -7,7 +7,7 @@ sums are dropped, the starts whose ends remain are carried forward.
 
 from msgspec import Struct
 
-SLOT = 300
+SLOT = 300  # the seconds that one sum covers. A time slot has nothing to do with a runner's slots
 
 
 class Usage(Struct, array_like=True, gc=False):

@@ -8,7 +8,7 @@ from orchestrator.model.values import as_list
 
 
 def find_cycle(parents: Mapping[str, Iterable[str]]) -> list[str]:
-    """Names that each depend on the next, the last being the first again; empty if there is no cycle."""
+    """Returns names that each depend on the next, the last being the first again; or none if there is no cycle."""
     try:
         graphlib.TopologicalSorter(parents).prepare()
     except graphlib.CycleError as error:

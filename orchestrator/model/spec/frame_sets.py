@@ -59,7 +59,7 @@ class Stretch(Struct, frozen=True, array_like=True):
 
 
 class FrameSet(Struct, frozen=True, dict=True):
-    """Its stretches follow each other. A frame's *position* is how many frames come before it."""
+    """Frames in ascending order, as stretches. A frame's *position* is how many frames come before it."""
 
     stretches: tuple[Stretch, ...]
 

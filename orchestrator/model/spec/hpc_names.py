@@ -1,4 +1,7 @@
-"""HPC Pack's names may repeat and hold anything. Ours are made from them, and lead back to them."""
+"""HPC Pack's names for jobs, tasks and node groups.
+
+The names of its jobs and tasks may repeat and hold anything. Ours are made from them, and lead back to them.
+"""
 
 import re
 from collections import Counter
@@ -53,6 +56,7 @@ def namesake(name: str, number: int) -> str:
 
 
 def shared_name(name: str) -> str:
+    """Returns the name that a task has in common with its namesakes, in lower case."""
     return _without_number(name).lower()
 
 

@@ -1,4 +1,4 @@
-"""Amounts of cores, GPUs and memory."""
+"""Cores, GPUs and memory: amounts of them, the machines that have them, and what a sub-task asks for."""
 
 from enum import StrEnum
 from typing import Annotated, Self

@@ -469,7 +469,7 @@ def _command_texts(task: Document, job: Document) -> list[str]:
 
 
 def item_fields_of(program: Program) -> frozenset[str]:
-    """Returns the folded names of the item's fields that decide how a task runs, or none if any of them may."""
+    """Returns the folded names of the item's fields that decide how a task runs. It is empty if any field may."""
     texts = [*as_list(program.command), *as_list(program.ready), *program.paths.values(), *program.env.values()]
     texts += [*program.shell_templates.values(), *program.wrapper, *program.secrets.values()]
     texts += container_texts(program.container)

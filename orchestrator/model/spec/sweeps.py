@@ -273,7 +273,7 @@ class MatrixSweep(Struct, tag="matrix", frozen=True, dict=True):
 
     @cached_property
     def choices(self) -> dict[str, dict[bytes, int]]:
-        """Returns the position of each value, by axis."""
+        """The position of each value, by axis."""
         return {name: _positions(values) for name, values in self.axes}
 
 
