@@ -154,7 +154,7 @@ def _follow(reader: Reader, state_dir: Path, tasks: list[TaskView], wanted: int 
     for name in graphlib.TopologicalSorter({task.name: task.depends_on for task in tasks}).static_order():
         if name not in by_name:
             continue
-        for first, last, status in by_name[name].runs:
+        for first, last, status in by_name[name].ranges:
             if status.state in ENDED and not status.attempts:
                 continue
             for number in range(first, last + 1):

@@ -24,7 +24,7 @@ def target_of(job_id: int, tasks: Iterable[StoredTask], task_id: int, instance: 
     task = next((task for task in tasks if task.record.id == task_id and task.record.in_spec), None)
     if task and (instance is None or (task.record.kind is TaskKind.BASIC and instance < 2)):
         return Target(str(job_id), task.record.name)
-    if task and instance and any(first <= instance <= last for first, last, _ in task.runs):
+    if task and instance and any(first <= instance <= last for first, last, _ in task.ranges):
         return Target(str(job_id), task.record.name, task.numbering.index(instance))
     missing = f"{job_id}.{task_id}" + ("" if instance is None else f".{instance}")
     raise NotFound(f"there is no task {missing}", f"list the tasks of job {job_id}")

@@ -25,6 +25,7 @@ from orchestrator.model.records.jobs import (
     StoredTask,
     TaskRecord,
 )
+from orchestrator.model.records.learned_attempts import KeptResult
 from orchestrator.model.records.metering import enter_attempt
 from orchestrator.model.records.mixes import Mix, status_at
 from orchestrator.model.records.nodes import NodeRecord
@@ -35,7 +36,6 @@ from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.revisions import SHEET_PART, RevisedManifest, Revision, manifest_from
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange, SubtaskStatus
-from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.records.usage import Ledger, Usage
 from orchestrator.model.spec.specs import Document
@@ -291,14 +291,14 @@ class Reader:
         return StoredTask(decode(record, type=TaskRecord), decode(numbering, type=Numbering), [])
 
     def _ranges(self, job_id: int) -> defaultdict[int, list[StatusRange]]:
-        runs: defaultdict[int, list[StatusRange]] = defaultdict(list)
+        ranges: defaultdict[int, list[StatusRange]] = defaultdict(list)
         query = "SELECT task_id, first, last, mark FROM ranges WHERE job_id = ? ORDER BY task_id, first"
         statuses: dict[str, SubtaskStatus | Mix] = {}  # many ranges, and few distinct statuses
         for task_id, first, last, encoded in self.connection.execute(query, (job_id,)):
             if encoded not in statuses:
                 statuses[encoded] = _decode_status(encoded)
-            runs[task_id].append((first, last, statuses[encoded]))
-        return runs
+            ranges[task_id].append((first, last, statuses[encoded]))
+        return ranges
 
     def status(self, job_id: int, task_id: int, number: int) -> SubtaskStatus:
         query = "SELECT first, mark FROM ranges WHERE job_id = ? AND task_id = ? AND first <= ? ORDER BY 1 DESC LIMIT 1"

@@ -260,9 +260,9 @@ class Writer(Reader):
             self.connection.execute(_SAVE_NUMBERING, (*key, _json(change.numbering)))
         self._execute_for_each(
             "DELETE FROM ranges WHERE job_id = ? AND task_id = ? AND first BETWEEN ? AND ?",
-            [(*key, first + 1, last) for first, last, _ in change.runs if last > first],
+            [(*key, first + 1, last) for first, last, _ in change.ranges if last > first],
         )
-        rows = [(*key, first, last, _json(status)) for first, last, status in change.runs]
+        rows = [(*key, first, last, _json(status)) for first, last, status in change.ranges]
         self._execute_for_each(_SAVE_RANGE, rows)
 
     def _save_attempts(self, attempts: dict[int, Attempt | None]) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.records.mixes import PlainRun
+from orchestrator.model.records.mixes import PlainRange
 from orchestrator.model.records.subtasks import failed_by_itself
 from orchestrator.model.states import (
     State,
@@ -34,7 +34,7 @@ def attempts_of(reader: Reader, task: TaskView, first: int, last: int) -> Iterat
     yield from ((number, [attempt]) for number, attempt in sorted(running.items()))
 
 
-def attempts_in(reader: Reader, task: TaskView, batch: list[PlainRun]) -> dict[int, list[Attempt]]:
+def attempts_in(reader: Reader, task: TaskView, batch: list[PlainRange]) -> dict[int, list[Attempt]]:
     """Returns the attempts of a batch's sub-tasks, and of some that lie between them, by the sub-task's number."""
     attempts: dict[int, list[Attempt]] = {}
     for first, last in _spans_of(batch):
@@ -42,8 +42,8 @@ def attempts_in(reader: Reader, task: TaskView, batch: list[PlainRun]) -> dict[i
     return attempts
 
 
-def _spans_of(batch: list[PlainRun]) -> Iterator[tuple[int, int]]:
-    """Yields the first and last number of each group of runs that lie close enough together to be read at once."""
+def _spans_of(batch: list[PlainRange]) -> Iterator[tuple[int, int]]:
+    """Yields the first and last number of each group of ranges that lie close enough together to be read at once."""
     start, end, _ = batch[0]
     for first, last, _ in batch[1:]:
         if first - end > _GAP_READ_THROUGH:
@@ -55,14 +55,14 @@ def _spans_of(batch: list[PlainRun]) -> Iterator[tuple[int, int]]:
 
 def attempts_in_batches(reader: Reader, task: TaskView) -> Iterator[list[list[Attempt]]]:
     """Yields the attempts of each of the view's sub-tasks that has started, a few hundred sub-tasks at a time."""
-    for runs in task.runs.where(lambda status: status.attempts > 0).batches(BATCH_SIZE):
-        started = attempts_in(reader, task, runs)
-        yield [started[number] for first, last, _ in runs for number in range(first, last + 1) if number in started]
+    for ranges in task.ranges.where(lambda status: status.attempts > 0).batches(BATCH_SIZE):
+        started = attempts_in(reader, task, ranges)
+        yield [started[number] for first, last, _ in ranges for number in range(first, last + 1) if number in started]
 
 
 def failed_attempts(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[TaskView, Attempt]]:
     """Yields the last attempt of each sub-task that failed by itself."""
     for task in tasks:
-        failed = task.runs.where(failed_by_itself)
-        for batch in attempts_in_batches(reader, replace(task, runs=failed)):
+        failed = task.ranges.where(failed_by_itself)
+        for batch in attempts_in_batches(reader, replace(task, ranges=failed)):
             yield from ((task, attempts[-1]) for attempts in batch)

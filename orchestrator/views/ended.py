@@ -28,7 +28,7 @@ def ended_view(reader: Reader, job: JobRecord) -> EndedView:
     spans: list[EndedSpan] = []
     offset = 0
     for task in select_tasks(reader, job):
-        for first, last, status in task.runs.mapped(_ended_or_not):
+        for first, last, status in task.ranges.mapped(_ended_or_not):
             count = last - first + 1
             if status.state in ENDED and spans and spans[-1].offset + spans[-1].count == offset:
                 spans[-1].count += count

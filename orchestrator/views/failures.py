@@ -55,10 +55,10 @@ def failures_of(reader: Reader, tasks: list[TaskView], most: int) -> Failures:
     failing = {task.stored.record.id: task for task in tasks if task.counts()[State.FAILED]}
     if not failing:
         return Failures([], 0, 0)
-    own = {task_id: task.runs.where(failed_by_itself).numbers() for task_id, task in failing.items()}
+    own = {task_id: task.ranges.where(failed_by_itself).numbers() for task_id, task in failing.items()}
     for_requests = [failure for task in failing.values() for failure in _request_failures(task)]
     for task_id, task in failing.items():
-        own[task_id] -= task.runs.where(failed_for_request).numbers()
+        own[task_id] -= task.ranges.where(failed_for_request).numbers()
     stored = (group for group in reader.failure_groups(tasks[0].job.id, _GROUPS_READ) if group.task_id in failing)
     groups = [_Group(failing[group.task_id], Numbers.among(group.subtasks) & own[group.task_id]) for group in stored]
     groups.sort(key=lambda group: -len(group.numbers))
@@ -70,7 +70,7 @@ def failures_of(reader: Reader, tasks: list[TaskView], most: int) -> Failures:
 
 
 def _request_failures(task: TaskView) -> Iterator[RequestFailure]:
-    failed = task.runs.where(failed_for_request)
+    failed = task.ranges.where(failed_for_request)
     for reason in sorted({status.reason for status, _ in failed.tally()}):
         runs = failed.where(partial(_has_reason, reason))
         first, _, status = runs[0]
@@ -86,7 +86,7 @@ def _has_reason(reason: Reason, status: SubtaskStatus) -> bool:
 def failed_like(reader: Reader, task: TaskView, number: int) -> TaskView:
     """Returns those of a task's sub-tasks that are Failed for the same cause as one of them."""
     alike = Numbers.among(reader.failures_like(task.job.id, task.stored.record.id, number))
-    return task.among(alike & task.runs.where(failed_by_itself).numbers())
+    return task.among(alike & task.ranges.where(failed_by_itself).numbers())
 
 
 def _cause(reader: Reader, task: TaskView, numbers: Numbers) -> FailureCause:

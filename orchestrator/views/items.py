@@ -24,7 +24,7 @@ def named_subtasks(tasks: list[TaskView], text: str) -> list[TaskView]:
 
 def with_linked_subtasks(reader: Reader, tasks: list[TaskView], chosen: list[TaskView]) -> list[TaskView]:
     """Adds to some sub-tasks those that they follow with `each`, and those that follow them, however indirectly."""
-    numbers = {task.name: task.runs.numbers() for task in chosen}
+    numbers = {task.name: task.ranges.numbers() for task in chosen}
     links = [(parent, task.name) for task in tasks for parent in task.follows]
     if links and chosen:
         numbered = _numbered(reader, tasks)

@@ -25,19 +25,19 @@ class OutdatedGroup(Answer):
 
 def outdated_groups(reader: Reader, task: TaskView) -> list[OutdatedGroup]:
     counts: Counter[Outdating] = Counter()
-    for status, count in task.runs.tally():
+    for status, count in task.ranges.tally():
         counts.update(dict.fromkeys(task.causes(status), count))
     return [_group(reader, task, cause, count) for cause, count in counts.items()]
 
 
 def _group(reader: Reader, whole: TaskView, cause: Outdating, count: int) -> OutdatedGroup:
-    task = replace(whole, runs=whole.runs.where(partial(_has_cause, whole, cause)))
+    task = replace(whole, ranges=whole.ranges.where(partial(_has_cause, whole, cause)))
     number = task.first_number
-    first = next(subtask_views(reader, replace(task, runs=task.runs.between(number, number))))
+    first = next(subtask_views(reader, replace(task, ranges=task.ranges.between(number, number))))
     message = next(one.message for one in first.outdated if one.reason == cause)
     if count > 1 and cause in (Outdating.INPUT_CHANGED, Outdating.OUTPUT_GONE):
         message = f"for example {task.label_and_key(number)}: {message}"
-    spans = ((first, last) for first, last, _ in task.runs)
+    spans = ((first, last) for first, last, _ in task.ranges)
     indexes = indexes_text(task.stored.numbering, spans, RANGES_SHOWN) if task.has_indexes else ""
     return OutdatedGroup(task.name, indexes, count, cause.value, message)
 

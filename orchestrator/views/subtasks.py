@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.model.number_sets import Span
 from orchestrator.model.records.index_text import indexes_text
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.records.mixes import PlainRun
+from orchestrator.model.records.mixes import PlainRange
 from orchestrator.model.records.result_files import ResultFiles
 from orchestrator.model.records.subtasks import SubtaskStatus
 from orchestrator.model.spec.specs import TaskKind
@@ -88,17 +88,17 @@ class SubtaskGroup(Answer):
 def request_failures(reader: Reader, tasks: list[TaskView]) -> Iterator[tuple[TaskView, SubtaskView]]:
     """Yields the sub-tasks that failed for what they asked for, which no attempt records."""
     for task in tasks:
-        failed = replace(task, runs=task.runs.where(failed_for_request))
+        failed = replace(task, ranges=task.ranges.where(failed_for_request))
         yield from ((task, view) for view in subtask_views(reader, failed))
 
 
 def subtask_views(reader: Reader, task: TaskView) -> Iterator[SubtaskView]:
     """Yields the sub-tasks as they were when the task was selected. It needs no transaction, and may run much later."""
-    for runs in task.runs.batches(BATCH_SIZE):  # whoever wants a page must not pay for a million
-        has_started = any(status.attempts for _, _, status in runs)
-        started = attempts_in(reader, task, runs) if has_started else {}
-        findings = _findings_in(reader, task, runs)
-        for first, last, status in runs:
+    for ranges in task.ranges.batches(BATCH_SIZE):  # whoever wants a page must not pay for a million
+        has_started = any(status.attempts for _, _, status in ranges)
+        started = attempts_in(reader, task, ranges) if has_started else {}
+        findings = _findings_in(reader, task, ranges)
+        for first, last, status in ranges:
             causes = task.causes(status)
             for number in range(first, last + 1):
                 outdated = [_outdating_view(cause, status, findings.get(number)) for cause in causes]
@@ -106,7 +106,7 @@ def subtask_views(reader: Reader, task: TaskView) -> Iterator[SubtaskView]:
                 yield _subtask_view(task, number, status, attempt, outdated)
 
 
-def _findings_in(reader: Reader, task: TaskView, batch: list[PlainRun]) -> dict[int, ResultFiles]:
+def _findings_in(reader: Reader, task: TaskView, batch: list[PlainRange]) -> dict[int, ResultFiles]:
     differing = [(first, last) for first, last, status in batch if status.files]
     if not differing:
         return {}
@@ -193,7 +193,7 @@ def _nodes_of(attempt: Attempt) -> list[str]:
 def group_views(task: TaskView) -> list[SubtaskGroup]:
     """Returns one entry for each state and reason among the task's sub-tasks."""
     counts: Counter[tuple[State, Reason]] = Counter()
-    for status, count in task.runs.tally():
+    for status, count in task.ranges.tally():
         counts[status.state, task.reason(status)] += count
     return [
         SubtaskGroup(
@@ -221,5 +221,5 @@ def _items_text(task: TaskView, state: State, reason: Reason) -> str:
 
 
 def _spans_in(task: TaskView, state: State, reason: Reason) -> Iterator[Span]:
-    runs = task.runs.where(lambda status: status.state is state and task.reason(status) is reason)
-    return ((first, last) for first, last, _ in runs)
+    ranges = task.ranges.where(lambda status: status.state is state and task.reason(status) is reason)
+    return ((first, last) for first, last, _ in ranges)

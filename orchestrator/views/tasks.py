@@ -28,7 +28,7 @@ from orchestrator.model.values import as_list
 from orchestrator.store.reader import Reader
 from orchestrator.views.jobs import id_of_job
 from orchestrator.views.requests import TaskRequests
-from orchestrator.views.runs import Runs
+from orchestrator.views.status_ranges import StatusRanges
 
 TELLING_FIRST = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELED, State.FINISHED)
 
@@ -39,7 +39,7 @@ class TaskView:
 
     job: JobRecord
     stored: StoredTask
-    runs: Runs
+    ranges: StatusRanges
     depends_on: list[str]
     follows: list[str]  # those of them that it depends on item by item
     waits_for: Reason  # what its ready sub-tasks wait for
@@ -73,7 +73,7 @@ class TaskView:
     @property
     def first_number(self) -> int:
         """The number of the first selected sub-task. There must be one."""
-        first, _, _ = self.runs[0]
+        first, _, _ = self.ranges[0]
         return first
 
     def label(self, number: int) -> str:
@@ -109,7 +109,7 @@ class TaskView:
         return f"{message} (for attempt {attempt})" if attempt > 1 else message
 
     def only_outdated(self) -> "TaskView":
-        return replace(self, runs=self.runs.where(lambda status: bool(self.causes(status))))
+        return replace(self, ranges=self.ranges.where(lambda status: bool(self.causes(status))))
 
     def counts(self) -> Counter[State]:
         return self._counts.copy()
@@ -125,28 +125,28 @@ class TaskView:
         )
 
     def only(self, states: Collection[str]) -> "TaskView":
-        return replace(self, runs=self.runs.where(lambda status: status.state in states)) if states else self
+        return replace(self, ranges=self.ranges.where(lambda status: status.state in states)) if states else self
 
     def among(self, numbers: Numbers) -> "TaskView":
-        return replace(self, runs=self.runs.among(numbers))
+        return replace(self, ranges=self.ranges.among(numbers))
 
     def starting_at(self, number: int) -> "TaskView":
-        return replace(self, runs=self.runs.between(number, self.stored.numbering.size))
+        return replace(self, ranges=self.ranges.between(number, self.stored.numbering.size))
 
     def first(self, count: int) -> "TaskView":
         """Returns only that many of the selection's first sub-tasks."""
-        beyond = self.runs.number_after(count)
-        return replace(self, runs=self.runs.between(1, beyond - 1)) if beyond else self
+        beyond = self.ranges.number_after(count)
+        return replace(self, ranges=self.ranges.between(1, beyond - 1)) if beyond else self
 
     def after(self, skipped: int) -> "TaskView":
         """Returns the selection without that many of its first sub-tasks."""
-        number = self.runs.number_after(skipped)
-        return self.starting_at(number) if number else replace(self, runs=Runs())
+        number = self.ranges.number_after(skipped)
+        return self.starting_at(number) if number else replace(self, ranges=StatusRanges())
 
     @cached_property
     def _counts(self) -> Counter[State]:
         counts: Counter[State] = Counter()
-        for status, count in self.runs.tally():
+        for status, count in self.ranges.tally():
             counts[status.state] += count
         return counts
 
@@ -158,8 +158,10 @@ def failed_for_request(status: SubtaskStatus) -> bool:
 def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -> list[TaskView]:
     """Returns the job's tasks in the manifest's order, narrowed to the target if there is one."""
     stored = {task.record.name: task for task in reader.tasks(job.id) if task.record.in_spec}
-    present = {name: Runs.stored(task.runs).where(lambda status: not status.removed) for name, task in stored.items()}
-    is_open = {name: any(status.state not in ENDED for status, _ in runs.tally()) for name, runs in present.items()}
+    present = {
+        name: StatusRanges.stored(task.ranges).where(lambda status: not status.removed) for name, task in stored.items()
+    }
+    is_open = {name: any(status.state not in ENDED for status, _ in ranges.tally()) for name, ranges in present.items()}
     live: dict[int, dict[int, Attempt]] = {}
     for attempt in reader.live_attempts(job.id):
         live.setdefault(attempt.task_id, {})[attempt.subtask] = attempt
@@ -178,12 +180,12 @@ def select_tasks(reader: Reader, job: JobRecord, target: Target | None = None) -
             follows = parent_names(declared, "each")
             if any(is_open[parent] for parent in parents if parent not in follows):
                 waits_for = Reason.WAITING_FOR_DEPENDENCY
-            runs = _select_runs(job, task, present[declared["name"]], target)
+            ranges = _select_ranges(job, task, present[declared["name"]], target)
             is_work = task.record.kind not in NODE_TASKS
             view = TaskView(
                 job=job,
                 stored=task,
-                runs=runs,
+                ranges=ranges,
                 depends_on=parents,
                 follows=follows,
                 waits_for=waits_for,
@@ -207,12 +209,12 @@ def removed_tasks(reader: Reader, job: JobRecord, target: Target) -> list[TaskVi
     for task in reader.tasks(job.id):
         if target.task not in (None, task.record.name):
             continue
-        runs = Runs.stored(task.runs).where(lambda status: status.attempts > 0)
+        ranges = StatusRanges.stored(task.ranges).where(lambda status: status.attempts > 0)
         if task.record.in_spec:
-            runs = runs.where(lambda status: status.removed)
+            ranges = ranges.where(lambda status: status.removed)
         if target.names_subtasks:
-            runs = runs.among(named_numbers(_searched(task), target))
-        view = TaskView(job, task, runs.mapped(_as_removed), [], [], Reason.REMOVED, {})
+            ranges = ranges.among(named_numbers(_searched(task), target))
+        view = TaskView(job, task, ranges.mapped(_as_removed), [], [], Reason.REMOVED, {})
         if view.counts().total():
             views.append(view)
     return views
@@ -236,12 +238,12 @@ def select_with_removed(reader: Reader, job: JobRecord, target: Target) -> tuple
         return [], removed if target.task is None else removed[-1:]
 
 
-def _select_runs(job: JobRecord, task: StoredTask, runs: Runs, target: Target | None) -> Runs:
+def _select_ranges(job: JobRecord, task: StoredTask, ranges: StatusRanges, target: Target | None) -> StatusRanges:
     if target is None or not target.names_subtasks:
-        return runs
-    return runs.among(present_numbers(_searched(task), target, job.name, lambda named: runs.among(named).numbers()))
+        return ranges
+    return ranges.among(present_numbers(_searched(task), target, job.name, lambda named: ranges.among(named).numbers()))
 
 
 def _searched(task: StoredTask) -> Searched:
-    size = max((last for _, last, _ in task.runs), default=0)
+    size = max((last for _, last, _ in task.ranges), default=0)
     return Searched(task.record.name, task.record.kind, task.numbering, size)

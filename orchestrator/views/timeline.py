@@ -40,7 +40,7 @@ class Timeline(NamedTuple):
 
 
 def started_subtasks(tasks: list[TaskView]) -> list[TaskView]:
-    return [replace(task, runs=task.runs.where(lambda status: status.attempts > 0)) for task in tasks]
+    return [replace(task, ranges=task.ranges.where(lambda status: status.attempts > 0)) for task in tasks]
 
 
 def timeline_of(reader: Reader, tasks: list[TaskView], now: float) -> Timeline | None:

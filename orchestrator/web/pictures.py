@@ -54,7 +54,7 @@ def _spans(task: TaskView, size: int) -> Iterator[_Span]:
     room = size
     start = 0
     last = 0
-    for first, last, status in task.runs:
+    for first, last, status in task.ranges:
         while first <= last:
             if not counts:
                 start = first

@@ -287,7 +287,7 @@ def test_a_large_sweep_is_checked_in_batches_and_stays_ranges(rig):
     rig.exchange()
     rig.disk.gone = {f"f{index}" for index in range(400, 1101)}
     assert (rig.disk.check().differing, len(rig.disk.asked)) == (701, 3)
-    assert [(first, last) for first, last, _ in rig.store.tasks(1)[0].runs] == [(1, 399), (400, 1100), (1101, 1200)]
+    assert [(first, last) for first, last, _ in rig.store.tasks(1)[0].ranges] == [(1, 399), (400, 1100), (1101, 1200)]
 
 
 def test_deleting_temporary_outputs_outdates_nothing(rig):

@@ -19,7 +19,7 @@ from orchestrator.model.records.mixes import Mix
 from orchestrator.store.job_lists import JobSelection
 from orchestrator.store.reader import Reader
 from orchestrator.store.remote import QueryName, RemoteReader
-from orchestrator.views.runs import Runs
+from orchestrator.views.status_ranges import StatusRanges
 from tests.support.manifests import cluster, job, job_template, task
 from tests.support.releases import unpack_first_release
 
@@ -168,10 +168,10 @@ def test_the_first_release_gets_tasks_without_mixes_or_picks(rig):
     rig.drain(failing=[f"j/t/{index}" for index in range(1, 400, 4)])
     rig.put(job("j", task(sweep="1-400")))
     (packed,) = rig.store.tasks(1)
-    assert packed.numbering.picks and any(isinstance(held, Mix) for _, _, held in packed.runs)
+    assert packed.numbering.picks and any(isinstance(held, Mix) for _, _, held in packed.ranges)
 
     (plain,) = read_for("ada", False, rig.store, "tasks", [1])
-    assert plain.runs == list(Runs.stored(packed.runs)) and not plain.numbering.picks
+    assert plain.ranges == list(StatusRanges.stored(packed.ranges)) and not plain.numbering.picks
     numbers = range(1, 401)
     assert list(map(plain.numbering.item, numbers)) == list(map(packed.numbering.item, numbers))
     assert read_for("ada", False, rig.store, "task", [1, "t"]).numbering == plain.numbering
@@ -185,7 +185,7 @@ def test_the_first_release_decodes_a_snapshot_and_a_job_that_have_mixes_and_pick
     rig.drain(failing=[f"j/t/{index}" for index in range(1, 400, 4)])
     rig.put(job("j", task(sweep="1-400")))
     (packed,) = rig.store.tasks(1)
-    assert packed.numbering.picks and any(isinstance(held, Mix) for _, _, held in packed.runs)
+    assert packed.numbering.picks and any(isinstance(held, Mix) for _, _, held in packed.ranges)
     queries = {"snapshot": [], "job": [1]}
     answers = {query: read_for("root", True, rig.store, query, arguments) for query, arguments in queries.items()}
 

@@ -206,7 +206,7 @@ def test_a_huge_range_is_rendered_only_as_it_runs_and_is_never_granted_ahead(rig
         rig.end(rig.running[0])
     assert len(renderings) < LOOKAHEAD_SIZE + 200
     assert len(rig.world.attempts) == 2
-    assert len(rig.store.tasks(1)[0].runs) == 3
+    assert len(rig.store.tasks(1)[0].ranges) == 3
 
 
 def test_plain_values_are_never_rendered(rig, renderings):

@@ -83,7 +83,12 @@ class RestoreSimulation(Simulation):
         shared = set()
         for held in self.rig.starts:
             task, item = stored.get((held.definition.job_id, held.grant.task_id)), held.grant.item
-            if task and isinstance(item, dict) and "value" in item and SubTasks(task.runs)[held.grant.subtask].removed:
+            if (
+                task
+                and isinstance(item, dict)
+                and "value" in item
+                and SubTasks(task.ranges)[held.grant.subtask].removed
+            ):
                 others = (task.numbering.item(number) for number in range(1, task.numbering.size + 1))
                 if sum(isinstance(other, dict) and other.get("id") == item["id"] for other in others) > 1:
                     shared.add(self.work_of(held))
@@ -128,9 +133,9 @@ class RestoreSimulation(Simulation):
         stopped = {held.grant.id for held in self.rig.starts if held.stop_grace is not None}
         started = {(held.definition.job, held.definition.task) for held in self.rig.starts}
         for stored in self.rig.store.tasks(record.id):
-            reasons = {status.reason for _, _, status in SubTasks(stored.runs).runs()}
+            reasons = {status.reason for _, _, status in SubTasks(stored.ranges).ranges()}
             assert "Succeeded" not in reasons or (record.name, stored.record.name) in started, "a success was made up"
-            for first, last, status in SubTasks(stored.runs).runs():
+            for first, last, status in SubTasks(stored.ranges).ranges():
                 if status.reason == "InDoubt":
                     attempts = self.rig.store.ended_attempts(record.id, stored.record.id, first, last)
                     cut_short = {attempt.subtask for attempt in attempts if attempt.id in stopped}

@@ -596,7 +596,7 @@ class Simulation:
     def check_results(self, record):
         """What the runner did and what the store says are the same."""
         for stored in self.rig.store.tasks(record.id):
-            for first, last, status in SubTasks(stored.runs).runs():
+            for first, last, status in SubTasks(stored.ranges).ranges():
                 for number in range(first, last + 1):
                     successes = self.successes((record.id, stored.record.id, stored.numbering.index(number)))
                     assert successes or status.reason != "Succeeded", "a success was made up"

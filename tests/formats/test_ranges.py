@@ -15,7 +15,7 @@ from orchestrator.model.records.numbering import Numbering
 from orchestrator.model.records.subtasks import StatusRange, SubTasks, SubtaskStatus
 from orchestrator.model.spec.sweeps import MatrixSweep, RangeSweep, ValuesSweep, item_key
 from orchestrator.model.states import Reason, State
-from orchestrator.views.runs import Runs
+from orchestrator.views.status_ranges import StatusRanges
 
 SIZE = 20
 MARKS = [
@@ -52,7 +52,7 @@ def test_runs_match_a_list_and_so_do_their_saved_rows(changes):
         if save:
             for run in subtasks.take_unsaved():
                 rows = {start: row for start, row in rows.items() if not run[0] <= start <= run[1]} | {run[0]: run}
-            assert [rows[start] for start in sorted(rows)] == list(subtasks.runs())
+            assert [rows[start] for start in sorted(rows)] == list(subtasks.ranges())
             assert len(rows) == 1 + sum(x != y for x, y in pairwise(expected))
 
 
@@ -63,7 +63,7 @@ def one_by_one(runs):
 @pytest.mark.parametrize("seed", range(40))
 def test_scattered_changes_match_a_list_in_memory_on_disk_and_in_views(seed, monkeypatch):
     monkeypatch.setattr(subtasks_module, "PAGE", 16)
-    monkeypatch.setattr(subtasks_module, "MOST_RUNS", 6)
+    monkeypatch.setattr(subtasks_module, "MOST_RANGES", 6)
     chance = random.Random(seed)
     subtasks, expected, rows = SubTasks(), {}, {}
     for _ in range(60):
@@ -93,19 +93,19 @@ def test_scattered_changes_match_a_list_in_memory_on_disk_and_in_views(seed, mon
             msgspec.json.encode([rows[start] for start in sorted(rows)]), type=list[StatusRange]
         )
         assert stored == list(subtasks.rows())
-        shown = Runs.stored(stored).where(lambda status: status.ready).between(first, 99)
+        shown = StatusRanges.stored(stored).where(lambda status: status.ready).between(first, 99)
         assert one_by_one(shown) == [(number, expected[number]) for number in ready if first <= number <= 99]
         assert shown.number_after(3) == next((number for number, _ in one_by_one(shown)[3:]), None)
         assert sum(count for _, count in shown.tally()) == len(one_by_one(shown))
         subtasks = SubTasks(stored) if chance.random() < 0.3 else subtasks
-        assert one_by_one(subtasks.runs()) == list(expected.items())
+        assert one_by_one(subtasks.ranges()) == list(expected.items())
 
 
 def test_many_runs_of_the_first_format_become_a_few_rows(monkeypatch):
-    monkeypatch.setattr(subtasks_module, "MOST_RUNS", 32)
+    monkeypatch.setattr(subtasks_module, "MOST_RANGES", 32)
     runs = [(number, number, MARKS[number % 4]) for number in range(1, 40_001)]
     subtasks = SubTasks(runs)
-    assert (list(subtasks.runs()), len(subtasks.take_unsaved())) == (runs, 3)
+    assert (list(subtasks.ranges()), len(subtasks.take_unsaved())) == (runs, 3)
 
 
 @given(st.lists(range_sweeps, min_size=1, max_size=5) | st.lists(item_sweeps, min_size=1, max_size=5))

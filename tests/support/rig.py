@@ -440,10 +440,10 @@ class Rig:
             for task in stored.tasks:
                 loaded = job.tasks[task.record.id]
                 assert (task.record, task.numbering) == (loaded.record, loaded.numbering)
-                assert task.runs == list(loaded.subtasks.rows())
+                assert task.ranges == list(loaded.subtasks.rows())
                 in_hand = {
                     number
-                    for first, last, status in loaded.subtasks.runs()
+                    for first, last, status in loaded.subtasks.ranges()
                     if status.reason in (Reason.STARTING, Reason.RUNNING, Reason.WAITING_FOR_RELEASE)
                     for number in range(first, last + 1)
                 }

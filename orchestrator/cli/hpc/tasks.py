@@ -59,14 +59,14 @@ def _facts(call: Call, task: TaskView, declared: Document, with_output: bool = F
     given = task_element(declared, number, job.id).attributes()
     facts: dict[str, object] = {
         "Task Id": task_id_text(job.id, number),
-        "State": task_state(job, task.stored.record.kind, (status for status, _ in task.runs.tally())),
+        "State": task_state(job, task.stored.record.kind, (status for status, _ in task.ranges.tally())),
         "Task Name": given_task_name(declared),
         "Command Line": given["CommandLine"],
         "Task Type": given["Type"],
     }
     if counts.total() != 1:
         return facts | {f"Sub-tasks {state.lower()}": counts[state] for state in TELLING_FIRST}
-    subtask, _, status = task.runs[0]
+    subtask, _, status = task.ranges[0]
     last = next((attempts[-1] for _, attempts in attempts_of(call.reader, task, subtask, subtask)), None)
     facts |= {
         "Task Id": task_id_text(job.id, number, instance_id(task.stored, subtask if with_output else None)),

@@ -8,7 +8,7 @@ from orchestrator.model.records.picks import Picks
 from orchestrator.model.records.sweep_numbers import Segment
 from orchestrator.model.records.transfers import Snapshot
 from orchestrator.model.spec.sweeps import FrameSweep, RangeSweep, Sweep
-from orchestrator.views.runs import Runs
+from orchestrator.views.status_ranges import StatusRanges
 
 
 def unpacked_snapshot(snapshot: Snapshot) -> Snapshot:
@@ -21,7 +21,7 @@ def unpacked_job(job: StoredJob) -> StoredJob:
 
 def unpacked_task(task: StoredTask) -> StoredTask:
     """Returns the same task with plain runs in place of mixes, and plain segments in place of picks."""
-    return StoredTask(task.record, _without_picks(task.numbering), list(Runs.stored(task.runs)))
+    return StoredTask(task.record, _without_picks(task.numbering), list(StatusRanges.stored(task.ranges)))
 
 
 def _as_ranges(numbering: Numbering) -> Numbering:

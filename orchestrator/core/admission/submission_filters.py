@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.core.state.pending_filters import FIRST_SUBMISSION, FOLDER, FilterStep, PendingAdmission
 from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
-from orchestrator.model.protocol.filter_calls import REWROTE, FilterResult, account_of
+from orchestrator.model.protocol.filter_calls import REWROTE, FilterResult, describe_answer
 from orchestrator.model.records.jobs import JobRecord
 from orchestrator.model.spec.constraints import apply_template
 from orchestrator.model.spec.policy import DEFAULT_TEMPLATE, JobTemplate, template_name
@@ -80,7 +80,7 @@ def answered(world: World, pending: PendingAdmission, result: FilterResult) -> N
         if result.output:
             pending.outputs.append(result.output)
     else:
-        pending.refusal = account_of("submission", pending.current.program, result, "refused it")
+        pending.refusal = describe_answer("submission", pending.current.program, result, "refused it")
     if pending.requester == FOLDER:
         world.outbox.request_scan()
     if pending.requester.startswith(FIRST_SUBMISSION):

@@ -151,7 +151,7 @@ def _failures(job: Job) -> Iterator[FailedItem]:
     for task in job.work_tasks.values():
         if not task.subtasks.own_failures:
             continue
-        for first, last, status in task.subtasks.runs(lambda status: failed_by_itself(status) and not status.removed):
+        for first, last, status in task.subtasks.ranges(lambda status: failed_by_itself(status) and not status.removed):
             for number in range(first, last + 1):
                 label = item_label(task.numbering, number)
                 key = label and label[:200]

@@ -9,8 +9,8 @@ from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol.messages import Returned
 from orchestrator.model.records.jobs import AllocationRecord
+from orchestrator.model.records.learned_attempts import NodeAttempt
 from orchestrator.model.records.subtasks import SubtaskStatus
-from orchestrator.model.records.told_attempts import NodeAttempt
 from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason, State

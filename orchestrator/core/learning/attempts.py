@@ -7,7 +7,7 @@ from orchestrator.core.state.job import Job
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.records.told_attempts import NodeAttempt
+from orchestrator.model.records.learned_attempts import NodeAttempt
 from orchestrator.model.states import ENDED, Reason
 
 _ANOTHER_REVISION = -1

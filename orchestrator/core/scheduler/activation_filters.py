@@ -13,7 +13,7 @@ from orchestrator.core.state.pending_filters import Activation
 from orchestrator.core.state.queue_entries import QueueKey
 from orchestrator.core.state.world import World
 from orchestrator.model.events import EventReason
-from orchestrator.model.protocol.filter_calls import FilterResult, account_of
+from orchestrator.model.protocol.filter_calls import FilterResult, describe_answer
 from orchestrator.model.records.jobs import FilterHold, StopRequest
 from orchestrator.model.states import Reason, State
 
@@ -121,7 +121,9 @@ def answered(world: World, job_id: int, result: FilterResult) -> None:
             state.verdict = _Verdict.START
             state.message = ""
         return
-    message = account_of("activation", program, result, "denied it more" if is_running(job) else _MEANINGS[verdict])
+    message = describe_answer(
+        "activation", program, result, "denied it more" if is_running(job) else _MEANINGS[verdict]
+    )
     if message != state.message and (is_running(job) or verdict in (_Verdict.BLOCK, _Verdict.RESERVE)):
         world.note(job, EventReason.ACTIVATION_DENIED, message)
     state.verdict = verdict

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from orchestrator.core.state.outbox import Outbox
 from orchestrator.model.protocol.messages import Ended, Ending
 from orchestrator.model.protocol.work_records import Launched, Position, TaskVersion
+from orchestrator.model.records.learned_attempts import KeptResult, NodeAttempt
 from orchestrator.model.records.numbering import Numbering
-from orchestrator.model.records.told_attempts import KeptResult, NodeAttempt
 
 
 class LoggedAllocation(NamedTuple):

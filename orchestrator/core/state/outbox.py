@@ -8,12 +8,12 @@ from orchestrator.model.protocol.messages import Order
 from orchestrator.model.records import recent_use
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
+from orchestrator.model.records.learned_attempts import KeptResult
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.result_files import ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
-from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.transfers import Changes, TaskChange
 from orchestrator.model.records.usage import Ledger
 from orchestrator.model.spec.fair_share import Account

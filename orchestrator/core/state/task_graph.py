@@ -26,7 +26,7 @@ ReadyTasks = dict[ResourceRequest, OrderedDict[int, Task]]
 class TaskGraph:
     def __init__(self, record: JobRecord, stored_tasks: list[StoredTask], spec: JobSpec) -> None:
         self.tasks = {
-            stored.record.id: Task(stored.record, stored.numbering, SubTasks(stored.runs)) for stored in stored_tasks
+            stored.record.id: Task(stored.record, stored.numbering, SubTasks(stored.ranges)) for stored in stored_tasks
         }
         for task in self.tasks.values():
             task.saved_numbering = task.numbering

@@ -171,7 +171,7 @@ class World:
         self.account_table.update(job)
         self.licenses.load(job)
         for task in job.work_tasks.values():
-            for first, last, _ in task.subtasks.runs(lambda status: status.reason is Reason.RETRY_DELAY):
+            for first, last, _ in task.subtasks.ranges(lambda status: status.reason is Reason.RETRY_DELAY):
                 self.delay_retry(job, task, first, last)  # after a restart the delay starts over: late, but never early
         return job
 

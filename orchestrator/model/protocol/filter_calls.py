@@ -24,7 +24,7 @@ class FilterResult(Struct, frozen=True):
     rewritten: Document | None = None
 
 
-def account_of(kind: str, program: Filter, result: FilterResult, meaning: str) -> str:
+def describe_answer(kind: str, program: Filter, result: FilterResult, meaning: str) -> str:
     """Returns a sentence about the filter's answer, which ends in whatever it printed."""
     what = result.fault or (meaning if result.output else f"{meaning} (exit code {result.exit_code})")
     return f"the {kind} filter {program.command} {what}" + (f": {result.output}" if result.output else "")

@@ -318,7 +318,7 @@ def generated_sheets(tasks: Iterable[TaskRecord]) -> dict[str, Document]:
 class StoredTask(Struct):
     record: TaskRecord
     numbering: Numbering
-    runs: list[StatusRange]
+    ranges: list[StatusRange] = field(name="runs")
 
 
 class StoredJob(Struct):

@@ -35,7 +35,7 @@ class SubtaskStatus(Struct, frozen=True, omit_defaults=True, gc=False):
 
 # For each status in a span, a bit for each sub-task that has it. The lowest bit is the span's first sub-task.
 Places = dict[SubtaskStatus, int]
-PlainRun = tuple[int, int, SubtaskStatus]  # the first and last of some neighbours that have one status
+PlainRange = tuple[int, int, SubtaskStatus]  # the first and last of some neighbours that have one status
 
 
 class Mix(NamedTuple):
@@ -56,7 +56,7 @@ def status_at(places: Places, offset: int) -> SubtaskStatus:
     return next(status for status, bits in places.items() if bits >> offset & 1)
 
 
-def count_runs(places: Places) -> int:
+def count_ranges(places: Places) -> int:
     return sum((bits ^ bits << 1).bit_count() for bits in places.values()) // 2
 
 
@@ -64,10 +64,10 @@ def lowest_bit(bits: int) -> int:
     return (bits & -bits).bit_length() - 1
 
 
-def runs_in(first: int, places: Places) -> Iterator[PlainRun]:
-    """Returns the runs of a span that starts at `first`, in order."""
-    return heapq.merge(*(_runs_of(status, Numbers(first, bits)) for status, bits in places.items()))
+def ranges_in(first: int, places: Places) -> Iterator[PlainRange]:
+    """Returns the ranges of a span that starts at `first`, in order."""
+    return heapq.merge(*(_ranges_of(status, Numbers(first, bits)) for status, bits in places.items()))
 
 
-def _runs_of(status: SubtaskStatus, numbers: Numbers) -> Iterator[PlainRun]:
+def _ranges_of(status: SubtaskStatus, numbers: Numbers) -> Iterator[PlainRange]:
     return ((first, last, status) for first, last in numbers)

@@ -1,6 +1,6 @@
-"""The state of a task's sub-tasks, as runs of neighbours that are in the same state.
+"""The state of a task's sub-tasks, as ranges of neighbours that are in the same state.
 
-An edit can leave every other sub-task of ten million in another state. So a page of numbers that would need many runs
+An edit can leave every other sub-task of ten million in another state. So a page of numbers that would need many ranges
 is kept as one mix, which bounds the pieces in memory and the rows on disk.
 """
 
@@ -12,14 +12,14 @@ from functools import cache
 from typing import TypeVar
 
 from orchestrator.model.number_sets import Numbers, Span, ones
-from orchestrator.model.records.mixes import Mix, Places, PlainRun, count_runs, lowest_bit, runs_in, status_at
+from orchestrator.model.records.mixes import Mix, Places, PlainRange, count_ranges, lowest_bit, ranges_in, status_at
 from orchestrator.model.records.mixes import SubtaskStatus as SubtaskStatus
 from orchestrator.model.states import FAILED_UPSTREAM, Reason, State
 
 K = TypeVar("K")
 
 PAGE = 2**14  # sub-tasks; no mix reaches into two pages
-MOST_RUNS = 32  # in a page. A mix that is down to half as many becomes runs again.
+MOST_RANGES = 32  # in a page. A mix that is down to half as many becomes ranges again.
 
 StatusRange = tuple[int, int, SubtaskStatus | Mix]  # as it is stored
 _Piece = tuple[int, SubtaskStatus | Places]  # with its first number
@@ -41,9 +41,9 @@ def _standing_hash(status: SubtaskStatus) -> str | None:
 
 
 class SubTasks:
-    """Maps the sub-task numbers 1..size to statuses, and remembers which runs need saving."""
+    """Maps the sub-task numbers 1..size to statuses, and remembers which ranges need saving."""
 
-    def __init__(self, runs: Iterable[StatusRange] = ()) -> None:
+    def __init__(self, ranges: Iterable[StatusRange] = ()) -> None:
         self._firsts: list[int] = []
         self._statuses: list[SubtaskStatus | Places] = []
         # By the node to avoid, a heap that holds the first number of every piece with a ready one, and stale entries.
@@ -55,7 +55,7 @@ class SubTasks:
         self.counts: Counter[State] = Counter()
         self.own_failures = 0  # not for a dependency
         self._up_to_date: Counter[str | None] = Counter()  # by command hash
-        self._load(runs)
+        self._load(ranges)
 
     def __getitem__(self, number: int) -> SubtaskStatus:
         at = bisect_right(self._firsts, number) - 1
@@ -72,11 +72,11 @@ class SubTasks:
     def has_results_under(self, command_hash: str) -> bool:
         return self._up_to_date[command_hash] > 0
 
-    def runs(self, wanted: Callable[[SubtaskStatus], bool] = lambda status: True) -> Iterator[PlainRun]:
+    def ranges(self, wanted: Callable[[SubtaskStatus], bool] = lambda status: True) -> Iterator[PlainRange]:
         """Yields, in order, the ranges whose statuses are wanted. There may be millions."""
         for at, (first, held) in enumerate(zip(self._firsts, self._statuses, strict=True)):
             if isinstance(held, dict):
-                yield from runs_in(first, {status: bits for status, bits in held.items() if wanted(status)})
+                yield from ranges_in(first, {status: bits for status, bits in held.items() if wanted(status)})
             elif wanted(held):
                 yield first, self._last(at), held
 
@@ -92,7 +92,7 @@ class SubTasks:
         last = min(numbers.last, self.size)
         parts: defaultdict[K, list[Numbers]] = defaultdict(list)
         pieces = self._overlapping(first, last)
-        key = cache(key) if len(pieces) > MOST_RUNS else key
+        key = cache(key) if len(pieces) > MOST_RANGES else key
         for at in pieces:
             start = self._firsts[at]
             held = self._statuses[at]
@@ -155,7 +155,7 @@ class SubTasks:
         With `only`, which must not start after `first`, the span's other sub-tasks are left alone.
         """
         overlapping = self._overlapping(first, last)
-        change = cache(change) if len(overlapping) > MOST_RUNS else change
+        change = cache(change) if len(overlapping) > MOST_RANGES else change
         cut = only.cutter() if only is not None else None
         pieces: list[_Piece] = []
         changed = 0
@@ -173,7 +173,7 @@ class SubTasks:
             else:
                 if start < low:
                     pieces.append((start, old))
-                changed += self._update_run(low, high, old, new, cut, pieces)
+                changed += self._update_range(low, high, old, new, cut, pieces)
                 if high < end:
                     pieces.append((high + 1, old))
         if changed:
@@ -183,19 +183,19 @@ class SubTasks:
 
     def take_unsaved(self) -> list[StatusRange]:
         """Returns the ranges that have changed, in order. Each replaces the saved ranges that start inside it."""
-        runs: list[StatusRange] = []
+        ranges: list[StatusRange] = []
         for first, last in sorted(self._unsaved):
             # A change may have cut its neighbours short, or merged with them.
-            start = max(first - 1, runs[-1][1] + 1 if runs else 1)
+            start = max(first - 1, ranges[-1][1] + 1 if ranges else 1)
             if start <= min(last + 1, self.size):
-                runs.extend(self.rows(start, last + 1))
+                ranges.extend(self.rows(start, last + 1))
         self._unsaved.clear()
-        return runs
+        return ranges
 
-    def _load(self, runs: Iterable[StatusRange]) -> None:
+    def _load(self, ranges: Iterable[StatusRange]) -> None:
         pieces: list[_Piece] = []
         totals: defaultdict[SubtaskStatus, int] = defaultdict(int)
-        for first, last, stored in runs:
+        for first, last, stored in ranges:
             self.size = last
             if isinstance(stored, Mix):
                 places = stored.places()
@@ -210,7 +210,7 @@ class SubTasks:
         self._splice(0, 0, pieces)
         self._fold(1, self.size)  # a state of format 1 has no mixes
 
-    def _update_run(
+    def _update_range(
         self,
         first: int,
         last: int,
@@ -264,13 +264,13 @@ class SubTasks:
 
     def _fold(self, first: int, last: int) -> None:
         """Makes one mix of each page that the span touches and that has too many pieces."""
-        if len(self._firsts) <= MOST_RUNS:
+        if len(self._firsts) <= MOST_RANGES:
             return
         # From the end, so that a long list is not shifted once for each page.
         for page in range((last - 1) // PAGE, (first - 1) // PAGE - 1, -1):
             low = page * PAGE + 1
             high = min((page + 1) * PAGE, self.size)
-            if len(overlapping := self._overlapping(low, high)) > MOST_RUNS:
+            if len(overlapping := self._overlapping(low, high)) > MOST_RANGES:
                 start = overlapping[0]
                 end = overlapping[-1]
                 pieces: list[_Piece] = [(low, self._places(overlapping, low, high))]
@@ -344,6 +344,6 @@ def _by_page(first: int, last: int) -> Iterator[Span]:
 
 
 def _simplest(first: int, places: Places) -> list[_Piece]:
-    if count_runs(places) > MOST_RUNS // 2:
+    if count_ranges(places) > MOST_RANGES // 2:
         return [(first, places)]
-    return [(start, status) for start, _, status in runs_in(first, places)]
+    return [(start, status) for start, _, status in ranges_in(first, places)]

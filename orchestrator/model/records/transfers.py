@@ -14,6 +14,7 @@ from orchestrator.model.records.jobs import (
     StoredJob,
     TaskRecord,
 )
+from orchestrator.model.records.learned_attempts import KeptResult
 from orchestrator.model.records.nodes import NodeRecord
 from orchestrator.model.records.notices import Notice
 from orchestrator.model.records.numbering import Numbering
@@ -22,14 +23,13 @@ from orchestrator.model.records.result_files import ResultFiles, ResultFilesRow
 from orchestrator.model.records.revisions import Parts, Revision
 from orchestrator.model.records.submissions import Submission
 from orchestrator.model.records.subtasks import StatusRange
-from orchestrator.model.records.told_attempts import KeptResult
 from orchestrator.model.records.usage import Ledger
 
 
 class TaskChange(Struct):
     job_id: int
     task_id: int
-    runs: list[StatusRange]
+    ranges: list[StatusRange]
     record: TaskRecord | None  # these two only when they changed
     numbering: Numbering | None
 

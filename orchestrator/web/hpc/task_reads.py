@@ -148,7 +148,7 @@ def _with_instances(block: _Block, instances: list[int]) -> list[_Block]:
     task = block.task
     if block.is_whole or not instance_id(task.stored, 1):
         return [block] if 0 in instances else []
-    _, highest, _ = task.stored.runs[-1]
+    _, highest, _ = task.stored.ranges[-1]
     return [_Block(task.among(Numbers.among([number for number in instances if 1 <= number <= highest])), False)]
 
 
@@ -156,7 +156,7 @@ def _in_states(block: _Block, states: Sequence[str]) -> list[_Block]:
     task = block.task
     if block.is_whole:
         return [block] if Row(task).state in states else []
-    return [_Block(replace(task, runs=task.runs.where(lambda one: subtask_state(task.job, one) in states)), False)]
+    return [_Block(replace(task, ranges=task.ranges.where(lambda one: subtask_state(task.job, one) in states)), False)]
 
 
 def _changed_since(job: ListedJob, block: _Block, since: float, ended: dict[int, list[int]]) -> list[_Block]:
@@ -166,8 +166,8 @@ def _changed_since(job: ListedJob, block: _Block, since: float, ended: dict[int,
         return [block] if latest_possible_change(job, task, None) >= since else []
     started = [number for number, attempt in task.active_attempts.items() if (attempt.started_at or 0) >= since]
     changed = Numbers.among(started + ended.get(task.stored.record.id, []))
-    changed &= task.runs.where(has_attempt).numbers()
-    without_attempt = task.runs.where(lambda status: not has_attempt(status))
+    changed &= task.ranges.where(has_attempt).numbers()
+    without_attempt = task.ranges.where(lambda status: not has_attempt(status))
     changed |= without_attempt.where(lambda status: latest_possible_change(job, task, status) >= since).numbers()
     return [_Block(task.among(changed), False)]
 
@@ -198,7 +198,7 @@ def _beyond(block: _Block, last: listing.Position, is_descending: bool) -> list[
     if block.is_whole or isinstance(last.key, str):
         return []
     number = int(last.key)
-    rest = replace(task, runs=task.runs.between(1, number - 1)) if is_descending else task.starting_at(number + 1)
+    rest = replace(task, ranges=task.ranges.between(1, number - 1)) if is_descending else task.starting_at(number + 1)
     return [_Block(rest, False)]
 
 

@@ -41,7 +41,9 @@ class Row(NamedTuple):
     def state(self) -> State:
         if self.status is not None:
             return subtask_state(self.task.job, self.status)
-        return task_state(self.task.job, self.task.stored.record.kind, (status for status, _ in self.task.runs.tally()))
+        return task_state(
+            self.task.job, self.task.stored.record.kind, (status for status, _ in self.task.ranges.tally())
+        )
 
 
 def has_attempt(status: SubtaskStatus) -> bool:
@@ -64,7 +66,7 @@ def latest_possible_change(job: ListedJob, task: TaskView, status: SubtaskStatus
 
 
 def subtask_rows(reader: Reader, task: TaskView) -> Iterator[Row]:
-    for batch in task.runs.batches(BATCH_SIZE):
+    for batch in task.ranges.batches(BATCH_SIZE):
         started = attempts_in(reader, task, batch) if any(has_attempt(status) for _, _, status in batch) else {}
         for first, last, status in batch:
             for number in range(first, last + 1):
@@ -147,7 +149,7 @@ def _with_index(text: str, index: int) -> str:
 
 def _previous_state(row: Row, state: State) -> State:
     if state in ENDED:
-        statuses = [row.status] if row.status else [status for status, _ in row.task.runs.tally()]
+        statuses = [row.status] if row.status else [status for status, _ in row.task.ranges.tally()]
         return State.RUNNING if any(map(has_attempt, statuses)) else State.QUEUED
     return {State.RUNNING: State.QUEUED, State.QUEUED: State.SUBMITTED}.get(state, State.CONFIGURING)
 

@@ -1,32 +1,34 @@
-"""A selection of a task's sub-tasks, as **runs** of neighbours that have the same status.
+"""A selection of a task's sub-tasks, as **ranges** of neighbours that have the same status.
 
-There may be millions of runs, so they are made only as they are asked for. A stored mix stays a bit set for each status
-while the selection is narrowed.
+There may be millions of ranges, so they are made only as they are asked for. A stored mix stays a bit set for each
+status while the selection is narrowed.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from orchestrator.model.number_sets import Numbers, ones
-from orchestrator.model.records.mixes import Mix, Places, PlainRun, SubtaskStatus, lowest_bit, runs_in
+from orchestrator.model.records.mixes import Mix, Places, PlainRange, SubtaskStatus, lowest_bit, ranges_in
 from orchestrator.model.records.subtasks import StatusRange
 
 _Piece = tuple[int, int, SubtaskStatus | Places]
 
 
-class Runs:
+class StatusRanges:
     def __init__(self, pieces: Iterable[_Piece] = ()) -> None:
         self._pieces = [(first, last, held) for first, last, held in pieces if held]
 
     @staticmethod
-    def stored(runs: Iterable[StatusRange]) -> "Runs":
-        return Runs((first, last, held.places() if isinstance(held, Mix) else held) for first, last, held in runs)
+    def stored(ranges: Iterable[StatusRange]) -> "StatusRanges":
+        return StatusRanges(
+            (first, last, held.places() if isinstance(held, Mix) else held) for first, last, held in ranges
+        )
 
-    def __iter__(self) -> Iterator[PlainRun]:
+    def __iter__(self) -> Iterator[PlainRange]:
         for first, last, held in self._pieces:
-            yield from runs_in(first, held) if isinstance(held, dict) else [(first, last, held)]
+            yield from ranges_in(first, held) if isinstance(held, dict) else [(first, last, held)]
 
-    def __getitem__(self, at: int) -> PlainRun:
+    def __getitem__(self, at: int) -> PlainRange:
         return list(islice(self, at + 1))[at]
 
     def tally(self) -> Iterator[tuple[SubtaskStatus, int]]:
@@ -39,16 +41,16 @@ class Runs:
             else:
                 yield held, last - first + 1
 
-    def where(self, wanted: Callable[[SubtaskStatus], bool]) -> "Runs":
+    def where(self, wanted: Callable[[SubtaskStatus], bool]) -> "StatusRanges":
         pieces: list[_Piece] = []
         for first, last, held in self._pieces:
             if isinstance(held, dict):
                 pieces.append((first, last, {status: bits for status, bits in held.items() if wanted(status)}))
             elif wanted(held):
                 pieces.append((first, last, held))
-        return Runs(pieces)
+        return StatusRanges(pieces)
 
-    def mapped(self, change: Callable[[SubtaskStatus], SubtaskStatus]) -> "Runs":
+    def mapped(self, change: Callable[[SubtaskStatus], SubtaskStatus]) -> "StatusRanges":
         pieces: list[_Piece] = []
         for first, last, held in self._pieces:
             if isinstance(held, dict):
@@ -58,31 +60,31 @@ class Runs:
                 pieces.append((first, last, changed))
             else:
                 pieces.append((first, last, change(held)))
-        return Runs(pieces)
+        return StatusRanges(pieces)
 
-    def between(self, first: int, last: int) -> "Runs":
+    def between(self, first: int, last: int) -> "StatusRanges":
         overlapping = ((start, end, held) for start, end, held in self._pieces if end >= first and start <= last)
-        return Runs(_cut(piece, first, last) for piece in overlapping)
+        return StatusRanges(_cut(piece, first, last) for piece in overlapping)
 
     def numbers(self) -> Numbers:
         return Numbers.union(Numbers(first, bits) for first, _, places in self._as_places() for bits in places.values())
 
-    def among(self, numbers: Numbers) -> "Runs":
-        """Returns the runs of only these sub-tasks."""
+    def among(self, numbers: Numbers) -> "StatusRanges":
+        """Returns the ranges of only these sub-tasks."""
         pieces: list[_Piece] = []
         cut = numbers.cutter()
         for first, last, places in self.between(numbers.first, numbers.last)._as_places():  # noqa: SLF001
             chosen = cut(first, last)
             pieces.append((first, last, {status: bits & chosen for status, bits in places.items() if bits & chosen}))
-        return Runs(pieces)
+        return StatusRanges(pieces)
 
     def _as_places(self) -> Iterator[tuple[int, int, Places]]:
         for first, last, held in self._pieces:
             yield first, last, held if isinstance(held, dict) else {held: ones(last - first + 1)}
 
-    def batches(self, width: int) -> Iterator[list[PlainRun]]:
-        """Yields the runs, cut and grouped so that no batch reaches over more than `width` numbers."""
-        batch: list[PlainRun] = []
+    def batches(self, width: int) -> Iterator[list[PlainRange]]:
+        """Yields the ranges, cut and grouped so that no batch reaches over more than `width` numbers."""
+        batch: list[PlainRange] = []
         batch_end = 0  # the highest number that fits in the batch
         for first, last, status in self:
             while first <= last:
@@ -100,7 +102,7 @@ class Runs:
     def number_after(self, skipped: int) -> int | None:
         """Returns the number of the sub-task that has `skipped` others before it, if there is one."""
         for piece in self._pieces:
-            one = Runs([piece])
+            one = StatusRanges([piece])
             if skipped >= (size := sum(count for _, count in one.tally())):
                 skipped -= size
                 continue
