@@ -71,7 +71,7 @@ class ShortJobs(Simulation):
             super().fault()
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2))
+@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2, once_failed=[1000]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulation = ShortJobs(make_rig(cores=2), seed)
     for _ in range(STEPS):

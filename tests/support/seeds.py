@@ -13,9 +13,9 @@ def seed_count(usual):
 
 
 def seeds(count, quick=None, once_failed=()):
-    """Returns seeds as parameters of a test. If `quick` is given, all but that many of the first are marked as slow."""
+    """Returns seeds as parameters of a test. Those after the first `quick`, and those that once failed, are slow."""
     if chosen := os.environ.get("SIMULATION_SEED"):
         return [int(chosen)]
     quick = count if quick is None else quick
     first = [pytest.param(seed, marks=[] if seed < quick else [pytest.mark.slow]) for seed in range(count)]
-    return [*first, *once_failed]
+    return [*first, *(pytest.param(seed, marks=pytest.mark.slow) for seed in once_failed)]

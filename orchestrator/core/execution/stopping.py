@@ -77,8 +77,10 @@ def make_way(world: World, job: Job, allocation: NodeAllocation, excess: Resourc
         if part.allocation_id == allocation.record.id
     }
     attempts = [job.active_attempts[attempt_id] for attempt_id in sizes]
-    # Another pass follows each grant from a lookahead. If that pass recalled it, the two could alternate for ever.
-    recall_grants(world, [attempt for attempt in attempts if at_once or not job.tasks[attempt.task_id].lookahead])
+    # A claim may lapse once its cores are idle, so recalling a grant in the decision that made it could never end.
+    has_backlog = not allocation.granted.fits_in(allocation.record.size)
+    spared = () if at_once or has_backlog else world.outbox.unsent_grants({attempt.node for attempt in attempts})
+    recall_grants(world, [attempt for attempt in attempts if attempt.id not in spared])
 
     def loss(attempt: Attempt) -> tuple[bool, int]:
         spec = job.tasks[attempt.task_id].spec

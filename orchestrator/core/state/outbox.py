@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.model.protocol.messages import Order
+from orchestrator.model.protocol.messages import Grant, Order
 from orchestrator.model.records import recent_use
 from orchestrator.model.records.cluster import ConfigObject, Declaration, Event, FileRecord, Header
 from orchestrator.model.records.jobs import AllocationRecord, Attempt, JobRecord, ManifestVersions, QuarantineRecord
@@ -43,6 +43,10 @@ class Outbox:
 
     def send(self, node: str, order: Order) -> None:
         self._orders[node].append(order)
+
+    def unsent_grants(self, nodes: set[str]) -> set[int]:
+        """Returns the ids of the grants that this decision has made to some nodes."""
+        return {order.id for node in nodes for order in self._orders.get(node, ()) if isinstance(order, Grant)}
 
     def drop_orders(self, node: str) -> None:
         self._orders.pop(node, None)
