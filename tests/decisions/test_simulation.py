@@ -610,7 +610,7 @@ def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(16), quick=3))
+@pytest.mark.parametrize("seed", seeds(seed_count(16), quick=3, once_failed=[2134]))
 def test_so_it_is_when_requests_are_expressions(make_rig, seed):
     simulate(make_rig, WITH_EXPRESSIONS + seed)
 

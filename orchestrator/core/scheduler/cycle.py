@@ -38,7 +38,7 @@ from orchestrator.core.state.job import Job, Why
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
 from orchestrator.model.spec.policy import Backfill, PreemptionKind
-from orchestrator.model.spec.resources import NOTHING
+from orchestrator.model.spec.resources import NOTHING, Resources
 from orchestrator.model.states import Reason
 
 _FIRST_TRY = 8  # nodes; most jobs need no more, and there may be thousands
@@ -82,6 +82,11 @@ def _may_keep_room(job: Job) -> bool:
     return any(allocation.granted.cores < allocation.record.size.cores for allocation in job.allocations.values())
 
 
+def _is_raised(old: dict[str, Resources], new: dict[str, Resources]) -> bool:
+    """Says whether a job's new ceilings let it use more of any node than its old ones did."""
+    return any(name not in new or not new[name].fits_in(size) for name, size in old.items())
+
+
 class _Pass:
     """What one pass has given out, set aside and turned down so far."""
 
@@ -97,6 +102,7 @@ class _Pass:
         self.user_room = UserRoom(world) if self.settings.limits else None
         self.promised_licenses: Counter[str] = Counter()
         self.provided_for: dict[Job, None] = {}  # they have cores set aside, and get no more in this pass
+        self.with_trials: dict[Job, None] = {}  # an earlier job may have taken the only other node for a trial
         self.claims: dict[int, Why] = {}
         self.turned_down: set[object] = set()  # what is on offer only shrinks, so a like job would fare no better
         self.full_pools: set[str] = set()
@@ -120,8 +126,9 @@ class _Pass:
     def close(self) -> Outcome:
         world = self.world
         # A pass that was cut short has not looked at every claim, so the last ones stand.
+        old_ceilings = {job: job.ceiling for job in world.scheduler.yielding}
         to_review = self.preemption.carry_out(keeps_others=self.is_cut_short)
-        may_grow_again = self.has_freed or any(not job.ceiling for job in to_review)
+        may_grow_again = self.has_freed or any(_is_raised(old_ceilings.get(job, {}), job.ceiling) for job in to_review)
         self.claims = world.scheduler.claims | self.claims if self.is_cut_short else self.claims
         changed = (
             job_id
@@ -130,6 +137,7 @@ class _Pass:
         )
         to_review += [world.jobs[job_id] for job_id in (*changed, *world.scheduler.activations) if job_id in world.jobs]
         to_review += [job for job in world.holders.values() if _may_keep_room(job) and job not in self.served]
+        to_review += [job for job in self.with_trials if job not in self.served]
         world.scheduler.claims = self.claims
         world.scheduler.set_aside = self.resources.set_aside
         reservation = self.resources.reservation
@@ -238,6 +246,8 @@ class _Pass:
 
     def _consider(self, job: Job, stage: _Stage, access: Access) -> None:
         """Turns most jobs down cheaply."""
+        if job.record.trial:
+            self.with_trials[job] = None
         if self.user_room and not self.user_room.admits(job):  # backfill may have lined it up before the room went
             return
         room = self.user_room and self.user_room.of(job)
