@@ -53,7 +53,7 @@ def act(rig, chance, step):
             rig.put(burst(options={"cores": 2, "queue": step}, min=chance.randrange(2)))
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=2))
+@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=2, once_failed=[2177]))
 def test_max_holds_and_once_the_faults_stop_all_work_ends_and_every_node_is_given_back(make_rig, seed):
     chance = random.Random(seed)
     rig = make_rig(ProvisioningRig, cores=1)

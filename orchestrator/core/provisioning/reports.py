@@ -91,6 +91,6 @@ def _template_with(world: World, deployer: str) -> NodeTemplateSpec | None:
 def _end(world: World, node: Node) -> None:
     """Gives up the work on a node whose machine has gone, without waiting for nodeTimeout."""
     world.node_table.set_provisioned(node, replace(node.provisioned, has_ended=True))
+    sessions.disconnected(world, node.name)  # even an idle one, or the next pass could give it work
     if node.is_in_use:
-        sessions.disconnected(world, node.name)
         lost_nodes.lose(world, node, "went away with its deployer's worker")
