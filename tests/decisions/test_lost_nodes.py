@@ -24,6 +24,18 @@ def only_far(*tasks, **spec):
     return job("j", *tasks, requestedNodes="far", **spec)
 
 
+def test_a_release_that_was_being_stopped_when_its_node_was_lost_still_gets_its_record(rig):
+    rig.put(only_far(task(), RELEASE))
+    rig.end("j/t")
+    rig.cut_off("far")
+    rig.do("Cancel", "j", "force")
+    rig.lose("far")
+    rig.bring_back("far")
+    assert rig.held("j/tidy/1").stop_grace == 0
+    rig.let_stops_happen()
+    assert [(one.node, one.reason) for one in rig.store.ended_attempts(1, 2, 1, 1)] == [("far", "ForceCanceled")]
+
+
 def test_a_node_brings_its_hardware_and_gets_its_template_and_manifest_by_name(rig):
     rig.put(template(nodes="ws-*", groups="lab"), node("WS-2", local=False, cores=3), node("ws-3", local=False))
     rig.join("ws-1", cores=8, gpus=["0", "1"])

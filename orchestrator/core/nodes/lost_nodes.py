@@ -60,7 +60,8 @@ def _lose_allocation(world: World, node: Node, allocation: NodeAllocation, how: 
                 world.attempt_table.drop_part(attempt, allocation.record.id)
                 stopping.evict(world, attempt, Reason.NODE_LOST)
         elif task.record.kind is TaskKind.RELEASE:
-            if not attempt.stop_request:
+            # One that is being stopped may have run all the same, and is kept unless another is owed in its place.
+            if not attempt.stop_request or not (owes_release or lost.release):
                 lost = replace(lost, release=replace(attempt))
             results.returned(world, messages.Returned(attempt.id))
         else:
@@ -112,6 +113,8 @@ def release_lost_allocations(world: World, node: Node, hello: Hello) -> None:
             world.node_table.update_lost_allocation(node, replace(lost, owes_release=False))
             if lost.release:
                 world.send(node.name, messages.Stop(lost.release.id, 0))
+        elif lost.release and lost.release.stop_request:
+            world.send(node.name, messages.Stop(lost.release.id, world.cluster.grace_period))
         elif job and lost.owes_release and not is_held and not has_begun:
             with Blame("Job", job.id):
                 _grant_release(world, job, node, lost)
