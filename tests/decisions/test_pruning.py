@@ -98,7 +98,7 @@ def test_a_job_that_is_canceled_while_its_manifest_is_gone_does_not_resume_with_
     rig.restart()
     rig.files["j.yaml"] = text
     rig.scan()
-    assert (rig.drain(), rig.state()[0]) == ([], "Canceled")
+    assert (rig.drain(), rig.state()[0], rig.status()["message"]) == ([], "Canceled", "canceled by ada")
     rig.do("Resume", "j")
     assert (len(rig.drain()), rig.state()[0]) == (3, "Finished")
 

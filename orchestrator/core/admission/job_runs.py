@@ -281,9 +281,7 @@ def _tasks_of(document: Document) -> dict[str, object]:
 def _take_back(world: World, job: Job) -> list[str]:
     """Undoes the removal of a job's manifest. Returns phrases that say what that did."""
     job.admission.set_manifest_removed(False)
-    stop_request = job.record.stop_request
-    was_canceled_by_removal = stop_request is not None and stop_request.reason is Reason.MANIFEST_REMOVED
-    if not was_canceled_by_removal or job.spec.desired_state in DESIRED_STOPS:
+    if job.record.stop_request is None or job.record.stop_request.reason is not Reason.MANIFEST_REMOVED:
         return ["the manifest came back"]
     requeueing.clear_stop_request(world, job)
     queued = requeueing.requeue(world, job, job.work_tasks.values(), only=Reason.MANIFEST_REMOVED)

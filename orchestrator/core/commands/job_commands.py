@@ -154,10 +154,19 @@ def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, use
         of_task = "" if target.task is None else f" {'of' if target.item is None else 'in'} {target.task}"
         return f"{selecting.counted(stopped, target)}{of_task} {stop_request.message}"
     current = job.record.stop_request
-    if stop_request.state is State.CANCELED and _would_resume_with_its_manifest(job):
-        _override(world, job, {"desiredState": DesiredState.CANCELED.value}, user, requester)
-        if not (stop_request.force and job.allocations):
-            return "stays canceled, even if its manifest comes back"
+    # A job that the removal of its manifest has canceled would resume when that came back.
+    makes_it_final = current and current.reason is Reason.MANIFEST_REMOVED and stop_request.state is State.CANCELED
+    if not makes_it_final:
+        _require_stoppable(job, stop_request)
+    desired = DesiredState.FORCE_CANCELED if stop_request.force else DesiredState(stop_request.state.value)
+    _override(world, job, {"desiredState": desired.value}, user, requester)
+    stopping.stop_job(world, job, stop_request)
+    return stop_request.message
+
+
+def _require_stoppable(job: Job, stop_request: StopRequest) -> None:
+    """Raises _NoChange if a job is already stopped in this way, and UserError if it is too late for that."""
+    current = job.record.stop_request
     if job.has_ended and job.record.state is stop_request.state:
         raise _NoChange(f"is already {stop_request.state}")
     if current and job.allocations and not job.has_work and not stop_request.force:
@@ -168,17 +177,6 @@ def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, use
         raise UserError(f"{job.record.name} is being canceled")
     if current and current.force:
         raise _NoChange("is already being canceled by force")
-    desired = DesiredState.FORCE_CANCELED if stop_request.force else DesiredState(stop_request.state.value)
-    _override(world, job, {"desiredState": desired.value}, user, requester)
-    stopping.stop_job(world, job, stop_request)
-    return stop_request.message
-
-
-def _would_resume_with_its_manifest(job: Job) -> bool:
-    """Says whether a job's work has ended only because its manifest was removed."""
-    stop_request = job.record.stop_request
-    was_removed = stop_request is not None and stop_request.reason is Reason.MANIFEST_REMOVED
-    return was_removed and not job.has_work and job.spec.desired_state not in DESIRED_STOPS
 
 
 def _rerun_part(world: World, job: Job, command: commands.Rerun, user: str, requester: str) -> str:
