@@ -94,6 +94,9 @@ class Workload:
             record = reader.newest_run(entry.name)
             if not record or record.state not in ENDED or record.reason is Reason.MANIFEST_REMOVED:
                 return False
+            given_up = (lost for node in reader.nodes() for lost in node.lost if lost.attempts)
+            if any(lost.allocation.job_id == record.id for lost in given_up):  # its node's return may revive it
+                return False
             if not entry.cancel_mode and record.counts.total != len(entry.subtasks):  # an edit is yet to be applied
                 return False
         return True
@@ -239,7 +242,6 @@ class Workload:
             reply = client.send(self.workspace.state, Cancel(Target(entry.name), mode))
         except UserError:  # there is no controller, it has not seen the manifest yet, or the job has ended
             return False
-        # That changes nothing, so a job that the removal of its manifest has canceled still resumes when it comes back.
         if any("is already" in message for message in reply.messages):
             return False
         entry.cancel_mode, entry.canceled_at = mode, time.time()
