@@ -53,7 +53,7 @@ class OwedReleases:
                 if allocation.id in self._owed and self._is_not_on_its_node(allocation, quarantine):
                     del self._owed[allocation.id]
         for allocation_id in self._left_by_returning_nodes(changes):
-            if self._owed.get(allocation_id) in self._rig.world.quarantined:
+            if self._owed.get(allocation_id) in [record.id for record in self._rig.store.quarantined_jobs()]:
                 del self._owed[allocation_id]
         excused = {job_id for job_id in changed_jobs & set(self._owed.values()) if not self._wants_releases(job_id)}
         self._owed = {key: job_id for key, job_id in self._owed.items() if job_id not in excused}

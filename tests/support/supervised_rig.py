@@ -140,6 +140,12 @@ class SupervisedRig(Rig):
         self.core.step()
         return Changes(), {}
 
+    def carry_out(self, decisions):
+        """A line that has broken carries nothing, although the core may have yet to hear of the break."""
+        connected = {name for name, runner in self.runners.items() if runner.is_connected}
+        orders = {name: sent for name, sent in decisions.orders.items() if name in connected}
+        super().carry_out(decisions._replace(orders=orders))
+
     def exchange(self):
         """Until the core has lasted through a whole exchange."""
         for _ in range(50):
