@@ -76,11 +76,13 @@ class Supervisor:
         self._quarantines = Quarantines()
         self._admission_blocked = ""
         self._one_at_a_time_until = 0.0
+        self._disconnections: list[Pending] = []  # those of the last batch that was given one input at a time
         self._node_retries: dict[str, _Retry] = {}
 
     def step(self, batch: list[Pending]) -> None:
         """Gives each input its outcome, in as few commits as it can."""
         if len(batch) > 1 and self._clock().monotonic < self._one_at_a_time_until:
+            self._disconnections = [one for one in batch if isinstance(one.given, inputs.NodeDisconnected)]
             for pending in batch:
                 self._apply([pending])
         else:
@@ -166,7 +168,15 @@ class Supervisor:
         self._admission_blocked = carried.admission_blocked
         for pending, outcome in zip(batch, outcomes, strict=True):
             pending.finish(outcome)
-        self.on_saved(decisions)
+        self.on_saved(self._without_stale_orders(core, decisions))
+
+    def _without_stale_orders(self, core: Core, decisions: Decisions) -> Decisions:
+        """Drops the orders for connections whose end the core has yet to hear of, as new ones may be in their place."""
+        unheard = [pending.given for pending in self._disconnections if not pending.is_done]
+        if not unheard:
+            return decisions
+        closed = {given.node for given in unheard if core.has_joined(given.node) == given.is_remote}
+        return decisions._replace(orders={node: some for node, some in decisions.orders.items() if node not in closed})
 
     def _outcome(self, core: Core, given: inputs.Input[Any]) -> object:
         try:

@@ -85,7 +85,7 @@ class FaultSimulation(Simulation):
         self.calm_down()
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(30), quick=10, once_failed=[2289]))
+@pytest.mark.parametrize("seed", seeds(seed_count(30), quick=10, once_failed=[2289, 2463, 2554]))
 def test_exceptions_are_confined_and_nothing_is_lost_or_repeated(make_rig, monkeypatch, seed):
     faults = Faults(monkeypatch)
     simulation = FaultSimulation(make_rig(SupervisedRig, cores=3, gpus=1), seed, faults)

@@ -52,21 +52,20 @@ class OwedReleases:
             for allocation in quarantine.left_allocations:
                 if allocation.id in self._owed and self._is_not_on_its_node(allocation, quarantine):
                     del self._owed[allocation.id]
-        for allocation_id in self._left_by_returning_nodes(changes):
+        for allocation_id in self._left_with_no_release(changes):
             if self._owed.get(allocation_id) in [record.id for record in self._rig.store.quarantined_jobs()]:
                 del self._owed[allocation_id]
         excused = {job_id for job_id in changed_jobs & set(self._owed.values()) if not self._wants_releases(job_id)}
         self._owed = {key: job_id for key, job_id in self._owed.items() if job_id not in excused}
 
-    def _left_by_returning_nodes(self, changes):
-        """Returns the ids of the lost allocations whose nodes are back, and whose runners lack the release."""
-        back = (node for node in changes.nodes.values() if node and node.lost and node.lost_at is None)
-        return [
-            lost.allocation.id
-            for node in back
-            for lost in node.lost
-            if not (lost.release and lost.release.id in self._rig.runners[node.name].held)
-        ]
+    def _left_with_no_release(self, changes):
+        """Returns the ids of the owing allocations that are being left, and whose runners do not hold a release."""
+        back = (node for node in changes.nodes.values() if node and node.lost_at is None)
+        leaving = [lost.allocation for node in back for lost in node.lost]
+        leaving += [allocation for allocation in changes.allocations.values() if allocation and allocation.leaving]
+        owing = {allocation.id for allocation in leaving} & self._owed.keys()
+        held = (one for runner in self._rig.runners.values() for one in runner.held.values()) if owing else ()
+        return owing - {one.grant.allocation_id for one in held if one.kind is TaskKind.RELEASE}
 
     def _is_preempted_at_once(self, allocation, changes):
         events = [event.reason for event in changes.events if event.job_id == allocation.job_id]
