@@ -38,7 +38,8 @@ class RestoreSimulation(Simulation):
         job_id = version.job_id
         if job_id >= FIRST_ID_AFTER_RESTORE:
             job_id = self.lost_ids.pop((version.job, version.scheduled_time), job_id)
-        return self.former_ids.setdefault(version.job_id, job_id), version.task, key
+        # If the clock went back, a run that had yet to start at the backup may be given another time.
+        return self.former_ids.setdefault(version.job_id, job_id), version.scheduled_time, version.task, key
 
     def end(self, held, ending):
         super().end(held, ending)
@@ -142,7 +143,7 @@ class RestoreSimulation(Simulation):
                     assert len(cut_short) == last - first + 1, "work is in doubt although every node has reported"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8, once_failed=[2854, 2989]))
 def test_with_every_node_back_nothing_that_has_succeeded_runs_again(make_rig, seed):
     simulation = RestoreSimulation(make_rig(cores=3, gpus=1), seed)
     for _ in range(simulation.random.randint(1, 100)):

@@ -254,4 +254,5 @@ def _version_of(job: Job, task: Task) -> TaskVersion:
         is_submitted=record.source.origin is Origin.SUBMIT,
         is_rerunnable=task.spec.rerunnable,
         stands_for=record.stands_for,
+        is_work=task.is_work,
     )

@@ -91,7 +91,9 @@ def _is_like(record: JobRecord, version: TaskVersion) -> bool:
 def find_task(job: Job, version: TaskVersion) -> Task | None:
     """Returns the job's task of that name, unless a change of its `run` has since asked for all its work again."""
     tasks = (task for task in job.tasks.values() if task.spec and task.record.name == version.task)
-    return next((task for task in tasks if task.record.run == version.task_run), None)
+    return next(
+        (task for task in tasks if (task.record.run, task.is_work) == (version.task_run, version.is_work)), None
+    )
 
 
 class SubtaskFinder:

@@ -25,6 +25,7 @@ class TaskVersion(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     is_submitted: bool = False  # by `submit`, so no manifest can bring the job back
     is_rerunnable: bool = True
     stands_for: int | None = None  # the job's id before an earlier restore
+    is_work: bool = True  # an edit may give a work task's name to a node task
 
     @property
     def first_job_id(self) -> int:
