@@ -175,7 +175,11 @@ class Supervisor:
         unheard = [pending.given for pending in self._disconnections if not pending.is_done]
         if not unheard:
             return decisions
-        closed = {given.node for given in unheard if core.has_joined(given.node) == given.is_remote}
+        closed = {
+            given.node
+            for given in unheard
+            if isinstance(given, inputs.NodeDisconnected) and core.has_joined(given.node) == given.is_remote
+        }
         return decisions._replace(orders={node: some for node, some in decisions.orders.items() if node not in closed})
 
     def _outcome(self, core: Core, given: inputs.Input[Any]) -> object:
