@@ -30,11 +30,20 @@ class ReadOptions(NamedTuple):
 
 
 NO_OPTIONS = ReadOptions()
+_USUAL_SIZE = 2**15
+
+
+def read_within_limit(stream: BinaryIO) -> bytes:
+    """Reads a manifest file to its end, or to one byte past the largest size that is allowed."""
+    data = stream.read(_USUAL_SIZE)  # a read allocates all that it may return, which is slow for the whole limit
+    if len(data) == _USUAL_SIZE:
+        data += stream.read(MAX_FILE_SIZE + 1 - _USUAL_SIZE)
+    return data
 
 
 def read_stream(path: str, stream: BinaryIO, sheets: SheetSource, options: ReadOptions = NO_OPTIONS) -> ManifestFile:
     """Reads a file's manifests. An unexpected exception is an error in this file alone, so others are still read."""
-    data = stream.read(MAX_FILE_SIZE + 1)
+    data = read_within_limit(stream)
     try:
         return read_manifests(path, data, sheets, options)
     except Exception as error:

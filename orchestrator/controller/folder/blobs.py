@@ -7,14 +7,11 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from orchestrator.host import git
-from orchestrator.manifest.reading import ReadOptions, read_stream
+from orchestrator.manifest.reading import ReadOptions, read_stream, read_within_limit
 from orchestrator.manifest.sheet_sources import GlobResult, GlobSource, SheetSource, SheetSources
-from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE
 from orchestrator.model.checkouts import Blobs
 from orchestrator.model.folder import Manifest, ManifestFile
 from orchestrator.model.spec.specs import Document, digest, sheet_of
-
-_USUAL_SIZE = 2**15
 
 
 def read_with_blobs(
@@ -24,9 +21,7 @@ def read_with_blobs(
 
     The ids are those of the very bytes that were parsed, so a later change to a file cannot be mistaken for them.
     """
-    data = stream.read(_USUAL_SIZE)  # a read allocates all that it may return, which is slow for the whole limit
-    if len(data) == _USUAL_SIZE:
-        data += stream.read(MAX_FILE_SIZE + 1 - _USUAL_SIZE)
+    data = read_within_limit(stream)
     own = _blob_of(path, data)
     of_sheets: dict[str, Blobs] = {}
     of_globs: list[str] = []
