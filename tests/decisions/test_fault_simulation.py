@@ -91,6 +91,9 @@ def test_exceptions_are_confined_and_nothing_is_lost_or_repeated(make_rig, monke
     simulation = FaultSimulation(make_rig(SupervisedRig, cores=3, gpus=1), seed, faults)
     for _ in range(STEPS):
         simulation.step()
+    for _ in range(10 * STEPS):  # a few seeds take longer to meet one
+        if not faults.raised:
+            simulation.step()
     simulation.check_others_are_served()
     simulation.mend()
     assert faults.raised, "no planted exception was ever met"
