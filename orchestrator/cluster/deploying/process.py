@@ -30,6 +30,7 @@ _Order = Deploy | Want | Finish | Envelope
 _TICK = 0.5
 _RUNNER_CHECK_INTERVAL = 5.0
 _FIRST_CALL_WITHIN = 10.0
+_HANGS_UP_WITHIN = 10.0
 _RESULTS_KEPT_FOR = 3600.0  # with no controller, after a node's last task has ended
 _CONTROLLER_GONE = msgpack.encode(ControllerRestarted("", ""))
 _SETTINGS = QUIET | {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
@@ -113,8 +114,10 @@ class _Process:
             except Exception:
                 log.exception("the deployer could not be closed")
         if self._controller:
-            with suppress(ConnectionError):
-                await self._controller.drain()
+            # The controller hangs up once it has read the last report. If we went first, a write of its own could
+            # fail, and take that report with it.
+            with suppress(ConnectionError, TimeoutError):
+                await asyncio.wait_for(self._controller.wait_closed(), _HANGS_UP_WITHIN)
 
     async def _serve_controller(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._controller:
