@@ -70,6 +70,8 @@ class Simulation:
         self.succeeded = Counter()
         self.succeeded_as = {}  # the command hash of each sub-task's last success
         self.deleted_tasks = set()
+        self.commands_at_deletion = {}  # of the tasks that have not come back since
+        self.reset_subtasks = set()  # their tasks came back with another command, which a later edit may have undone
         self.checked_starts = 0
         self.checked_events = 0
         self.scheduled_runs = set()
@@ -266,7 +268,8 @@ class Simulation:
             field = pick(list(options))
             spec[field] = pick(options[field])
         elif len(tasks) > 1 and self.chance(0.15):
-            del tasks[deleted := pick(sorted(tasks))]
+            deleted = pick(sorted(tasks))
+            self.commands_at_deletion[name, deleted] = tasks.pop(deleted)["command"]
             self.deleted_tasks.add((name, deleted))
             for entry in tasks.values():
                 entry["dependsOn"] = [one for one in entry.get("dependsOn", []) if parent_name(one) in tasks]
@@ -279,6 +282,7 @@ class Simulation:
                 swept = [one for one in map(parent_name, entry.get("dependsOn") or []) if "sweep" in tasks[one]]
                 lists = [f"{{{{ tasks.{one}.items }}}}" for one in swept]
                 entry["command"] = " ".join([entry["command"].split()[0], *lists])
+        self.note_returned_tasks(name, tasks)
         del spec["tasks"]
         # The NodePrep takes the name "w" whenever that is free, so that a task changes type, even under an added one.
         names = {} if "w" in tasks else {"NodePrep": "w"}
@@ -287,6 +291,12 @@ class Simulation:
         self.rig.files.pop(f"moved/{name}.yaml", None)
         self.rig.files[f"{name}.yaml"] = text_of(self.documents[name])
         self.scan()
+
+    def note_returned_tasks(self, job_name, tasks):
+        for name, entry in tasks.items():
+            if self.commands_at_deletion.pop((job_name, name), entry["command"]) != entry["command"]:
+                earlier = (held for held in self.rig.starts if held.label.split("/")[:2] == [job_name, name])
+                self.reset_subtasks |= set(map(self.identity, earlier))
 
     def disturb_file(self):
         name = self.random.choice(JOBS)
@@ -471,7 +481,8 @@ class Simulation:
     def check_starts(self):
         starts = self.rig.starts
         for held in starts[self.checked_starts :]:
-            if self.is_new_work(held):
+            if self.is_new_work(held) or self.identity(held) in self.reset_subtasks:
+                self.reset_subtasks.discard(self.identity(held))
                 del self.succeeded[self.identity(held)]
             may_repeat = self.asks_for_repeats or self.identity(held) in self.given_up
             assert may_repeat or not self.successes(self.identity(held)), f"{held.label} ran twice"
@@ -605,7 +616,7 @@ class Simulation:
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 
