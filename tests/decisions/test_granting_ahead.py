@@ -414,7 +414,7 @@ def random_workload(make_rig, seed):
         yield sorted(rig.running), len(rig.world.empty_allocations)
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2))
+@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2, once_failed=[2980]))
 def test_the_same_jobs_run_at_each_moment_as_with_none_granted_ahead(make_rig, monkeypatch, seed):
     running, granted_ahead = zip(*random_workload(make_rig, seed), strict=True)
     monkeypatch.setattr(granting_ahead, "_MOST", 0)

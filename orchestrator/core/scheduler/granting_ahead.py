@@ -68,7 +68,7 @@ def grant_ahead(world: World) -> bool:
     waiting = _waiting_allocations(world)
     if waiting and not (_is_like(first, world.jobs[waiting[0].record.job_id]) and _are_still_next(world, waiting)):
         return False
-    if not _may_pass_cores_on(world, node):
+    if not _may_pass_cores_on(world, node, first):
         return False
     room = min(per_slot * (node.size.cores // size.cores), _MOST) - len(waiting)
     granted = 0
@@ -120,7 +120,7 @@ def _are_still_next(world: World, waiting: list[NodeAllocation]) -> bool:
     queue = world.scheduler.queue
     if queue and queue[0] < queue_order.submission_key(world.jobs[waiting[-1].record.job_id]):
         return False
-    return _may_pass_cores_on(world, world.nodes[waiting[0].record.node])
+    return _may_pass_cores_on(world, world.nodes[waiting[0].record.node], world.jobs[waiting[0].record.job_id])
 
 
 def _is_first_come_first_served(world: World) -> bool:
@@ -131,16 +131,24 @@ def _is_first_come_first_served(world: World) -> bool:
     return settings.order is Order.SUBMITTED and not has_policy and is_decided
 
 
-def _may_pass_cores_on(world: World, node: Node) -> bool:
+def _may_pass_cores_on(world: World, node: Node, first: Job) -> bool:
     """Says whether a node is at work, and the end of a job there could not lead to work that comes first."""
     if not (node.connected and node.is_open) or node.record.availability or node.strays or node.quarantined_allocations:
         return False
     if node.runner_warning:  # a runner of an earlier release hands nothing on, and counts the wait as run time
         return False
-    holders = (allocation.record for allocation in node.allocations.values() if not allocation.is_empty)
+    holders = [allocation.record for allocation in node.allocations.values() if not allocation.is_empty]
+    if any(_may_retry_below(world.jobs[holder.job_id], first) for holder in holders):
+        return False
     return node.held.fits_in(node.size) and all(
         not holder.exclusive and _is_last_work(world, world.jobs[holder.job_id]) for holder in holders
     )
+
+
+def _may_retry_below(job: Job, waiting: Job) -> bool:
+    """Says whether a job may need a retry whose cores a waiting job would claim, if it were in the queue."""
+    is_lower = job.spec.priority < waiting.spec.priority
+    return is_lower and any(task.spec and task.spec.retries for task in job.work_tasks.values())
 
 
 def _is_last_work(world: World, job: Job) -> bool:
