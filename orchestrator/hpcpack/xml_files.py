@@ -10,6 +10,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from orchestrator.hpcpack.elements import Element
+from orchestrator.manifest.reading import read_within_limit
 from orchestrator.manifest.yaml_tree import MAX_FILE_SIZE
 from orchestrator.model.errors import UserError
 
@@ -20,7 +21,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def read_xml(path: str, stream: IO[bytes]) -> Element:
-    return element_from(path, parse_xml(path, stream.read(MAX_FILE_SIZE + 1)))
+    return element_from(path, parse_xml(path, read_within_limit(stream)))
 
 
 def element_from(path: str, root: ElementTree.Element) -> Element:

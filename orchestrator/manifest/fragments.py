@@ -7,7 +7,7 @@ import yaml
 
 from orchestrator.manifest.findings import Findings
 from orchestrator.manifest.item_masks import add_masks_to_task
-from orchestrator.manifest.reading import ReadOptions, read_manifests
+from orchestrator.manifest.reading import ReadOptions, read_manifests, read_within_limit
 from orchestrator.manifest.schema import load_schema, to_data
 from orchestrator.manifest.settings import Setting
 from orchestrator.manifest.sheet_sources import SheetSources, no_sheets
@@ -62,7 +62,7 @@ def read_rewrite(path: str, stream: BinaryIO, job: Document) -> Document:
 
 def read_added_tasks(path: str, stream: BinaryIO, job: Document) -> list[Document]:
     """Reads a task, a list of tasks, or a whole job's tasks, and checks them as part of `job`."""
-    data = stream.read(MAX_FILE_SIZE + 1)
+    data = read_within_limit(stream)
     if len(data) > MAX_FILE_SIZE:
         raise UserError(f"{path} is larger than {MAX_FILE_SIZE // 2**20} MiB", "split it")
     added: list[Document] = []

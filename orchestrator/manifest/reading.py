@@ -2,7 +2,7 @@
 
 import re
 from collections import abc
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
@@ -33,7 +33,7 @@ NO_OPTIONS = ReadOptions()
 _USUAL_SIZE = 2**15
 
 
-def read_within_limit(stream: BinaryIO) -> bytes:
+def read_within_limit(stream: IO[bytes]) -> bytes:
     """Reads a manifest file to its end, or to one byte past the largest size that is allowed."""
     data = stream.read(_USUAL_SIZE)  # a read allocates all that it may return, which is slow for the whole limit
     if len(data) == _USUAL_SIZE:
