@@ -171,7 +171,7 @@ class Supervisor:
         self.on_saved(self._without_stale_orders(core, decisions))
 
     def _without_stale_orders(self, core: Core, decisions: Decisions) -> Decisions:
-        """Drops the orders for connections whose end the core has yet to hear of, as new ones may be in their place."""
+        """Drops the orders for each node whose disconnection is later in the batch, as it may have reconnected."""
         unheard = [pending.given for pending in self._disconnections if not pending.is_done]
         if not unheard:
             return decisions

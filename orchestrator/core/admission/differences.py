@@ -43,8 +43,9 @@ def _phrase(change: FieldChange) -> str:
     if "env" in change.field.split("."):
         return f"{change.field} changed"
     if any('"env":' in _as_text(value) for value in (change.old, change.new)):
-        what_happened = "added" if change.old is None else "removed" if change.new is None else "changed"
-        return f"{change.field} {what_happened}"
+        if change.old is None:
+            return f"{change.field} added"
+        return f"{change.field} removed" if change.new is None else f"{change.field} changed"
     return f"{change.field}: {_in_words(change.old)} -> {_in_words(change.new)}"
 
 

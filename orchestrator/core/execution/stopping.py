@@ -77,7 +77,7 @@ def make_way(world: World, job: Job, allocation: NodeAllocation, excess: Resourc
         if part.allocation_id == allocation.record.id
     }
     attempts = [job.active_attempts[attempt_id] for attempt_id in sizes]
-    # A claim may lapse once its cores are idle, so recalling a grant in the decision that made it could never end.
+    # A claim may lapse once its cores are idle, so the same sub-task could be granted and recalled without end.
     has_backlog = not allocation.granted.fits_in(allocation.record.size)
     spared = () if at_once or has_backlog else world.outbox.unsent_grants({attempt.node for attempt in attempts})
     recall_grants(world, [attempt for attempt in attempts if attempt.id not in spared])

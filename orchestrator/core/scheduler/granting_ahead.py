@@ -146,7 +146,7 @@ def _may_pass_cores_on(world: World, node: Node, first: Job) -> bool:
 
 
 def _may_retry_below(job: Job, waiting: Job) -> bool:
-    """Says whether a job may need a retry whose cores a waiting job would claim, if it were in the queue."""
+    """Says whether a running job has retries and a lower priority than a waiting job, which could preempt a retry."""
     is_lower = job.spec.priority < waiting.spec.priority
     return is_lower and any(task.spec and task.spec.retries for task in job.work_tasks.values())
 

@@ -45,7 +45,7 @@ class Outbox:
         self._orders[node].append(order)
 
     def unsent_grants(self, nodes: set[str]) -> set[int]:
-        """Returns the ids of the grants that this decision has made to some nodes."""
+        """Returns the ids of the attempts that have been granted to some nodes since the last commit."""
         return {order.id for node in nodes for order in self._orders.get(node, ()) if isinstance(order, Grant)}
 
     def drop_orders(self, node: str) -> None:
