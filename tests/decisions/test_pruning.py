@@ -103,6 +103,17 @@ def test_a_job_that_is_canceled_while_its_manifest_is_gone_does_not_resume_with_
     assert (len(rig.drain()), rig.state()[0]) == (3, "Finished")
 
 
+def test_canceling_an_earlier_run_that_a_removal_had_canceled_changes_nothing(rig):
+    rig.put(job("j"), path="j.yaml")
+    rig.put(job("other", desiredState="Held"))
+    rig.remove("j.yaml")
+    rig.advance(10)
+    rig.let_stops_happen()
+    rig.put(job("j", run=2), path="j.yaml")
+    assert rig.do("Cancel", "1").is_unchanged
+    assert (rig.state(1), rig.running) == (("Canceled", "ManifestRemoved"), ["j/t"])
+
+
 def test_a_failure_just_as_the_manifest_goes_keeps_its_retry(rig):
     rig.put(job("j", task(retries=1)), path="j.yaml")
     rig.put(job("other", desiredState="Held"))

@@ -153,15 +153,22 @@ def _stop(world: World, job: Job, target: Target, stop_request: StopRequest, use
             raise UserError(f"{target} has already ended")
         of_task = "" if target.task is None else f" {'of' if target.item is None else 'in'} {target.task}"
         return f"{selecting.counted(stopped, target)}{of_task} {stop_request.message}"
-    current = job.record.stop_request
-    # A job that the removal of its manifest has canceled would resume when that came back.
-    makes_it_final = current and current.reason is Reason.MANIFEST_REMOVED and stop_request.state is State.CANCELED
+    makes_it_final = stop_request.state is State.CANCELED and _resumes_with_its_manifest(world, job)
     if not makes_it_final:
         _require_stoppable(job, stop_request)
     desired = DesiredState.FORCE_CANCELED if stop_request.force else DesiredState(stop_request.state.value)
     _override(world, job, {"desiredState": desired.value}, user, requester)
     stopping.stop_job(world, job, stop_request)
     return stop_request.message
+
+
+def _resumes_with_its_manifest(world: World, job: Job) -> bool:
+    """Says whether the removal of a job's manifest has canceled it, and the manifest's return would resume it."""
+    current = job.record.stop_request
+    if current is None or current.reason is not Reason.MANIFEST_REMOVED:
+        return False
+    newest = world.newest_record(job.record.name)
+    return newest is not None and newest.id == job.id
 
 
 def _require_stoppable(job: Job, stop_request: StopRequest) -> None:
