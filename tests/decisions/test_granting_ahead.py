@@ -72,6 +72,15 @@ def test_a_core_given_to_a_job_that_has_been_handed_another_goes_to_the_next(mak
     rig.check_invariants()
 
 
+def test_a_job_takes_the_core_of_a_lower_priority_job_that_needs_a_retry(make_rig):
+    rig = short_jobs(make_rig, count=3)
+    rig.drain()
+    rig.put(job("low", task(retries=1), priority="Lowest"))
+    rig.put(*(job(f"high{number}") for number in range(1, 4)))
+    rig.fail("low/t")
+    assert rig.drain() == ["high1/t", "high2/t", "high3/t", "low/t"]
+
+
 def test_it_works_on_a_remote_node(make_rig):
     rig = make_rig(cores=1)
     rig.task_duration = SHORT

@@ -67,6 +67,19 @@ def test_what_has_succeeded_counts_and_what_runs_is_adopted(rig, backup_has_job,
     assert (rig.state(), each_ran_once(rig)) == (FINISHED, True)
 
 
+def test_a_running_task_is_not_adopted_as_the_node_prep_that_had_its_name(rig):
+    rig.put(job("j", task("setup", type="NodePrep"), task(), desiredState="Held"))
+    backup = rig.back_up()
+    rig.put(job("j", task("setup"), task(dependsOn="setup")))
+    rig.files["j.yaml"] = "{"  # so the backup's version stays in force
+    restore(rig, backup)
+    confirm(rig)
+    assert rig.held("j/setup").stop_grace is not None
+    rig.let_stops_happen()
+    rig.do("Resume", "j")
+    assert (rig.drain(), rig.state()) == (["j/setup/1", "j/t"], FINISHED)
+
+
 def test_what_ends_during_the_hold_is_learned_too(rig):
     backup = rig.back_up()
     rig.put(PAY)

@@ -155,6 +155,19 @@ def test_one_bad_node_of_three_is_excluded_and_the_job_finishes(rig, retries):
     assert (rig.state(), rig.status()["excludedNodes"], ran_on(rig, "b")) == (SUCCEEDED, ["b"], ["t"] * 3)
 
 
+def test_a_trial_that_loses_the_only_other_node_to_an_earlier_job_does_not_keep_its_job_waiting(make_rig):
+    rig = make_rig()
+    rig.put(node("a", cores=1), node("b", cores=2))
+    rig.put(job("first", requestedNodes="b"))
+    rig.put(job("wide", task(cores=2)))
+    rig.put(job("j", task(sweep="1-3")))
+    for index in (1, 2, 3):
+        rig.fail(f"j/t/{index}")
+    assert rig.running == ["first/t"]  # the trial waits for the core of b that is reserved
+    rig.end("first/t")
+    assert rig.placed == {"wide/t": "b", "j/t/3": "a"}
+
+
 def test_a_job_that_fails_everywhere_blames_no_node(rig):
     rig.put(job("j", task(sweep="1-30")))
     attempts = len(rig.drain(failing={"a", "b", "c"}))

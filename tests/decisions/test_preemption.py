@@ -62,6 +62,30 @@ def test_graceful_takes_the_first_core_to_come_free_on_any_node(rig):
     assert rig.placed["j/t"] == "b"
 
 
+def test_a_victim_gets_its_idle_core_back_when_a_graceful_claim_moves_to_another_node(rig):
+    rig.put(*(node(name, cores=3) for name in "abc"))
+    rig.put(job("low", MANY, priority=0, requestedNodes=["a", "b"]))
+    rig.put(job("j", task(sweep="1-2", cores=3)))
+    rig.end("low/t/1")
+    assert rig.allocation("low") == {"a": 2, "b": 3}
+    rig.do("Modify", "j", add_excluded=["a"])
+    assert rig.allocation("low") == {"a": 3, "b": 3}
+
+
+def test_a_claim_that_lapses_whenever_its_cores_are_idle_does_not_stop_the_victim_from_working(make_rig):
+    rig = make_rig(gpus=3)
+    preempt(rig, "Graceful", pools={"p": 1, "q": 1})
+    rig.put(job_template("p", pool="p"), job_template("q", pool="q"))
+    rig.put(node("a", cores=4, gpus=1), node("b", cores=6, gpus=1))
+    rig.put(job("small"))
+    rig.put(job("whole", task(sweep="1-12", exclusive=True), template="q"))
+    rig.put(job("j", task(sweep="1-12", gpus=1), template="p"))
+    rig.end("whole/t/1")
+    assert "b" in rig.placed.values()
+    rig.drain()
+    assert (rig.state("whole")[0], rig.state()[0]) == ("Finished", "Finished")
+
+
 def test_a_job_that_waits_on_a_graceful_claim_keeps_its_turn_on_other_nodes(rig):
     rig.put(node("a", cores=2), node("b", cores=2), job("low", MANY, priority=0, requestedNodes="a"))
     rig.put(*(job(f"small{number}", priority=0) for number in range(4)))

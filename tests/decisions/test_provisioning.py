@@ -460,6 +460,16 @@ class TestFailures:
         rig.report("burst-1", WorkerReport(has_ended=True))
         assert rig.events("Unreachable")[-1] == "went away with its deployer's worker"
 
+    def test_an_idle_node_whose_worker_has_gone_is_given_no_work(self, rig):
+        rig.put(away())
+        rig.start(*rig.wait(2))
+        rig.drain()
+        rig.report("burst-1", WorkerReport(has_ended=True))
+        rig.put(away(name="next"))
+        assert (rig.state("next")[0], rig.allocation("next")) == ("Queued", {})
+        rig.start(rig.wait(2)[-1])
+        assert rig.placed == {"next/t": "burst-2"}
+
     def test_explain_asks_for_no_help_while_another_template_is_starting_the_node(self, rig):
         rig.put(burst("a"), job("j", task(cores=2)))
         rig.wait(2)

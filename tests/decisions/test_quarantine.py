@@ -8,6 +8,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
 from orchestrator.views.cluster import file_views
 from tests.support.manifests import cluster, job, node, task, text_of
+from tests.support.rig import NODE
 from tests.support.supervised_rig import JOB_SITES, Faults, SupervisedRig
 
 SUCCEEDED = ("Finished", "Succeeded")
@@ -172,6 +173,22 @@ def test_a_folder_that_cannot_be_applied_waits_while_commands_and_work_go_on(rig
     faults.planted.clear()
     rig.put(job("late"))
     assert (rig.running, rig.store.header().folder_status) == (["late/t"], "")
+
+
+def test_while_inputs_are_applied_one_at_a_time_a_new_connection_gets_no_order_of_the_old_one(rig, faults):
+    rig.put(job("j", task(sweep="1-2", maxParallel=1), task("last", dependsOn="t")))
+    faults.plant("folder", "any")
+    rig.core.node_reported(rig.now, NODE, rig.runner.flush())
+    rig.scan()  # the two inputs fail together, and no culprit can be named
+    faults.planted.clear()
+    rig.end("j/t/1")
+    rig.runner.end(rig.held("j/t/2"), Ending.SUCCEEDED)
+    rig.core.node_reported(rig.now, NODE, rig.runner.flush())
+    rig.runner.crash()
+    rig.core.node_disconnected(NODE)
+    rig.core.node_reported(rig.now, NODE, rig.runner.hello())
+    rig.exchange()
+    assert (rig.drain(), rig.state()) == (["j/last"], SUCCEEDED)
 
 
 @pytest.mark.parametrize("how", ["online", "edit"])
