@@ -2,9 +2,16 @@
 
 import socket
 import ssl
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 
+from orchestrator.host import sockets
+from orchestrator.model import layout
+from orchestrator.model.protocol.deployers import Deploy, DeployerReport, Finish
+from orchestrator.model.protocol.frames import FrameReader, encode_frames
 from tests.support.manifests import cluster, job, task
 from tests.support.network import HOST, at_startup, free_port
 from tests.support.provisioning import LOCAL_OPTIONS, RECORDED, Burst
@@ -91,6 +98,26 @@ def test_nodes_come_for_the_work_and_go_leaving_their_logs_and_nothing_else(work
     assert "own.txt, and no node is left to read it" in workspace.cli("logs", "j/own", status=None).stderr
     workspace.put(cluster(historyRetention="1s"))
     until(lambda: not list(workspace.state.glob("fetched-logs/*")), "the copies to be purged")
+
+
+def test_a_deployer_that_has_failed_stays_until_its_last_report_has_been_read(tmp_path):
+    command = [sys.executable, "-m", "orchestrator.cluster.deploying"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        address = tmp_path / layout.DEPLOYER_SOCKET
+        with until(lambda: connection_to(address), "its socket") as connection:
+            connection.setblocking(True)
+            connection.sendall(encode_frames([Deploy("missing.Cluster", {})]))
+            (report,) = FrameReader(DeployerReport).feed(connection.recv(2**20))
+            assert report.has_ended and "missing" in str(report.fault)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(timeout=2)
+            connection.sendall(encode_frames([Finish()]))
+        assert process.wait(timeout=30) == 0
+
+
+def connection_to(address):
+    with suppress(OSError):
+        return sockets.connect(address)
 
 
 def test_the_scheduler_is_private_and_turns_away_whoever_has_no_certificate(workspace):
