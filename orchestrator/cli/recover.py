@@ -10,7 +10,7 @@ from orchestrator.cli.options import open_reader, output_option, state_option
 from orchestrator.cli.output import print_data, print_table, say
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Recover
-from orchestrator.model.records.cluster import NodeAccount
+from orchestrator.model.records.recovery import NodeAccount
 from orchestrator.store.damage import noted_damage
 from orchestrator.views.recovery import HoldView, JobInDoubt, LearnedJob, RecoveryView, recovery_view
 

@@ -10,7 +10,8 @@ from msgspec import DecodeError
 
 from orchestrator.model import layout
 from orchestrator.model.protocol.frames import FrameReader
-from orchestrator.model.records.cluster import Evidence, Header, RecoveryHold
+from orchestrator.model.records.cluster import Header
+from orchestrator.model.records.recovery import Evidence, RecoveryHold
 from orchestrator.model.records.transfers import Changes
 from orchestrator.node import ledger
 from orchestrator.node.log_store import logged_jobs

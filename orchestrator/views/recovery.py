@@ -2,8 +2,8 @@
 
 import time
 
-from orchestrator.model.records.cluster import LearnedWork, NodeAccount, RecoveryHold
 from orchestrator.model.records.jobs import JobRecord, Origin
+from orchestrator.model.records.recovery import LearnedWork, NodeAccount, RecoveryHold
 from orchestrator.model.states import ENDED
 from orchestrator.store.reader import Reader
 from orchestrator.views.answers import Answer, iso_time

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.messages import Ending
-from orchestrator.model.records.cluster import Evidence
+from orchestrator.model.records.recovery import Evidence
 from orchestrator.views.recovery import recovery_view
 from tests.support.manifests import job, task
 from tests.support.simulated_runner import FakeWorkLog

@@ -7,7 +7,7 @@ from orchestrator.controller.api.reads import UsersReader
 from orchestrator.core.engine import inputs
 from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.deployers import DeployerReport, Fault, WorkerReport
-from orchestrator.model.records.cluster import Evidence
+from orchestrator.model.records.recovery import Evidence
 from orchestrator.model.records.transfers import Changes
 from orchestrator.model.spec.resources import Hardware
 from orchestrator.views.nodes import node_views

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.cli import client
 from orchestrator.model.errors import UserError
 from orchestrator.model.protocol.commands import Sync
-from orchestrator.model.records.cluster import NodeAccount
+from orchestrator.model.records.recovery import NodeAccount
 from tests.soak.cluster import NODES
 
 

@@ -19,7 +19,7 @@ from orchestrator.model.protocol import commands
 from orchestrator.model.protocol.commands import SubmittedManifest
 from orchestrator.model.protocol.filter_calls import FilterResult
 from orchestrator.model.protocol.messages import Ending
-from orchestrator.model.records.cluster import Evidence
+from orchestrator.model.records.recovery import Evidence
 from orchestrator.model.spec.resources import NOTHING, Hardware, Machine
 from orchestrator.model.states import ENDED, Reason, State
 from orchestrator.model.targets import parse_target

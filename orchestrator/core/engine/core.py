@@ -35,9 +35,10 @@ from orchestrator.model.protocol.commands import FilesReport, JobCommand, Reply,
 from orchestrator.model.protocol.explanation import Explanation
 from orchestrator.model.protocol.filter_calls import FilterCall, FilterResult
 from orchestrator.model.protocol.messages import Hello, Order, Reports, WorkPage
-from orchestrator.model.records.cluster import Declaration, Evidence, FileRecord, RecoveryHold
+from orchestrator.model.records.cluster import Declaration, FileRecord
 from orchestrator.model.records.file_questions import FilesQuestion, Findings
 from orchestrator.model.records.jobs import Attempt, StopRequest
+from orchestrator.model.records.recovery import Evidence, RecoveryHold
 from orchestrator.model.records.transfers import Archive, Changes, Snapshot
 from orchestrator.model.spec.cluster_settings import ClusterSpec
 from orchestrator.model.spec.resources import Hardware, Machine

@@ -8,8 +8,8 @@ from orchestrator.core.state import subtask_transitions
 from orchestrator.core.state.job import Job
 from orchestrator.core.state.world import World
 from orchestrator.model.protocol.work_records import TaskVersion
-from orchestrator.model.records.cluster import UnknownJob
 from orchestrator.model.records.jobs import Origin
+from orchestrator.model.records.recovery import UnknownJob
 
 _MOST_UNKNOWN_JOBS = 1000
 

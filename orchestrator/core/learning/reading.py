@@ -10,8 +10,8 @@ from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Concluded, Ended, Ending, Returned, WorkPage
 from orchestrator.model.protocol.work_records import Launched, Succeeded
-from orchestrator.model.records.cluster import NodeAccount
 from orchestrator.model.records.learned_attempts import NodeAttempt
+from orchestrator.model.records.recovery import NodeAccount
 from orchestrator.model.spec.resources import NOTHING
 from orchestrator.model.spec.specs import TaskKind
 from orchestrator.model.states import Reason

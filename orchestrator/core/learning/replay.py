@@ -14,8 +14,8 @@ from orchestrator.model.faults import Blame
 from orchestrator.model.protocol.messages import Ended, Ending, Returned
 from orchestrator.model.protocol.work_records import TaskVersion
 from orchestrator.model.records import metering
-from orchestrator.model.records.cluster import LearnedWork
 from orchestrator.model.records.learned_attempts import NodeAttempt
+from orchestrator.model.records.recovery import LearnedWork
 from orchestrator.model.states import FAILED_UPSTREAM, Outdating, Reason, State
 
 # After the hold, a sub-task that has failed for one of these reasons still takes the word of a node that returns.

@@ -17,8 +17,8 @@ from orchestrator.core.state.world import World
 from orchestrator.model.errors import UserError
 from orchestrator.model.events import EventReason
 from orchestrator.model.protocol.messages import Ended, Hello, Leave, ReadWork, Returned
-from orchestrator.model.records.cluster import SUPERSEDED_REMEDY, Evidence, NodeAccount, RecoveryHold
 from orchestrator.model.records.jobs import Origin
+from orchestrator.model.records.recovery import SUPERSEDED_REMEDY, Evidence, NodeAccount, RecoveryHold
 from orchestrator.model.states import Reason
 
 _FINDINGS_KEPT = 10

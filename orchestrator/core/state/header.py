@@ -1,8 +1,9 @@
 """Changes the header, which is the one record about the state as a whole, and has it saved."""
 
 from orchestrator.core.state.outbox import Outbox
-from orchestrator.model.records.cluster import Header, RecoveryHold
+from orchestrator.model.records.cluster import Header
 from orchestrator.model.records.provisioning import TemplateProvisioning
+from orchestrator.model.records.recovery import RecoveryHold
 from orchestrator.model.spec.specs import Document
 
 
