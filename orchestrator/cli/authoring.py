@@ -164,17 +164,17 @@ def expand(
     path: str, limit: int | None, folder: str | None, settings: tuple[str, ...], output: str, state_dir: Path
 ) -> None:
     """Print the commands exactly as they would run, and a scheduled job's next five times."""
-    from orchestrator.cli.loading import load_offers
+    from orchestrator.cli.loading import load_for_submission
     from orchestrator.controller.expansion import coming_times, default_timezone, expansions
 
     if sys.platform == "win32":
         folder = folder or "/FOLDER"  # no path of this machine's is one on the cluster
     reader = open_reader(state_dir)
-    offers = load_offers([path], state_dir, parse_settings(settings), folder)
-    jobs = [submitted for submitted in offers if submitted.document["kind"] == "Job"]
+    manifests = load_for_submission([path], state_dir, parse_settings(settings), folder)
+    jobs = [submitted for submitted in manifests if submitted.document["kind"] == "Job"]
     if not jobs:
         raise UserError(f"{path} holds no job")
-    timezone = default_timezone(reader, [offer.document for offer in offers])
+    timezone = default_timezone(reader, [submitted.document for submitted in manifests])
     schedules = coming_times([job.document for job in jobs], timezone, time.time())
     items = islice((item for job in jobs for item in expansions(reader, job.document, job.folder, timezone)), limit)
     if output == "table":

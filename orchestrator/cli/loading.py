@@ -74,7 +74,7 @@ def load(
     return Loaded(files, diagnostics, named_folders)
 
 
-def load_offers(
+def load_for_submission(
     paths: Sequence[str], state_dir: Path, settings: Sequence[Setting] = (), job_folder: str | None = None
 ) -> list[SubmittedManifest]:
     """Prints the diagnostics, and refuses everything if any is an error.
@@ -87,7 +87,7 @@ def load_offers(
     print_diagnostics(loaded.diagnostics)
     if errors := sum(diagnostic.severity == "error" for diagnostic in loaded.diagnostics):
         raise UserError(f"{pluralize(errors, 'error')} in the manifests; nothing was done")
-    offers = []
+    manifests = []
     commits: dict[str, str | None] = {}
     for file in loaded.files:
         is_stream = file.path == STANDARD_INPUT or not os.path.isfile(file.path)
@@ -98,9 +98,9 @@ def load_offers(
         for manifest in file.manifests:
             has_settings = bool(settings) and manifest.kind == "Job"
             blobs = {} if is_stream or has_settings else manifest.blobs
-            offer = SubmittedManifest(manifest.document, folder, path, commits[folder], blobs)
-            offers.append(replace(offer, has_base=bool(manifest.bases), has_settings=has_settings))
-    return offers
+            submitted = SubmittedManifest(manifest.document, folder, path, commits[folder], blobs)
+            manifests.append(replace(submitted, has_base=bool(manifest.bases), has_settings=has_settings))
+    return manifests
 
 
 def _path_there(path: str, loaded: Loaded, job_folder: str | None) -> str:

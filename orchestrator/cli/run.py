@@ -41,13 +41,13 @@ def run(
     from orchestrator.model.protocol.commands import RunJobs
 
     with follower_for(state_dir, cores) as follower:
-        from orchestrator.cli.loading import load_offers  # slow, so a runner starts meanwhile
+        from orchestrator.cli.loading import load_for_submission  # slow, so a runner starts meanwhile
         from orchestrator.cli.summary import print_summary
 
-        offers = load_offers(paths, state_dir, parse_settings(settings), folder)
-        if not any(offer.document["kind"] == "Job" for offer in offers):
+        manifests = load_for_submission(paths, state_dir, parse_settings(settings), folder)
+        if not any(submitted.document["kind"] == "Job" for submitted in manifests):
             raise UserError("these files hold no job", "`orchestrator init` writes one")
-        jobs = follower.run(RunJobs(offers, rerun, outdated))
+        jobs = follower.run(RunJobs(manifests, rerun, outdated))
     reader = open_reader(state_dir)
     arguments = [*paths, *(word for setting in settings for word in ("--set", setting))]
     arguments += ["--folder", folder] if folder else []

@@ -60,10 +60,10 @@ class LocalFollower(Follower):
         if self._ensure_controller().folder is None:
             from orchestrator.controller.folder.claim import refuse_served_files
 
-            refuse_served_files({offer.file for offer in command.offers if offer.file}, self._state_dir)
+            refuse_served_files({submitted.file for submitted in command.manifests if submitted.file}, self._state_dir)
         if not self._own:
             self._warn_of_ignored_cores()
-        if self._own and len(command.offers) > JOBS_PER_INTERVAL:
+        if self._own and len(command.manifests) > JOBS_PER_INTERVAL:
             self._wait_for_runners()
         self.began = time.time()
 

@@ -86,7 +86,7 @@ def submit(
       orchestrator submit from-hpc-pack.xml
       orchestrator submit --sweep 1-100 -- 'render --frame * > frame-***.log'
     """
-    from orchestrator.cli.loading import load_offers
+    from orchestrator.cli.loading import load_for_submission
     from orchestrator.manifest.fragments import validated
 
     changes = parse_settings([*settings, f"priority={priority}"] if priority else settings)
@@ -98,25 +98,27 @@ def submit(
         document = validated(document, settings=changes)
         if sweep and looks_like_count(sweep):
             complain(f"--sweep {sweep} is one frame, and not a count", f"for that many, write 1-{sweep}", "warning")
-        offers = [SubmittedManifest(document if name else document | {"metadata": {}}, folder or path_on_cluster("."))]
+        if not name:
+            document |= {"metadata": {}}
+        manifests = [SubmittedManifest(document, folder or path_on_cluster("."))]
     elif len(words) > 1 or sweep or cores:
         raise click.UsageError("give one file, or put -- before a command")
     elif is_xml(words[0]):
         document = job_from_xml(open_reader(state_dir), words[0])
         if name or changes:
             document = validated(renamed(document, name) if name else document, settings=changes)
-        offers = [SubmittedManifest(document, folder or path_on_cluster(os.path.dirname(os.path.abspath(words[0]))))]
-        _submit(state_dir, Submit(offers, names_may_repeat=not name, idempotency_key=key), output)
+        manifests = [SubmittedManifest(document, folder or path_on_cluster(os.path.dirname(os.path.abspath(words[0]))))]
+        _submit(state_dir, Submit(manifests, names_may_repeat=not name, idempotency_key=key), output)
     else:
-        offers = load_offers(words, state_dir, changes, folder)
-        if any(offer.document["kind"] != "Job" for offer in offers):
+        manifests = load_for_submission(words, state_dir, changes, folder)
+        if any(submitted.document["kind"] != "Job" for submitted in manifests):
             raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
-        if name and len(offers) > 1:
+        if name and len(manifests) > 1:
             raise UserError(f"{words[0]} holds several jobs, so --name cannot apply")
         if name:
-            only = offers[0]
-            offers = [replace(only, document=validated(renamed(only.document, name)), file=None)]
-    _submit(state_dir, Submit(offers, idempotency_key=key), output)
+            only = manifests[0]
+            manifests = [replace(only, document=validated(renamed(only.document, name)), file=None)]
+    _submit(state_dir, Submit(manifests, idempotency_key=key), output)
 
 
 @click.command()
@@ -132,8 +134,8 @@ def copy(target: Target, name: str, settings: tuple[str, ...], output: str, stat
     job, document = manifest_of(open_reader(state_dir), target)
     document, scheduled_time = copy_of(job, document, time.time())
     document = validated(renamed(document, name), settings=parse_settings(settings, prefers_task=bool(target.task)))
-    offer = SubmittedManifest(document, job.source.folder, None, job.source.commit)
-    _submit(state_dir, Submit([offer], scheduled_time=scheduled_time), output)
+    submitted = SubmittedManifest(document, job.source.folder, None, job.source.commit)
+    _submit(state_dir, Submit([submitted], scheduled_time=scheduled_time), output)
 
 
 def _submit(state_dir: Path, command: Submit, output: str) -> NoReturn:

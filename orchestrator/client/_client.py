@@ -75,9 +75,9 @@ class Client:
             document = manifest_from_file(os.fspath(manifest), name)
             usual_folder = os.path.dirname(os.path.abspath(manifest))
         with public_errors():
-            offer = {"document": document, "folder": path_on_cluster(os.fspath(folder or usual_folder))}
+            submitted = {"document": document, "folder": path_on_cluster(os.fspath(folder or usual_folder))}
         key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
-        (job_id,) = self._api.send("Submit", offers=[offer], idempotencyKey=key)["jobIds"]
+        (job_id,) = self._api.send("Submit", offers=[submitted], idempotencyKey=key)["jobIds"]
         return Job(self._api, job_id)
 
     def job(self, job: int | str) -> Job:

@@ -28,9 +28,11 @@ def check_command(command: commands.JobCommand, fetch_job: FetchJob) -> commands
     """Checks a command, and returns it with its values as a file would give them."""
     match command:
         case commands.RunJobs():
-            return replace(command, offers=[_checked_manifest(submitted, None) for submitted in command.offers])
+            checked = [_checked_manifest(submitted, None) for submitted in command.manifests]
+            return replace(command, manifests=checked)
         case commands.Submit():
-            return replace(command, offers=[_checked_manifest(submitted, command) for submitted in command.offers])
+            checked = [_checked_manifest(submitted, command) for submitted in command.manifests]
+            return replace(command, manifests=checked)
         case commands.Hold() if command.until is not None:
             parse_time(command.until)
         case commands.Modify():

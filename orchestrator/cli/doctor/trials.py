@@ -58,8 +58,10 @@ class _Trials:
     def run(self, folder: str, nodes: list[str]) -> list[Finding]:
         give_up_at = time.monotonic() + self._timeout
         mark = secrets.token_hex(4)
-        offers = [SubmittedManifest(trial_job(node, f"{mark}-{number}"), folder) for number, node in enumerate(nodes)]
-        self._unended = dict(zip(client.send(self._state_dir, Submit(offers)).job_ids, nodes, strict=True))
+        manifests = [
+            SubmittedManifest(trial_job(node, f"{mark}-{number}"), folder) for number, node in enumerate(nodes)
+        ]
+        self._unended = dict(zip(client.send(self._state_dir, Submit(manifests)).job_ids, nodes, strict=True))
         findings = {}
         with closing(open_reader(self._state_dir)) as reader:
             while self._unended:

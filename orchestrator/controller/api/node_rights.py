@@ -41,8 +41,8 @@ def confine(request: commands.Request, node: str, requester: Requester, reader: 
         case commands.Explain():
             _require_own(find_job(reader, request.job), requester)
         case commands.Submit() | commands.RunJobs():
-            for offer in request.offers:
-                _check_offer(offer.document, requester, reader)
+            for submitted in request.manifests:
+                _check_submitted(submitted.document, requester, reader)
         case commands.SetNodeState() if {name.lower() for name in request.names} == {node.lower()}:
             pass  # the core still requires an administrator
         case _ if isinstance(request, commands.JobChange | commands.Check):
@@ -60,7 +60,7 @@ def _require_own(record: JobRecord | None, requester: Requester) -> None:
         raise NotPermitted(f"{whose}, and on a node {requester.user} can act only on their own jobs", _ELSEWHERE)
 
 
-def _check_offer(document: Document, requester: Requester, reader: Reader) -> None:
+def _check_submitted(document: Document, requester: Requester, reader: Reader) -> None:
     """Checks whose job a manifest would make or replace. It has not been validated yet, so it may have any shape."""
     if document.get("kind") != "Job":
         raise NotPermitted("a node may submit only jobs", _ELSEWHERE)

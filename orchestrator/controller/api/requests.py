@@ -287,7 +287,7 @@ class Requests:
     async def _look_up_users(self, command: commands.JobCommand, user: str) -> None:
         """Looks up the groups of all whom the core could ask about while it carries out a command."""
         if isinstance(command, commands.RunJobs | commands.Submit):
-            documents = [submitted.document for submitted in command.offers]
+            documents = [submitted.document for submitted in command.manifests]
             references = [document["metadata"].get("name", "") for document in documents]
         elif isinstance(command, _MAY_NEED_ADMISSION):
             documents = []

@@ -20,13 +20,13 @@ def note_refused_command(world: World, command: commands.JobCommand, user: str, 
     if isinstance(command, commands.Modify | commands.AddTask):
         _note(world, world.find_record(command.target.job), user, message)
     if isinstance(command, commands.RunJobs):
-        for offer in command.offers:
-            metadata = offer.document.get("metadata")  # the document may be invalid
+        for submitted in command.manifests:
+            metadata = submitted.document.get("metadata")  # the document may be invalid
             name = metadata.get("name") if isinstance(metadata, dict) else None
-            if offer.document.get("kind") != "Job" or not isinstance(name, str):
+            if submitted.document.get("kind") != "Job" or not isinstance(name, str):
                 continue
             record = world.newest_record(name)
-            if record and _digest_in_force(world, record) != digest(offer.document):
+            if record and _digest_in_force(world, record) != digest(submitted.document):
                 _note(world, record, user, message)
 
 

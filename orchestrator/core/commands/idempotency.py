@@ -35,4 +35,5 @@ def remember(world: World, command: Submit, user: str, job_ids: list[int]) -> No
 
 def _digest_of(command: Submit) -> str:
     """Returns a digest of a command's manifests, without the rows of sheets, which may have been read again since."""
-    return digest({"offers": [[without_sheets(offer.document), offer.folder] for offer in command.offers]})
+    contents = [[without_sheets(submitted.document), submitted.folder] for submitted in command.manifests]
+    return digest({"offers": contents})  # digests are stored, so the key must not change

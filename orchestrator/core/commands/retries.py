@@ -14,9 +14,9 @@ def release_for(world: World, command: commands.JobCommand, user: str) -> None:
             for name in command.names:
                 world.release_node(name)
         case commands.RunJobs():
-            for offer in command.offers:
-                if offer.document["kind"] == "Job":
-                    _release_named(world, offer.document["metadata"]["name"], user)
+            for submitted in command.manifests:
+                if submitted.document["kind"] == "Job":
+                    _release_named(world, submitted.document["metadata"]["name"], user)
         case commands.Cancel() | commands.Submit() | commands.Follow() | commands.SetNodeState() | commands.Recover():
             pass
         case commands.Modify() if not (command.fields or command.tasks):

@@ -30,17 +30,17 @@ from orchestrator.model.values import pluralize
 
 def run(world: World, command: commands.RunJobs, user: str, requester: str) -> Reply:
     """Applies the manifests of a `run` as the folder would, and queues again what had not succeeded."""
-    for submitted in command.offers:
+    for submitted in command.manifests:
         permissions.check_submitted(world, submitted.document, user, submitted.has_base)
     clusters = [
-        cluster_spec(submitted.document) for submitted in command.offers if submitted.document["kind"] == "Cluster"
+        cluster_spec(submitted.document) for submitted in command.manifests if submitted.document["kind"] == "Cluster"
     ]
-    for submitted in command.offers:
+    for submitted in command.manifests:
         _check_may_run(world, submitted)
         if submitted.document["kind"] == "Job":
             check_against_cluster(submitted.document["spec"], next(iter(clusters), world.cluster))
-    in_order = sorted(command.offers, key=lambda submitted: KINDS_IN_ORDER.index(submitted.document["kind"]))
-    offers = [submitted for submitted in in_order if submitted.document["kind"] == "Job"]
+    in_order = sorted(command.manifests, key=lambda submitted: KINDS_IN_ORDER.index(submitted.document["kind"]))
+    manifests = [submitted for submitted in in_order if submitted.document["kind"] == "Job"]
     settings = {
         object_key(submitted.document["kind"], submitted.document["metadata"]["name"]): ConfigObject(
             submitted.document, submitted.folder
@@ -48,11 +48,11 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
         for submitted in in_order
         if submitted.document["kind"] != "Job"
     }
-    reruns = _validate_all(world.supposing(settings), offers, command, requester)
+    reruns = _validate_all(world.supposing(settings), manifests, command, requester)
     for key, setting in settings.items():
         declare_setting(world, key, setting.document, setting.folder)
     reply = Reply()
-    for submitted in offers:
+    for submitted in manifests:
         name = submitted.document["metadata"]["name"]
         is_watched = world.folder.is_watched and object_key("Job", name) in world.folder.declarations
         origin = Origin.FOLDER if is_watched else Origin.RUN
@@ -74,12 +74,12 @@ def run(world: World, command: commands.RunJobs, user: str, requester: str) -> R
 
 
 def _validate_all(
-    world: World, offers: list[SubmittedManifest], command: commands.RunJobs, requester: str
+    world: World, manifests: list[SubmittedManifest], command: commands.RunJobs, requester: str
 ) -> dict[str, Change]:
     """Validates every submitted job before any is changed. Returns the new runs that `rerun` asks for."""
     reruns = {}
     is_undecided = False
-    for submitted in offers:
+    for submitted in manifests:
         job = world.newest_run(name := submitted.document["metadata"]["name"])
         try:
             if job and command.rerun:
@@ -159,14 +159,14 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
     """Makes a new job of each manifest, unless the idempotency key has already made them."""
     if earlier := idempotency.earlier_jobs(world, command, user):
         return Reply(list(earlier), is_unchanged=True)
-    offers = command.offers
+    manifests = command.manifests
     if command.names_may_repeat:
-        offers = [
-            _under_free_name(world, submitted, world.header.next_job_id + n) for n, submitted in enumerate(offers)
+        manifests = [
+            _under_free_name(world, submitted, world.header.next_job_id + n) for n, submitted in enumerate(manifests)
         ]
     if world.folder.admission_blocked:
         raise UserError(world.folder.admission_blocked, "see: orchestrator get files")
-    for submitted in offers:
+    for submitted in manifests:
         if submitted.document["kind"] != "Job":
             raise UserError("only jobs can be submitted", "put other manifests in the watched folder")
         permissions.check_submitted(world, submitted.document, user)
@@ -179,13 +179,13 @@ def submit(world: World, command: commands.Submit, user: str) -> Reply:
             whose = "is still active" if record.source.origin is Origin.SUBMIT else "belongs to a manifest"
             raise UserError(f'the job "{name}" {whose}', f"use another name, or: orchestrator rerun {name}")
     reply = Reply()
-    names = [name for submitted in offers if (name := submitted.document["metadata"].get("name"))]
+    names = [name for submitted in manifests if (name := submitted.document["metadata"].get("name"))]
     if len(set(names)) < len(names):
         raise UserError("two of these jobs have the same name", "rename one of them")
-    owners = Counter(user_limits.owner_once_admitted(world, submitted.document, user) for submitted in offers)
+    owners = Counter(user_limits.owner_once_admitted(world, submitted.document, user) for submitted in manifests)
     for owner, number in owners.items():
         user_limits.require_room_in_queue(world, owner, number)
-    for submitted in offers:
+    for submitted in manifests:
         metadata = {"name": _unused_name(world, f"job-{world.header.next_job_id}")} | submitted.document["metadata"]
         source = Source(Origin.SUBMIT, user, submitted.folder, commit=submitted.commit, blobs=submitted.blobs)
         document = submitted.document | {"metadata": metadata}

@@ -46,7 +46,7 @@ class Command(Struct, frozen=True, tag=True, rename="camel", forbid_unknown_fiel
 
 
 class RunJobs(Command, frozen=True, omit_defaults=True):
-    offers: list[SubmittedManifest]
+    manifests: list[SubmittedManifest] = field(name="offers")
     rerun: bool = False
     outdated: bool = False
 
@@ -58,7 +58,7 @@ class Follow(Command, frozen=True):
 
 
 class Submit(Command, frozen=True, omit_defaults=True):
-    offers: list[SubmittedManifest]
+    manifests: list[SubmittedManifest] = field(name="offers")
     names_may_repeat: bool = False  # one that is taken gets the job's id added
     is_draft: bool = False  # the jobs stay Configuring
     scheduled_time: Annotated[float, Meta(gt=0, lt=1e11)] | None = None  # of the run that is being copied

@@ -57,10 +57,10 @@ def check_form(form: Form, requester: Requester, surroundings: Surroundings) -> 
         remedy = "a manifest starts with apiVersion and kind"
         diagnostics += unusable_file(TYPED_FILE, "no-manifest", "no manifest was found", remedy).diagnostics
     documents = [] if has_errors(diagnostics) else [manifest.document for manifest in file.manifests]
-    offered = [document | {"metadata": {}} if form.is_unnamed else document for document in documents]
-    offers = [SubmittedManifest(document, folders.job, commit=commit) for document in offered]
+    to_submit = [document | {"metadata": {}} if form.is_unnamed else document for document in documents]
+    manifests = [SubmittedManifest(document, folders.job, commit=commit) for document in to_submit]
     scheduled_time = original.copy.scheduled_time if original else None
-    submit = Submit(offers, scheduled_time=scheduled_time, idempotency_key=form.idempotency_key)
+    submit = Submit(manifests, scheduled_time=scheduled_time, idempotency_key=form.idempotency_key)
     shown = _previews(documents, submit.scheduled_time, folders, surroundings)
     return Checked(text, folders.job, _problems(form, text, diagnostics), documents, shown, submit)
 
