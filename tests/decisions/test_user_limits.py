@@ -148,6 +148,16 @@ def test_a_lowered_limit_stops_nothing_and_is_reached_as_sub_tasks_end(rig, dura
     assert (len(rig.running), rig.cores()) == (2, 2)
 
 
+def test_a_job_uses_its_idle_core_again_as_soon_as_another_has_brought_their_owner_within_the_limit(rig):
+    rig.submit(job("other", task(cores=4)))
+    rig.submit(job("j", MANY, task("server", type="Service"), resources={"max": 4}))
+    limit(rig, cores=6)
+    rig.end("j/t/1")
+    assert ("j/t/5" in rig.running, rig.cores()) == (False, 4)  # the core stays until its Service has stopped
+    rig.end("other/t")
+    assert "j/t/5" in rig.running
+
+
 def test_one_jobs_end_does_not_rewrite_all_that_wait_at_the_limit(rig):
     limit(rig, {"ada": {"runningJobs": 1}})
     rig.put(*(job(f"j{number:02}") for number in range(30)))

@@ -154,8 +154,13 @@ def why_not_admitted(world: World, job: Job) -> Why | None:
 def wake_waiters(world: World) -> None:
     """Has each job reviewed for which its owner's limits have just made room, or run out."""
     accounts = world.account_table
-    for owner in dict.fromkeys([*accounts.take_changed_owners(), *accounts.waiters.take_changed_owners()]):
+    held_before = accounts.take_changed_owners()
+    for owner in dict.fromkeys([*held_before, *accounts.waiters.take_changed_owners()]):
         _wake_queued(world, owner)
+    for owner, held in held_before.items():
+        limit = limit_of(world, owner)
+        if held.cores > limit.cores or held.gpus > limit.gpus:
+            _wake_running(world, owner)
     for owner, jobs in accounts.unadmitted.items():
         if not jobs:
             continue
@@ -189,6 +194,13 @@ def _wake_queued(world: World, owner: str) -> None:
             to_review.append(key)
         for key in to_review:
             world.jobs[key.job_id].request_review()
+
+
+def _wake_running(world: World, owner: str) -> None:
+    """Has a user's running jobs reviewed that may have left cores idle, since the user was over a limit."""
+    for job in world.holders.values():
+        if job.ready and job.account.owner == owner:
+            job.request_review()
 
 
 def _how_many_fit(size: Resources, room: UserLimit) -> float:

@@ -121,10 +121,10 @@ class AccountTable:
         self._changed_accounts = {}
         return changed
 
-    def take_changed_owners(self) -> list[str]:
-        """Returns the users who hold something other than they did at the last call."""
+    def take_changed_owners(self) -> dict[str, Held]:
+        """Returns the users who hold something other than they did at the last call, with what they held then."""
         self._recount()
-        changed = [owner for owner, held in self._held_before.items() if held != self.held_by_owner(owner)]
+        changed = {owner: held for owner, held in self._held_before.items() if held != self.held_by_owner(owner)}
         self._held_before.clear()
         return changed
 
