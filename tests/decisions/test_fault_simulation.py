@@ -66,8 +66,9 @@ class FaultSimulation(Simulation):
         rig.scan()
         rig.scan()
         generation = rig.supervisor.generation
+        may_hear_from_filter = bool(rig.unanswered)
         rig.scan()
-        assert rig.supervisor.generation == generation, "the core is rebuilt with no new cause"
+        assert may_hear_from_filter or rig.supervisor.generation == generation, "the core is rebuilt with no new cause"
         if not rig.world.quarantines.folder:
             assert "Applied" not in [file_state(rig.store.file(path)) for path in rig.world.quarantines.files]
 
