@@ -108,6 +108,7 @@ class _Pass:
         self.full_pools: set[str] = set()
         self.is_cut_short = False
         self.has_freed = False  # a job that moved has left cores that this pass does not know of
+        self.has_overshot = False  # a job that moved is over its share, as a NodePrep keeps it on its old node
 
     def run(self) -> None:
         world = self.world
@@ -146,7 +147,7 @@ class _Pass:
         return Outcome(
             list(self.served),
             to_review,
-            activation_filters.tidy(world, self.served, self.is_cut_short) or may_grow_again,
+            activation_filters.tidy(world, self.served, self.is_cut_short) or may_grow_again or self.has_overshot,
         )
 
     def _guaranteed(self, job: Job) -> float:
@@ -296,6 +297,7 @@ class _Pass:
             before = held_cores(world, job)
             extra = extra_of(job, layout)
             self.has_freed |= apply_sizes(world, job, with_surplus(world, job, layout))
+            self.has_overshot |= held_cores(world, job) > max(before, growth.caps.cores)
             resources.note_taken(extra, access)
             self.pools.add(job, held_cores(world, job) - before)
             if self.order.tree:
