@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 TO_INSTALL = {
-    "apptainer": "micromamba create -p DIR -c conda-forge apptainer, and put DIR/bin on PATH",
+    # Apptainer cannot find the libraries of conda's own unsquashfs when that is reached through a link.
+    "apptainer": "apt-get install squashfs-tools; micromamba create -p DIR -c conda-forge apptainer; "
+    "and put DIR/bin last on PATH",
     "podman": "apt-get install --no-install-recommends podman runc uidmap",
     "busybox": "apt-get install busybox-static",
     "bash-static": "apt-get install bash-static",
@@ -54,6 +56,7 @@ class Site:
             "XDG_DATA_HOME": f"{path}/data",
             "APPTAINER_TMPDIR": f"{path}/tmp",
             "APPTAINER_USERNS": "1",
+            "APPTAINER_UNSQUASH": "1",  # an ordinary account may have no right to /dev/fuse
         }
         self.give(path)
 
