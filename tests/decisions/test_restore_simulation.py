@@ -43,7 +43,8 @@ class RestoreSimulation(Simulation):
 
     def end(self, held, ending):
         super().end(held, ending)
-        is_sheet_writer = bool(held.definition.program.sheets)  # its success is refused if its sheet is bad
+        # Its success is refused if its sheet is bad, or if the backup has a sweep that wants a sheet which it lacks.
+        is_sheet_writer = held.definition.task == "v"
         if ending is Ending.SUCCEEDED and held.is_work and not is_sheet_writer:
             self.done.add(self.work_of(held))
 

@@ -609,14 +609,15 @@ class Simulation:
         for stored in self.rig.store.tasks(record.id):
             for first, last, status in SubTasks(stored.ranges).ranges():
                 for number in range(first, last + 1):
-                    successes = self.successes((record.id, stored.record.id, stored.numbering.index(number)))
+                    identity = record.id, stored.record.id, stored.numbering.index(number)
+                    successes = self.successes(identity)
                     assert successes or status.reason != "Succeeded", "a success was made up"
-                    may_be_ignored = (record.id, stored.record.id, stored.numbering.index(number)) in self.given_up
+                    may_be_ignored = identity in self.given_up or identity in self.reset_subtasks
                     is_kept = self.asks_for_repeats or may_be_ignored or status.state is State.FINISHED
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254]))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 
