@@ -21,6 +21,9 @@ from orchestrator.node.slots.watcher import Watcher
 
 _NO_LIMIT = "max"
 _FOR_A_CONTAINER_RUNTIME = 256 * 2**20  # it shares the group, but its memory does not count against the task
+# `posix_spawn` can return while the child still shares the slot's memory. A limit that killed the child then would
+# kill the slot too, so smaller limits are left to watching.
+_LEAST_FOR_THE_KERNEL = 8 * 2**20
 _NEGLIGIBLE_LEFTOVER = 2**20
 _SETTINGS = ("memory.max", "memory.swap.max", "memory.oom.group", "cpuset.cpus", "pids.max")
 _COUNTERS = ("memory.current", "memory.stat", "memory.events", "pids.events")
@@ -53,7 +56,7 @@ class CgroupLimiter(Watcher):
             self._memory_max = _NO_LIMIT
             if limits.memory:
                 self._earlier_memory_events = group.counters("memory.events")
-                self._memory_max = limits.memory + self._memory_of_others()
+                self._memory_max = max(limits.memory, _LEAST_FOR_THE_KERNEL) + self._memory_of_others()
 
     @contextmanager
     def starting(self) -> Iterator[None]:
