@@ -94,14 +94,17 @@ def test_sweeps_and_acknowledged_commands_survive(module_guest, controller, name
 
 
 def test_a_power_cut_loses_what_was_not_synced_and_the_manual_says_how_to_find_it(module_guest, controller):
-    # The kernel would otherwise write the files by itself after half a minute.
-    module_guest.run("sysctl vm.dirty_writeback_centisecs=0")
+    # The kernel would otherwise write the files by itself after half a minute. An interval of 0 would not do,
+    # since the first write of each cgroup then wakes the flusher at once.
+    module_guest.run("sysctl vm.dirty_writeback_centisecs=360000 vm.dirty_expire_centisecs=360000")
     careless = task("careless", "echo data > careless", outputs=[{"path": "careless", "minSize": 1}])
     careful = task("careful", "echo data > careful && sync careful .", outputs=[{"path": "careful", "minSize": 1}])
-    controller.put(job("writers", careless, careful, requestedNodes="guest"))
-    module_guest.run("sync")
+    controller.put(job("writers", careless, careful, requestedNodes="guest", desiredState="Held"))
+    until(lambda: controller.status("writers").get("reason") == "Held", "the job to be held")
+    module_guest.run("sync")  # the manifest must outlast the cut, and the job must not have written yet
     controller.put(job("unsynced"))
     controller.reaches("Finished", "unsynced")
+    controller.cli("resume", "writers")
     controller.reaches("Finished", "writers")
     cut_and_restore_power(module_guest)
 
