@@ -19,6 +19,10 @@ from tests.support.seeds import seed_count, seeds
 FIRST_ID_AFTER_RESTORE = 100_000
 
 
+def is_row(item):
+    return isinstance(item, dict) and "value" in item
+
+
 class RestoreSimulation(Simulation):
     """Nobody asks for finished work to run again, so none may, on either side of the restore."""
 
@@ -34,7 +38,7 @@ class RestoreSimulation(Simulation):
         """Names a sub-task by its item, and a job that was made again by the id that it had before the restore."""
         version = held.definition.version
         item = held.grant.item
-        key = item["id"] if isinstance(item, dict) and "value" in item else json.dumps(item, sort_keys=True)
+        key = item["id"] if is_row(item) else json.dumps(item, sort_keys=True)
         job_id = version.job_id
         if job_id >= FIRST_ID_AFTER_RESTORE:
             job_id = self.lost_ids.pop((version.job, version.scheduled_time), job_id)
@@ -72,6 +76,7 @@ class RestoreSimulation(Simulation):
         self.is_calm = True
         rig.scan()
         assert not rig.world.header.recovery_hold.has_gaps
+        self.may_repeat |= self.work_taken_for_rows()
         rig.command(commands.Recover(), "root")
         rig.let_stops_happen()
         if self.chance(0.5):
@@ -85,16 +90,24 @@ class RestoreSimulation(Simulation):
         shared = set()
         for held in self.rig.starts:
             task, item = stored.get((held.definition.job_id, held.grant.task_id)), held.grant.item
-            if (
-                task
-                and isinstance(item, dict)
-                and "value" in item
-                and SubTasks(task.ranges)[held.grant.subtask].removed
-            ):
+            if task and is_row(item) and SubTasks(task.ranges)[held.grant.subtask].removed:
                 others = (task.numbering.item(number) for number in range(1, task.numbering.size + 1))
                 if sum(isinstance(other, dict) and other.get("id") == item["id"] for other in others) > 1:
                     shared.add(self.work_of(held))
         return shared
+
+    def work_taken_for_rows(self):
+        """While a manifest cannot be read, an item of its matrix passes for a corrected row of the backup's sheet."""
+        rig = self.rig
+        unusable = {declared.name for declared in rig.world.folder.declarations.values() if declared.file_error}
+        with_rows = {
+            (run.name, task.record.name)
+            for run in rig.store.jobs()
+            for task in rig.store.tasks(run.id)
+            if run.name in unusable and task.numbering.size and is_row(task.numbering.item(task.numbering.size))
+        }
+        of_matrices = (held for held in rig.starts if not is_row(held.grant.item))
+        return {self.work_of(held) for held in of_matrices if (held.definition.job, held.definition.task) in with_rows}
 
     def deliver_answers(self):
         runner = self.any_runner()
