@@ -75,6 +75,8 @@ def settle(world: World, with_pass: bool = True) -> None:
                     recovery.clear_out_if_stopped(world, job)
                 _conclude(world, job)
                 update_queue(world, job)
+                # Its claim lapses if the rest of its sub-tasks have just been granted ahead.
+                is_pass_due |= job.queue_key is None and job.id in world.scheduler.claims
         licenses.wake_waiters(world)
         if world.cluster.scheduling.limits:
             user_limits.wake_waiters(world)
