@@ -16,7 +16,7 @@ from tests.support.manifests import cluster, job, job_template, node, task
 from tests.support.seeds import seed_count, seeds
 
 SEEDS = seeds(seed_count(9))
-ONCE_CIRCLED = [49, 79, 122, 449, 501, 2097]
+ONCE_CIRCLED = [49, 79, 122, 449, 501, 2097, 4006, 4044]
 ONCE_CIRCLED_WITH_MIXED_SIZES = [24, 51, 53, 57, 135, 381, 2079]
 SIZES = {"a": 4, "b": 4, "c": 6}
 

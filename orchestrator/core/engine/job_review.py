@@ -74,9 +74,9 @@ def settle(world: World, with_pass: bool = True) -> None:
                 if world.node_table.deferred:
                     recovery.clear_out_if_stopped(world, job)
                 _conclude(world, job)
+                was_queued = job.queue_key is not None
                 update_queue(world, job)
-                # Its claim lapses if the rest of its sub-tasks have just been granted ahead.
-                is_pass_due |= job.queue_key is None and job.id in world.scheduler.claims
+                is_pass_due |= was_queued and _has_needless_claim(world, job)
         licenses.wake_waiters(world)
         if world.cluster.scheduling.limits:
             user_limits.wake_waiters(world)
@@ -84,6 +84,13 @@ def settle(world: World, with_pass: bool = True) -> None:
             is_pass_due = len(world.nodes) > 1  # another job is now at the head of the queue
         extra_passes += is_pass_due
         is_pass_due &= extra_passes < _MOST_EXTRA_PASSES
+
+
+def _has_needless_claim(world: World, job: Job) -> bool:
+    """Says whether a job claims other jobs' cores, although the rest of its sub-tasks have been granted ahead."""
+    if job.queue_key is not None or job.id not in world.scheduler.claims:
+        return False
+    return any(not allocation.granted.fits_in(allocation.record.size) for allocation in job.allocations.values())
 
 
 def _schedule(world: World) -> Outcome:
