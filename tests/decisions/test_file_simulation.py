@@ -39,7 +39,7 @@ class FileSimulation(Simulation):
         super().step()
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=2, once_failed=[2009]))
+@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=2, once_failed=[2009, 5855]))
 def test_no_job_waits_for_ever_for_its_files(make_rig, seed):
     simulation = FileSimulation(make_rig(cores=3, gpus=1), seed)
     for _ in range(STEPS):

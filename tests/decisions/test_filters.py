@@ -117,6 +117,33 @@ class TestSubmission:
         rig.exchange()
         assert rig.held("j/t/3").definition.program.command == "new"
 
+    def test_a_run_that_begins_while_an_edit_is_filtered_starts_once_the_edit_is_taken_back(self, rig):
+        rig.put(job())
+        rig.drain()
+        rig.filters["check"] = lambda call: None if call.job["spec"].get("project") else 0
+        rig.put(job(project="slow"))
+        rig.do("Rerun", "j")
+        assert (rig.status()["id"], rig.running) == (2, [])
+        rig.put(job())
+        assert rig.running == ["j/t"]
+
+    @pytest.mark.parametrize(
+        "edit",
+        [job(project="bad"), job(template="absent"), job("j", task(), task("end", type="NodeRelease", runTime="9d"))],
+        ids=["by the filter", "for its template", "by the Cluster"],
+    )
+    def test_a_queued_job_goes_on_once_its_edit_is_refused_for_any_reason(self, rig, edit):
+        rig.put(job("first", task(cores=2)))
+        rig.put(job())
+        check = rig.filters["check"]
+        rig.filters["check"] = hang
+        rig.put(job(project="slow"))
+        assert rig.state() == ("Queued", "WaitingForFilter")
+        rig.filters["check"] = check
+        rig.put(edit)
+        assert len(rig.faults()) == 1
+        assert rig.drain() == ["first/t", "j/t"]
+
     def test_a_cancel_ends_the_call_and_a_restart_makes_it_again(self, rig):
         rig.filters["check"] = hang
         rig.put(job(), job("k"))

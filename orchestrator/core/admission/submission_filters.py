@@ -94,10 +94,10 @@ def forget(world: World, requester: str, keep: Collection[str] = ()) -> None:
 
 
 def drop(world: World, requester: str, name: str) -> None:
+    if requester == FOLDER:
+        end_pause(world, name)
     if pending := world.pending_admissions.get(requester, {}).pop(name, None):
         world.filter_calls.cancel(pending.call)
-        if requester == FOLDER and pending.job_id in world.jobs:
-            world.jobs[pending.job_id].request_review()  # its pause is over
         if not world.pending_admissions[requester]:
             del world.pending_admissions[requester]
 
@@ -105,7 +105,16 @@ def drop(world: World, requester: str, name: str) -> None:
 def is_filtering_edit(world: World, name: str) -> bool:
     """Says whether an edit of a job's file is on its way through the filters, which pauses the job."""
     pending = world.pending_admissions.get(FOLDER, {}).get(name)
-    return pending is not None and not pending.lacks_template and not pending.refusal
+    return pending is not None and pending.pauses_job
+
+
+def end_pause(world: World, name: str) -> None:
+    """Lets a job start work again. The filters' answers about its edit are kept, in case it is offered again."""
+    if is_filtering_edit(world, name):
+        world.pending_admissions[FOLDER][name].pauses_job = False
+        # A command may have made a new run since the filter was asked.
+        for job_id in world.job_table.runs_of(name):
+            world.jobs[job_id].request_review()
 
 
 def _pending_admission(world: World, requester: str, document: Document, record: JobRecord) -> PendingAdmission:
@@ -113,7 +122,8 @@ def _pending_admission(world: World, requester: str, document: Document, record:
     pending = asked.get(record.name)
     if pending is None or pending.offered != document or pending.job_id != record.id:
         world.filter_calls.cancel(pending.call if pending else None)
-        pending = asked[record.name] = PendingAdmission(requester, record.id, document, document)
+        was_paused = pending is not None and pending.pauses_job
+        pending = asked[record.name] = PendingAdmission(requester, record.id, document, document, pauses_job=was_paused)
     return pending
 
 
@@ -125,8 +135,8 @@ def _filter(world: World, pending: PendingAdmission, record: JobRecord) -> Accep
         world.filter_calls.cancel(pending.call)
         pending.current = step
         pending.call = world.filter_calls.start(pending, step.program, pending.document, record) if step else None
-    pending.lacks_template = not step and template_name(pending.document).lower() not in world.templates
     if step:
+        pending.pauses_job = True
         raise Undecided
     return Accepted(pending.document, "; ".join(pending.outputs))
 

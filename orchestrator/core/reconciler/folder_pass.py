@@ -200,6 +200,7 @@ def _declare(
             except UserError as error:
                 if not is_refusal(error):
                     raise
+                submission_filters.end_pause(world, manifest.name)
                 world.folder.applied_digests.pop(key, None)
                 at = manifest.place_of(error.spec_field, file.path)
                 diagnostic = Diagnostic(*at, "error", "refused", error.message, error.remedy)

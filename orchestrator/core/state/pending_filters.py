@@ -31,7 +31,7 @@ class PendingAdmission:
     call: int | None = None
     outputs: list[str] = field(default_factory=list)
     refusal: str = ""
-    lacks_template: bool = False
+    pauses_job: bool = False  # an edit does so from when a filter is asked until it is applied or refused
 
 
 @dataclass(eq=False, slots=True)
