@@ -168,6 +168,19 @@ def test_a_trial_that_loses_the_only_other_node_to_an_earlier_job_does_not_keep_
     assert rig.placed == {"wide/t": "b", "j/t/3": "a"}
 
 
+def test_nor_does_such_a_trial_leave_the_cores_of_a_job_that_may_not_grow_idle(make_rig):
+    rig = make_rig()
+    rig.put(cluster(scheduling={"grow": False, "shrink": False}), node("a", cores=2), node("b", cores=1))
+    rig.put(job("first", requestedNodes="b"))
+    rig.put(job("j", task(sweep="1-4")))
+    rig.end("first/t")
+    for index in (2, 3, 4):
+        rig.fail(f"j/t/{index}")
+    assert rig.placed == {"j/t/1": "a"}  # the trial waits until the job can move to b
+    rig.put(job("later", requestedNodes="b"))
+    assert rig.placed == {"j/t/1": "a", "later/t": "b", "j/t/4": "a"}
+
+
 def test_a_job_that_fails_everywhere_blames_no_node(rig):
     rig.put(job("j", task(sweep="1-30")))
     attempts = len(rig.drain(failing={"a", "b", "c"}))

@@ -138,6 +138,8 @@ class _Pass:
         )
         to_review += [world.jobs[job_id] for job_id in (*changed, *world.scheduler.activations) if job_id in world.jobs]
         to_review += [job for job in world.holders.values() if _may_keep_room(job) and job not in self.served]
+        # Under `grow: false` a running job is in no queue, so the pass has not come upon its trial.
+        self.with_trials |= {job: None for job in world.holders.values() if job.record.trial}
         to_review += [job for job in self.with_trials if job not in self.served]
         world.scheduler.claims = self.claims
         world.scheduler.set_aside = self.resources.set_aside
