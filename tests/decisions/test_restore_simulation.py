@@ -97,9 +97,11 @@ class RestoreSimulation(Simulation):
         return shared
 
     def work_taken_for_rows(self):
-        """While a manifest cannot be read, an item of its matrix passes for a corrected row of the backup's sheet."""
+        """While a manifest is unreadable or missing, an item of its matrix passes for a row of the backup's sheet."""
         rig = self.rig
-        unusable = {declared.name for declared in rig.world.folder.declarations.values() if declared.file_error}
+        declarations = rig.world.folder.declarations
+        missing = rig.world.folder.missing_since
+        unusable = {declared.name for key, declared in declarations.items() if declared.file_error or key in missing}
         with_rows = {
             (run.name, task.record.name)
             for run in rig.store.jobs()
@@ -157,7 +159,7 @@ class RestoreSimulation(Simulation):
                     assert len(cut_short) == last - first + 1, "work is in doubt although every node has reported"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8, once_failed=[2854, 2989, 7928]))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=8, once_failed=[2854, 2989, 7928, 9752]))
 def test_with_every_node_back_nothing_that_has_succeeded_runs_again(make_rig, seed):
     simulation = RestoreSimulation(make_rig(cores=3, gpus=1), seed)
     for _ in range(simulation.random.randint(1, 100)):
