@@ -181,6 +181,18 @@ def test_nor_does_such_a_trial_leave_the_cores_of_a_job_that_may_not_grow_idle(m
     assert rig.placed == {"j/t/1": "a", "later/t": "b", "j/t/4": "a"}
 
 
+def test_a_retry_that_waits_for_another_node_runs_where_it_failed_once_that_node_is_taken(make_rig):
+    rig = make_rig()
+    rig.put(cluster(scheduling={"grow": False, "shrink": False}), node("a", cores=2), node("b", cores=1))
+    rig.put(job("first", requestedNodes="b"))
+    rig.put(job("j", task(sweep="1-2", retries=1)))
+    rig.end("first/t")
+    rig.fail("j/t/2")
+    assert rig.placed == {"j/t/1": "a"}
+    rig.put(job("later", requestedNodes="b"))
+    assert rig.placed == {"j/t/1": "a", "later/t": "b", "j/t/2": "a"}
+
+
 def test_a_job_that_fails_everywhere_blames_no_node(rig):
     rig.put(job("j", task(sweep="1-30")))
     attempts = len(rig.drain(failing={"a", "b", "c"}))

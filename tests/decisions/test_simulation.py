@@ -617,7 +617,7 @@ class Simulation:
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870]))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 

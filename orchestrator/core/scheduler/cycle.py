@@ -72,14 +72,17 @@ def schedule(world: World) -> Outcome:
     return scheduling.close()
 
 
-def _may_keep_room(job: Job) -> bool:
-    """Says whether a job may be keeping some of its cores idle, so that a large sub-task can start later.
+def _may_wait_for_room(job: Job) -> bool:
+    """Says whether a job may leave its own cores idle for a large sub-task, or for one that is to try another node.
 
-    The cores that it keeps depend on what other jobs hold, so each pass must have it reviewed.
+    Whether that is worth waiting for depends on what other jobs hold, so each pass must have the job reviewed.
     """
-    if not job.tasks_with_lookahead:
+    if job.record.trial:
+        return True
+    if all(allocation.granted.cores >= allocation.record.size.cores for allocation in job.allocations.values()):
         return False
-    return any(allocation.granted.cores < allocation.record.size.cores for allocation in job.allocations.values())
+    nodes_to_avoid = (node for tasks in job.ready.values() for task in tasks.values() for node in task.subtasks.ready)
+    return bool(job.tasks_with_lookahead) or any(nodes_to_avoid)
 
 
 def _is_raised(old: dict[str, Resources], new: dict[str, Resources]) -> bool:
@@ -137,9 +140,7 @@ class _Pass:
             if world.scheduler.claims.get(job_id) != self.claims.get(job_id)
         )
         to_review += [world.jobs[job_id] for job_id in (*changed, *world.scheduler.activations) if job_id in world.jobs]
-        to_review += [job for job in world.holders.values() if _may_keep_room(job) and job not in self.served]
-        # Under `grow: false` a running job is in no queue, so the pass has not come upon its trial.
-        self.with_trials |= {job: None for job in world.holders.values() if job.record.trial}
+        to_review += [job for job in world.holders.values() if _may_wait_for_room(job) and job not in self.served]
         to_review += [job for job in self.with_trials if job not in self.served]
         world.scheduler.claims = self.claims
         world.scheduler.set_aside = self.resources.set_aside
