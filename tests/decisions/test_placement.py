@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.core.placement.eligibility import whole_option
-from tests.support.manifests import job, job_template, node, task
+from tests.support.manifests import cluster, job, job_template, node, task
 
 MANY = task(sweep="1-99")
 
@@ -149,6 +149,25 @@ def test_a_retry_goes_to_another_node_where_there_is_one(rig):
     rig.fail("j/t")
     rig.fail("k/t")
     assert rig.placed == {"j/t": "b", "k/t": "a"}
+
+
+@pytest.mark.parametrize("spec", [{"singleNode": True}, {"nodeGroups": ["x", "y"], "nodeGroupOp": "Uniform"}])
+def test_a_retry_stays_on_its_node_if_the_other_is_below_the_jobs_minimum(make_rig, spec):
+    rig = make_rig()
+    rig.put(node("big", cores=4, groups="x"), node("small", cores=2, groups="y"))
+    rig.put(job("j", task(retries=1), resources={"min": 3}, **spec))
+    rig.do("Hold", "j")  # so that it gives its node back
+    rig.fail("j/t")
+    rig.do("Resume", "j")
+    assert rig.placed == {"j/t": "big"}
+
+
+def test_a_retry_stays_on_its_node_if_the_other_would_take_its_owner_over_a_limit(make_rig):
+    rig = make_rig()
+    rig.put(cluster(scheduling={"limits": {"default": {"cores": 3}}}), node("a", cores=2), node("b", cores=4))
+    rig.put(job("j", task(retries=1, exclusive=True)))
+    rig.fail("j/t")
+    assert rig.placed == {"j/t": "a"}
 
 
 def test_a_node_that_is_made_smaller_drains_down_to_its_size(make_rig):

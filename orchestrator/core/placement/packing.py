@@ -23,6 +23,7 @@ from orchestrator.core.state.node import Node
 from orchestrator.core.state.task import Task
 from orchestrator.core.state.world import World
 from orchestrator.model.spec.resources import NOTHING, ResourceRequest, Resources, Unit
+from orchestrator.model.spec.user_limits import NO_LIMIT
 
 _ANSWERS_KEPT = 20_000
 
@@ -110,8 +111,12 @@ class Layout:
                     self._pack_lookahead(task, frugal)
         return self.placed
 
-    def place(self, needs: ResourceRequest) -> bool:
-        return self._place(needs, needs.amount, self._suitable(needs), 1, 1) is not None
+    def place(self, needs: ResourceRequest, avoid: str = "") -> bool:
+        """Places one sub-task at its minimum, on any node but the one to avoid. Returns whether it fits."""
+        nodes = self._suitable(needs)
+        if avoid:
+            nodes = deque(node for node in nodes if node.name != avoid)
+        return self._place(needs, needs.amount, nodes, 1, 1) is not None
 
     def pad(self, units: int) -> bool:
         """Adds idle units until there are this many. Returns whether there are."""
@@ -343,11 +348,13 @@ def _whole_if_any(node: Node, size: Resources) -> Resources:
 
 
 def has_alternative(world: World, job: Job, needs: ResourceRequest, avoid: str) -> bool:
-    """Says whether the sub-task fits on other nodes that the job holds, or could get now."""
-    caps = Caps(units=most_licensed_units(world, job))
+    """Says whether the sub-task fits on other nodes that the job holds, or could get now and start with."""
+    limits = world.cluster.scheduling.limits
+    limit = limits.of(job.account.owner) if limits else NO_LIMIT
+    caps = Caps(units=most_licensed_units(world, job), owners_cores=limit.cores, owners_gpus=limit.gpus)
     for _, nodes in open_options(world, job):
-        limits = _within_reach(job, (node for node in nodes if node.name != avoid))
-        if Layout(world, job, limits, caps, from_scratch=True).place(needs):
+        layout = Layout(world, job, _within_reach(job, nodes), caps, from_scratch=True)
+        if layout.place(needs, avoid) and layout.pad(least_units(job)):
             return True
     return False
 
