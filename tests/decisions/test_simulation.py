@@ -69,6 +69,7 @@ class Simulation:
         self.old_reports, self.old_orders = [], []
         self.succeeded = Counter()
         self.succeeded_as = {}  # the command hash of each sub-task's last success
+        self.wrote_broken_sheet = set()  # the ids of attempts
         self.deleted_tasks = set()
         self.commands_at_deletion = {}  # of the tasks that have not come back since
         self.reset_subtasks = set()  # their tasks came back with another command, which a later edit may have undone
@@ -429,6 +430,8 @@ class Simulation:
         self.succeeded[self.identity(held)] += ending is Ending.SUCCEEDED
         if ending is Ending.SUCCEEDED:
             self.succeeded_as[self.identity(held)] = held.definition.version.command_hash
+            if held.definition.program.sheets and self.rig.sheets["s.csv"].endswith('"'):
+                self.wrote_broken_sheet.add(held.grant.id)
         is_prep = held.kind is TaskKind.PREP and held.stop_grace is None and ending is not Ending.LOST
         held.runner.end(held, ending, leaves_processes=is_prep and held.grant.id % 2 == 0)
 
@@ -470,7 +473,9 @@ class Simulation:
         if not self.has_writer or not self.succeeded[identity]:
             return self.succeeded[identity]
         attempts = self.rig.store.ended_attempts(job_id, task_id, 1, 1)
-        return self.succeeded[identity] - sum(attempt.reason is Reason.INVALID_SHEET for attempt in attempts)
+        # An attempt that was being stopped is recorded with the reason for the stop, whatever it wrote.
+        refused = [one for one in attempts if one.reason is Reason.INVALID_SHEET or one.id in self.wrote_broken_sheet]
+        return self.succeeded[identity] - len(refused)
 
     def is_new_work(self, held):
         """A task that was deleted, and comes back with another command, starts afresh."""
