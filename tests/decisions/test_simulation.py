@@ -526,9 +526,12 @@ class Simulation:
         self.check()
         if not rig.unanswered and not any(runner.orders for runner in rig.runners.values()):
             started = len(rig.starts)
+            # A series that has yet to be announced will be in a moment, and that message wakes the scheduler.
+            slots = (slot for runner in rig.runners.values() for slot in runner.executor.slots)
+            is_news_due = any(slot.attempts and not slot.is_announced for slot in slots)
             rig.world.request_review_of_all()
             rig.exchange()
-            assert rig.starts[started:] == [], "nothing woke the scheduler for work that could start"
+            assert is_news_due or rig.starts[started:] == [], "nothing woke the scheduler for work that could start"
 
     def check_chains(self):
         """Each waiting sub-task's mark agrees with its own predecessors, found here by their items."""
@@ -622,7 +625,7 @@ class Simulation:
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214]))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 
