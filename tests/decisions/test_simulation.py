@@ -579,7 +579,9 @@ class Simulation:
                 self.end(ending[0], Ending.SUCCEEDED if ending[0].stop_grace is None else Ending.STOPPED)
                 ending[0].runner.start_what_fits()
             elif not endless and rig.core.next_prune() is None and self.awaits_no_timer():
-                break
+                # An edit that was refused for the sheet that a task wrote may pass in a later run.
+                if not any(step.action == "update" for step in rig.scan()):
+                    break
             else:
                 rig.advance(5)
         else:
@@ -625,7 +627,7 @@ class Simulation:
                     assert is_kept or not successes, "a success was lost"
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608]))
+@pytest.mark.parametrize("seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608, 19929]))
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
 
