@@ -69,6 +69,15 @@ def test_hold_until_is_in_the_clusters_time_zone(rig):
     assert rig.running == ["j/t"]
 
 
+def test_a_hold_that_ended_while_the_clock_was_ahead_is_in_force_again_once_it_is_corrected(rig):
+    rig.put(job("first", task(cores=2)))
+    rig.put(job(holdUntil="2027-01-01T01:00Z"))
+    rig.advance(1, wall=7200)
+    assert rig.state() == ("Queued", "WaitingForResources")
+    rig.advance(1, wall=-7200)
+    assert (rig.drain(), rig.state()) == (["first/t"], ("Queued", "Held"))
+
+
 def test_an_added_task_runs_even_if_the_job_had_finished(rig):
     finished(rig, job("j", task("a")))
     rig.put(job("j", task("a"), task("b", dependsOn="a")))

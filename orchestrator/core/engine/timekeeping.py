@@ -19,13 +19,21 @@ def follow_reboot(world: World, boot: str) -> None:
 
 
 def follow_wall_clock(world: World) -> None:
-    """Notes a jump of the wall clock, and has schedules reviewed after one."""
+    """Notes a jump of the wall clock, and has schedules and timed holds reviewed after one."""
     known = world.header.clock_offset
     if known is None or abs(_clock_offset(world) - known) >= _LEAST_JUMP:
         world.schedules.note_clock_jump(is_ahead=known is not None and _clock_offset(world) > known)
         if known is not None:
             world.use_table.follow_clock_jump(_clock_offset(world) - known)
+            _review_timed_holds(world)
         world.header_state.set_clock(world.header.boot, _clock_offset(world))
+
+
+def _review_timed_holds(world: World) -> None:
+    """A hold that had ended has no timer any more, and is in force again if the clock goes back."""
+    for job in world.jobs.values():
+        if job.spec.hold_until or job.record.held_by_filter:
+            job.request_review()
 
 
 def _clock_offset(world: World) -> float:
