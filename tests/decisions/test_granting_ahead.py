@@ -81,6 +81,17 @@ def test_a_job_takes_the_core_of_a_lower_priority_job_that_needs_a_retry(make_ri
     assert rig.drain() == ["high1/t", "high2/t", "high3/t", "low/t"]
 
 
+@pytest.mark.parametrize("preemption", ["Immediate", "TaskLevel"])
+def test_nothing_is_stopped_for_a_job_that_has_to_wait_behind_a_wider_one(make_rig, preemption):
+    rig = short_jobs(make_rig, cluster(scheduling={"preemption": preemption}), count=3, cores=2)
+    rig.drain()
+    rig.put(job("low", priority="Lowest"), job("equal"))
+    rig.put(job("wide", task(cores=2)))
+    rig.put(job("narrow"))
+    assert rig.held("low/t").stop_grace is None
+    assert rig.drain() == ["equal/t", "wide/t", "narrow/t", "low/t"]  # wide can use the core of low in the end
+
+
 def test_it_works_on_a_remote_node(make_rig):
     rig = make_rig(cores=1)
     rig.task_duration = SHORT
@@ -423,7 +434,7 @@ def random_workload(make_rig, seed):
         yield sorted(rig.running), len(rig.world.empty_allocations)
 
 
-@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2, once_failed=[2980]))
+@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=2, once_failed=[2980, 3968]))
 def test_the_same_jobs_run_at_each_moment_as_with_none_granted_ahead(make_rig, monkeypatch, seed):
     running, granted_ahead = zip(*random_workload(make_rig, seed), strict=True)
     monkeypatch.setattr(granting_ahead, "_MOST", 0)

@@ -23,7 +23,7 @@ from orchestrator.core.state.node import Node
 from orchestrator.core.state.world import World
 from orchestrator.model.faults import Blame
 from orchestrator.model.records.jobs import Attempt
-from orchestrator.model.spec.policy import Order
+from orchestrator.model.spec.policy import Order, PreemptionKind
 from orchestrator.model.spec.resources import NOTHING, Resources, Unit
 
 _MOST_PER_SLOT = 24
@@ -138,17 +138,23 @@ def _may_pass_cores_on(world: World, node: Node, first: Job) -> bool:
     if node.runner_warning:  # a runner of an earlier release hands nothing on, and counts the wait as run time
         return False
     holders = [allocation.record for allocation in node.allocations.values() if not allocation.is_empty]
-    if any(_may_retry_below(world.jobs[holder.job_id], first) for holder in holders):
+    if any(_may_be_preempted(world, world.jobs[holder.job_id], first) for holder in holders):
         return False
     return node.held.fits_in(node.size) and all(
         not holder.exclusive and _is_last_work(world, world.jobs[holder.job_id]) for holder in holders
     )
 
 
-def _may_retry_below(job: Job, waiting: Job) -> bool:
-    """Says whether a running job has retries and a lower priority than a waiting job, which could preempt a retry."""
-    is_lower = job.spec.priority < waiting.spec.priority
-    return is_lower and any(task.spec and task.spec.retries for task in job.work_tasks.values())
+def _may_be_preempted(world: World, job: Job, waiting: Job) -> bool:
+    """Says whether a running job has a lower priority than a waiting job, and could be stopped or lose a retry.
+
+    A job that is granted ahead reserves nothing, so a smaller one behind it would stop the running job in vain.
+    """
+    if job.spec.priority >= waiting.spec.priority:
+        return False
+    stops_work = world.cluster.scheduling.preemption in (PreemptionKind.IMMEDIATE, PreemptionKind.TASK_LEVEL)
+    has_retries = any(task.spec and task.spec.retries for task in job.work_tasks.values())
+    return has_retries or (stops_work and job.spec.preemptable)
 
 
 def _is_last_work(world: World, job: Job) -> bool:
