@@ -474,7 +474,8 @@ class Simulation:
             return self.succeeded[identity]
         attempts = self.rig.store.ended_attempts(job_id, task_id, 1, 1)
         # An attempt that was being stopped is recorded with the reason for the stop, whatever it wrote.
-        refused = [one for one in attempts if one.reason is Reason.INVALID_SHEET or one.id in self.wrote_broken_sheet]
+        unfinished = (one for one in attempts if one.state is not State.FINISHED)
+        refused = [one for one in unfinished if one.reason is Reason.INVALID_SHEET or one.id in self.wrote_broken_sheet]
         return self.succeeded[identity] - len(refused)
 
     def is_new_work(self, held):
