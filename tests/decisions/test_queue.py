@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from orchestrator.core.scheduler.predictions import predicted_left
+from orchestrator.model.protocol.commands import SetNodeState
 from orchestrator.model.protocol.messages import Ending
 from tests.support.manifests import cluster, job, job_template, node, task, template
 from tests.support.rig import MIDNIGHT_2027
@@ -272,3 +273,18 @@ def test_explain_names_a_maximum_that_is_too_low_for_a_task(rig, fields):
     assert explanation["message"].endswith("but the job's resources.max is 2 cores")
     assert (explanation["reason"], "raise resources.max" in explanation["help"]) == ("NeverFits", True)
     assert "not enough" not in explanation["nodes"][0]["message"]
+
+
+def test_a_balanced_job_that_gets_its_minimum_back_goes_on_to_take_the_idle_cores(make_rig):
+    rig = make_rig()
+    rig.put(cluster(scheduling={"mode": "Balanced"}), node("a", cores=5), node("b", cores=1), node("c", cores=1))
+    rig.put(job("first", task("wide", cores=3), task("narrow"), requestedNodes="a", preemptable=False))
+    tasks = task("small"), task(sweep="1-9"), task("big", cores=3, dependsOn="small"), task("prep", type="NodePrep")
+    rig.put(job("j", *tasks, resources={"min": 3}))
+    rig.end("j/prep/2", on="b")
+    rig.end("j/small")
+    rig.command(SetNodeState(["c"], "Forced"))
+    rig.let_stops_happen()
+    assert rig.allocation() == {"a": 1, "b": 1}
+    rig.end("first/wide")
+    assert rig.allocation() == {"a": 4, "b": 1}

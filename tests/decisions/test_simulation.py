@@ -629,7 +629,7 @@ class Simulation:
 
 
 @pytest.mark.parametrize(
-    "seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608, 19929, 20056])
+    "seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608, 19929, 20056, 20790])
 )
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)

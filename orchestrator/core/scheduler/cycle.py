@@ -313,7 +313,8 @@ class _Pass:
         if may_want_more and self.preemption.could_help(job, stage.rights):
             self._claim(growth, stage.rights)
         # A job that has just started has room for all that is ready, unless it has a sweep of mixed sizes.
-        is_started = layout is not None and not job.active_attempts and not job.tasks_with_lookahead
+        # One that has just got its minimum back in Balanced mode is left to the balancing, like any running job.
+        is_started = layout is not None and (stage.minimal or not job.active_attempts) and not job.tasks_with_lookahead
         if stage.rights.guarantee and growth.met_core_cap:
             self._close_pool(job)
         elif not resources.reservation and not is_started and job not in self.provided_for:
