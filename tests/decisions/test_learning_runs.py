@@ -32,6 +32,25 @@ def test_a_lost_rerun_is_adopted_and_not_taken_for_the_run_before_it(rig):
     assert ([h.stop_grace for h in rig.processes], rig.state()[0]) == ([None, None], "Running")
 
 
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_the_lost_run_of_a_manifest_that_came_back_is_not_repeated_if_it_is_mended_after_the_hold(rig, restarts):
+    rig.put(job("j", task("old")))
+    rig.drain()
+    del rig.files["j.yaml"]
+    rig.scan(confirm=True)
+    rig.advance(3600)
+    backup = rig.back_up()
+    rig.put(manifest := job("j", task("old"), task("new", rerunnable=False)))
+    assert (sorted(rig.drain()), rig.status()["id"]) == (["j/new", "j/old"], 2)
+    rig.files["j.yaml"] = "{{{"
+    restore(rig, backup)
+    confirm(rig)
+    for _ in range(restarts):
+        rig.restart()
+    rig.put(manifest)
+    assert (rig.drain(), rig.state(), rig.status()["counts"]["finished"]) == ([], FINISHED, 2)
+
+
 def test_a_late_node_does_not_satisfy_a_rerun_that_was_asked_for_after_the_hold(rig):
     backup = rig.back_up()
     rig.put(job("j", task(requiredNodes="far")))

@@ -179,7 +179,7 @@ def repeat_run(world: World, previous: Job, why: str) -> Job:
     change = unvalidated_run(previous, previous.versions.declared)
     effective = effective_spec.with_stops(previous.versions.effective, change.accepted.document["spec"])
     job = start_run(world, change._replace(accepted=Accepted(effective)), previous.record.source, previous, why)
-    job.admission.set_manifest_removed(previous.record.manifest_removed)
+    job.admission.set_manifest_removed(previous.record.manifest_removed, is_in_doubt=True)
     return job
 
 
@@ -262,6 +262,8 @@ def _why_new_run(job: Job, document: Document) -> str | None:
     declared = job.versions.declared
     if document["spec"].get("run") != declared["spec"].get("run"):
         return "`run` changed"
+    if job.record.is_removal_in_doubt:  # this may be the very run that the manifest made when it came back
+        return None
     if job.record.manifest_removed and _tasks_of(declared) != _tasks_of(document):
         return "the manifest came back with other tasks"
     return None

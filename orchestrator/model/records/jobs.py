@@ -194,6 +194,7 @@ class JobRecord(Struct, omit_defaults=True):
     held_by_filter: FilterHold | None = None
     needs_activating: bool = False  # its licences or template have changed since it started
     manifest_removed: bool = False
+    is_removal_in_doubt: bool = False  # the manifest may have come back in the time that a restore has lost
     revision: int = 0  # counts the changes to its manifest in force
     keeps_revisions: bool = False  # false once they have been purged, and for a job of format 1
     stands_for: int | None = None  # the id of the run that a restore has lost, and whose attempts count for this one

@@ -39,8 +39,9 @@ class JobAdmission(JobPart):
         self._record.stands_for = lost_job_id
         self._job.request_review()
 
-    def set_manifest_removed(self, is_removed: bool) -> None:
+    def set_manifest_removed(self, is_removed: bool, is_in_doubt: bool = False) -> None:
         self._record.manifest_removed = is_removed
+        self._record.is_removal_in_doubt = is_removed and is_in_doubt
         self._job.request_review()
 
     def admit(self) -> None:
