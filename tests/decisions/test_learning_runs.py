@@ -21,6 +21,30 @@ def test_the_second_of_two_lost_runs_has_its_own_results(rig):
     assert rig.drain() == []
 
 
+@pytest.mark.parametrize(("first_run_ends", "second_run_ends", "left"), [(1, 2, []), (2, 1, ["j/t/2"])])
+def test_a_manifest_that_comes_back_after_the_hold_has_the_results_of_its_latest_run(
+    rig, first_run_ends, second_run_ends, left
+):
+    def run_and_cancel(subtasks):
+        for index in range(1, subtasks + 1):
+            rig.end(f"j/t/{index}")
+        if rig.running:
+            rig.do("Cancel", "j")
+            rig.let_stops_happen()
+        rig.advance(1)
+
+    backup = rig.back_up()
+    rig.put(manifest := job("j", task(sweep="1-2")))
+    run_and_cancel(first_run_ends)
+    rig.do("Rerun", "j")
+    run_and_cancel(second_run_ends)
+    del rig.files["j.yaml"]
+    restore(rig, backup)
+    confirm(rig)
+    rig.put(manifest)
+    assert (rig.drain(), rig.state()) == (left, FINISHED)
+
+
 def test_a_lost_rerun_is_adopted_and_not_taken_for_the_run_before_it(rig):
     backup = rig.back_up()
     rig.put(job("j", task(sweep="1-4", rerunnable=False)))

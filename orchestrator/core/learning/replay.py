@@ -25,8 +25,9 @@ _UNDECIDED = {Reason.IN_DOUBT, Reason.NODE_LOST, *FAILED_UPSTREAM}
 def apply_to(world: World, name: str) -> None:
     """Applies the waiting attempts of the jobs that have a name, as far as those have their tasks and items."""
     versions = world.learning.unapplied.get(name, {})
-    # Lost runs are made again in their order.
-    for version in sorted(versions, key=lambda version: (version.first_job_id, version.job_id)):
+    # During the hold, lost runs are made again in their order. Afterwards there is one job, which takes the latest.
+    direction = 1 if world.header.recovery_hold else -1
+    for version in sorted(versions, key=lambda version: (direction * version.first_job_id, version.job_id)):
         waiting = versions[version]
         if waiting.has_expired(world.now.wall):
             expire(world, version)
