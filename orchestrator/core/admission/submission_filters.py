@@ -110,8 +110,9 @@ def is_filtering_edit(world: World, name: str) -> bool:
 
 def end_pause(world: World, name: str) -> None:
     """Lets a job start work again. The filters' answers about its edit are kept, in case it is offered again."""
-    if is_filtering_edit(world, name):
-        world.pending_admissions[FOLDER][name].pauses_job = False
+    pending = world.pending_admissions.get(FOLDER, {}).get(name)
+    if pending and pending.pauses_job:
+        pending.pauses_job = False
         # A command may have made a new run since the filter was asked.
         for job_id in world.job_table.runs_of(name):
             world.jobs[job_id].request_review()
