@@ -45,6 +45,22 @@ def test_a_manifest_that_comes_back_after_the_hold_has_the_results_of_its_latest
     assert (rig.drain(), rig.state()) == (left, FINISHED)
 
 
+def test_a_scheduled_time_does_not_run_again_although_its_manifest_was_missing_during_the_hold(rig):
+    rig.put(manifest := job("j", task(rerunnable=False), schedule={"cron": "0 * * * *"}))
+    rig.advance(3600)
+    rig.drain()
+    backup = rig.back_up()
+    rig.advance(3600)
+    assert rig.drain() == ["j/t"]
+    del rig.files["j.yaml"]
+    restore(rig, backup)
+    confirm(rig)
+    rig.put(manifest)
+    assert (rig.drain(), rig.state()) == ([], FINISHED)
+    rig.advance(3600)
+    assert rig.drain() == ["j/t"]
+
+
 def test_a_lost_rerun_is_adopted_and_not_taken_for_the_run_before_it(rig):
     backup = rig.back_up()
     rig.put(job("j", task(sweep="1-4", rerunnable=False)))

@@ -112,7 +112,9 @@ def _handle_due_time(world: World, job: Job, time: float) -> Job:
 def start_forgotten_run(world: World, name: str, time: float) -> Job | None:
     """Makes the run for a scheduled time that a node has worked on, if the database still has that time to come."""
     record = world.newest_record(name)
-    job = world.job_by_id(record.id) if record and _is_in_folder(world, name) else None
+    # A manifest that is missing for now may come back, and its schedule must then know that this time has had its run.
+    is_declared = world.folder.has_been_seen and object_key("Job", name) in world.folder.declarations
+    job = world.job_by_id(record.id) if record and is_declared else None
     table = job.record.timetable if job else None
     if job is None or table is None or not job.record.is_admitted:
         return None
