@@ -294,10 +294,15 @@ class Simulation:
         self.scan()
 
     def note_returned_tasks(self, job_name, tasks):
+        """A task that comes back keeps only the results of the command that it now has."""
         for name, entry in tasks.items():
-            if self.commands_at_deletion.pop((job_name, name), entry["command"]) != entry["command"]:
-                earlier = (held for held in self.rig.starts if held.label.split("/")[:2] == [job_name, name])
-                self.reset_subtasks |= set(map(self.identity, earlier))
+            if (job_name, name) not in self.commands_at_deletion:
+                continue
+            at_deletion = self.commands_at_deletion.pop((job_name, name))
+            for held in self.rig.starts:
+                is_changed = {at_deletion, held.definition.program.command} != {entry["command"]}
+                if is_changed and held.label.split("/")[:2] == [job_name, name]:
+                    self.reset_subtasks.add(self.identity(held))
 
     def disturb_file(self):
         name = self.random.choice(JOBS)
@@ -629,7 +634,7 @@ class Simulation:
 
 
 @pytest.mark.parametrize(
-    "seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608, 19929, 20056, 20790])
+    "seed", seeds(seed_count(40), quick=12, once_failed=[5254, 8295, 16870, 17214, 19608, 19929, 20056, 20790, 26014])
 )
 def test_safe_under_faults_and_drains_after_them(make_rig, seed):
     simulate(make_rig, seed)
