@@ -160,7 +160,8 @@ class RestoreSimulation(Simulation):
 
 
 @pytest.mark.parametrize(
-    "seed", seeds(seed_count(40), quick=8, once_failed=[2854, 2989, 7928, 9752, 10841, 12189, 16179, 18237, 20094])
+    "seed",
+    seeds(seed_count(40), quick=8, once_failed=[2854, 2989, 7928, 9752, 10841, 12189, 16179, 18237, 20094, 23182]),
 )
 def test_with_every_node_back_nothing_that_has_succeeded_runs_again(make_rig, seed):
     simulation = RestoreSimulation(make_rig(cores=3, gpus=1), seed)

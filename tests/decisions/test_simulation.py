@@ -586,7 +586,7 @@ class Simulation:
                 ending[0].runner.start_what_fits()
             elif not endless and rig.core.next_prune() is None and self.awaits_no_timer():
                 # An edit that was refused for the sheet that a task wrote may pass in a later run.
-                if not any(step.action == "update" for step in rig.scan()):
+                if not any(step.action in ("update", "filter") for step in rig.scan()):
                     break
             else:
                 rig.advance(5)
