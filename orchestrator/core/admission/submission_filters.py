@@ -109,7 +109,7 @@ def is_filtering_edit(world: World, name: str) -> bool:
 
 
 def end_pause(world: World, name: str) -> None:
-    """Lets a job start work again. The filters' answers about its edit are kept, in case it is offered again."""
+    """Lets a job that was paused while filters checked its edit start work again. Their answers are kept."""
     pending = world.pending_admissions.get(FOLDER, {}).get(name)
     if pending and pending.pauses_job:
         pending.pauses_job = False

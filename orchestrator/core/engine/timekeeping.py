@@ -30,7 +30,8 @@ def follow_wall_clock(world: World) -> None:
 
 
 def _review_timed_holds(world: World) -> None:
-    """A hold that had ended has no timer any more, and is in force again if the clock goes back."""
+    """Has each job with a `holdUntil` or a filter's hold reviewed."""
+    # A hold that had ended has no timer any more, and is in force again if the clock goes back.
     for job in world.jobs.values():
         if job.spec.hold_until or job.record.held_by_filter:
             job.request_review()

@@ -113,10 +113,7 @@ class Layout:
 
     def place(self, needs: ResourceRequest, avoid: str = "") -> bool:
         """Places one sub-task at its minimum, on any node but the one to avoid. Returns whether it fits."""
-        nodes = self._suitable(needs)
-        if avoid:
-            nodes = deque(node for node in nodes if node.name != avoid)
-        return self._place(needs, needs.amount, nodes, 1, 1) is not None
+        return self._place(needs, needs.amount, _without(self._suitable(needs), avoid), 1, 1) is not None
 
     def pad(self, units: int) -> bool:
         """Adds idle units until there are this many. Returns whether there are."""
@@ -146,7 +143,7 @@ class Layout:
         # Retries go first, since they are choosier.
         for avoid, ready in sorted(task.subtasks.ready.items(), reverse=True):
             is_avoiding = bool(avoid) and has_alternative(self.world, self.job, needs, avoid)
-            allowed = deque(node for node in nodes if node.name != avoid) if is_avoiding else nodes
+            allowed = _without(nodes, avoid) if is_avoiding else nodes
             while wanted := min(ready - packed.get(avoid, 0), left):
                 found = self._place(needs, most, allowed, left, wanted)
                 if found is None:
@@ -177,7 +174,7 @@ class Layout:
                 continue
             if (needs, avoid) not in suitable:
                 barred = self._barred(needs, avoid)
-                suitable[needs, avoid] = deque(node for node in self._suitable(needs) if node.name != barred)
+                suitable[needs, avoid] = _without(self._suitable(needs), barred)
             most = needs.amount if frugal else max(task.spec.max_amount, needs.amount)
             if found := self._place(needs, most, suitable[needs, avoid], left, 1):
                 self.placed.append(Placed(task, avoid, *found, candidate))
@@ -340,6 +337,11 @@ class Layout:
             before = _whole_if_any(node, before)
         self.cores += size.cores - before.cores
         self.gpus += size.gpus - before.gpus
+
+
+def _without(nodes: deque[Node], name: str) -> deque[Node]:
+    """Returns the nodes other than the one named. An empty name leaves them as they are."""
+    return deque(node for node in nodes if node.name != name) if name else nodes
 
 
 def _whole_if_any(node: Node, size: Resources) -> Resources:

@@ -79,10 +79,14 @@ def _may_wait_for_room(job: Job) -> bool:
     """
     if job.record.trial:
         return True
-    if all(allocation.granted.cores >= allocation.record.size.cores for allocation in job.allocations.values()):
+    if not _has_idle_cores(job):
         return False
     nodes_to_avoid = (node for tasks in job.ready.values() for task in tasks.values() for node in task.subtasks.ready)
     return bool(job.tasks_with_lookahead) or any(nodes_to_avoid)
+
+
+def _has_idle_cores(job: Job) -> bool:
+    return any(allocation.granted.cores < allocation.record.size.cores for allocation in job.allocations.values())
 
 
 def _is_raised(old: dict[str, Resources], new: dict[str, Resources]) -> bool:
@@ -278,11 +282,7 @@ class _Pass:
         most = job.spec.placement.max
         if stage.minimal or not self.settings.grow:
             return is_running(job) and held >= least_units(job)
-        return (
-            most is not None
-            and held >= most
-            and all(s.granted.cores >= s.record.size.cores for s in job.allocations.values())
-        )
+        return most is not None and held >= most and not _has_idle_cores(job)
 
     def _serve(self, job: Job, stage: _Stage, access: Access, has_room: bool) -> bool:
         """Starts or grows the job, or else claims or reserves what it needs. Returns whether anything came of it."""
